@@ -1,0 +1,50 @@
+cmake_minimum_required(VERSION 3.21)
+
+file(STRINGS include/fatwood/base.h version REGEX "define FW_VERSION ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(fatwood VERSION ${version} LANGUAGES C
+        DESCRIPTION "PyTorch's operator semantics on tuned kernels, for C programs")
+
+option(FATWOOD_TESTS "Build the C tests, which need cmocka" OFF)
+option(FATWOOD_EMULATE_AVX512 "For tests: run the AVX-512 tier on AVX2, through SIMDe" OFF)
+
+if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+include(GNUInstallDirs)
+find_package(Threads REQUIRED)
+
+# A fused multiply-add happens only where a formula asks for one.
+add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off -fno-math-errno)
+add_compile_definitions(_GNU_SOURCE)
+include_directories(include src)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER sources EXCLUDE REGEX "_tmpl\\.c$")
+add_library(fatwood_core OBJECT ${sources})
+set(objects $<TARGET_OBJECTS:fatwood_core>)
+include(cmake/variants.cmake)
+
+add_library(fatwood SHARED ${objects})
+add_library(fatwood_static STATIC ${objects})
+foreach(library fatwood fatwood_static)
+  add_library(fatwood::${library} ALIAS ${library})
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME fatwood)
+  target_include_directories(${library} INTERFACE
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_link_libraries(${library} PRIVATE Threads::Threads m)
+endforeach()
+# The memory pool's thread and fork handlers must outlive a dlclose.
+target_link_options(fatwood PRIVATE LINKER:-z,nodelete)
+
+include(cmake/install.cmake)
+
+if(FATWOOD_TESTS)
+  enable_testing()
+  add_subdirectory(tests/c)
+endif()

@@ -1,0 +1,28 @@
+# A wheel takes the shared library and the headers, which the binding is compiled against.
+if(SKBUILD)
+  set_target_properties(fatwood_static PROPERTIES EXCLUDE_FROM_ALL ON)
+  # Its own soname keeps it apart from a libfatwood that the system has.
+  set_target_properties(fatwood PROPERTIES OUTPUT_NAME fatwood_python)
+  install(TARGETS fatwood LIBRARY DESTINATION fatwood/lib)
+  install(DIRECTORY include/fatwood DESTINATION fatwood/include)
+  return()
+endif()
+
+# Before 1.0, a minor version may change the ABI.
+set_target_properties(fatwood PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+install(TARGETS fatwood fatwood_static EXPORT fatwood-targets)
+install(DIRECTORY include/fatwood TYPE INCLUDE)
+
+include(CMakePackageConfigHelpers)
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/fatwood)
+write_basic_package_version_file(fatwood-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(EXPORT fatwood-targets NAMESPACE fatwood:: DESTINATION ${package_dir})
+install(FILES cmake/fatwood-config.cmake ${PROJECT_BINARY_DIR}/fatwood-config-version.cmake
+        DESTINATION ${package_dir})
+
+# Relative to the file itself, so that `cmake --install --prefix` needs no new configuration.
+file(RELATIVE_PATH headers_from_pkgconfig
+     ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(cmake/fatwood.pc.in fatwood.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/fatwood.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

@@ -1,0 +1,42 @@
+# Compiles each *_tmpl.c once per tier and compute type, and appends the results to `objects`.
+
+set(tiers portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  list(APPEND tiers avx2 avx512)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  list(APPEND tiers neon)
+endif()
+
+set(avx2_flags -mavx2 -mfma -mf16c)
+set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+if(FATWOOD_EMULATE_AVX512)
+  set(avx512_flags ${avx2_flags} -Wno-psabi "SHELL:-include ${PROJECT_SOURCE_DIR}/tests/c/emulated_avx512.h")
+  target_compile_definitions(fatwood_core PRIVATE FW_EMULATE_AVX512)
+endif()
+
+function(add_variant tier real)
+  set(target fatwood_${tier}_${real})
+  add_library(${target} OBJECT ${ARGN})
+  target_compile_definitions(${target} PRIVATE
+    FW_ISA=${tier} FW_ISA_${tier} FW_REAL=${real} FW_REAL_${real})
+  target_compile_options(${target} PRIVATE ${${tier}_flags})
+  if(real MATCHES "^i")
+    # PyTorch's integers wrap round.
+    target_compile_options(${target} PRIVATE -fwrapv)
+  endif()
+  set(objects ${objects} $<TARGET_OBJECTS:${target}> PARENT_SCOPE)
+endfunction()
+
+set(for_all_types src/ops/pointwise/loops_tmpl.c)
+set(for_floats ${for_all_types} src/ops/nearest/backward_tmpl.c)
+set(once_per_tier src/move/cast_tmpl.c src/move/copy_tmpl.c src/move/gather_tmpl.c)
+
+foreach(tier ${tiers})
+  add_variant(${tier} f32 ${for_floats} ${once_per_tier})
+  add_variant(${tier} f64 ${for_floats})
+  foreach(real u8 i8 i16 i32 i64)
+    add_variant(${tier} ${real} ${for_all_types})
+  endforeach()
+endforeach()
+add_variant(portable c64 ${for_all_types})
+add_variant(portable c128 ${for_all_types})

@@ -1,0 +1,96 @@
+// Calling an operator by name: at once, or as a plan that can be run many times.
+//
+// A name is an ATen overload's, with or without "aten::", and so selects the form: "lerp.Scalar"
+// is functional, "lerp_.Scalar" works in place, and "lerp.Scalar_out" writes to its last argument.
+// Arguments come in ATen's order, with none left out.
+#ifndef FATWOOD_CALL_H
+#define FATWOOD_CALL_H
+
+#include "fatwood/tensor.h"
+#include "fatwood/threads.h"
+
+// The name of each overload in turn, without "aten::", and NULL after the last.
+FW_API const char *fw_operator_name(size_t index);
+
+typedef enum fw_arg_kind {
+    FW_ARG_NONE = 0, // An optional argument that is absent.
+    FW_ARG_TENSOR,
+    FW_ARG_SCALAR, // ATen's Scalar, and its plain int, float and bool.
+    FW_ARG_INTS,
+} fw_arg_kind;
+
+typedef struct fw_arg {
+    fw_arg_kind kind;
+    union {
+        const fw_tensor *tensor;
+        fw_scalar scalar;
+        struct {
+            const int64_t *values;
+            size_t count;
+        } ints;
+    } as;
+} fw_arg;
+
+static inline fw_arg fw_arg_none(void) {
+    fw_arg arg = {FW_ARG_NONE, {NULL}};
+    return arg;
+}
+
+static inline fw_arg fw_arg_tensor(const fw_tensor *tensor) {
+    fw_arg arg = {FW_ARG_TENSOR, {tensor}};
+    return arg;
+}
+
+static inline fw_arg fw_arg_scalar(fw_scalar scalar) {
+    fw_arg arg = {FW_ARG_SCALAR, {NULL}};
+    arg.as.scalar = scalar;
+    return arg;
+}
+
+static inline fw_arg fw_arg_ints(const int64_t *values, size_t count) {
+    fw_arg arg = {FW_ARG_INTS, {NULL}};
+    arg.as.ints.values = values;
+    arg.as.ints.count = count;
+    return arg;
+}
+
+// Plans and runs one call. A functional form fills in `results`, one per output, with memory that
+// the caller passes to fw_free(). The other forms ignore `results`.
+FW_API fw_status fw_call(const char *name, const fw_arg *args, size_t arg_count, fw_tensor *results,
+                         const fw_runner *runner);
+
+// All zeros, like a NULL pointer to it, gives the defaults.
+typedef struct fw_options {
+    fw_tier tier;           // A dtype that the tier lacks still runs on the portable one.
+    fw_dtype default_dtype; // As torch.get_default_dtype(); 0 means FW_FLOAT32.
+} fw_options;
+
+// A validated call with its kernel chosen. It is immutable, so threads may run it at once.
+typedef struct fw_plan fw_plan;
+
+// Reads no data pointer, and keeps no pointer into `args`.
+FW_API fw_status fw_plan_create(const char *name, const fw_arg *args, size_t arg_count,
+                                const fw_options *options, fw_plan **plan);
+
+// NULL is ignored.
+FW_API void fw_plan_destroy(fw_plan *plan);
+
+// Describes each output in turn (its `data` is NULL), and returns NULL after the last. An output
+// that the caller must allocate is dense: it takes fw_element_count() elements.
+FW_API const fw_tensor *fw_plan_output(const fw_plan *plan, size_t index);
+
+// The tier that will run it.
+FW_API fw_tier fw_plan_tier(const fw_plan *plan);
+
+// Whether PyTorch's own kernel is faster on this call, by a fixed rule. Never so on a forced tier.
+FW_API bool fw_plan_prefers_torch(const fw_plan *plan);
+
+// The bytes of workspace that a run on this runner needs, at any alignment. Often 0.
+FW_API size_t fw_plan_workspace_size(const fw_plan *plan, const fw_runner *runner);
+
+// `data` holds a pointer for each tensor argument in order and then, in a functional form, one for
+// each output. Checks them for overlap, and allocates nothing.
+FW_API fw_status fw_plan_run(const fw_plan *plan, void *const *data, size_t data_count,
+                             void *workspace, size_t workspace_size, const fw_runner *runner);
+
+#endif

@@ -1,0 +1,18 @@
+"""Run PyTorch's CPU operators on fatwood's kernels: call `fatwood.enable()`.
+
+Importing this package does not import PyTorch.
+"""
+
+from fatwood._library import __version__, empty_cache, memory_stats, operators
+from fatwood._plugin import disable, enable, reset_stats, stats
+
+__all__ = [
+    "__version__",
+    "disable",
+    "empty_cache",
+    "enable",
+    "memory_stats",
+    "operators",
+    "reset_stats",
+    "stats",
+]

@@ -1,0 +1,3 @@
+from fatwood._cli import main
+
+main()

@@ -1,0 +1,134 @@
+"""Compiling the binding for the installed PyTorch, and the cache that keeps it."""
+
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from fatwood._library import LIBRARY, PACKAGE
+
+_SOURCES = PACKAGE / "binding"
+_HEADERS = PACKAGE / "include"
+_FLAGS = ("-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden", "-w")
+_OLDEST_TORCH = (2, 10)
+
+
+class BuildError(RuntimeError):
+    """The binding cannot be compiled. The message says what to do."""
+
+
+def _digest(*parts: bytes) -> str:
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:20]
+
+
+def _torch_directory() -> Path:
+    import torch
+
+    return Path(torch.__file__).parent
+
+
+def _cache_entry() -> Path:
+    """Return the directory for this PyTorch build and this version of the binding."""
+    import torch
+
+    root = os.environ.get("FATWOOD_CACHE_DIR") or (
+        Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fatwood"
+    )
+    # Sizes tell apart builds of one commit, such as PyPI's and conda-forge's.
+    sizes = [(_torch_directory() / "lib" / f"lib{n}.so").stat().st_size for n in ("c10", "torch_cpu")]
+    build = (torch.__version__, torch.version.git_version, sizes, platform.machine(), _FLAGS)
+    files = sorted([*_SOURCES.iterdir(), *_HEADERS.rglob("*.h")])
+    key = _digest(repr(build).encode(), *(file.read_bytes() for file in files))
+    return Path(root).absolute() / f"torch-{torch.__version__}-{key}"
+
+
+def _name_for(binary: Path) -> str:
+    return f"binding-{_digest(binary.read_bytes())}.so"
+
+
+def cached_binding() -> Path | None:
+    """Return the compiled binding, if the cache has it whole. Its name is its checksum."""
+    return next((so for so in _cache_entry().glob("*.so") if so.name == _name_for(so)), None)
+
+
+def _find_compiler() -> list[str]:
+    named = os.environ.get("CXX")
+    for command in [shlex.split(named)] if named else [["c++"], ["g++"], ["clang++"]]:
+        if command and shutil.which(command[0]):
+            return command
+    problem = f"CXX names {named!r}, which was not found" if named else "there is none on PATH"
+    raise BuildError(
+        f"fatwood needs a C++ compiler once, to build its binding for this PyTorch, but {problem}. "
+        "Install g++ (`apt install g++`, `dnf install gcc-c++` or `conda install cxx-compiler`), "
+        "or set CXX to a C++20 compiler."
+    )
+
+
+def _compile(compiler: list[str], output: Path) -> None:
+    import torch
+
+    libraries = _torch_directory() / "lib"
+    # conda-forge keeps the real libraries and headers in the environment's prefix.
+    includes = (_HEADERS, _torch_directory() / "include", (libraries / "libc10.so").resolve().parents[1] / "include")
+    command = [
+        *compiler,
+        *_FLAGS,
+        f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
+        *(f"-I{directory}" for directory in includes),
+        *sorted(_SOURCES.glob("*.cpp")),
+        # No search path is recorded: the libraries are loaded by the time that the binding is.
+        *(LIBRARY, libraries / "libtorch_cpu.so", libraries / "libc10.so"),
+        *("-o", output),
+    ]
+    run = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if run.returncode:
+        raise BuildError(
+            f"{compiler[0]} failed to build fatwood's binding for PyTorch {torch.__version__}. "
+            f"It needs a C++20 compiler, such as g++ 11 or later.\n{run.stderr[-4000:]}"
+        )
+
+
+def _build_into(entry: Path) -> Path:
+    import torch
+
+    compiler = _find_compiler()
+    print(
+        f"fatwood: compiling the binding for PyTorch {torch.__version__} (once, under 30 s)",
+        file=sys.stderr,
+        flush=True,
+    )
+    for abandoned in entry.glob("building-*"):
+        shutil.rmtree(abandoned, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix="building-", dir=entry) as scratch:
+        binary = Path(scratch) / "binding.so"
+        _compile(compiler, binary)
+        return binary.replace(entry / _name_for(binary))
+
+
+def ensure_binding() -> Path:
+    """Return the binding for the installed PyTorch, compiling it if the cache lacks it."""
+    import torch
+
+    if torch.__version__ < _OLDEST_TORCH:
+        raise BuildError(f"fatwood needs PyTorch 2.10 or later, but this is {torch.__version__}.")
+    if found := cached_binding():
+        return found
+
+    from filelock import FileLock
+
+    entry = _cache_entry()
+    try:
+        entry.mkdir(parents=True, exist_ok=True)
+        # The system frees the lock of a process that dies, and a binding appears only by a rename.
+        with FileLock(entry / "lock"):
+            return cached_binding() or _build_into(entry)
+    except OSError as error:
+        raise BuildError(
+            f"fatwood cannot build its binding in {entry}: {error}. "
+            "Set FATWOOD_CACHE_DIR to a directory that you can write to."
+        ) from error

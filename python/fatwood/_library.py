@@ -1,0 +1,54 @@
+"""The C library that ships in this package. Nothing here needs PyTorch."""
+
+import ctypes
+import itertools
+from pathlib import Path
+
+PACKAGE = Path(__file__).parent
+LIBRARY = PACKAGE / "lib" / "libfatwood_python.so"
+
+
+class _MemoryUsage(ctypes.Structure):
+    _fields_ = tuple((name, ctypes.c_size_t) for name in ("in_use", "held", "peak"))
+
+
+_c = ctypes.CDLL(str(LIBRARY))
+for _function in (_c.fw_version, _c.fw_last_error, _c.fw_tier_name, _c.fw_operator_name):
+    _function.restype = ctypes.c_char_p
+_c.fw_operator_name.argtypes = (ctypes.c_size_t,)
+_c.fw_tier_available.restype = ctypes.c_bool
+_c.fw_memory_stats.restype = _MemoryUsage
+
+__version__: str = _c.fw_version().decode()
+
+
+def operators() -> list[str]:
+    """Return the overloads that have a fatwood kernel, such as "aten::lerp_.Scalar"."""
+    names = itertools.takewhile(bool, map(_c.fw_operator_name, itertools.count()))
+    return [f"aten::{name.decode()}" for name in names]
+
+
+def tiers() -> dict[int, str]:
+    """Return the tiers that this processor can run, by their number in C."""
+    names = (_c.fw_tier_name(tier).decode() for tier in itertools.count())
+    known = enumerate(itertools.takewhile(lambda name: name != "unknown", names))
+    return {tier: name for tier, name in known if _c.fw_tier_available(tier)}
+
+
+def default_tier() -> str:
+    """Return the tier that calls run on. Raises if FATWOOD_ISA asks for an impossible one."""
+    tier = ctypes.c_int()
+    if _c.fw_default_tier(ctypes.byref(tier)):
+        raise RuntimeError(_c.fw_last_error().decode(errors="replace"))
+    return tiers()[tier.value]
+
+
+def empty_cache() -> None:
+    """Return the pool's unused memory to the system."""
+    _c.fw_empty_cache()
+
+
+def memory_stats() -> dict[str, int]:
+    """Return the pool's bytes: "in_use" by tensors, "held" from the system, and "peak" in use."""
+    usage = _c.fw_memory_stats()
+    return {"in_use": usage.in_use, "held": usage.held, "peak": usage.peak}

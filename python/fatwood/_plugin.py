@@ -1,0 +1,117 @@
+"""Switching fatwood on and off in PyTorch, and counting what ran."""
+
+import ctypes
+import os
+import threading
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, ExitStack
+
+from fatwood._library import default_tier, empty_cache, operators, tiers
+
+# The overloads taken over, as indices into operators(). None while fatwood is off.
+_Selection = tuple[int, ...] | None
+
+_lock = threading.RLock()
+_binding: ctypes.CDLL | None = None
+_selection: _Selection = None
+
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+def _load_binding() -> ctypes.CDLL:
+    from fatwood._build import ensure_binding
+
+    # PyDLL keeps the GIL, so that no Python thread starts a call while kernels are being swapped.
+    binding = ctypes.PyDLL(str(ensure_binding()))
+    binding.fatwood_take_over.argtypes = (ctypes.POINTER(ctypes.c_size_t), ctypes.c_size_t)
+    binding.fatwood_take_over.restype = ctypes.c_char_p
+    binding.fatwood_calls.argtypes = (ctypes.c_size_t, ctypes.c_int)
+    binding.fatwood_calls.restype = ctypes.c_uint64
+    binding.fatwood_use_pool.argtypes = (ctypes.c_bool,)
+    return binding
+
+
+def _switch_to(selection: _Selection) -> _Selection:
+    """Put a selection in force, and return the one that it replaces."""
+    global _binding, _selection  # noqa: PLW0603
+    with _lock:
+        before = _selection
+        if selection != before:
+            _binding = _binding or _load_binding()
+            indices = selection or ()
+            error = _binding.fatwood_take_over((ctypes.c_size_t * len(indices))(*indices), len(indices))
+            _selection = None if error else selection
+            _binding.fatwood_use_pool(_selection is not None)
+            if _selection is None:
+                empty_cache()
+            if error:
+                raise RuntimeError(f"fatwood cannot be enabled: {error.decode(errors='replace')}")
+        return before
+
+
+def _matching(names: str | Iterable[str], parameter: str) -> set[int]:
+    """Return the overloads that the names stand for."""
+    found: set[int] = set()
+    for name in [names] if isinstance(names, str) else names:
+        if not isinstance(name, str):
+            raise TypeError(f"{parameter}= takes operator names, not {name!r}")
+        wanted = "aten::" + name.removeprefix("aten::")
+        matches = {
+            index
+            for index, overload in enumerate(operators())
+            if overload == wanted or overload.partition(".")[0] in (wanted, wanted + "_")
+        }
+        if not matches:
+            raise ValueError(f"{parameter}= names {name!r}, which is not in fatwood.operators()")
+        found |= matches
+    return found
+
+
+def enable(
+    *, only: str | Iterable[str] | None = None, exclude: str | Iterable[str] | None = None
+) -> AbstractContextManager[object]:
+    """Take over PyTorch's CPU operators and tensor memory, for the whole process.
+
+    `only` and `exclude` narrow the operators: "lerp" stands for all its forms, and
+    "aten::lerp_.Scalar" for one. Leaving `with enable():` restores what was in force before.
+    """
+    chosen = set(range(len(operators()))) if only is None else _matching(only, "only")
+    chosen -= _matching(() if exclude is None else exclude, "exclude")
+    default_tier()
+    # Under FATWOOD=1 this import itself enables fatwood, which must be over before we do.
+    import torch  # noqa: F401
+
+    undo = ExitStack()
+    undo.callback(_switch_to, _switch_to(tuple(sorted(chosen))))
+    return undo
+
+
+def disable() -> None:
+    """Give the operators and tensor memory back to PyTorch. Existing tensors stay valid."""
+    _switch_to(None)
+
+
+def stats() -> dict[str, dict[str, int]]:
+    """Return the calls per overload and tier, such as {"aten::lerp.Scalar": {"avx2": 10}}."""
+    if not _binding:
+        return {}
+    names = {**tiers(), 0: "torch"}
+    counts = {
+        overload: {name: n for tier, name in names.items() if (n := _binding.fatwood_calls(index, tier))}
+        for index, overload in enumerate(operators())
+    }
+    return {overload: calls for overload, calls in counts.items() if calls}
+
+
+def reset_stats() -> None:
+    """Set every count in stats() to zero."""
+    if _binding:
+        _binding.fatwood_reset_calls()
+
+
+def autoload() -> None:
+    """Honour FATWOOD=1. PyTorch calls this at the end of `import torch`."""
+    if os.environ.get("FATWOOD") == "1":
+        enable()

@@ -1,0 +1,60 @@
+// PyTorch's CPU allocator over fatwood's pool.
+#include <c10/core/CPUAllocator.h>
+
+#include <fatwood/memory.h>
+
+#include <atomic>
+
+namespace {
+
+// malloc recycles smaller blocks well by itself.
+constexpr size_t smallest_pooled = size_t{64} << 10;
+
+std::atomic<bool> pooling = false;
+c10::Allocator *previous = nullptr;
+
+void free_pooled(void *block) {
+    c10::profiledCPUMemoryReporter().Delete(block);
+    fw_free(block);
+}
+
+// oneDNN keeps no deleter with a block: it asks whichever allocator is installed by then. So this
+// takes blocks of either origin, and the allocator stays installed after disable().
+void free_raw(void *block) {
+    if (fw_memory_owns(block))
+        free_pooled(block);
+    else
+        previous->raw_deallocate(block);
+}
+
+struct PoolAllocator final : c10::Allocator {
+    c10::DataPtr allocate(size_t bytes) override {
+        void *block = pooling && bytes >= smallest_pooled ? fw_alloc(bytes) : nullptr;
+        if (block) {
+            c10::profiledCPUMemoryReporter().New(block, bytes);
+            return {block, block, free_pooled, c10::Device(c10::DeviceType::CPU)};
+        }
+        try {
+            return previous->allocate(bytes);
+        } catch (const c10::Error &) {
+            // If this fails too, the user gets PyTorch's usual error.
+            fw_empty_cache();
+            return previous->allocate(bytes);
+        }
+    }
+
+    c10::DeleterFnPtr raw_deleter() const override { return free_raw; }
+
+    void copy_data(void *to, const void *from, size_t bytes) const override { default_copy_data(to, from, bytes); }
+};
+
+} // namespace
+
+FW_API void fatwood_use_pool(bool use) {
+    if (use && !previous) {
+        previous = c10::GetCPUAllocator();
+        // Never destroyed: every storage keeps a pointer to its allocator.
+        c10::SetCPUAllocator(new PoolAllocator);
+    }
+    pooling = use;
+}

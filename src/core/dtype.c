@@ -1,0 +1,82 @@
+#include "core/dtype.h"
+
+#include <float.h>
+#include <math.h>
+
+#include "core/element.h"
+
+size_t fw_dtype_size(fw_dtype dtype) {
+    return (size_t)dtype < FW_DTYPE_COUNT ? (size_t)fw_size_of(dtype) : 0;
+}
+
+const char *fw_dtype_name(fw_dtype dtype) {
+    static const char *const names[FW_DTYPE_COUNT] = {
+        "bool",    "uint8",    "int8",    "int16",   "int32",     "int64",
+        "float16", "bfloat16", "float32", "float64", "complex64", "complex128"};
+    return (size_t)dtype < FW_DTYPE_COUNT ? names[dtype] : "unknown";
+}
+
+// The later of two dtypes holds both, except for three pairs.
+static fw_dtype promote(fw_dtype a, fw_dtype b) {
+    const fw_dtype low = a < b ? a : b, high = a < b ? b : a;
+    if (low == FW_UINT8 && high == FW_INT8)
+        return FW_INT16;
+    if (low == FW_FLOAT16 && high == FW_BFLOAT16)
+        return FW_FLOAT32;
+    if (low == FW_FLOAT64 && high == FW_COMPLEX64)
+        return FW_COMPLEX128;
+    return high;
+}
+
+static fw_dtype complex_of(fw_dtype dtype) {
+    return fw_is_half(dtype) ? FW_NO_DTYPE : promote(dtype, FW_COMPLEX64);
+}
+
+// A weaker operand has a say only if it is of a higher kind, and leaves floats their precision.
+static fw_dtype combine(fw_dtype strong, fw_dtype weak) {
+    if (fw_kind_of(weak) <= fw_kind_of(strong))
+        return strong;
+    return fw_kind_of(strong) == FW_SCALAR_FLOAT ? complex_of(strong) : weak;
+}
+
+fw_dtype fw_result_dtype(const fw_tensor *tensors, int count, fw_dtype default_dtype) {
+    // Bool gives way to everything, so it also stands for "no such operand".
+    fw_dtype ranked = FW_BOOL, rank_zero = FW_BOOL, numbers = FW_BOOL;
+    for (const fw_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
+        const fw_scalar_kind kind = fw_kind_of(tensor->dtype);
+        if (tensor->rank > 0)
+            ranked = promote(ranked, tensor->dtype);
+        else if (!(tensor->flags & FW_TENSOR_NUMBER))
+            rank_zero = promote(rank_zero, tensor->dtype);
+        else
+            numbers = promote(numbers, kind == FW_SCALAR_COMPLEX ? complex_of(default_dtype)
+                                       : kind == FW_SCALAR_FLOAT ? default_dtype
+                                                                 : tensor->dtype);
+    }
+    return combine(ranked, combine(rank_zero, numbers));
+}
+
+static bool fits_float32(double value) { return !isfinite(value) || fabs(value) <= FLT_MAX; }
+
+static bool fits_integer(fw_scalar scalar, fw_dtype dtype) {
+    const int64_t most = dtype == FW_UINT8 ? UINT8_MAX : INT64_MAX >> (64 - 8 * fw_size_of(dtype));
+    const int64_t least = dtype == FW_UINT8 ? 0 : -most - 1;
+    if (scalar.kind >= FW_SCALAR_FLOAT)
+        return scalar.real >= (double)least && scalar.real < (double)most + 1;
+    // PyTorch lets a negative int wrap round into uint8, so that a - b can be a + -b.
+    return scalar.integer <= most && scalar.integer >= (dtype == FW_UINT8 ? -most : least);
+}
+
+bool fw_convert_scalar(fw_scalar scalar, fw_dtype dtype, void *element) {
+    if (scalar.kind != FW_SCALAR_COMPLEX)
+        scalar.imaginary = 0;
+    if (scalar.imaginary != 0 && fw_kind_of(dtype) != FW_SCALAR_COMPLEX)
+        return false;
+    if (fw_kind_of(dtype) == FW_SCALAR_INT && !fits_integer(scalar, dtype))
+        return false;
+    if ((dtype == FW_FLOAT32 || dtype == FW_COMPLEX64) && scalar.kind >= FW_SCALAR_FLOAT &&
+        !(fits_float32(scalar.real) && fits_float32(scalar.imaginary)))
+        return false;
+    fw_store_element(dtype, element, 0, scalar);
+    return true;
+}

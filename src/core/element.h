@@ -1,0 +1,50 @@
+// Reading and writing single elements. With a constant dtype each folds to a plain conversion.
+#pragma once
+
+#include "core/dtype.h"
+#include "core/half.h"
+#include "core/util.h"
+
+FW_INLINE fw_scalar fw_load_element(fw_dtype dtype, const void *array, int64_t i) {
+    switch (dtype) {
+    case FW_BOOL: return fw_bool(((const uint8_t *)array)[i] != 0);
+    case FW_UINT8: return fw_int(((const uint8_t *)array)[i]);
+    case FW_INT8: return fw_int(((const int8_t *)array)[i]);
+    case FW_INT16: return fw_int(((const int16_t *)array)[i]);
+    case FW_INT32: return fw_int(((const int32_t *)array)[i]);
+    case FW_INT64: return fw_int(((const int64_t *)array)[i]);
+    case FW_FLOAT16: return fw_float(fw_from_f16(((const uint16_t *)array)[i]));
+    case FW_BFLOAT16: return fw_float(fw_from_bf16(((const uint16_t *)array)[i]));
+    case FW_FLOAT32: return fw_float(((const float *)array)[i]);
+    case FW_FLOAT64: return fw_float(((const double *)array)[i]);
+    case FW_COMPLEX64:
+        return fw_complex(((const float *)array)[2 * i], ((const float *)array)[2 * i + 1]);
+    default: return fw_complex(((const double *)array)[2 * i], ((const double *)array)[2 * i + 1]);
+    }
+}
+
+// Integers wrap round, a float stored as an integer must be in range, and halves are rounded
+// through float32, all as in PyTorch.
+FW_INLINE void fw_store_element(fw_dtype dtype, void *array, int64_t i, fw_scalar value) {
+    const bool whole = value.kind <= FW_SCALAR_INT;
+    const int64_t integer = whole || !fw_is_integral(dtype) ? value.integer : (int64_t)value.real;
+    const float single = whole ? (float)value.integer : (float)value.real;
+    const double wide = whole ? (double)value.integer : value.real;
+    switch (dtype) {
+    case FW_BOOL: ((uint8_t *)array)[i] = wide != 0; break;
+    case FW_UINT8:
+    case FW_INT8: ((uint8_t *)array)[i] = (uint8_t)integer; break;
+    case FW_INT16: ((int16_t *)array)[i] = (int16_t)integer; break;
+    case FW_INT32: ((int32_t *)array)[i] = (int32_t)integer; break;
+    case FW_INT64: ((int64_t *)array)[i] = integer; break;
+    case FW_FLOAT16: ((uint16_t *)array)[i] = fw_to_f16(single); break;
+    case FW_BFLOAT16: ((uint16_t *)array)[i] = fw_to_bf16(single); break;
+    case FW_FLOAT32: ((float *)array)[i] = single; break;
+    case FW_FLOAT64: ((double *)array)[i] = wide; break;
+    case FW_COMPLEX64:
+        ((float *)array)[2 * i] = single;
+        ((float *)array)[2 * i + 1] = (float)value.imaginary;
+        break;
+    default: ((double *)array)[2 * i] = wide; ((double *)array)[2 * i + 1] = value.imaginary;
+    }
+}

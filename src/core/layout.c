@@ -1,0 +1,167 @@
+#include "core/layout.h"
+
+#include <string.h>
+
+#include "core/shape.h"
+#include "core/util.h"
+
+// A permutation of a tensor's axes, innermost first.
+typedef struct {
+    uint8_t axes[FW_MAX_RANK];
+} order;
+
+static order row_major(int rank) {
+    order result = {{0}};
+    for (int i = 0; i < rank; i++)
+        result.axes[i] = (uint8_t)(rank - 1 - i);
+    return result;
+}
+
+static order channels_last(int rank) {
+    order result = {{1}};
+    for (int i = 1; i < rank - 1; i++)
+        result.axes[i] = (uint8_t)(rank - i);
+    return result;
+}
+
+// Unsigned, so that absurd sizes wrap round here and are refused when the tensor is measured.
+static void pack(fw_tensor *tensor, order by, int64_t least_size) {
+    uint64_t stride = 1;
+    for (int i = 0; i < tensor->rank; i++) {
+        tensor->strides[by.axes[i]] = (int64_t)stride;
+        stride *= (uint64_t)fw_max(tensor->sizes[by.axes[i]], least_size);
+    }
+}
+
+static bool is_packed(const fw_tensor *tensor, order by) {
+    int64_t stride = 1;
+    bool packed = true;
+    for (int i = 0; i < tensor->rank; i++) {
+        const int64_t size = tensor->sizes[by.axes[i]];
+        packed &= size == 1 || tensor->strides[by.axes[i]] == stride;
+        stride *= size;
+    }
+    return packed || stride == 0;
+}
+
+// Whether the elements fill a block of memory, in some order of the axes.
+static bool is_dense(const fw_tensor *tensor) {
+    order by = row_major(tensor->rank);
+    for (int i = 1; i < tensor->rank; i++)
+        for (int j = i; j > 0 && tensor->strides[by.axes[j]] < tensor->strides[by.axes[j - 1]]; j--)
+            FW_SWAP(uint8_t, by.axes[j], by.axes[j - 1]);
+    return is_packed(tensor, by);
+}
+
+void fw_set_contiguous_strides(fw_tensor *result) { pack(result, row_major(result->rank), 1); }
+
+fw_tensor fw_contiguous(void *data, fw_dtype dtype, int rank, const int64_t *sizes) {
+    fw_tensor tensor = {.data = data, .dtype = dtype, .rank = rank};
+    if (rank > 0 && rank <= FW_MAX_RANK) {
+        for (int axis = 0; axis < rank; axis++)
+            tensor.sizes[axis] = sizes ? sizes[axis] : -1;
+        fw_set_contiguous_strides(&tensor);
+    }
+    return tensor;
+}
+
+static bool looks_channels_last(const fw_tensor *tensor) {
+    if ((tensor->rank != 4 && tensor->rank != 5) || tensor->strides[1] == 0)
+        return false;
+    const order by = channels_last(tensor->rank);
+    int64_t extent = 0;
+    for (int i = 0; i < tensor->rank; i++) {
+        const int axis = by.axes[i];
+        // Where all inside the batch axis is one element, the layout counts as contiguous.
+        if (tensor->sizes[axis] == 0 || tensor->strides[axis] < extent ||
+            (axis == 0 && extent == tensor->strides[1]))
+            return false;
+        extent = tensor->strides[axis] * tensor->sizes[axis];
+    }
+    return true;
+}
+
+void fw_set_suggested_strides(fw_tensor *result, const fw_tensor *model) {
+    pack(result, looks_channels_last(model) ? channels_last(model->rank) : row_major(model->rank), 1);
+}
+
+// Positive if axis `a` belongs outside axis `b`, negative if inside, and 0 if no input says. The
+// first input that is not broadcast along either axis decides.
+static int compare_axes(const fw_tensor *shape, const fw_tensor *const *inputs, int count, int a,
+                        int b) {
+    for (int i = 0; i < count; i++) {
+        const int64_t along_a = fw_abs(fw_broadcast_stride(inputs[i], shape, a));
+        const int64_t along_b = fw_abs(fw_broadcast_stride(inputs[i], shape, b));
+        if (along_a == 0 || along_b == 0)
+            continue;
+        if (along_a != along_b)
+            return along_a > along_b ? 1 : -1;
+        if (shape->sizes[a] > shape->sizes[b])
+            return 1;
+    }
+    return 0;
+}
+
+// The comparison is no strict order, so only this very insertion sort gives PyTorch's answer.
+static order infer_order(const fw_tensor *shape, const fw_tensor *const *inputs, int count) {
+    order by = row_major(shape->rank);
+    for (int i = 1; i < shape->rank; i++) {
+        int moving = i;
+        for (int j = i - 1; j >= 0; j--) {
+            const int verdict = compare_axes(shape, inputs, count, by.axes[j], by.axes[moving]);
+            if (verdict < 0)
+                break;
+            if (verdict > 0) {
+                FW_SWAP(uint8_t, by.axes[j], by.axes[moving]);
+                moving = j;
+            }
+        }
+    }
+    return by;
+}
+
+// Inputs of the result's shape that agree on a dense layout pass it on as it is.
+static bool adopt_shared_layout(fw_tensor *result, const fw_tensor *const *inputs, int count) {
+    const int rank = result->rank;
+    bool contiguous = true, last = rank == 4, identical = true;
+    for (int i = 0; i < count; i++) {
+        if (!fw_same_shape(inputs[i], result))
+            return false;
+        contiguous = contiguous && is_packed(inputs[i], row_major(rank));
+        last = last && is_packed(inputs[i], channels_last(rank));
+        for (int axis = 0; axis < rank; axis++)
+            identical &= inputs[i]->strides[axis] == inputs[0]->strides[axis];
+    }
+    if (contiguous || last) {
+        pack(result, contiguous ? row_major(rank) : channels_last(rank), 1);
+        return true;
+    }
+    if (!identical || !is_dense(inputs[0]))
+        return false;
+    for (int axis = 0; axis < rank; axis++)
+        result->strides[axis] = inputs[0]->strides[axis];
+    return true;
+}
+
+void fw_set_elementwise_strides(fw_tensor *result, const fw_tensor *inputs, int count) {
+    if (result->rank <= 1) {
+        result->strides[0] = 1;
+        return;
+    }
+    // PyTorch first makes dense copies of the inputs that it must cast, and then follows those.
+    fw_tensor copies[FW_MAX_ELEMENTWISE_INPUTS];
+    const fw_tensor *models[FW_MAX_ELEMENTWISE_INPUTS] = {NULL};
+    for (int i = 0; i < count; i++) {
+        models[i] = &inputs[i];
+        if (inputs[i].dtype != result->dtype && !is_dense(&inputs[i])) {
+            copies[i] = inputs[i];
+            pack(&copies[i], infer_order(models[i], &models[i], 1), 1);
+            models[i] = &copies[i];
+        }
+    }
+    if (adopt_shared_layout(result, models, count))
+        return;
+    const order by = infer_order(result, models, count), plain = row_major(result->rank);
+    // Only in a permuted result does a size of 0 make the outer strides 0.
+    pack(result, by, memcmp(&by, &plain, sizeof by) == 0);
+}

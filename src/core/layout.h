@@ -1,0 +1,16 @@
+// PyTorch's rules for the strides of a result.
+#pragma once
+
+#include "fatwood/tensor.h"
+
+// The most tensors that an elementwise operator reads.
+#define FW_MAX_ELEMENTWISE_INPUTS 3
+
+void fw_set_contiguous_strides(fw_tensor *result);
+
+// Channels-last if `model`, of the same rank, looks so, and else contiguous. This is what PyTorch
+// does with Tensor::suggest_memory_format().
+void fw_set_suggested_strides(fw_tensor *result, const fw_tensor *model);
+
+// The strides of an elementwise result whose sizes and dtype are set: it follows its inputs.
+void fw_set_elementwise_strides(fw_tensor *result, const fw_tensor *inputs, int count);

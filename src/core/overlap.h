@@ -1,0 +1,14 @@
+// Whether elements share memory. The answers are exact, so interleaved views are told apart,
+// except that a layout too tangled to settle in some thousands of steps counts as overlapping.
+#pragma once
+
+#include "fatwood/tensor.h"
+
+// Whether two indices of a tensor that is not empty name the same element.
+bool fw_overlaps_itself(const fw_tensor *tensor);
+
+// Whether two tensors that are not empty share a byte, when b's data is `distance` bytes after a's.
+bool fw_overlap(const fw_tensor *a, const fw_tensor *b, int64_t distance);
+
+// Whether, given one data pointer, each element of `output` lies just where `input` has that index.
+bool fw_same_positions(const fw_tensor *output, const fw_tensor *input);

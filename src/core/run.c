@@ -1,0 +1,104 @@
+// Running a plan: checking its pointers, and sharing its tasks among workers.
+#include "core/dtype.h"
+#include "core/operator.h"
+#include "core/overlap.h"
+#include "core/util.h"
+
+// PyTorch's own grain. With a smaller one, a forked child that never needed its OpenMP threads,
+// and has lost them, would hang waiting for them.
+enum { COST_PER_WORKER = 32768 };
+
+static int count_workers(const fw_plan *plan, const fw_runner *runner) {
+    const int64_t threads = runner && runner->run ? fw_min(runner->threads, FW_MAX_THREADS) : 1;
+    const int64_t useful = fw_min(plan->task_count, fw_ceil_div(plan->cost, COST_PER_WORKER));
+    return (int)fw_max(1, fw_min(threads, useful));
+}
+
+size_t fw_plan_workspace_size(const fw_plan *plan, const fw_runner *runner) {
+    if (!plan || plan->workspace_size == 0)
+        return 0;
+    return (size_t)(plan->workspace_size * count_workers(plan, runner) + FW_ALIGNMENT);
+}
+
+typedef struct {
+    const fw_plan *plan;
+    char *data[FW_MAX_TENSORS];
+    char *workspace;
+    int workers;
+} job;
+
+static fw_status take_pointers(job *work, void *const *data, size_t data_count) {
+    const fw_plan *plan = work->plan;
+    const int wanted = plan->overload->form == FW_IN_PLACE ? plan->input_count : plan->tensor_count;
+    if (data_count != (size_t)wanted)
+        return FW_REFUSE(plan, FW_ERROR_PARAMETER, "runs on %d data pointers, not %zu", wanted,
+                         data_count);
+    if (!data)
+        return FW_REFUSE(plan, FW_ERROR_POINTER, "`%s` is null", "data");
+    for (int i = 0; i < plan->tensor_count; i++) {
+        const fw_dtype dtype = plan->tensors[i].dtype;
+        const int64_t alignment = fw_size_of(dtype) >> (fw_kind_of(dtype) == FW_SCALAR_COMPLEX);
+        char *pointer = work->data[i] = data[i < wanted ? i : i - wanted];
+        if (plan->spans[i].count > 0 && (!pointer || ((uintptr_t)pointer & (alignment - 1))))
+            return FW_REFUSE(plan, FW_ERROR_POINTER, "the data of `%s` is %s",
+                             plan->tensor_names[i], pointer ? "misaligned" : "null");
+    }
+    return FW_OK;
+}
+
+static bool clash(const job *work, int output, int other) {
+    const fw_plan *plan = work->plan;
+    const fw_span *a = &plan->spans[output], *b = &plan->spans[other];
+    const int64_t distance = (int64_t)((uintptr_t)work->data[other] - (uintptr_t)work->data[output]);
+    if (a->count == 0 || b->count == 0 || distance >= a->end - b->begin ||
+        distance <= a->begin - b->end)
+        return false;
+    if (distance == 0 && other < plan->input_count && plan->overload->op->driver->elementwise &&
+        fw_same_positions(&plan->tensors[output], &plan->tensors[other]))
+        return false;
+    return fw_overlap(&plan->tensors[output], &plan->tensors[other], distance);
+}
+
+static fw_status check_overlap(const job *work) {
+    const fw_plan *plan = work->plan;
+    for (int output = plan->input_count; output < plan->tensor_count; output++)
+        for (int other = 0; other < output; other++)
+            if (clash(work, output, other))
+                return FW_REFUSE(plan, FW_ERROR_OVERLAP, "writing `%s` would overwrite `%s`",
+                                 plan->tensor_names[output], plan->tensor_names[other]);
+    return FW_OK;
+}
+
+// Equal runs of tasks, as PyTorch's own loops take, so that data tends to stay in one core's cache.
+static void run_share(void *context, int worker) {
+    const job *work = context;
+    const fw_plan *plan = work->plan;
+    const int64_t each = plan->task_count / work->workers, extra = plan->task_count % work->workers;
+    const int64_t begin = worker * each + fw_min(worker, extra);
+    char *workspace = work->workspace ? work->workspace + worker * plan->workspace_size : NULL;
+    plan->overload->op->driver->run(plan, work->data, begin, begin + each + (worker < extra),
+                                    workspace);
+}
+
+fw_status fw_plan_run(const fw_plan *plan, void *const *data, size_t data_count, void *workspace,
+                      size_t workspace_size, const fw_runner *runner) {
+    if (!plan)
+        return fw_set_error(FW_ERROR_POINTER, "fw_plan_run: `plan` is null");
+    job work = {.plan = plan, .workers = count_workers(plan, runner)};
+    FW_TRY(take_pointers(&work, data, data_count));
+    FW_TRY(check_overlap(&work));
+    const size_t needed = fw_plan_workspace_size(plan, runner);
+    if (needed > 0) {
+        if (workspace_size < needed)
+            return FW_REFUSE(plan, FW_ERROR_MEMORY, "`workspace` has %zu bytes, but %zu are needed",
+                             workspace_size, needed);
+        if (!workspace)
+            return FW_REFUSE(plan, FW_ERROR_POINTER, "`%s` is null", "workspace");
+        work.workspace = (char *)workspace + (-(uintptr_t)workspace & (FW_ALIGNMENT - 1));
+    }
+    if (work.workers > 1)
+        runner->run(runner->context, work.workers, run_share, &work);
+    else if (plan->task_count > 0)
+        plan->overload->op->driver->run(plan, work.data, 0, plan->task_count, work.workspace);
+    return FW_OK;
+}

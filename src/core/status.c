@@ -1,0 +1,24 @@
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "core/util.h"
+
+static _Thread_local char message[512];
+
+const char *fw_version(void) { return FW_VERSION; }
+
+const char *fw_status_name(fw_status status) {
+    static const char *const names[] = {"ok",      "parameter", "type",          "value",     "pointer",
+                                        "overlap", "memory",    "not supported", "not found", "internal"};
+    return (size_t)status < FW_COUNT(names) ? names[status] : "unknown";
+}
+
+const char *fw_last_error(void) { return message; }
+
+fw_status fw_set_error(fw_status status, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    vsnprintf(message, sizeof message, format, values);
+    va_end(values);
+    return status;
+}

@@ -1,0 +1,39 @@
+// Small helpers that every layer uses.
+#pragma once
+
+#include "fatwood/base.h"
+
+// For functions whose constant arguments must fold away at each call.
+#define FW_INLINE static inline __attribute__((always_inline))
+
+#define FW_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+#define FW_TRY(call)                                                                               \
+    do {                                                                                           \
+        const fw_status tried = (call);                                                            \
+        if (tried != FW_OK)                                                                        \
+            return tried;                                                                          \
+    } while (0)
+
+#define FW_SWAP(type, a, b)                                                                        \
+    do {                                                                                           \
+        type swapped = (a);                                                                        \
+        (a) = (b);                                                                                 \
+        (b) = swapped;                                                                             \
+    } while (0)
+
+// A cache line, and the widest vector.
+#define FW_ALIGNMENT 64
+
+static inline int64_t fw_min(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t fw_max(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t fw_abs(int64_t a) { return a < 0 ? -a : a; }
+static inline int64_t fw_ceil_div(int64_t a, int64_t b) { return a <= b ? a > 0 : (a - 1) / b + 1; }
+static inline int64_t fw_round_up(int64_t a, int64_t b) { return (a + b - 1) / b * b; }
+
+// Lays out workspace: returns the offset of a new aligned region and adds it to `*total`.
+static inline int64_t fw_reserve(int64_t *total, int64_t bytes) {
+    const int64_t offset = *total;
+    *total += fw_round_up(bytes, FW_ALIGNMENT);
+    return offset;
+}

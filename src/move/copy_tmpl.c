@@ -1,0 +1,126 @@
+// Copying a tile: by rows, by filling, by transposing in registers, or else element by element.
+#include "core/dtype.h"
+#include "move/bytes.h"
+#include "move/tile.h"
+
+FW_INLINE void copy_elements(fw_tile to, fw_tile from, int64_t rows, int64_t columns, int size) {
+    for (int64_t row = 0; row < rows; row++) {
+        char *target = to.data + row * to.row_stride;
+        const char *source = from.data + row * from.row_stride;
+#pragma GCC unroll 4
+        for (int64_t column = 0; column < columns; column++)
+            memcpy(target + column * to.column_stride, source + column * from.column_stride, size);
+    }
+}
+
+#if VECTOR_BYTES
+FW_INLINE vec_bytes repeat_element(const char *element, int size) {
+    const void *granules[GRANULES];
+    uint64_t word = 0;
+    if (size == GRANULE) {
+        for (int i = 0; i < GRANULES; i++)
+            granules[i] = element;
+        return load_granules(granules);
+    }
+    memcpy(&word, element, size);
+    for (int bits = 8 * size; bits < 64; bits *= 2)
+        word |= word << bits;
+    return (vec_bytes)(word + (uint64_t __attribute__((vector_size(VECTOR_BYTES)))){0});
+}
+
+FW_INLINE void fill_rows(fw_tile to, fw_tile from, int64_t rows, int64_t bytes, int size) {
+    for (int64_t row = 0; row < rows; row++) {
+        const vec_bytes value = repeat_element(from.data + row * from.row_stride, size);
+        char *target = to.data + row * to.row_stride;
+        for (int64_t at = 0; at < bytes - VECTOR_BYTES; at += VECTOR_BYTES)
+            store_bytes(target + at, value);
+        store_bytes(target + bytes - VECTOR_BYTES, value);
+    }
+}
+
+// Writes a vector to each of GRANULE / size rows, from a granule of each of its columns. Zipping
+// the first half of the vectors with the second, log2(side) times, transposes every granule.
+FW_INLINE void transpose_block(char *to, int64_t row_stride, const char *from, int64_t column_stride, int size) {
+    const int side = GRANULE / size;
+    vec_bytes x[GRANULE], zipped[GRANULE];
+#pragma GCC unroll 16
+    for (int i = 0; i < side; i++) {
+        const void *granules[GRANULES];
+#pragma GCC unroll 4
+        for (int g = 0; g < GRANULES; g++)
+            granules[g] = from + (g * side + i) * column_stride;
+        x[i] = load_granules(granules);
+    }
+#pragma GCC unroll 4
+    for (int round = 1; round < side; round *= 2) {
+#pragma GCC unroll 16
+        for (int i = 0; i < side; i++)
+            zipped[i] = (i % 2 ? zip_high(x[i / 2], x[(i + side) / 2], size)
+                               : zip_low(x[i / 2], x[(i + side) / 2], size));
+#pragma GCC unroll 16
+        for (int i = 0; i < side; i++)
+            x[i] = zipped[i];
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < side; i++)
+        store_bytes(to + i * row_stride, x[i]);
+}
+
+// The last block each way steps back to end at the edge, and so copies some elements twice.
+FW_INLINE void transpose(fw_tile to, fw_tile from, int64_t rows, int64_t columns, int size) {
+    const int64_t height = GRANULE / size, width = VECTOR_BYTES / size;
+    for (int64_t left = 0; left < columns; left += width) {
+        const int64_t column = fw_min(left, columns - width);
+        for (int64_t top = 0; top < rows; top += height) {
+            const int64_t row = fw_min(top, rows - height);
+            transpose_block(to.data + row * to.row_stride + column * size, to.row_stride,
+                            from.data + column * from.column_stride + row * size,
+                            from.column_stride, size);
+        }
+    }
+}
+#endif
+
+FW_INLINE void copy_sized(fw_tile to, fw_tile from, int64_t rows, int64_t columns, int size) {
+#if VECTOR_BYTES
+    if (to.column_stride == size && columns * size >= VECTOR_BYTES) {
+        if (from.column_stride == 0) {
+            fill_rows(to, from, rows, columns * size, size);
+            return;
+        }
+        if (from.row_stride == size && rows * size >= GRANULE) {
+            transpose(to, from, rows, columns, size);
+            return;
+        }
+    }
+#endif
+    // A loop over very short rows would be mostly overhead.
+    if (columns < 8 && rows > columns)
+        copy_elements(fw_flip_tile(to), fw_flip_tile(from), columns, rows, size);
+    else
+        copy_elements(to, from, rows, columns, size);
+}
+
+static void copy(const fw_tile *target, const fw_tile *source, int64_t rows, int64_t columns) {
+    fw_tile to = *target, from = *source;
+    const int64_t size = fw_size_of(to.dtype);
+    if (columns == 1 || (rows > 1 && to.column_stride != size && to.row_stride == size)) {
+        to = fw_flip_tile(to);
+        from = fw_flip_tile(from);
+        FW_SWAP(int64_t, rows, columns);
+    }
+    if (to.column_stride == size && from.column_stride == size) {
+        for (int64_t row = 0; row < rows; row++)
+            copy_bytes(to.data + row * to.row_stride, from.data + row * from.row_stride, columns * size);
+        return;
+    }
+    switch (size) {
+    case 1: copy_sized(to, from, rows, columns, 1); break;
+    case 2: copy_sized(to, from, rows, columns, 2); break;
+    case 4: copy_sized(to, from, rows, columns, 4); break;
+    case 8: copy_sized(to, from, rows, columns, 8); break;
+    default: copy_sized(to, from, rows, columns, 16);
+    }
+}
+
+const fw_tile_kernel FW_VARIANT(fw_copy_kernel) = copy;

@@ -1,0 +1,28 @@
+// Copies and casts between two-dimensional strided pieces of tensors.
+#pragma once
+
+#include "fatwood/tensor.h"
+
+typedef struct {
+    char *data;
+    fw_dtype dtype;
+    int64_t row_stride, column_stride; // In bytes.
+} fw_tile;
+
+// The same elements, with rows for columns.
+static inline fw_tile fw_flip_tile(fw_tile tile) {
+    return (fw_tile){tile.data, tile.dtype, tile.column_stride, tile.row_stride};
+}
+
+// The two tiles do not overlap, and neither is empty.
+typedef void (*fw_tile_kernel)(const fw_tile *to, const fw_tile *from, int64_t rows, int64_t columns);
+
+// Between tiles of one dtype, with any strides.
+void fw_copy_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows, int64_t columns);
+
+// Between dtypes that fw_can_cast() allows. In both tiles each row is dense.
+void fw_cast_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows, int64_t columns);
+
+// From a tile whose rows are dense to any tile, casting if need be. A cast that also changes the
+// layout goes through `scratch`, which has room for the result.
+void fw_store_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows, int64_t columns, char *scratch);

@@ -1,0 +1,155 @@
+// The forward of nearest resampling, for any dtype and layout: it only moves bytes.
+#include "core/dtype.h"
+#include "core/iterator.h"
+#include "move/gather.h"
+#include "ops/nearest/nearest.h"
+
+enum {
+    LINE_BYTES = 4096,     // With its tables, a line stays in L1.
+    SHORT_LINE_BYTES = 128, // A shorter line is mostly overhead, so it takes in the next axis.
+    MIN_LINE_ITEMS = 16,
+    BATCH = 128, // Lines per call of the kernel.
+};
+
+// Sorts the axes as the output lies in memory, and merges those that are only copied.
+static int order_axes(fw_nearest_axis *axes) {
+    int rank = 0;
+    for (int axis = 0; axis < FW_NEAREST_RANK; axis++) {
+        // An axis of one position stays only if it picks another than the first.
+        if (axes[axis].map.out == 1 && fw_source(&axes[axis].map, 0) == 0)
+            continue;
+        const fw_nearest_axis moving = axes[axis];
+        const int64_t stride = moving.map.out == 1 ? INT64_MAX : fw_abs(moving.to_stride);
+        int at = rank++;
+        for (; at > 0 && (axes[at - 1].map.out == 1 || fw_abs(axes[at - 1].to_stride) > stride); at--)
+            axes[at] = axes[at - 1];
+        axes[at] = moving;
+    }
+    int merged = 1;
+    for (int axis = 1; axis < rank; axis++) {
+        fw_nearest_axis *inner = &axes[merged - 1];
+        const fw_nearest_axis *outer = &axes[axis];
+        if (inner->map.identity && outer->map.identity &&
+            outer->from_stride == inner->from_stride * inner->map.out &&
+            outer->to_stride == inner->to_stride * inner->map.out)
+            inner->map.in = inner->map.out *= outer->map.out;
+        else
+            axes[merged++] = *outer;
+    }
+    return merged;
+}
+
+static bool is_plain_copy(const fw_nearest_axis *axis, int64_t item_size) {
+    return axis->map.identity && axis->from_stride == item_size && axis->to_stride == item_size;
+}
+
+void fw_nearest_schedule_forward(fw_plan *plan) {
+    fw_nearest_state *state = plan->state;
+    fw_nearest_forward *forward = &state->forward;
+    fw_nearest_axis *axes = state->axes;
+    fw_nearest_take_strides(plan, axes);
+    forward->rank = order_axes(axes);
+
+    // Channels that are innermost on both sides move as one item.
+    const int64_t element = forward->item_size = fw_size_of(plan->tensors[0].dtype);
+    if (forward->rank > 1 && is_plain_copy(&axes[0], element) && axes[0].map.out * element < LINE_BYTES) {
+        forward->item_size *= axes[0].map.out;
+        forward->rank--;
+        for (int axis = 0; axis < forward->rank; axis++)
+            axes[axis] = axes[axis + 1];
+    }
+
+    const int64_t capacity = fw_max(LINE_BYTES / forward->item_size, MIN_LINE_ITEMS);
+    forward->line_items = forward->chunk = fw_min(axes[0].map.out, capacity);
+    forward->line_rank = 1;
+    while (forward->line_rank < forward->rank && forward->chunk == axes[0].map.out) {
+        const fw_nearest_axis *next = &axes[forward->line_rank];
+        if (forward->line_items * forward->item_size >= SHORT_LINE_BYTES ||
+            next->map.out > capacity / forward->line_items ||
+            next->to_stride != forward->line_items * axes[0].to_stride)
+            break;
+        forward->line_items *= next->map.out;
+        forward->line_rank++;
+    }
+    forward->lines = 1;
+    for (int axis = forward->line_rank; axis < forward->rank; axis++)
+        forward->lines *= axes[axis].map.out;
+
+    plan->task_count = fw_ceil_div(axes[0].map.out, forward->chunk) * forward->lines;
+    plan->workspace_size = fw_gather_size(forward->line_items, forward->item_size);
+    plan->cost = plan->spans[1].count;
+}
+
+// The pattern of the chunk that starts at position `first` of axis 0.
+static fw_gather make_pattern(const fw_nearest_state *state, int64_t first, char *workspace) {
+    const fw_nearest_forward *forward = &state->forward;
+    const fw_nearest_axis inner = state->axes[0];
+    int64_t count = fw_min(forward->chunk, inner.map.out - first);
+    if (forward->line_rank == 1 && is_plain_copy(&inner, forward->item_size)) {
+        fw_gather whole = fw_gather_create(workspace, 1, count * forward->item_size, count * forward->item_size);
+        whole.offsets[0] = first * inner.from_stride;
+        return whole;
+    }
+    fw_gather gather = fw_gather_create(workspace, forward->line_rank > 1 ? forward->line_items : count, forward->item_size, inner.to_stride);
+    int64_t *offsets = gather.offsets;
+    for (int64_t i = 0; i < count; i++)
+        offsets[i] = fw_source(&inner.map, first + i) * inner.from_stride;
+    for (int axis = 1; axis < forward->line_rank; axis++) {
+        const fw_nearest_axis *outer = &state->axes[axis];
+        // Backwards, because every position is made from the first.
+        for (int64_t position = outer->map.out - 1; position >= 0; position--) {
+            const int64_t offset = fw_source(&outer->map, position) * outer->from_stride;
+            for (int64_t i = 0; i < count; i++)
+                offsets[position * count + i] = offsets[i] + offset;
+        }
+        count *= outer->map.out;
+    }
+    return gather;
+}
+
+static void run_lines(const fw_plan *plan, const fw_gather *gather, char *to, const char *from, int64_t begin, int64_t count) {
+    const fw_nearest_state *state = plan->state;
+    const fw_nearest_axis *axes = state->axes + state->forward.line_rank;
+    const int rank = state->forward.rank - state->forward.line_rank;
+    fw_line lines[BATCH];
+    if (rank == 0) {
+        fw_gather_lines(plan->tier, gather, to, from, &(fw_line){0, 0}, 1);
+        return;
+    }
+    int64_t sizes[FW_NEAREST_RANK], index[FW_NEAREST_RANK], filled = 0;
+    for (int axis = 0; axis < rank; axis++)
+        sizes[axis] = axes[axis].map.out;
+    fw_unravel(begin, sizes, rank, index);
+    const fw_nearest_axis inner = axes[0];
+    while (count > 0) {
+        fw_line base = {0, 0};
+        for (int axis = 1; axis < rank; axis++) {
+            base.to += index[axis] * axes[axis].to_stride;
+            base.from += fw_source(&axes[axis].map, index[axis]) * axes[axis].from_stride;
+        }
+        const int64_t run = fw_min(fw_min(count, sizes[0] - index[0]), BATCH - filled);
+        for (int64_t i = index[0]; i < index[0] + run; i++)
+            lines[filled++] = (fw_line){base.to + i * inner.to_stride, base.from + fw_source(&inner.map, i) * inner.from_stride};
+        count -= run;
+        index[0] += run - 1;
+        fw_advance(sizes, rank, index);
+        if (filled == BATCH || count == 0) {
+            fw_gather_lines(plan->tier, gather, to, from, lines, filled);
+            filled = 0;
+        }
+    }
+}
+
+// Tasks go through all the lines of one chunk before the next, so few patterns are made twice.
+void fw_nearest_run_forward(const fw_plan *plan, char *const *data, int64_t begin, int64_t end, char *workspace) {
+    const fw_nearest_state *state = plan->state;
+    const int64_t lines = state->forward.lines;
+    while (begin < end) {
+        const int64_t first = begin / lines * state->forward.chunk, line = begin % lines;
+        const int64_t count = fw_min(lines - line, end - begin);
+        fw_gather gather = make_pattern(state, first, workspace);
+        fw_gather_compile(plan->tier, &gather, count);
+        run_lines(plan, &gather, data[1] + first * state->axes[0].to_stride, data[0], line, count);
+        begin += count;
+    }
+}

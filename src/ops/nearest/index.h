@@ -1,0 +1,59 @@
+// The index rule of nearest resampling, along one axis: min(floor((i + h) * s), in - 1).
+#pragma once
+
+#include "core/util.h"
+
+typedef struct {
+    int64_t in, out;
+    bool identity;
+    bool wide;    // The axis is too long for float32 to hold i + h with room to spare.
+    float half;   // h
+    float step;   // s
+    double numerator, denominator; // s when wide: as a ratio, whole multiples stay exact.
+    double inverse;
+} fw_index_map;
+
+// As in PyTorch, a scale that is not positive counts as not given.
+static inline fw_index_map fw_make_index_map(int64_t in, int64_t out, double scale, bool exact) {
+    fw_index_map map = {.in = in, .out = out, .half = exact ? 0.5F : 0};
+    map.wide = fw_max(in, out) >= INT64_C(1) << 22;
+    // The bounds keep 0 * s a number. Beyond them no index would change.
+    map.numerator = scale > 0 ? 1 : (double)in;
+    map.denominator = !(scale > 0) ? (double)out : scale < 0x1p-64 ? 0x1p-64 : scale > 0x1p64 ? 0x1p64 : scale;
+    map.step = scale > 0 ? (float)(1 / map.denominator) : (float)in / (float)out;
+    map.inverse = map.denominator / map.numerator;
+    map.identity = in == out && (in == 1 || map.inverse == 1);
+    return map;
+}
+
+// In 32 bits, so that a loop over it vectorises.
+FW_INLINE int32_t fw_narrow_source(const fw_index_map *map, int32_t i) {
+    const float position = ((float)i + map->half) * map->step, last = (float)(map->in - 1);
+    return (int32_t)(position < last ? position : last);
+}
+
+// The input index that output index `i` copies. It never falls as `i` rises.
+FW_INLINE int64_t fw_source(const fw_index_map *map, int64_t i) {
+    if (map->identity)
+        return i;
+    if (!map->wide)
+        return fw_narrow_source(map, (int32_t)i);
+    const double position = ((double)i + map->half) * map->numerator / map->denominator;
+    return position < (double)(map->in - 1) ? (int64_t)position : map->in - 1;
+}
+
+// The first output index whose source is at least `source`. It is found by asking the rule itself,
+// which makes the backward the exact transpose of the forward.
+FW_INLINE int64_t fw_first_copy(const fw_index_map *map, int64_t source) {
+    if (map->identity || source == 0)
+        return source;
+    if (source >= map->in)
+        return map->out;
+    const double guess = (double)source * map->inverse - map->half + 0.999;
+    int64_t i = guess < (double)map->out ? (int64_t)guess : map->out;
+    while (i > 0 && fw_source(map, i - 1) >= source)
+        i--;
+    while (i < map->out && fw_source(map, i) < source)
+        i++;
+    return i;
+}

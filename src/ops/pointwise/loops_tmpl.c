@@ -1,0 +1,66 @@
+// Each formula's loop, for one tier and compute type.
+#include "ops/pointwise/formulas.h"
+#include "ops/pointwise/pointwise.h"
+#include "simd/storage.h"
+
+typedef real formula_function(const real *x);
+
+FW_INLINE void apply_as(fw_dtype storage, formula_function *formula, int tensors, int scalars,
+                        const fw_pointwise_row *given, int64_t blocks) {
+    // A local copy, which the stores below cannot alias.
+    fw_pointwise_row row = *given;
+    real first[FW_MAX_ELEMENTWISE_INPUTS + FW_MAX_SCALARS], second[FW_COUNT(first)];
+    for (int i = 0; i < scalars; i++) {
+        lane value;
+        memcpy(&value, (const lane *)row.scalars + i, sizeof value);
+        first[tensors + i] = second[tensors + i] = splat(value);
+    }
+    for (int64_t block = 0; block < blocks; block++) {
+#pragma GCC unroll 4
+        for (int i = 0; i < tensors; i++) {
+            const pair loaded = load_pair(storage, row.data[i]);
+            first[i] = loaded.first;
+            second[i] = loaded.second;
+            row.data[i] += row.steps[i];
+        }
+        store_pair(storage, row.data[tensors], (pair){formula(first), formula(second)});
+        row.data[tensors] += fw_size_of(storage) * 2 * LANES;
+    }
+}
+
+FW_INLINE void apply(formula_function *formula, int tensors, int scalars, const fw_pointwise_row *row, int64_t blocks) {
+    if (REAL_DTYPE == FW_FLOAT32 && row->storage == FW_FLOAT16)
+        apply_as(FW_FLOAT16, formula, tensors, scalars, row, blocks);
+    else if (REAL_DTYPE == FW_FLOAT32 && row->storage == FW_BFLOAT16)
+        apply_as(FW_BFLOAT16, formula, tensors, scalars, row, blocks);
+    else
+        apply_as(REAL_DTYPE, formula, tensors, scalars, row, blocks);
+}
+
+// IN_<domain> keeps its argument if this variant's type is in the domain.
+#define IN_NUMBERS(...) __VA_ARGS__
+#ifdef REAL_IS_INTEGER
+#define IN_INEXACT(...)
+#else
+#define IN_INEXACT(...) __VA_ARGS__
+#endif
+#ifdef REAL_IS_FLOAT
+#define IN_FLOATS(...) __VA_ARGS__
+#else
+#define IN_FLOATS(...)
+#endif
+
+// clang-format off
+#define POINTWISE(id, formula, tensors, scalars, domain, ...)                                      \
+    IN_##domain(static void id##_loop(const fw_pointwise_row *row, int64_t blocks)                 \
+                { apply(formula, tensors, scalars, row, blocks); })
+// clang-format on
+#include "ops/pointwise/table.h"
+#undef POINTWISE
+
+const fw_pointwise_loops FW_VARIANT(fw_pointwise) = {
+    .block_shift = __builtin_ctz(2 * LANES),
+    .loops = {
+#define POINTWISE(id, formula, tensors, scalars, domain, ...) IN_##domain([FW_POINTWISE_##id] = id##_loop, )
+#include "ops/pointwise/table.h"
+    }};

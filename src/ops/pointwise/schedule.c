@@ -1,0 +1,113 @@
+// Cutting a pointwise call into tiles, and deciding how each operand reaches the loop.
+#include "core/dtype.h"
+#include "core/util.h"
+#include "move/gather.h"
+#include "ops/pointwise/pointwise.h"
+
+enum {
+    TILE_BYTES = 8192,       // A few such buffers fit in any L1 cache.
+    SHORT_ROW_BYTES = 256,   // Below this, a call of the loop per row costs more than staging.
+    TRANSPOSED_COLUMNS = 256, // A transposed tile is long both ways, for the sake of prefetching,
+    TRANSPOSED_ROW_BYTES = 256, // and still fits in L2.
+    GATHER_LINE_BYTES = 256,
+    GATHER_MIN_ELEMENTS = 8192, // Fewer do not repay compiling a gather.
+};
+
+// If an input is dense along an outer axis, makes that axis the tiles' rows.
+static bool face_transposed_input(const fw_plan *plan, fw_iterator *iterator) {
+    for (int i = 0; i < plan->input_count; i++) {
+        const int64_t size = fw_size_of(plan->tensors[i].dtype);
+        if (fw_abs(iterator->axes[0].strides[i]) <= size)
+            continue;
+        for (int axis = 1; axis < iterator->rank; axis++) {
+            if (iterator->axes[axis].strides[i] == size) {
+                for (; axis > 1; axis--)
+                    FW_SWAP(fw_axis, iterator->axes[axis], iterator->axes[axis - 1]);
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+static void shape_tiles(fw_pointwise_state *state, bool transposed) {
+    const int64_t columns = state->iterator.axes[0].size, rows = state->iterator.axes[1].size;
+    const int64_t size = fw_size_of(state->dtype), capacity = TILE_BYTES >> __builtin_ctzll(size);
+    state->flat = rows > 1 && columns * size < SHORT_ROW_BYTES;
+    // A gather's line is a whole number of vectors.
+    state->period = GATHER_LINE_BYTES >> __builtin_ctzll(size);
+    if (state->flat) {
+        state->period = fw_min(state->period, FW_ALIGNMENT) >> fw_min(__builtin_ctzll(columns), 4);
+        state->tile_columns = columns;
+        state->tile_rows = fw_max(capacity / columns / state->period, 1) * state->period;
+    } else if (transposed) {
+        state->tile_rows = fw_min(rows, TRANSPOSED_ROW_BYTES / size);
+        state->tile_columns = fw_max(TRANSPOSED_COLUMNS, capacity / state->tile_rows / state->period * state->period);
+    } else {
+        state->tile_columns = capacity;
+        state->tile_rows = rows > 1 ? fw_max(capacity / columns, 1) : 1;
+    }
+    state->tile_columns = fw_min(state->tile_columns, columns);
+    state->tile_rows = fw_min(state->tile_rows, rows);
+    // The padding keeps a column's elements out of one cache set.
+    state->pitch = state->flat ? columns * size : fw_round_up(state->tile_columns * size, FW_ALIGNMENT) | FW_ALIGNMENT;
+}
+
+static fw_access choose_access(const fw_plan *plan, const fw_pointwise_state *state, int operand) {
+    const fw_axis *columns = &state->iterator.axes[0], *rows = &state->iterator.axes[1];
+    const int64_t across = columns->strides[operand], down = rows->strides[operand];
+    const fw_dtype dtype = plan->tensors[operand].dtype;
+    const int64_t size = fw_size_of(dtype);
+    const bool input = operand < plan->input_count;
+    const bool dense = columns->size == 1 || (across == size && (!state->flat || down == columns->size * size));
+    if (dense && dtype == state->dtype)
+        return FW_ACCESS_DIRECT;
+    if (input && across == 0 && (!state->flat || down == 0))
+        return FW_ACCESS_REPEATED;
+    // A tile copy is at its best when it moves whole vectors, one way or the other.
+    const bool wide = columns->size * size >= FW_ALIGNMENT;
+    const bool copies_vectors = wide && (across == size || across == 0 || (down == size && rows->size * size >= 16));
+    const bool large = plan->spans[plan->input_count].count >= GATHER_MIN_ELEMENTS;
+    return input && large && !dense && !copies_vectors ? FW_ACCESS_GATHERED : FW_ACCESS_STAGED;
+}
+
+static void reserve_buffers(fw_plan *plan, fw_pointwise_state *state) {
+    int64_t widest_cast = 0;
+    for (int i = 0; i < plan->tensor_count; i++) {
+        fw_pointwise_operand *operand = &state->operands[i];
+        const int64_t size = fw_size_of(plan->tensors[i].dtype);
+        operand->access = choose_access(plan, state, i);
+        if (operand->access == FW_ACCESS_DIRECT || operand->access == FW_ACCESS_REPEATED)
+            continue;
+        operand->buffer = fw_reserve(&plan->workspace_size, state->tile_rows * state->pitch);
+        if (operand->access == FW_ACCESS_GATHERED)
+            operand->gather = fw_reserve(&plan->workspace_size, fw_gather_size(fw_gather_line_items(state), size));
+        if (plan->tensors[i].dtype != state->dtype)
+            widest_cast = fw_max(widest_cast, size);
+    }
+    state->scratch = fw_reserve(&plan->workspace_size, state->tile_rows * state->tile_columns * widest_cast);
+}
+
+static bool torch_is_faster(const fw_plan *plan) {
+    // Below this a call is mostly overhead, of which fatwood has less.
+    enum { TINY = 128 };
+    return plan->tier == FW_TIER_PORTABLE && plan->spans[plan->input_count].count > TINY;
+}
+
+void fw_pointwise_schedule(fw_plan *plan) {
+    fw_pointwise_state *state = plan->state;
+    fw_iterator *iterator = &state->iterator;
+    fw_iterator_create(iterator, plan->tensors, plan->tensor_count);
+    shape_tiles(state, face_transposed_input(plan, iterator));
+    reserve_buffers(plan, state);
+
+    state->tiles[0] = fw_ceil_div(iterator->axes[0].size, state->tile_columns);
+    state->tiles[1] = fw_ceil_div(iterator->axes[1].size, state->tile_rows);
+    plan->task_count = state->tiles[0] * state->tiles[1];
+    for (int axis = 2; axis < iterator->rank; axis++) {
+        state->tiles[axis] = iterator->axes[axis].size;
+        plan->task_count *= state->tiles[axis];
+    }
+    plan->cost = plan->spans[plan->input_count].count;
+    plan->prefers_torch = torch_is_faster(plan);
+}

@@ -1,0 +1,50 @@
+// AVX2 with FMA and F16C. See isa.h.
+#pragma once
+
+#include <immintrin.h>
+
+#include "core/util.h"
+
+#define VECTOR_BYTES 32
+
+typedef __m256 vec_f32;
+typedef __m256d vec_f64;
+typedef __m256i vec_bytes;
+
+FW_INLINE vec_f32 fma_f32(vec_f32 a, vec_f32 b, vec_f32 c) { return _mm256_fmadd_ps(a, b, c); }
+FW_INLINE vec_f64 fma_f64(vec_f64 a, vec_f64 b, vec_f64 c) { return _mm256_fmadd_pd(a, b, c); }
+
+FW_INLINE vec_f32 load_f16(const void *from) { return _mm256_cvtph_ps(_mm_loadu_si128(from)); }
+
+FW_INLINE void store_f16(void *to, vec_f32 x) {
+    _mm_storeu_si128(to, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+
+FW_INLINE vec_bytes load_u16(const void *from) { return _mm256_cvtepu16_epi32(_mm_loadu_si128(from)); }
+
+FW_INLINE void store_u16(void *to, vec_bytes x) {
+    _mm_storeu_si128(to, _mm_packus_epi32(_mm256_castsi256_si128(x), _mm256_extracti128_si256(x, 1)));
+}
+
+FW_INLINE vec_bytes load_granules(const void *const *from) {
+    return _mm256_inserti128_si256(_mm256_castsi128_si256(_mm_loadu_si128(from[0])),
+                                   _mm_loadu_si128(from[1]), 1);
+}
+
+FW_INLINE vec_bytes shuffle_granules(vec_bytes x, vec_bytes control) {
+    return _mm256_shuffle_epi8(x, control);
+}
+
+FW_INLINE vec_bytes zip_low(vec_bytes a, vec_bytes b, int size) {
+    return size == 1   ? _mm256_unpacklo_epi8(a, b)
+           : size == 2 ? _mm256_unpacklo_epi16(a, b)
+           : size == 4 ? _mm256_unpacklo_epi32(a, b)
+                       : _mm256_unpacklo_epi64(a, b);
+}
+
+FW_INLINE vec_bytes zip_high(vec_bytes a, vec_bytes b, int size) {
+    return size == 1   ? _mm256_unpackhi_epi8(a, b)
+           : size == 2 ? _mm256_unpackhi_epi16(a, b)
+           : size == 4 ? _mm256_unpackhi_epi32(a, b)
+                       : _mm256_unpackhi_epi64(a, b);
+}

@@ -1,0 +1,45 @@
+// The instruction set of the variant being compiled.
+//
+// GNU vector extensions give the arithmetic. Each instruction set's header defines VECTOR_BYTES,
+// the types vec_f32, vec_f64 and vec_bytes, and these:
+//
+//   fma_f32, fma_f64      a * b + c, rounded once
+//   load_f16, store_f16   one vec_f32 from or to float16
+//   load_u16, store_u16   the same for the low halves of its lanes; the high halves are zero
+//   load_granules         one vector from GRANULES addresses. A granule is 16 bytes
+//   shuffle_granules      bytes picked within each granule; the control byte 0x80 picks zero
+//   zip_low, zip_high     elements of `size` bytes, interleaved within each granule
+//
+// The portable tier has none of them, and VECTOR_BYTES is 0.
+#pragma once
+
+#include <string.h>
+
+#include "core/util.h"
+
+#if defined(FW_ISA_avx512)
+#include "simd/avx512.h"
+#elif defined(FW_ISA_avx2)
+#include "simd/avx2.h"
+#elif defined(FW_ISA_neon)
+#include "simd/neon.h"
+#else
+#define VECTOR_BYTES 0
+#endif
+
+#define FW_PASTE(name, isa, real) name##_##isa##_##real
+#define FW_EXPAND_AND_PASTE(name, isa, real) FW_PASTE(name, isa, real)
+// `name` with this variant's suffixes, such as name_avx2_f32.
+#define FW_VARIANT(name) FW_EXPAND_AND_PASTE(name, FW_ISA, FW_REAL)
+
+#if VECTOR_BYTES
+enum { GRANULE = 16, GRANULES = VECTOR_BYTES / GRANULE };
+
+FW_INLINE vec_bytes load_bytes(const void *from) {
+    vec_bytes bytes;
+    memcpy(&bytes, from, sizeof bytes);
+    return bytes;
+}
+
+FW_INLINE void store_bytes(void *to, vec_bytes bytes) { memcpy(to, &bytes, sizeof bytes); }
+#endif

@@ -1,0 +1,39 @@
+// AArch64's Advanced SIMD. See isa.h.
+#pragma once
+
+#include <arm_neon.h>
+
+#include "core/util.h"
+
+#define VECTOR_BYTES 16
+
+typedef float32x4_t vec_f32;
+typedef float64x2_t vec_f64;
+typedef uint8x16_t vec_bytes;
+
+FW_INLINE vec_f32 fma_f32(vec_f32 a, vec_f32 b, vec_f32 c) { return vfmaq_f32(c, a, b); }
+FW_INLINE vec_f64 fma_f64(vec_f64 a, vec_f64 b, vec_f64 c) { return vfmaq_f64(c, a, b); }
+
+FW_INLINE vec_f32 load_f16(const void *from) { return vcvt_f32_f16((float16x4_t)vld1_u16(from)); }
+FW_INLINE void store_f16(void *to, vec_f32 x) { vst1_u16(to, (uint16x4_t)vcvt_f16_f32(x)); }
+
+FW_INLINE vec_bytes load_u16(const void *from) { return (vec_bytes)vmovl_u16(vld1_u16(from)); }
+FW_INLINE void store_u16(void *to, vec_bytes x) { vst1_u16(to, vmovn_u32((uint32x4_t)x)); }
+
+FW_INLINE vec_bytes load_granules(const void *const *from) { return vld1q_u8(from[0]); }
+
+FW_INLINE vec_bytes shuffle_granules(vec_bytes x, vec_bytes control) { return vqtbl1q_u8(x, control); }
+
+FW_INLINE vec_bytes zip_low(vec_bytes a, vec_bytes b, int size) {
+    return size == 1   ? vzip1q_u8(a, b)
+           : size == 2 ? (vec_bytes)vzip1q_u16((uint16x8_t)a, (uint16x8_t)b)
+           : size == 4 ? (vec_bytes)vzip1q_u32((uint32x4_t)a, (uint32x4_t)b)
+                       : (vec_bytes)vzip1q_u64((uint64x2_t)a, (uint64x2_t)b);
+}
+
+FW_INLINE vec_bytes zip_high(vec_bytes a, vec_bytes b, int size) {
+    return size == 1   ? vzip2q_u8(a, b)
+           : size == 2 ? (vec_bytes)vzip2q_u16((uint16x8_t)a, (uint16x8_t)b)
+           : size == 4 ? (vec_bytes)vzip2q_u32((uint32x4_t)a, (uint32x4_t)b)
+                       : (vec_bytes)vzip2q_u64((uint64x2_t)a, (uint64x2_t)b);
+}

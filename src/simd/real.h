@@ -1,0 +1,110 @@
+// `real`, the type that formulas are written over: a vector of LANES lanes of this variant's
+// compute type, or one lane on the portable tier. C's operators work on it, and so do these:
+//
+//   splat(lane)            that value in every lane
+//   multiply, divide       as * and /, which would not give PyTorch's results on complex numbers
+//   multiply_add(a, b, c)  a * b + c; floats are rounded once, on every tier
+//   choose(mask, a, b)     a where a comparison held, and b elsewhere
+//   magnitude, conjugate   for floats and complex numbers
+#pragma once
+
+#include <math.h>
+
+#include "core/dtype.h"
+#include "simd/isa.h"
+
+#if defined(FW_REAL_f32)
+typedef float lane;
+typedef uint32_t lane_bits;
+#define REAL_DTYPE FW_FLOAT32
+#elif defined(FW_REAL_f64)
+typedef double lane;
+typedef uint64_t lane_bits;
+#define REAL_DTYPE FW_FLOAT64
+#elif defined(FW_REAL_c64)
+typedef float _Complex lane;
+typedef float lane_part;
+#define REAL_DTYPE FW_COMPLEX64
+#elif defined(FW_REAL_c128)
+typedef double _Complex lane;
+typedef double lane_part;
+#define REAL_DTYPE FW_COMPLEX128
+#elif defined(FW_REAL_u8)
+typedef uint8_t lane;
+#define REAL_DTYPE FW_UINT8
+#elif defined(FW_REAL_i8)
+typedef int8_t lane;
+#define REAL_DTYPE FW_INT8
+#elif defined(FW_REAL_i16)
+typedef int16_t lane;
+#define REAL_DTYPE FW_INT16
+#elif defined(FW_REAL_i32)
+typedef int32_t lane;
+#define REAL_DTYPE FW_INT32
+#elif defined(FW_REAL_i64)
+typedef int64_t lane;
+#define REAL_DTYPE FW_INT64
+#endif
+
+#if defined(FW_REAL_f32) || defined(FW_REAL_f64)
+#define REAL_IS_FLOAT 1
+#elif defined(FW_REAL_c64) || defined(FW_REAL_c128)
+#define REAL_IS_COMPLEX 1
+#else
+#define REAL_IS_INTEGER 1
+#endif
+
+#if VECTOR_BYTES
+#define VECTOR_OF(type) type __attribute__((vector_size(VECTOR_BYTES)))
+#else
+#define VECTOR_OF(type) type
+#endif
+
+typedef VECTOR_OF(lane) real;
+typedef __typeof__((real){0} == (real){0}) mask;
+enum { LANES = VECTOR_BYTES ? VECTOR_BYTES / sizeof(lane) : 1 };
+
+#if VECTOR_BYTES
+// Subtracting zero, unlike adding it, keeps the sign of -0.
+FW_INLINE real splat(lane x) { return x - (real){0}; }
+FW_INLINE real choose(mask m, real a, real b) { return (real)((m & (mask)a) | (~m & (mask)b)); }
+#else
+FW_INLINE real splat(lane x) { return x; }
+FW_INLINE real choose(mask m, real a, real b) { return m ? a : b; }
+#endif
+
+#ifdef REAL_IS_COMPLEX
+#include "simd/complex_real.h"
+#else
+FW_INLINE real multiply(real a, real b) { return a * b; }
+FW_INLINE real divide(real a, real b) { return a / b; }
+
+FW_INLINE real multiply_add(real a, real b, real c) {
+#if defined(REAL_IS_INTEGER)
+    return a * b + c;
+#elif defined(FW_REAL_f32) && VECTOR_BYTES
+    return fma_f32(a, b, c);
+#elif defined(FW_REAL_f32)
+    return fmaf(a, b, c);
+#elif VECTOR_BYTES
+    return fma_f64(a, b, c);
+#else
+    return fma(a, b, c);
+#endif
+}
+#endif
+
+#ifdef REAL_IS_FLOAT
+typedef VECTOR_OF(lane_bits) real_bits;
+
+typedef union {
+    real value;
+    real_bits bits;
+} real_pun;
+
+FW_INLINE real_bits bits_of(real x) { return (real_pun){.value = x}.bits; }
+FW_INLINE real from_bits(real_bits bits) { return (real_pun){.bits = bits}.value; }
+
+FW_INLINE real magnitude(real x) { return from_bits(bits_of(x) & (~(lane_bits)0 >> 1)); }
+FW_INLINE real conjugate(real x) { return x; }
+#endif

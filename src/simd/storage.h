@@ -1,0 +1,70 @@
+// Loading and storing `real`. `storage` is REAL_DTYPE or, where that is float32, either half type.
+#pragma once
+
+#include "core/half.h"
+#include "simd/real.h"
+
+#if defined(FW_REAL_f32) && VECTOR_BYTES
+// Leaves the nearest bfloat16 in the high half of each lane.
+FW_INLINE real_bits round_to_bf16(real x) {
+    const real_bits bits = bits_of(x);
+    return bits_of(choose(x != x, splat(fw_from_bf16(FW_BF16_NAN)),
+                          from_bits(bits + 0x7FFF + (bits >> 16 & 1))));
+}
+#endif
+
+FW_INLINE real load(fw_dtype storage, const void *from) {
+#if defined(FW_REAL_f32) && VECTOR_BYTES
+    if (fw_is_half(storage))
+        return storage == FW_FLOAT16 ? (real)load_f16(from) : from_bits((real_bits)load_u16(from) << 16);
+#elif defined(FW_REAL_f32)
+    if (fw_is_half(storage))
+        return (storage == FW_FLOAT16 ? fw_from_f16 : fw_from_bf16)(*(const uint16_t *)from);
+#endif
+    (void)storage;
+    real x;
+    memcpy(&x, from, sizeof x);
+    return x;
+}
+
+FW_INLINE void store(fw_dtype storage, void *to, real x) {
+    if (!fw_is_half(storage))
+        memcpy(to, &x, sizeof x);
+#if defined(FW_REAL_f32) && VECTOR_BYTES
+    else if (storage == FW_FLOAT16)
+        store_f16(to, x);
+    else
+        store_u16(to, (vec_bytes)(round_to_bf16(x) >> 16));
+#elif defined(FW_REAL_f32)
+    else
+        *(uint16_t *)to = (storage == FW_FLOAT16 ? fw_to_f16 : fw_to_bf16)(x);
+#endif
+}
+
+// Two reals' worth of elements, in an order that only store_pair() knows. That lets bfloat16 split
+// into even and odd elements with no shuffle.
+typedef struct {
+    real first, second;
+} pair;
+
+FW_INLINE pair load_pair(fw_dtype storage, const char *from) {
+#if defined(FW_REAL_f32) && VECTOR_BYTES
+    if (storage == FW_BFLOAT16) {
+        const real_bits both = (real_bits)load_bytes(from);
+        return (pair){from_bits(both << 16), from_bits(both & 0xFFFF0000)};
+    }
+#endif
+    return (pair){load(storage, from), load(storage, from + LANES * fw_size_of(storage))};
+}
+
+FW_INLINE void store_pair(fw_dtype storage, char *to, pair x) {
+#if defined(FW_REAL_f32) && VECTOR_BYTES
+    if (storage == FW_BFLOAT16) {
+        const real_bits both = round_to_bf16(x.first) >> 16 | (round_to_bf16(x.second) & 0xFFFF0000);
+        store_bytes(to, (vec_bytes)both);
+        return;
+    }
+#endif
+    store(storage, to, x.first);
+    store(storage, to + LANES * fw_size_of(storage), x.second);
+}
