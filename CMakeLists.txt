@@ -20,7 +20,7 @@ include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 
 # A fused multiply-add happens only where a formula asks for one.
-add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off -fno-math-errno)
+add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off -fno-math-errno -fno-semantic-interposition)
 add_compile_definitions(_GNU_SOURCE)
 include_directories(include src)
 

@@ -28,7 +28,7 @@ function(add_variant tier real)
 endfunction()
 
 set(for_all_types src/ops/pointwise/loops_tmpl.c)
-set(for_floats ${for_all_types} src/ops/nearest/backward_tmpl.c)
+set(for_floats ${for_all_types} src/ops/nearest/sums_tmpl.c)
 set(once_per_tier src/move/cast_tmpl.c src/move/copy_tmpl.c src/move/gather_tmpl.c)
 
 foreach(tier ${tiers})

@@ -63,7 +63,12 @@ FW_API fw_status fw_call(const char *name, const fw_arg *args, size_t arg_count,
 typedef struct fw_options {
     fw_tier tier;           // A dtype that the tier lacks still runs on the portable one.
     fw_dtype default_dtype; // As torch.get_default_dtype(); 0 means FW_FLOAT32.
+    void *storage;          // Memory to hold the plan, which saves a malloc if it is large enough.
+    size_t storage_size;
 } fw_options;
+
+// Storage of this size holds the plan of any operator.
+#define FW_PLAN_STORAGE 4096
 
 // A validated call with its kernel chosen. It is immutable, so threads may run it at once.
 typedef struct fw_plan fw_plan;
@@ -84,6 +89,9 @@ FW_API fw_tier fw_plan_tier(const fw_plan *plan);
 
 // Whether PyTorch's own kernel is faster on this call, by a fixed rule. Never so on a forced tier.
 FW_API bool fw_plan_prefers_torch(const fw_plan *plan);
+
+// The most threads that a run would use.
+FW_API int fw_plan_max_threads(const fw_plan *plan);
 
 // The bytes of workspace that a run on this runner needs, at any alignment. Often 0.
 FW_API size_t fw_plan_workspace_size(const fw_plan *plan, const fw_runner *runner);

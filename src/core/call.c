@@ -58,8 +58,10 @@ static fw_status run_plan(const fw_plan *plan, const fw_arg *args, size_t arg_co
 
 fw_status fw_call(const char *name, const fw_arg *args, size_t arg_count, fw_tensor *results,
                   const fw_runner *runner) {
+    char storage[FW_PLAN_STORAGE];
+    const fw_options options = {.storage = storage, .storage_size = sizeof storage};
     fw_plan *plan = NULL;
-    FW_TRY(fw_plan_create(name, args, arg_count, NULL, &plan));
+    FW_TRY(fw_plan_create(name, args, arg_count, &options, &plan));
     const fw_status status = run_plan(plan, args, arg_count, results, runner);
     fw_plan_destroy(plan);
     return status;

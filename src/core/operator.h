@@ -60,6 +60,7 @@ struct fw_plan {
     const fw_overload *overload;
     fw_dtype default_dtype;
     bool tier_forced;
+    bool allocated; // And not in the caller's storage.
     int input_count, tensor_count;
     fw_tensor tensors[FW_MAX_TENSORS]; // The inputs, then the outputs, which `infer` describes.
     fw_span spans[FW_MAX_TENSORS];

@@ -126,6 +126,14 @@ static fw_status fill_plan(fw_plan *plan, const fw_arg *args, size_t arg_count,
     return FW_OK;
 }
 
+static fw_plan *allocate(size_t size, const fw_options *options) {
+    const bool fits = options && options->storage && options->storage_size >= size + FW_ALIGNMENT;
+    fw_plan *plan = fits ? fw_align(options->storage) : malloc(size);
+    if (plan)
+        plan->allocated = !fits;
+    return plan;
+}
+
 fw_status fw_plan_create(const char *name, const fw_arg *args, size_t arg_count,
                          const fw_options *options, fw_plan **plan) {
     if (plan)
@@ -135,7 +143,7 @@ fw_status fw_plan_create(const char *name, const fw_arg *args, size_t arg_count,
     const fw_overload *overload = fw_find_overload(name);
     if (!overload)
         return fw_set_error(FW_ERROR_NOT_FOUND, "%s: no such operator", name);
-    fw_plan *made = malloc(sizeof *made + overload->op->driver->state_size);
+    fw_plan *made = allocate(sizeof *made + overload->op->driver->state_size, options);
     if (!made)
         return fw_set_error(FW_ERROR_MEMORY, "%s: no memory for the plan", overload->name);
     made->overload = overload;
@@ -144,11 +152,14 @@ fw_status fw_plan_create(const char *name, const fw_arg *args, size_t arg_count,
     if (status == FW_OK)
         *plan = made;
     else
-        free(made);
+        fw_plan_destroy(made);
     return status;
 }
 
-void fw_plan_destroy(fw_plan *plan) { free(plan); }
+void fw_plan_destroy(fw_plan *plan) {
+    if (plan && plan->allocated)
+        free(plan);
+}
 
 const fw_tensor *fw_plan_output(const fw_plan *plan, size_t index) {
     const bool exists = plan && index < (size_t)plan->overload->output_count;

@@ -8,10 +8,15 @@
 // and has lost them, would hang waiting for them.
 enum { COST_PER_WORKER = 32768 };
 
+int fw_plan_max_threads(const fw_plan *plan) {
+    if (!plan || plan->cost <= COST_PER_WORKER)
+        return 1;
+    return (int)fw_min(fw_min(plan->task_count, FW_MAX_THREADS), fw_ceil_div(plan->cost, COST_PER_WORKER));
+}
+
 static int count_workers(const fw_plan *plan, const fw_runner *runner) {
-    const int64_t threads = runner && runner->run ? fw_min(runner->threads, FW_MAX_THREADS) : 1;
-    const int64_t useful = fw_min(plan->task_count, fw_ceil_div(plan->cost, COST_PER_WORKER));
-    return (int)fw_max(1, fw_min(threads, useful));
+    const bool threaded = runner && runner->run && runner->threads > 1;
+    return threaded ? (int)fw_min(runner->threads, fw_plan_max_threads(plan)) : 1;
 }
 
 size_t fw_plan_workspace_size(const fw_plan *plan, const fw_runner *runner) {
@@ -94,7 +99,7 @@ fw_status fw_plan_run(const fw_plan *plan, void *const *data, size_t data_count,
                              workspace_size, needed);
         if (!workspace)
             return FW_REFUSE(plan, FW_ERROR_POINTER, "`%s` is null", "workspace");
-        work.workspace = (char *)workspace + (-(uintptr_t)workspace & (FW_ALIGNMENT - 1));
+        work.workspace = fw_align(workspace);
     }
     if (work.workers > 1)
         runner->run(runner->context, work.workers, run_share, &work);

@@ -31,6 +31,10 @@ static inline int64_t fw_abs(int64_t a) { return a < 0 ? -a : a; }
 static inline int64_t fw_ceil_div(int64_t a, int64_t b) { return a <= b ? a > 0 : (a - 1) / b + 1; }
 static inline int64_t fw_round_up(int64_t a, int64_t b) { return (a + b - 1) / b * b; }
 
+static inline void *fw_align(void *pointer) {
+    return (char *)pointer + (-(uintptr_t)pointer & (FW_ALIGNMENT - 1));
+}
+
 // Lays out workspace: returns the offset of a new aligned region and adds it to `*total`.
 static inline int64_t fw_reserve(int64_t *total, int64_t bytes) {
     const int64_t offset = *total;

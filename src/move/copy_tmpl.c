@@ -2,6 +2,7 @@
 #include "core/dtype.h"
 #include "move/bytes.h"
 #include "move/tile.h"
+#include "simd/transpose.h"
 
 FW_INLINE void copy_elements(fw_tile to, fw_tile from, int64_t rows, int64_t columns, int size) {
     for (int64_t row = 0; row < rows; row++) {
@@ -38,11 +39,10 @@ FW_INLINE void fill_rows(fw_tile to, fw_tile from, int64_t rows, int64_t bytes, 
     }
 }
 
-// Writes a vector to each of GRANULE / size rows, from a granule of each of its columns. Zipping
-// the first half of the vectors with the second, log2(side) times, transposes every granule.
+// Writes a vector to each of GRANULE / size rows, from a granule of each of its columns.
 FW_INLINE void transpose_block(char *to, int64_t row_stride, const char *from, int64_t column_stride, int size) {
     const int side = GRANULE / size;
-    vec_bytes x[GRANULE], zipped[GRANULE];
+    vec_bytes x[GRANULE];
 #pragma GCC unroll 16
     for (int i = 0; i < side; i++) {
         const void *granules[GRANULES];
@@ -51,16 +51,7 @@ FW_INLINE void transpose_block(char *to, int64_t row_stride, const char *from, i
             granules[g] = from + (g * side + i) * column_stride;
         x[i] = load_granules(granules);
     }
-#pragma GCC unroll 4
-    for (int round = 1; round < side; round *= 2) {
-#pragma GCC unroll 16
-        for (int i = 0; i < side; i++)
-            zipped[i] = (i % 2 ? zip_high(x[i / 2], x[(i + side) / 2], size)
-                               : zip_low(x[i / 2], x[(i + side) / 2], size));
-#pragma GCC unroll 16
-        for (int i = 0; i < side; i++)
-            x[i] = zipped[i];
-    }
+    transpose_granules(x, size);
 #pragma GCC unroll 16
     for (int i = 0; i < side; i++)
         store_bytes(to + i * row_stride, x[i]);

@@ -11,28 +11,46 @@ static int64_t layer_size(const fw_gather *gather) {
     return fw_round_up(gather->count * gather->item_size, VECTOR_BYTES);
 }
 
-// Fills in one granule of every layer, given the source of each of its bytes, and returns the
-// layers that it needs. Each window starts at the lowest byte still wanted.
-static int cover_granule(const fw_gather *gather, int64_t at, int32_t *sources, int32_t last_window) {
-    const int64_t stride = layer_size(gather);
-    int needed = 0;
-    for (int layer = 0;; layer++, at += stride) {
-        int32_t lowest = INT32_MAX;
-        for (int i = 0; i < GRANULE; i++)
-            lowest = sources[i] < lowest ? sources[i] : lowest;
-        needed += lowest != INT32_MAX;
-        if (layer == FW_GATHER_MAX_LAYERS)
-            return needed;
-        const int32_t window = lowest < last_window ? lowest : last_window;
-        uint8_t control[GRANULE];
-        for (int i = 0; i < GRANULE; i++) {
-            const bool inside = sources[i] < window + GRANULE;
-            control[i] = inside ? sources[i] - window : PICK_ZERO;
-            sources[i] = inside ? INT32_MAX : sources[i];
-        }
-        gather->windows[at / GRANULE] = window;
-        memcpy(gather->controls + at, control, GRANULE);
+typedef uint8_t granule __attribute__((vector_size(GRANULE)));
+
+// Where in a line the compiler has got to.
+typedef struct {
+    int64_t item, byte;
+} place;
+
+// Fills in one granule of each layer, and returns how many layers it needs, up to `most` + 1. An
+// item that fits no window so far opens another.
+static int cover_granule(const fw_gather *gather, int64_t at, place *next, int64_t last_window, int most) {
+    static const granule ramp = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    granule controls[FW_GATHER_MAX_LAYERS];
+    int64_t windows[FW_GATHER_MAX_LAYERS];
+    for (int layer = 0; layer < FW_GATHER_MAX_LAYERS; layer++) {
+        controls[layer] = (granule){0} + PICK_ZERO;
+        windows[layer] = last_window;
     }
+    int layers = 0;
+    for (int64_t filled = 0, length = 0; filled < GRANULE; filled += length) {
+        const int64_t source = gather->offsets[next->item] + next->byte;
+        length = fw_min(gather->item_size - next->byte, GRANULE - filled);
+        int layer = 0;
+        while (layer < layers && (uint64_t)(source - windows[layer]) > (uint64_t)(GRANULE - length))
+            layer++;
+        if (layer == most)
+            return most + 1;
+        if (layer == layers)
+            windows[layers++] = fw_min(source, last_window);
+        const granule within = ramp - (uint8_t)filled;
+        const granule picks = within + (uint8_t)(source - windows[layer]);
+        controls[layer] ^= (picks ^ PICK_ZERO) & (granule)(within < (uint8_t)length);
+        const bool whole = next->byte + length == gather->item_size;
+        *next = whole ? (place){next->item + 1, 0} : (place){next->item, next->byte + length};
+    }
+    const int64_t stride = layer_size(gather);
+    for (int layer = 0; layer < FW_GATHER_MAX_LAYERS; layer++, at += stride) {
+        gather->windows[(uint64_t)at / GRANULE] = (int32_t)windows[layer];
+        memcpy(gather->controls + at, &controls[layer], GRANULE);
+    }
+    return layers;
 }
 
 static void compile(fw_gather *gather) {
@@ -42,21 +60,16 @@ static void compile(fw_gather *gather) {
         begin = fw_min(begin, gather->offsets[i]);
         end = fw_max(end, gather->offsets[i] + size);
     }
-    if (bytes < VECTOR_BYTES || end - begin < GRANULE || begin < INT32_MIN || end >= INT32_MAX)
+    if (bytes < VECTOR_BYTES || end - begin < GRANULE || begin < INT32_MIN || end > INT32_MAX)
         return;
     // With more layers than items in a granule, moving the items one by one is as quick.
-    const int64_t most = fw_min(FW_GATHER_MAX_LAYERS, fw_max(GRANULE / size, 2));
+    const int most = (int)fw_min(FW_GATHER_MAX_LAYERS, fw_max(GRANULE / size, 2));
     int64_t layers = 0;
-    for (int64_t at = 0; at < bytes && layers <= most; at += VECTOR_BYTES) {
-        const int64_t first = fw_min(at, bytes - VECTOR_BYTES);
-        int32_t sources[VECTOR_BYTES];
-        for (int64_t i = 0, item = first / size, byte = first % size; i < VECTOR_BYTES; i++) {
-            sources[i] = (int32_t)(gather->offsets[item] + byte);
-            item += byte + 1 == size;
-            byte = byte + 1 == size ? 0 : byte + 1;
-        }
-        for (int64_t i = 0; i < VECTOR_BYTES; i += GRANULE)
-            layers = fw_max(layers, cover_granule(gather, at + i, sources + i, (int32_t)end - GRANULE));
+    place next = {0, 0};
+    for (int64_t at = 0; at < layer_size(gather) && layers <= most; at += GRANULE) {
+        if (at == layer_size(gather) - VECTOR_BYTES)
+            next = (place){(bytes - VECTOR_BYTES) / size, (bytes - VECTOR_BYTES) % size};
+        layers = fw_max(layers, cover_granule(gather, at, &next, end - GRANULE, most));
     }
     gather->layers = layers <= most ? (int)layers : 0;
 }

@@ -4,6 +4,16 @@
 #include "core/half.h"
 #include "simd/real.h"
 
+// Calls function(storage, ...) with `storage` as a constant, so that each gets a loop of its own.
+#ifdef FW_REAL_f32
+#define FOR_STORAGE(storage, function, ...)                                                        \
+    ((storage) == FW_FLOAT16    ? function(FW_FLOAT16, __VA_ARGS__)                                \
+     : (storage) == FW_BFLOAT16 ? function(FW_BFLOAT16, __VA_ARGS__)                               \
+                                : function(FW_FLOAT32, __VA_ARGS__))
+#else
+#define FOR_STORAGE(storage, function, ...) ((void)(storage), function(REAL_DTYPE, __VA_ARGS__))
+#endif
+
 #if defined(FW_REAL_f32) && VECTOR_BYTES
 // Leaves the nearest bfloat16 in the high half of each lane.
 FW_INLINE real_bits round_to_bf16(real x) {

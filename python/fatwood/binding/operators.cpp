@@ -1,21 +1,18 @@
 // Taking over PyTorch's CPU operators, giving them back, and counting their calls.
 // Python calls the functions here through ctypes, one thread at a time.
-#include <torch/library.h>
-
-#include <string>
-#include <vector>
-
 #include "kernel.h"
 
 namespace {
 
+using fatwood::Overload;
+
 // Never destroyed, here or below, because operators may still be called during exit.
-std::vector<fatwood::Counters> &counters() {
+std::vector<Overload> &overloads() {
     static auto *all = [] {
         size_t count = 0;
         while (fw_operator_name(count))
             count++;
-        return new std::vector<fatwood::Counters>(count);
+        return new std::vector<Overload>(count);
     }();
     return *all;
 }
@@ -27,11 +24,30 @@ struct Silence final : c10::WarningHandler {
     void process(const c10::Warning & /*warning*/) override {}
 };
 
+fatwood::Form form_of(const c10::FunctionSchema &schema) {
+    const std::vector<c10::Argument> &arguments = schema.arguments();
+    TORCH_CHECK(arguments.size() <= fatwood::Arguments::capacity, schema.name(), " has too many arguments");
+    fatwood::Form form;
+    for (size_t i = arguments.size(); i-- > 0;)
+        if (fatwood::is_written(arguments[i]))
+            form = {i, form.written + 1, arguments[i].is_out()};
+    return form;
+}
+
 void take_over(torch::Library &aten, size_t index) {
-    const char *name = fw_operator_name(index);
-    const auto op = c10::Dispatcher::singleton().findOp(torch::jit::parseName(std::string("aten::") + name));
-    TORCH_CHECK(op, "this PyTorch has no operator aten::", name);
-    aten.impl(name, torch::CppFunction::makeFromBoxedFunctor(std::make_unique<fatwood::Kernel>(name, *op, counters()[index])));
+    Overload &overload = overloads()[index];
+    const std::string name = std::string("aten::") + fw_operator_name(index);
+    const auto op = c10::Dispatcher::singleton().findOp(torch::jit::parseName(name));
+    TORCH_CHECK(op, "this PyTorch has no operator ", name);
+    if (!overload.name) {
+        overload.name = fw_operator_name(index);
+        overload.form = form_of(op->schema());
+    }
+    // It differs from last time only if the program has registered a kernel of its own.
+    c10::SafeKernelFunction stock = op->getComputedKernelForDispatchKey(c10::DispatchKey::CPU);
+    if (!overload.stock || overload.stock.load()->debug() != stock.debug())
+        overload.stock = new c10::SafeKernelFunction(std::move(stock));
+    fatwood::bind(aten, overload, op->schema());
 }
 
 } // namespace
@@ -53,10 +69,10 @@ FW_API const char *fatwood_take_over(const size_t *indices, size_t count) {
     }
 }
 
-FW_API uint64_t fatwood_calls(size_t index, int tier) { return counters()[index][tier]; }
+FW_API uint64_t fatwood_calls(size_t index, int tier) { return overloads()[index].calls[tier]; }
 
 FW_API void fatwood_reset_calls() {
-    for (fatwood::Counters &tiers : counters())
-        for (std::atomic<uint64_t> &calls : tiers)
+    for (Overload &overload : overloads())
+        for (std::atomic<uint64_t> &calls : overload.calls)
             calls = 0;
 }

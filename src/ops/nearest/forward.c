@@ -26,21 +26,14 @@ static int order_axes(fw_nearest_axis *axes) {
         axes[at] = moving;
     }
     int merged = 1;
-    for (int axis = 1; axis < rank; axis++) {
-        fw_nearest_axis *inner = &axes[merged - 1];
-        const fw_nearest_axis *outer = &axes[axis];
-        if (inner->map.identity && outer->map.identity &&
-            outer->from_stride == inner->from_stride * inner->map.out &&
-            outer->to_stride == inner->to_stride * inner->map.out)
-            inner->map.in = inner->map.out *= outer->map.out;
-        else
-            axes[merged++] = *outer;
-    }
+    for (int axis = 1; axis < rank; axis++)
+        if (!fw_merge_axes(&axes[merged - 1], &axes[axis]))
+            axes[merged++] = axes[axis];
     return merged;
 }
 
 static bool is_plain_copy(const fw_nearest_axis *axis, int64_t item_size) {
-    return axis->map.identity && axis->from_stride == item_size && axis->to_stride == item_size;
+    return fw_is_identity(&axis->map) && axis->from_stride == item_size && axis->to_stride == item_size;
 }
 
 void fw_nearest_schedule_forward(fw_plan *plan) {

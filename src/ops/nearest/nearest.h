@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/operator.h"
-#include "ops/nearest/index.h"
+#include "ops/nearest/sums.h"
 
 enum { FW_AXIS_N, FW_AXIS_C, FW_AXIS_D, FW_AXIS_H, FW_AXIS_W, FW_NEAREST_RANK };
 
@@ -10,6 +10,16 @@ typedef struct {
     fw_index_map map;
     int64_t from_stride, to_stride; // In bytes, of the tensor read and of the one written.
 } fw_nearest_axis;
+
+// Makes `inner` stand for both axes, if both are only copied and one continues the other.
+static inline bool fw_merge_axes(fw_nearest_axis *inner, const fw_nearest_axis *outer) {
+    const bool merges = fw_is_identity(&inner->map) && fw_is_identity(&outer->map) &&
+                        outer->from_stride == inner->from_stride * inner->map.out &&
+                        outer->to_stride == inner->to_stride * inner->map.out;
+    if (merges)
+        inner->map = fw_identity_map(inner->map.out * outer->map.out);
+    return merges;
+}
 
 // The forward is a gather (move/gather.h). Its pattern covers the output's innermost axes, or a
 // chunk of the very innermost, and each position along the other axes is one line.
@@ -21,16 +31,17 @@ typedef struct {
     int64_t lines;      // Per chunk.
 } fw_nearest_forward;
 
-// The backward works on rows: a row is the W axis of the result, with its channels if they are
-// innermost. A task is a chunk of a group of rows.
+// The backward works on rows of the result: its W axis, with the channels if they are innermost.
+// A task is a chunk of a row. Short rows go through the buffers in batches.
 typedef struct {
-    int64_t width;        // Channels in a row.
-    int64_t row_sizes[4]; // The rows along H, D, C and N.
-    int64_t rows;
-    int64_t group; // Rows summed at once, one in each lane; or 1.
-    int64_t chunk, chunks;
-    int64_t pitch; // Bytes between a buffer's rows.
-    int64_t buffers[3], sources; // Offsets into the workspace.
+    const fw_sum_kernels *kernels;
+    fw_row_format format;
+    bool dense_from, dense_to; // Whether a row's items follow one another.
+    int row_rank, row_axes[4]; // The axes that rows run along, innermost first.
+    int64_t row_sizes[4], rows;
+    int64_t chunk, capacity; // In items: of a task, and of a buffer.
+    int64_t batch;
+    int64_t items, sums, scratch, starts, longest; // Offsets into the workspace.
 } fw_nearest_backward;
 
 typedef struct {
@@ -46,11 +57,6 @@ void fw_nearest_take_strides(const fw_plan *plan, fw_nearest_axis *axes);
 
 void fw_nearest_schedule_forward(fw_plan *plan);
 void fw_nearest_run_forward(const fw_plan *plan, char *const *data, int64_t begin, int64_t end, char *workspace);
-
-typedef struct {
-    int lanes;
-    void (*run)(const fw_plan *plan, char *const *data, int64_t begin, int64_t end, char *workspace);
-} fw_nearest_backward_kernel;
 
 void fw_nearest_schedule_backward(fw_plan *plan);
 void fw_nearest_run_backward(const fw_plan *plan, char *const *data, int64_t begin, int64_t end, char *workspace);

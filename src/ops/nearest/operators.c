@@ -49,11 +49,11 @@ static fw_status map_axes(fw_plan *plan, const int64_t *input_sizes, const fw_ar
     FW_TRY(check_sizes(plan, "output_size", output_size, args[1].as.ints.count, kind->rank - 2, 0));
     fw_nearest_axis *axes = ((fw_nearest_state *)plan->state)->axes;
     for (int axis = 0; axis < FW_NEAREST_RANK; axis++)
-        axes[axis] = (fw_nearest_axis){.map = {.in = 1, .out = 1, .identity = true}};
+        axes[axis] = (fw_nearest_axis){.map = fw_identity_map(axis < 2 ? input_sizes[axis] : 1)};
     output->rank = kind->rank;
     output->dtype = plan->tensors[0].dtype;
     for (int axis = 0; axis < 2; axis++)
-        output->sizes[axis] = axes[axis].map.in = axes[axis].map.out = input_sizes[axis];
+        output->sizes[axis] = input_sizes[axis];
     for (int axis = 2; axis < kind->rank; axis++) {
         const fw_arg *given = &args[first_scale + axis - 2];
         double scale = 0;

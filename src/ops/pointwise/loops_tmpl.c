@@ -5,7 +5,7 @@
 
 typedef real formula_function(const real *x);
 
-FW_INLINE void apply_as(fw_dtype storage, formula_function *formula, int tensors, int scalars,
+FW_INLINE void apply(fw_dtype storage, formula_function *formula, int tensors, int scalars,
                         const fw_pointwise_row *given, int64_t blocks) {
     // A local copy, which the stores below cannot alias.
     fw_pointwise_row row = *given;
@@ -28,15 +28,6 @@ FW_INLINE void apply_as(fw_dtype storage, formula_function *formula, int tensors
     }
 }
 
-FW_INLINE void apply(formula_function *formula, int tensors, int scalars, const fw_pointwise_row *row, int64_t blocks) {
-    if (REAL_DTYPE == FW_FLOAT32 && row->storage == FW_FLOAT16)
-        apply_as(FW_FLOAT16, formula, tensors, scalars, row, blocks);
-    else if (REAL_DTYPE == FW_FLOAT32 && row->storage == FW_BFLOAT16)
-        apply_as(FW_BFLOAT16, formula, tensors, scalars, row, blocks);
-    else
-        apply_as(REAL_DTYPE, formula, tensors, scalars, row, blocks);
-}
-
 // IN_<domain> keeps its argument if this variant's type is in the domain.
 #define IN_NUMBERS(...) __VA_ARGS__
 #ifdef REAL_IS_INTEGER
@@ -53,7 +44,7 @@ FW_INLINE void apply(formula_function *formula, int tensors, int scalars, const 
 // clang-format off
 #define POINTWISE(id, formula, tensors, scalars, domain, ...)                                      \
     IN_##domain(static void id##_loop(const fw_pointwise_row *row, int64_t blocks)                 \
-                { apply(formula, tensors, scalars, row, blocks); })
+                { FOR_STORAGE(row->storage, apply, formula, tensors, scalars, row, blocks); })
 // clang-format on
 #include "ops/pointwise/table.h"
 #undef POINTWISE

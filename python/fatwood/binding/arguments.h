@@ -7,6 +7,7 @@
 #include <fatwood/fatwood.h>
 
 #include <array>
+#include <optional>
 
 namespace fatwood {
 
@@ -62,56 +63,74 @@ inline bool describe(const at::Tensor &tensor, fw_tensor &described) {
     return described.dtype != FW_DTYPE_COUNT;
 }
 
-// A call's arguments in fatwood's terms. They point into this object.
+// A call's arguments in fatwood's terms. Tensors are borrowed, and the fw_args point into this.
 class Arguments {
   public:
     static constexpr size_t capacity = 12;
 
-    // False if fatwood has no way to express one of the values.
-    bool read(c10::ArrayRef<c10::IValue> values) {
-        count = values.size();
-        for (size_t i = 0; i < count; i++)
-            if (i == capacity || !read(values[i], args[i], room[i]))
-                return false;
-        return true;
+    void add(const at::Tensor &tensor) { set(count++, tensor); }
+
+    void add(const at::Scalar &number) {
+        if (number.isSymbolic() || number.type() == at::kUInt64)
+            expressible = false;
+        else if (number.isFloatingPoint())
+            add(fw_arg_scalar(fw_float(number.toDouble())));
+        else if (number.isComplex())
+            add(fw_arg_scalar(fw_complex(number.toComplexDouble().real(), number.toComplexDouble().imag())));
+        else
+            add(fw_arg_scalar(number.isBoolean() ? fw_bool(number.toBool()) : fw_int(number.toLong())));
     }
 
-    void allow_resize(size_t index) { room[index].flags |= FW_TENSOR_RESIZABLE; }
-    const fw_arg *data() const { return args.data(); }
+    void add(std::optional<double> number) { add(number ? fw_arg_scalar(fw_float(*number)) : fw_arg_none()); }
+
+    // The list must outlive this object.
+    void add(at::IntArrayRef list) { add(fw_arg_ints(list.data(), list.size())); }
+
+    void add(const c10::IValue &value) {
+        if (value.isTensor()) {
+            add(value.toTensor());
+        } else if (value.isNone()) {
+            add(fw_arg_none());
+        } else if (value.isScalar()) {
+            add(value.toScalar());
+        } else if (value.isIntList() && value.toListRef().size() <= FW_MAX_RANK) {
+            // A boxed list is no array of ints, so it is copied to its unused descriptor.
+            const c10::ArrayRef<c10::IValue> items = value.toListRef();
+            int64_t *ints = descriptors[count].sizes;
+            for (size_t i = 0; i < items.size(); i++)
+                ints[i] = items[i].toInt();
+            add(at::IntArrayRef(ints, items.size()));
+        } else {
+            expressible = false;
+        }
+    }
+
+    void set(size_t index, const at::Tensor &tensor) {
+        tensors[index] = &tensor;
+        args[index] = fw_arg_tensor(&descriptors[index]);
+        expressible &= describe(tensor, descriptors[index]);
+    }
+
+    void allow_resize(size_t index) { descriptors[index].flags |= FW_TENSOR_RESIZABLE; }
+
+    // Whether fatwood has a way to express every value. If not, nothing else here may be read.
+    bool valid() const { return expressible; }
     size_t size() const { return count; }
+    const fw_arg *data() const { return args.data(); }
+    // Null for an argument of another kind.
+    const at::Tensor *tensor(size_t index) const { return tensors[index]; }
 
   private:
-    // A list of ints takes the place of the descriptor's sizes.
-    static bool read(const c10::IValue &value, fw_arg &arg, fw_tensor &room) {
-        if (value.isTensor()) {
-            arg = fw_arg_tensor(&room);
-            return describe(value.toTensor(), room);
-        }
-        if (value.isNone()) {
-            arg = fw_arg_none();
-        } else if (value.isDouble()) {
-            arg = fw_arg_scalar(fw_float(value.toDouble()));
-        } else if (value.isInt()) {
-            arg = fw_arg_scalar(fw_int(value.toInt()));
-        } else if (value.isBool()) {
-            arg = fw_arg_scalar(fw_bool(value.toBool()));
-        } else if (value.isComplexDouble()) {
-            const c10::complex<double> number = value.toComplexDouble();
-            arg = fw_arg_scalar(fw_complex(number.real(), number.imag()));
-        } else if (value.isIntList() && value.toListRef().size() <= FW_MAX_RANK) {
-            size_t length = 0;
-            for (const c10::IValue &item : value.toListRef())
-                room.sizes[length++] = item.toInt();
-            arg = fw_arg_ints(room.sizes, length);
-        } else {
-            return false;
-        }
-        return true;
+    void add(fw_arg arg) {
+        tensors[count] = nullptr;
+        args[count++] = arg;
     }
 
     std::array<fw_arg, capacity> args;
-    std::array<fw_tensor, capacity> room;
+    std::array<fw_tensor, capacity> descriptors;
+    std::array<const at::Tensor *, capacity> tensors;
     size_t count = 0;
+    bool expressible = true;
 };
 
 } // namespace fatwood

@@ -1,0 +1,20 @@
+"""The clock that the benchmarks share."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+
+def median_seconds(function: Callable[[], object], budget: float) -> float:
+    """Return the median time of a call, over at least three batches and `budget` seconds."""
+    function()
+    start = time.perf_counter()
+    function()
+    batch = max(1, int(1e-4 / (time.perf_counter() - start)))
+    times: list[float] = []
+    while len(times) < 3 or time.perf_counter() - start < budget:
+        begin = time.perf_counter()
+        for _ in range(batch):
+            function()
+        times.append((time.perf_counter() - begin) / batch)
+    return statistics.median(times)

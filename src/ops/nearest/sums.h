@@ -1,0 +1,40 @@
+// The kernels of the nearest backward, in which each result is the sum of a box of gradients.
+//
+// A box is summed down H and then D at each position along W, and those sums are then added along
+// W. Every kernel, layout and thread count keeps to this order, so all give the same bits.
+#pragma once
+
+#include "fatwood/tensor.h"
+#include "ops/nearest/index.h"
+
+// The gradient's rows that add up to one row of the result.
+typedef struct {
+    const char *from; // The first of them.
+    int64_t depth, height;
+    char *to;
+} fw_row;
+
+// What rows share. An item is a position along W: `width` channels that lie together.
+typedef struct {
+    fw_dtype storage;
+    int64_t width;
+    int64_t depth_stride, height_stride; // In bytes.
+} fw_row_format;
+
+// Buffers are of the compute dtype, and have room for a vector past their end. Result i of a line
+// is the sum of its items from starts[i] up to starts[i + 1].
+typedef struct {
+    int lanes;
+    // Sums each row's box over `count` dense elements, one row after another in `sums`.
+    void (*sum_down)(void *sums, const fw_row *rows, int64_t row_count, const fw_row_format *format, int64_t count);
+    // Adds `count` dense elements to `sums`.
+    void (*add)(void *sums, const char *from, fw_dtype storage, int64_t count);
+    // Sums across a buffer, for items of one element. `longest` has the longest run of each vector
+    // of results, and that much more than the items may be read.
+    void (*sum_across)(void *sums, const void *items, const int32_t *starts, const int32_t *longest, int64_t count);
+    // Sums down and across at once, along channels. Items narrower than a vector must be in buffers.
+    void (*sum_items)(const fw_row *row, const fw_row_format *format, const int32_t *starts, int64_t count);
+    // Adds the items at `count` positions from `first` on to their sums, of which `base` is the
+    // first. It needs no table, and is the slowest. `sources` is scratch of count + 1 entries.
+    void (*scatter)(void *sums, const void *items, int64_t width, const fw_index_map *map, int64_t first, int64_t count, int64_t base, int32_t *sources);
+} fw_sum_kernels;

@@ -1,0 +1,177 @@
+// The kernels behind sums.h.
+#include "core/element.h"
+#include "ops/nearest/sums.h"
+#include "simd/storage.h"
+#include "simd/transpose.h"
+
+// Several vectors at once hide the latency of adding, and share the loops' overhead.
+enum { UNROLL = 4, UNROLLED_LANES = UNROLL * LANES };
+
+FW_INLINE void sum_box(fw_dtype storage, real *sums, const char *from, const fw_row *row, const fw_row_format *format, int vectors) {
+    const int64_t vector_size = fw_size_of(storage) * LANES;
+#pragma GCC unroll 4
+    for (int v = 0; v < vectors; v++)
+        sums[v] = splat(0);
+    int64_t depth = row->depth;
+    do {
+        const char *at = from;
+        int64_t height = row->height;
+        do {
+#pragma GCC unroll 4
+            for (int v = 0; v < vectors; v++)
+                sums[v] += load(storage, at + v * vector_size);
+            at += format->height_stride;
+        } while (--height);
+        from += format->depth_stride;
+    } while (--depth);
+}
+
+FW_INLINE void sum_down_at(fw_dtype storage, lane *to, const fw_row *row, const fw_row_format *format, int64_t at, int vectors) {
+    real sums[UNROLL];
+    sum_box(storage, sums, row->from + at * fw_size_of(storage), row, format, vectors);
+#pragma GCC unroll 4
+    for (int64_t v = 0; v < vectors; v++)
+        store(REAL_DTYPE, to + at + v * LANES, sums[v]);
+}
+
+FW_INLINE void sum_down_row(fw_dtype storage, lane *to, fw_row row, fw_row_format format, int64_t count) {
+    int64_t at = 0;
+    // In one dimension there is nothing to sum, and this loop is all of it.
+    if (row.depth == 1 && row.height == 1)
+#pragma GCC unroll 4
+        for (; at + LANES <= count; at += LANES)
+            store(REAL_DTYPE, to + at, load(storage, row.from + at * fw_size_of(storage)));
+    for (; at + UNROLLED_LANES <= count; at += UNROLLED_LANES)
+        sum_down_at(storage, to, &row, &format, at, UNROLL);
+    for (; at < count && count >= LANES; at += LANES)
+        sum_down_at(storage, to, &row, &format, fw_min(at, count - LANES), 1);
+    for (; at < count; at++) {
+        lane sum = 0;
+        for (int64_t d = 0; d < row.depth; d++)
+            for (int64_t h = 0; h < row.height; h++)
+                sum += (lane)fw_load_element(storage, row.from + d * format.depth_stride + h * format.height_stride, at).real;
+        to[at] = sum;
+    }
+}
+
+FW_INLINE void sum_down_as(fw_dtype storage, lane *sums, const fw_row *rows, int64_t row_count, fw_row_format format, int64_t count) {
+    for (int64_t i = 0; i < row_count; i++)
+        sum_down_row(storage, sums + i * count, rows[i], format, count);
+}
+
+static void sum_down(void *sums, const fw_row *rows, int64_t row_count, const fw_row_format *format, int64_t count) {
+    FOR_STORAGE(format->storage, sum_down_as, sums, rows, row_count, *format, count);
+}
+
+FW_INLINE void add_as(fw_dtype storage, lane *sums, const char *from, int64_t count) {
+    int64_t at = 0;
+    for (; at + LANES <= count; at += LANES)
+        store(REAL_DTYPE, sums + at, load(REAL_DTYPE, sums + at) + load(storage, from + at * fw_size_of(storage)));
+    for (; at < count; at++)
+        sums[at] += (lane)fw_load_element(storage, from, at).real;
+}
+
+static void add(void *sums, const char *from, fw_dtype storage, int64_t count) {
+    FOR_STORAGE(storage, add_as, sums, from, count);
+}
+
+#if VECTOR_BYTES
+enum { SIDE = GRANULE / sizeof(lane) };
+typedef int32_t lane_counts __attribute__((vector_size(LANES * sizeof(int32_t))));
+
+// Loads a granule from each lane's run. Transposed, they give vectors of the runs' next items.
+FW_INLINE real add_taps(real sum, const lane *items, const int32_t *starts, mask left, int taps) {
+    vec_bytes x[SIDE];
+#pragma GCC unroll 4
+    for (int i = 0; i < SIDE; i++) {
+        const void *granules[GRANULES];
+#pragma GCC unroll 4
+        for (int g = 0; g < GRANULES; g++)
+            granules[g] = items + starts[g * SIDE + i];
+        x[i] = load_granules(granules);
+    }
+    transpose_granules(x, sizeof(lane));
+#pragma GCC unroll 4
+    for (int tap = 0; tap < taps; tap++)
+        sum += (real)((mask)x[tap] & (left > tap));
+    return sum;
+}
+
+static void sum_across(void *sums, const void *items, const int32_t *starts, const int32_t *longest, int64_t count) {
+    for (int64_t at = 0; at < count; at += LANES, starts += LANES) {
+        lane_counts begins, ends;
+        memcpy(&begins, starts, sizeof begins);
+        memcpy(&ends, starts + 1, sizeof ends);
+        const mask lengths = __builtin_convertvector(ends - begins, mask);
+        const int32_t taps = *longest++;
+        real sum = splat(0);
+        if (taps <= 2)
+            sum = add_taps(sum, items, starts, lengths, 2);
+        else if (taps <= SIDE)
+            sum = add_taps(sum, items, starts, lengths, SIDE);
+        else
+            for (int32_t tap = 0; tap < taps; tap += SIDE)
+                sum = add_taps(sum, (const lane *)items + tap, starts, lengths - tap, SIDE);
+        store(REAL_DTYPE, (lane *)sums + at, sum);
+    }
+}
+#else
+// With one lane, sum_items() serves.
+#define sum_across NULL
+#endif
+
+FW_INLINE void sum_item_at(fw_dtype storage, char *to, const char *from, int64_t taps, const fw_row *row, const fw_row_format *format, int vectors) {
+    const int64_t size = fw_size_of(storage);
+    real totals[UNROLL] = {0}, sums[UNROLL];
+    for (; taps > 0; taps--, from += format->width * size) {
+        sum_box(storage, sums, from, row, format, vectors);
+#pragma GCC unroll 4
+        for (int v = 0; v < vectors; v++)
+            totals[v] += sums[v];
+    }
+#pragma GCC unroll 4
+    for (int64_t v = 0; v < vectors; v++)
+        store(storage, to + v * LANES * size, totals[v]);
+}
+
+FW_INLINE void sum_items_as(fw_dtype storage, fw_row row, fw_row_format format, const int32_t *starts, int64_t count) {
+    const int64_t size = fw_size_of(storage), last = fw_max(format.width - LANES, 0);
+    for (int64_t i = 0; i < count; i++) {
+        char *to = row.to + i * format.width * size;
+        const char *from = row.from + starts[i] * format.width * size;
+        const int64_t taps = starts[i + 1] - starts[i];
+        int64_t at = 0;
+        for (; at + UNROLLED_LANES <= format.width; at += UNROLLED_LANES)
+            sum_item_at(storage, to + at * size, from + at * size, taps, &row, &format, UNROLL);
+        for (; at < format.width; at += LANES)
+            sum_item_at(storage, to + fw_min(at, last) * size, from + fw_min(at, last) * size, taps, &row, &format, 1);
+    }
+}
+
+static void sum_items(const fw_row *row, const fw_row_format *format, const int32_t *starts, int64_t count) {
+    FOR_STORAGE(format->storage, sum_items_as, *row, *format, starts, count);
+}
+
+static void scatter(void *sums, const void *items, int64_t width, const fw_index_map *given, int64_t first, int64_t count, int64_t base, int32_t *sources) {
+    const fw_index_map map = *given;
+    if (map.wide)
+        for (int64_t i = 0; i < count; i++)
+            sources[i] = (int32_t)(fw_source(&map, first + i) - base);
+    else
+        for (int32_t i = 0; i < count; i++)
+            sources[i] = fw_narrow_source(&map, (int32_t)first + i) - (int32_t)base;
+    sources[count] = -1;
+    for (int64_t channel = 0; channel < width; channel++) {
+        const lane *item = (const lane *)items + channel;
+        for (int64_t i = 0; i < count;) {
+            const int32_t source = sources[i];
+            lane *to = (lane *)sums + source * width + channel, sum = *to;
+            do
+                sum += item[i * width];
+            while (sources[++i] == source);
+            *to = sum;
+        }
+    }
+}
+
+const fw_sum_kernels FW_VARIANT(fw_sums) = {LANES, sum_down, add, sum_across, sum_items, scatter};
