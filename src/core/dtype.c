@@ -77,6 +77,8 @@ bool fw_convert_scalar(fw_scalar scalar, fw_dtype dtype, void *element) {
     if ((dtype == FW_FLOAT32 || dtype == FW_COMPLEX64) && scalar.kind >= FW_SCALAR_FLOAT &&
         !(fits_float32(scalar.real) && fits_float32(scalar.imaginary)))
         return false;
+    if (isnan(scalar.real))
+        scalar.real = NAN; // With no payload, on which store_pair() relies.
     fw_store_element(dtype, element, 0, scalar);
     return true;
 }

@@ -12,6 +12,7 @@ FW_INLINE void copy_both_ends(char *to, const char *from, int64_t size, int unit
 FW_INLINE void copy_bytes(char *to, const char *from, int64_t size) {
 #if VECTOR_BYTES
     if (size >= VECTOR_BYTES) {
+#pragma GCC unroll 2
         for (int64_t at = 0; at < size - VECTOR_BYTES; at += VECTOR_BYTES)
             store_bytes(to + at, load_bytes(from + at));
         store_bytes(to + size - VECTOR_BYTES, load_bytes(from + size - VECTOR_BYTES));

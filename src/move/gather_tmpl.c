@@ -87,17 +87,33 @@ FW_INLINE vec_bytes shuffle_vector(const int32_t *windows, const uint8_t *contro
     return result;
 }
 
-FW_INLINE void shuffle_line(const fw_gather *gather, char *to, const char *from, int layers) {
+// Writes the line at `to` and, if `twice`, at `again` too.
+FW_INLINE void shuffle_line(const fw_gather *gather, char *to, char *again, bool twice, const char *from, int layers) {
     const int64_t last = gather->count * gather->item_size - VECTOR_BYTES;
     const int64_t stride = layer_size(gather);
     const int32_t *windows = gather->windows;
-    const uint8_t *controls = gather->controls;
-    for (int64_t at = 0; at < last; at += VECTOR_BYTES) {
-        store_bytes(to + at, shuffle_vector(windows, controls, stride, from, layers));
-        windows += GRANULES;
-        controls += VECTOR_BYTES;
+    for (int64_t at = 0; at < last; at += VECTOR_BYTES, windows += GRANULES) {
+        const vec_bytes bytes = shuffle_vector(windows, gather->controls + at, stride, from, layers);
+        store_bytes(to + at, bytes);
+        if (twice)
+            store_bytes(again + at, bytes);
     }
-    store_bytes(to + last, shuffle_vector(windows, controls, stride, from, layers));
+    const vec_bytes bytes = shuffle_vector(windows, gather->controls + stride - VECTOR_BYTES, stride, from, layers);
+    store_bytes(to + last, bytes);
+    if (twice)
+        store_bytes(again + last, bytes);
+}
+
+// Upsampling repeats lines, so two may be had from one shuffle.
+FW_INLINE void shuffle_lines(fw_gather gather, char *to, const char *from, const fw_line *lines, int64_t count, int layers) {
+    for (const fw_line *line = lines, *end = lines + count; line < end; line++) {
+        if (line + 1 < end && line->from == line[1].from) {
+            shuffle_line(&gather, to + line->to, to + line[1].to, true, from + line->from, layers);
+            line++;
+        } else {
+            shuffle_line(&gather, to + line->to, NULL, false, from + line->from, layers);
+        }
+    }
 }
 #else
 static void compile(fw_gather *gather) { gather->layers = 0; }
@@ -114,39 +130,35 @@ FW_INLINE void move_items(const fw_gather *gather, char *to, const char *from, i
     }
 }
 
-FW_INLINE void run_as(fw_gather gather, char *to, const char *from, const fw_line *lines, int64_t count, int layers, int size) {
+FW_INLINE void move_lines(fw_gather gather, char *to, const char *from, const fw_line *lines, int64_t count, int size) {
     const bool dense = gather.to_stride == gather.item_size;
     for (const fw_line *line = lines; line < lines + count; line++) {
-        // Upsampling repeats lines, and the one before is still in the cache.
         if (dense && line > lines && line->from == line[-1].from)
             copy_bytes(to + line->to, to + line[-1].to, gather.count * gather.item_size);
-#if VECTOR_BYTES
-        else if (layers)
-            shuffle_line(&gather, to + line->to, from + line->from, layers);
-#endif
         else
             move_items(&gather, to + line->to, from + line->from, size);
     }
-    (void)layers;
 }
 
 static void run(const fw_gather *gather, char *to, const char *from, const fw_line *lines, int64_t count) {
-    switch (VECTOR_BYTES ? gather->layers : 0) {
-    case 1: run_as(*gather, to, from, lines, count, 1, 0); return;
-    case 2: run_as(*gather, to, from, lines, count, 2, 0); return;
-    case 3: run_as(*gather, to, from, lines, count, 3, 0); return;
-    case 4: run_as(*gather, to, from, lines, count, 4, 0); return;
+#if VECTOR_BYTES
+    switch (gather->layers) {
+    case 1: shuffle_lines(*gather, to, from, lines, count, 1); return;
+    case 2: shuffle_lines(*gather, to, from, lines, count, 2); return;
+    case 3: shuffle_lines(*gather, to, from, lines, count, 3); return;
+    case 4: shuffle_lines(*gather, to, from, lines, count, 4); return;
     default: break;
     }
+#endif
     switch (gather->item_size) {
-    case 1: run_as(*gather, to, from, lines, count, 0, 1); break;
-    case 2: run_as(*gather, to, from, lines, count, 0, 2); break;
-    case 4: run_as(*gather, to, from, lines, count, 0, 4); break;
-    case 8: run_as(*gather, to, from, lines, count, 0, 8); break;
-    case 16: run_as(*gather, to, from, lines, count, 0, 16); break;
-    case 32: run_as(*gather, to, from, lines, count, 0, 32); break;
-    case 64: run_as(*gather, to, from, lines, count, 0, 64); break;
-    default: run_as(*gather, to, from, lines, count, 0, 0);
+    case 1: move_lines(*gather, to, from, lines, count, 1); break;
+    case 2: move_lines(*gather, to, from, lines, count, 2); break;
+    case 4: move_lines(*gather, to, from, lines, count, 4); break;
+    case 8: move_lines(*gather, to, from, lines, count, 8); break;
+    case 16: move_lines(*gather, to, from, lines, count, 16); break;
+    case 32: move_lines(*gather, to, from, lines, count, 32); break;
+    case 64: move_lines(*gather, to, from, lines, count, 64); break;
+    default: move_lines(*gather, to, from, lines, count, 0);
     }
 }
 

@@ -15,12 +15,8 @@
 #endif
 
 #if defined(FW_REAL_f32) && VECTOR_BYTES
-// Leaves the nearest bfloat16 in the high half of each lane.
-FW_INLINE real_bits round_to_bf16(real x) {
-    const real_bits bits = bits_of(x);
-    return bits_of(choose(x != x, splat(fw_from_bf16(FW_BF16_NAN)),
-                          from_bits(bits + 0x7FFF + (bits >> 16 & 1))));
-}
+// Leaves the nearest bfloat16 in the high half of each lane. A NaN's low half must be zero.
+FW_INLINE real_bits round_to_bf16(real x) { return bits_of(x) + 0x7FFF + (bits_of(x) >> 16 & 1); }
 #endif
 
 FW_INLINE real load(fw_dtype storage, const void *from) {
@@ -44,7 +40,7 @@ FW_INLINE void store(fw_dtype storage, void *to, real x) {
     else if (storage == FW_FLOAT16)
         store_f16(to, x);
     else
-        store_u16(to, (vec_bytes)(round_to_bf16(x) >> 16));
+        store_u16(to, (vec_bytes)(round_to_bf16(choose(x != x, splat(NAN), x)) >> 16));
 #elif defined(FW_REAL_f32)
     else
         *(uint16_t *)to = (storage == FW_FLOAT16 ? fw_to_f16 : fw_to_bf16)(x);
@@ -67,6 +63,8 @@ FW_INLINE pair load_pair(fw_dtype storage, const char *from) {
     return (pair){load(storage, from), load(storage, from + LANES * fw_size_of(storage))};
 }
 
+// Any NaN must come from load_pair(), from arithmetic or from fw_convert_scalar(). Such a NaN needs
+// no care when it is rounded to bfloat16.
 FW_INLINE void store_pair(fw_dtype storage, char *to, pair x) {
 #if defined(FW_REAL_f32) && VECTOR_BYTES
     if (storage == FW_BFLOAT16) {

@@ -4,19 +4,18 @@
 #include "simd/isa.h"
 
 #if VECTOR_BYTES
-// Takes GRANULE / size vectors, and transposes the square that each place's granules make. Zipping
-// the first half of the vectors with the second, log2(side) times, does that.
-FW_INLINE void transpose_granules(vec_bytes *x, int size) {
-    const int side = GRANULE / size;
+// The granules at one place in `count` vectors, read in turn, are a matrix of `count` columns. This
+// leaves one column in each vector, by zipping the first half of the vectors with the second.
+FW_INLINE void transpose_granules(vec_bytes *x, int count, int size) {
     vec_bytes zipped[GRANULE];
 #pragma GCC unroll 4
-    for (int round = 1; round < side; round *= 2) {
+    for (int round = 1; round < GRANULE / size; round *= 2) {
 #pragma GCC unroll 16
-        for (int i = 0; i < side; i++)
-            zipped[i] = i % 2 ? zip_high(x[i / 2], x[(i + side) / 2], size)
-                              : zip_low(x[i / 2], x[(i + side) / 2], size);
+        for (int i = 0; i < count; i++)
+            zipped[i] = i % 2 ? zip_high(x[i / 2], x[(i + count) / 2], size)
+                              : zip_low(x[i / 2], x[(i + count) / 2], size);
 #pragma GCC unroll 16
-        for (int i = 0; i < side; i++)
+        for (int i = 0; i < count; i++)
             x[i] = zipped[i];
     }
 }

@@ -44,7 +44,7 @@ static void size_buffers(fw_plan *plan, fw_nearest_backward *backward, const fw_
     backward->batch = fw_max(fw_min(fw_min(most / longest, MAX_BATCH), backward->rows), 1);
     backward->capacity = fw_min(most, backward->batch * longest);
     // A chunk's gradients should fit the buffer. Where they do not, they are scattered in pieces.
-    const double fitting = (double)(most - 2) / (along->inverse > 1 ? along->inverse : 1);
+    const double fitting = (double)(along->shift < 0 ? most - 2 : most) / (along->inverse > 1 ? along->inverse : 1);
     backward->chunk = longest <= most ? along->in : fw_min(along->in, fw_max((int64_t)fitting, 1));
 
     const int64_t bytes = backward->capacity * item_size + FW_ALIGNMENT;
@@ -86,20 +86,20 @@ typedef struct {
     const fw_nearest_axis *axes;
     const fw_nearest_backward *plan;
     char *items, *sums, *scratch;
-    int32_t *starts, *longest;
+    fw_runs runs;
     int64_t size, lane_size;
     // The current chunk: its results along W, and the gradients that they sum.
     int64_t first, count, begin, end;
-    enum { DIRECT, BY_TABLE, BY_SCATTER } method;
+    enum { BY_EVEN_RUNS, BY_ITEMS, BY_TABLE, BY_SCATTER } method;
     fw_row rows[MAX_BATCH];
     int64_t row_count;
 } worker;
 
 // The table covers a batch of rows, laid end to end.
-static void make_table(const worker *w, int64_t rows) {
+static void make_table(worker *w, int64_t rows) {
     const fw_index_map map = w->axes[FW_AXIS_W].map;
     const int64_t lanes = w->plan->kernels->lanes, total = rows * w->count;
-    int32_t *starts = w->starts;
+    int32_t *starts = w->runs.starts;
     for (int64_t i = 0; i < w->count; i++)
         starts[i] = (int32_t)(fw_first_copy(&map, w->first + i) - w->begin);
     for (int64_t i = w->count; i < total; i++)
@@ -110,8 +110,16 @@ static void make_table(const worker *w, int64_t rows) {
         int64_t longest = 0;
         for (int64_t i = at; i < at + lanes; i++)
             longest = fw_max(longest, starts[i + 1] - starts[i]);
-        w->longest[vector] = (int32_t)longest;
+        w->runs.longest[vector] = (int32_t)longest;
+        w->runs.longest_of_all = (int32_t)fw_max(longest, at ? w->runs.longest_of_all : 0);
     }
+}
+
+static bool has_even_runs(const worker *w) {
+    const int shift = w->axes[FW_AXIS_W].map.shift;
+    const bool fits = shift == 1 || (shift == 2 && w->lane_size == sizeof(float));
+    return fits && w->plan->kernels->sum_even_runs && w->plan->format.width == 1 &&
+           w->count >= w->plan->kernels->lanes && w->end == (w->first + w->count) << shift;
 }
 
 static void start_chunk(worker *w, int64_t first, int64_t rows) {
@@ -123,14 +131,17 @@ static void start_chunk(worker *w, int64_t first, int64_t rows) {
     w->end = fw_first_copy(map, first + w->count);
     const int64_t gradients = w->end - w->begin;
     const bool wide = plan->format.width >= plan->kernels->lanes;
-    if (wide && plan->dense_from && plan->dense_to && gradients <= INT32_MAX)
-        w->method = DIRECT;
+    const bool dense = plan->dense_from && plan->dense_to;
+    if (dense && has_even_runs(w))
+        w->method = BY_EVEN_RUNS;
+    else if (dense && wide && gradients <= INT32_MAX)
+        w->method = BY_ITEMS;
     else if (gradients <= plan->capacity && (wide || (rows >= ROWS_PER_TABLE && gradients * SPARSE_RATIO > w->count)))
         w->method = BY_TABLE;
     else
         w->method = BY_SCATTER;
-    if (w->method != BY_SCATTER)
-        make_table(w, w->method == DIRECT ? 1 : fw_min(plan->batch, rows));
+    if (w->method == BY_ITEMS || w->method == BY_TABLE)
+        make_table(w, w->method == BY_ITEMS ? 1 : fw_min(plan->batch, rows));
 }
 
 // Fills `items` with the rows' sums down their boxes, at `count` positions along W.
@@ -183,11 +194,11 @@ static void run_by_table(const worker *w) {
     const fw_row_format *format = &w->plan->format;
     sum_down(w, w->rows, w->row_count, w->end - w->begin);
     if (format->width == 1 && kernels->sum_across) {
-        kernels->sum_across(w->sums, w->items, w->starts, w->longest, w->row_count * w->count);
+        kernels->sum_across(w->sums, w->items, &w->runs, w->row_count * w->count);
     } else {
         const fw_row buffers = {w->items, 1, 1, w->sums};
         const fw_row_format computed = {fw_compute_dtype(format->storage), format->width, 0, 0};
-        kernels->sum_items(&buffers, &computed, w->starts, w->row_count * w->count);
+        kernels->sum_items(&buffers, &computed, w->runs.starts, w->row_count * w->count);
     }
     store_sums(w, w->rows, w->row_count);
 }
@@ -201,18 +212,26 @@ static void run_by_scatter(const worker *w, fw_row row) {
         const int64_t count = fw_min(w->plan->capacity, w->end - at);
         row.from = from + (at - w->begin) * along->from_stride;
         sum_down(w, &row, 1, count);
-        w->plan->kernels->scatter(w->sums, w->items, width, &along->map, at, count, w->first, w->starts);
+        w->plan->kernels->scatter(w->sums, w->items, width, &along->map, at, count, w->first, w->runs.starts);
     }
     store_sums(w, &row, 1);
 }
 
 static void run_batch(worker *w) {
-    if (w->method == BY_TABLE && w->row_count > 0)
-        run_by_table(w);
-    for (int64_t i = 0; w->method != BY_TABLE && i < w->row_count; i++) {
-        if (w->method == DIRECT)
-            w->plan->kernels->sum_items(&w->rows[i], &w->plan->format, w->starts, w->count);
-        else
+    const fw_nearest_backward *plan = w->plan;
+    if (w->row_count == 0)
+        return;
+    switch (w->method) {
+    case BY_EVEN_RUNS:
+        plan->kernels->sum_even_runs(w->rows, w->row_count, &plan->format, w->count, 1 << w->axes[FW_AXIS_W].map.shift);
+        break;
+    case BY_ITEMS:
+        for (int64_t i = 0; i < w->row_count; i++)
+            plan->kernels->sum_items(&w->rows[i], &plan->format, w->runs.starts, w->count);
+        break;
+    case BY_TABLE: run_by_table(w); break;
+    case BY_SCATTER:
+        for (int64_t i = 0; i < w->row_count; i++)
             run_by_scatter(w, w->rows[i]);
     }
     w->row_count = 0;
@@ -270,8 +289,8 @@ void fw_nearest_run_backward(const fw_plan *call, char *const *data, int64_t beg
     w.items = workspace + plan->items;
     w.sums = workspace + plan->sums;
     w.scratch = workspace + plan->scratch;
-    w.starts = (int32_t *)(workspace + plan->starts);
-    w.longest = (int32_t *)(workspace + plan->longest);
+    w.runs.starts = (int32_t *)(workspace + plan->starts);
+    w.runs.longest = (int32_t *)(workspace + plan->longest);
     w.size = fw_size_of(plan->format.storage);
     w.lane_size = fw_size_of(fw_compute_dtype(plan->format.storage));
     w.row_count = 0;

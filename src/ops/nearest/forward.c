@@ -2,12 +2,15 @@
 #include "core/dtype.h"
 #include "core/iterator.h"
 #include "move/gather.h"
+#include "move/tile.h"
 #include "ops/nearest/nearest.h"
 
 enum {
     LINE_BYTES = 4096,     // With its tables, a line stays in L1.
     SHORT_LINE_BYTES = 128, // A shorter line is mostly overhead, so it takes in the next axis.
     MIN_LINE_ITEMS = 16,
+    MIN_SHEET_BYTES = 1024,
+    MAX_SHEET_BYTES = 128 * 1024,
     BATCH = 128, // Lines per call of the kernel.
 };
 
@@ -64,6 +67,8 @@ void fw_nearest_schedule_forward(fw_plan *plan) {
         forward->line_items *= next->map.out;
         forward->line_rank++;
     }
+    if (forward->line_rank == forward->rank)
+        axes[forward->rank++] = (fw_nearest_axis){.map = fw_identity_map(1)};
     forward->lines = 1;
     for (int axis = forward->line_rank; axis < forward->rank; axis++)
         forward->lines *= axes[axis].map.out;
@@ -100,37 +105,67 @@ static fw_gather make_pattern(const fw_nearest_state *state, int64_t first, char
     return gather;
 }
 
-static void run_lines(const fw_plan *plan, const fw_gather *gather, char *to, const char *from, int64_t begin, int64_t count) {
-    const fw_nearest_state *state = plan->state;
+typedef struct {
+    fw_tier tier;
+    fw_gather gather;
+    char *to;
+    const char *from;
+    fw_line lines[BATCH];
+    int64_t count;
+} line_queue;
+
+static void flush(line_queue *queue) {
+    fw_gather_lines(queue->tier, &queue->gather, queue->to, queue->from, queue->lines, queue->count);
+    queue->count = 0;
+}
+
+// Queues the lines at positions [begin, end) of an axis.
+static void queue_lines(line_queue *queue, fw_nearest_axis axis, fw_line base, int64_t begin, int64_t end) {
+    while (begin < end) {
+        const int64_t count = fw_min(end - begin, BATCH - queue->count);
+        fw_line *lines = queue->lines + queue->count;
+        for (int64_t i = begin; i < begin + count; i++)
+            *lines++ = (fw_line){base.to + i * axis.to_stride, base.from + fw_source(&axis.map, i) * axis.from_stride};
+        begin += count;
+        queue->count += count;
+        if (queue->count == BATCH)
+            flush(queue);
+    }
+}
+
+// A sheet is the lines along the first of their axes. One that repeats the sheet before it is
+// copied whole, if it is dense and small enough to be in the cache still.
+static void run_lines(const fw_nearest_state *state, line_queue *queue, int64_t begin, int64_t count) {
     const fw_nearest_axis *axes = state->axes + state->forward.line_rank;
     const int rank = state->forward.rank - state->forward.line_rank;
-    fw_line lines[BATCH];
-    if (rank == 0) {
-        fw_gather_lines(plan->tier, gather, to, from, &(fw_line){0, 0}, 1);
-        return;
-    }
-    int64_t sizes[FW_NEAREST_RANK], index[FW_NEAREST_RANK], filled = 0;
+    int64_t sizes[FW_NEAREST_RANK] = {0}, index[FW_NEAREST_RANK] = {0};
     for (int axis = 0; axis < rank; axis++)
         sizes[axis] = axes[axis].map.out;
     fw_unravel(begin, sizes, rank, index);
-    const fw_nearest_axis inner = axes[0];
-    while (count > 0) {
+    const int64_t line_bytes = queue->gather.count * queue->gather.item_size, sheet_bytes = line_bytes * sizes[0];
+    const bool copies_sheets = queue->gather.to_stride == queue->gather.item_size && axes[0].to_stride == line_bytes &&
+                               sheet_bytes >= MIN_SHEET_BYTES && sheet_bytes <= MAX_SHEET_BYTES;
+    fw_line before = {0, 0};
+    for (bool after_whole_sheet = false; count > 0; fw_advance(sizes, rank, index)) {
         fw_line base = {0, 0};
         for (int axis = 1; axis < rank; axis++) {
             base.to += index[axis] * axes[axis].to_stride;
             base.from += fw_source(&axes[axis].map, index[axis]) * axes[axis].from_stride;
         }
-        const int64_t run = fw_min(fw_min(count, sizes[0] - index[0]), BATCH - filled);
-        for (int64_t i = index[0]; i < index[0] + run; i++)
-            lines[filled++] = (fw_line){base.to + i * inner.to_stride, base.from + fw_source(&inner.map, i) * inner.from_stride};
-        count -= run;
-        index[0] += run - 1;
-        fw_advance(sizes, rank, index);
-        if (filled == BATCH || count == 0) {
-            fw_gather_lines(plan->tier, gather, to, from, lines, filled);
-            filled = 0;
+        const int64_t lines = fw_min(count, sizes[0] - index[0]);
+        if (copies_sheets && after_whole_sheet && base.from == before.from) {
+            flush(queue);
+            fw_copy_tile(queue->tier, &(fw_tile){queue->to + base.to, FW_UINT8, 0, 1},
+                         &(fw_tile){queue->to + before.to, FW_UINT8, 0, 1}, 1, lines * line_bytes);
+        } else {
+            queue_lines(queue, axes[0], base, index[0], index[0] + lines);
         }
+        before = base;
+        after_whole_sheet = lines == sizes[0];
+        count -= lines;
+        index[0] += lines - 1;
     }
+    flush(queue);
 }
 
 // Tasks go through all the lines of one chunk before the next, so few patterns are made twice.
@@ -140,9 +175,14 @@ void fw_nearest_run_forward(const fw_plan *plan, char *const *data, int64_t begi
     while (begin < end) {
         const int64_t first = begin / lines * state->forward.chunk, line = begin % lines;
         const int64_t count = fw_min(lines - line, end - begin);
-        fw_gather gather = make_pattern(state, first, workspace);
-        fw_gather_compile(plan->tier, &gather, count);
-        run_lines(plan, &gather, data[1] + first * state->axes[0].to_stride, data[0], line, count);
+        line_queue queue;
+        queue.tier = plan->tier;
+        queue.gather = make_pattern(state, first, workspace);
+        queue.to = data[1] + first * state->axes[0].to_stride;
+        queue.from = data[0];
+        queue.count = 0;
+        fw_gather_compile(plan->tier, &queue.gather, count);
+        run_lines(state, &queue, line, count);
         begin += count;
     }
 }

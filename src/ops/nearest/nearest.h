@@ -45,7 +45,7 @@ typedef struct {
 } fw_nearest_backward;
 
 typedef struct {
-    fw_nearest_axis axes[FW_NEAREST_RANK];
+    fw_nearest_axis axes[FW_NEAREST_RANK + 1]; // The forward may add one of size 1.
     union {
         fw_nearest_forward forward;
         fw_nearest_backward backward;

@@ -21,17 +21,26 @@ typedef struct {
     int64_t depth_stride, height_stride; // In bytes.
 } fw_row_format;
 
-// Buffers are of the compute dtype, and have room for a vector past their end. Result i of a line
-// is the sum of its items from starts[i] up to starts[i + 1].
+// Result i is the sum of the items from starts[i] up to starts[i + 1].
+typedef struct {
+    int32_t *starts;
+    int32_t *longest; // Run in each vector of results.
+    int32_t longest_of_all;
+} fw_runs;
+
+// Buffers are of the compute dtype, and have room for a vector past their end.
 typedef struct {
     int lanes;
     // Sums each row's box over `count` dense elements, one row after another in `sums`.
     void (*sum_down)(void *sums, const fw_row *rows, int64_t row_count, const fw_row_format *format, int64_t count);
     // Adds `count` dense elements to `sums`.
     void (*add)(void *sums, const char *from, fw_dtype storage, int64_t count);
-    // Sums across a buffer, for items of one element. `longest` has the longest run of each vector
-    // of results, and that much more than the items may be read.
-    void (*sum_across)(void *sums, const void *items, const int32_t *starts, const int32_t *longest, int64_t count);
+    // Sums across a buffer of items of one element. It may read past them by the longest run.
+    // The portable tier lacks this kernel and the next.
+    void (*sum_across)(void *sums, const void *items, const fw_runs *runs, int64_t count);
+    // Sums down and across at once, where items are one element, `count` fills a vector, and every
+    // run has one `length`: 2, or the elements in a granule.
+    void (*sum_even_runs)(const fw_row *rows, int64_t row_count, const fw_row_format *format, int64_t count, int length);
     // Sums down and across at once, along channels. Items narrower than a vector must be in buffers.
     void (*sum_items)(const fw_row *row, const fw_row_format *format, const int32_t *starts, int64_t count);
     // Adds the items at `count` positions from `first` on to their sums, of which `base` is the

@@ -90,34 +90,76 @@ FW_INLINE real add_taps(real sum, const lane *items, const int32_t *starts, mask
             granules[g] = items + starts[g * SIDE + i];
         x[i] = load_granules(granules);
     }
-    transpose_granules(x, sizeof(lane));
+    transpose_granules(x, SIDE, sizeof(lane));
 #pragma GCC unroll 4
     for (int tap = 0; tap < taps; tap++)
         sum += (real)((mask)x[tap] & (left > tap));
     return sum;
 }
 
-static void sum_across(void *sums, const void *items, const int32_t *starts, const int32_t *longest, int64_t count) {
-    for (int64_t at = 0; at < count; at += LANES, starts += LANES) {
+// `most` bounds the runs' lengths, or is 0 to look each vector's up.
+FW_INLINE void sum_across_as(lane *sums, const lane *items, const int32_t *starts, const int32_t *longest, int64_t count, int most) {
+    for (int64_t at = 0; at < count; at += LANES, starts += LANES, longest++) {
         lane_counts begins, ends;
         memcpy(&begins, starts, sizeof begins);
         memcpy(&ends, starts + 1, sizeof ends);
         const mask lengths = __builtin_convertvector(ends - begins, mask);
-        const int32_t taps = *longest++;
-        real sum = splat(0);
-        if (taps <= 2)
-            sum = add_taps(sum, items, starts, lengths, 2);
-        else if (taps <= SIDE)
-            sum = add_taps(sum, items, starts, lengths, SIDE);
-        else
-            for (int32_t tap = 0; tap < taps; tap += SIDE)
-                sum = add_taps(sum, (const lane *)items + tap, starts, lengths - tap, SIDE);
-        store(REAL_DTYPE, (lane *)sums + at, sum);
+        real sum = add_taps(splat(0), items, starts, lengths, most ? most : SIDE);
+        for (int32_t tap = SIDE; !most && tap < *longest; tap += SIDE)
+            sum = add_taps(sum, items + tap, starts, lengths - tap, SIDE);
+        store(REAL_DTYPE, sums + at, sum);
     }
 }
+
+static void sum_across(void *sums, const void *items, const fw_runs *runs, int64_t count) {
+    if (runs->longest_of_all <= 2)
+        sum_across_as(sums, items, runs->starts, runs->longest, count, 2);
+    else
+        sum_across_as(sums, items, runs->starts, runs->longest, count, 0);
+}
+
+// With runs of one length that divides a granule, plain loads and a transpose find the taps.
+FW_INLINE void sum_even_runs_at(fw_dtype storage, const fw_row *row, const fw_row_format *format, int64_t at, int length) {
+    const int64_t size = fw_size_of(storage);
+    real sums[UNROLL], total = splat(0), ordered = splat(0);
+    vec_bytes taps[UNROLL];
+    sum_box(storage, sums, row->from + at * length * size, row, format, length);
+#pragma GCC unroll 4
+    for (int tap = 0; tap < length; tap++)
+        taps[tap] = (vec_bytes)sums[tap];
+    transpose_granules(taps, length, sizeof(lane));
+#pragma GCC unroll 4
+    for (int tap = 0; tap < length; tap++)
+        total += (real)taps[tap];
+    // Each granule now holds the totals from its place in every one of the vectors.
+    const int each = SIDE / length;
+#pragma GCC unroll 16
+    for (int i = 0; i < LANES; i++)
+        ordered[i] = total[i / each % GRANULES * SIDE + i / each / GRANULES * each + i % each];
+    store(storage, row->to + at * size, ordered);
+}
+
+FW_INLINE void sum_even_runs_as(fw_dtype storage, const fw_row *rows, int64_t row_count, fw_row_format format, int64_t count, int length) {
+    for (int64_t i = 0; i < row_count; i++) {
+        const fw_row row = rows[i], single = {row.from, 1, 1, row.to};
+        int64_t at = 0;
+        if (row.depth == 1 && row.height == 1)
+            for (; at + LANES <= count; at += LANES)
+                sum_even_runs_at(storage, &single, &format, at, length);
+        for (; at < count; at += LANES)
+            sum_even_runs_at(storage, &row, &format, fw_min(at, count - LANES), length);
+    }
+}
+
+static void sum_even_runs(const fw_row *rows, int64_t row_count, const fw_row_format *format, int64_t count, int length) {
+    if (length == 2)
+        FOR_STORAGE(format->storage, sum_even_runs_as, rows, row_count, *format, count, 2);
+    else
+        FOR_STORAGE(format->storage, sum_even_runs_as, rows, row_count, *format, count, SIDE);
+}
 #else
-// With one lane, sum_items() serves.
 #define sum_across NULL
+#define sum_even_runs NULL
 #endif
 
 FW_INLINE void sum_item_at(fw_dtype storage, char *to, const char *from, int64_t taps, const fw_row *row, const fw_row_format *format, int vectors) {
@@ -174,4 +216,4 @@ static void scatter(void *sums, const void *items, int64_t width, const fw_index
     }
 }
 
-const fw_sum_kernels FW_VARIANT(fw_sums) = {LANES, sum_down, add, sum_across, sum_items, scatter};
+const fw_sum_kernels FW_VARIANT(fw_sums) = {LANES, sum_down, add, sum_across, sum_even_runs, sum_items, scatter};

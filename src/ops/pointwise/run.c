@@ -204,7 +204,9 @@ void fw_pointwise_run(const fw_plan *plan, char *const *data, int64_t begin, int
 
     int64_t index[FW_MAX_RANK];
     fw_unravel(begin, state->tiles, iterator->rank, index);
-    for (int64_t task = begin; task < end; task++, fw_advance(state->tiles, iterator->rank, index)) {
+    for (int64_t task = begin; task < end; fw_advance(state->tiles, iterator->rank, index)) {
+        // With no buffers to fit, tiles side by side run as one.
+        const int64_t tiles = workspace ? 1 : fw_min(end - task, state->tiles[0] - index[0]);
         const int64_t left = index[0] * state->tile_columns, top = index[1] * state->tile_rows;
         char *corners[FW_MAX_OPERANDS];
         for (int i = 0; i < plan->tensor_count; i++) {
@@ -213,8 +215,10 @@ void fw_pointwise_run(const fw_plan *plan, char *const *data, int64_t begin, int
                 offset += index[axis] * iterator->axes[axis].strides[i];
             corners[i] = data[i] + offset;
         }
-        w.columns = fw_min(state->tile_columns, iterator->axes[0].size - left);
+        w.columns = fw_min(tiles * state->tile_columns, iterator->axes[0].size - left);
         w.rows = fw_min(state->tile_rows, iterator->axes[1].size - top);
         run_tile(&w, corners);
+        task += tiles;
+        index[0] += tiles - 1;
     }
 }

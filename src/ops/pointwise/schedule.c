@@ -100,9 +100,6 @@ void fw_pointwise_schedule(fw_plan *plan) {
     fw_iterator_create(iterator, plan->tensors, plan->tensor_count);
     shape_tiles(state, face_transposed_input(plan, iterator));
     reserve_buffers(plan, state);
-    // With no buffers to fit, a tile need only be small enough to share the work evenly.
-    if (plan->workspace_size == 0 && state->tile_rows == 1)
-        state->tile_columns = fw_min(iterator->axes[0].size, fw_max(state->tile_columns, plan->spans[plan->input_count].count >> 16 << 8));
 
     state->tiles[0] = fw_ceil_div(iterator->axes[0].size, state->tile_columns);
     state->tiles[1] = fw_ceil_div(iterator->axes[1].size, state->tile_rows);
