@@ -7,8 +7,9 @@
 enum {
     TILE_BYTES = 8192,       // A few such buffers fit in any L1 cache.
     SHORT_ROW_BYTES = 256,   // Below this, a call of the loop per row costs more than staging.
-    TRANSPOSED_COLUMNS = 256, // A transposed tile is long both ways, for the sake of prefetching,
-    TRANSPOSED_ROW_BYTES = 256, // and still fits in L2.
+    // A transposed tile lives in L2. Long rows matter most, for the other operands' prefetching.
+    TRANSPOSED_COLUMNS = 2048,
+    TRANSPOSED_ROWS = 64,
     GATHER_LINE_BYTES = 256,
     GATHER_MIN_ELEMENTS = 8192, // Fewer do not repay compiling a gather.
 };
@@ -41,8 +42,8 @@ static void shape_tiles(fw_pointwise_state *state, bool transposed) {
         state->tile_columns = columns;
         state->tile_rows = fw_max(capacity / columns / state->period, 1) * state->period;
     } else if (transposed) {
-        state->tile_rows = fw_min(rows, TRANSPOSED_ROW_BYTES / size);
-        state->tile_columns = fw_max(TRANSPOSED_COLUMNS, capacity / state->tile_rows / state->period * state->period);
+        state->tile_rows = TRANSPOSED_ROWS >> (size > 4);
+        state->tile_columns = fw_round_up(fw_ceil_div(columns, fw_ceil_div(columns, TRANSPOSED_COLUMNS)), state->period);
     } else {
         state->tile_columns = capacity;
         state->tile_rows = rows > 1 ? fw_max(capacity / columns, 1) : 1;
