@@ -2,8 +2,6 @@
 // each x[i] in [0, most[i]]? Taking the largest step first leaves ordinary views a choice or two.
 #include "core/overlap.h"
 
-#include "core/dtype.h"
-#include "core/shape.h"
 #include "core/util.h"
 
 enum { MAX_TERMS = 2 * FW_MAX_RANK + 1, MAX_TRIES = 4096 };
@@ -112,12 +110,4 @@ bool fw_overlap(const fw_tensor *a, const fw_tensor *b, int64_t distance) {
     const int64_t unit = gcd(gcd(a_size, b_size), fw_abs(distance));
     add_term(&e, unit, 1 - b_size / unit, a_size / unit - 1);
     return solvable(&e);
-}
-
-bool fw_same_positions(const fw_tensor *output, const fw_tensor *input) {
-    bool same = fw_size_of(output->dtype) == fw_size_of(input->dtype);
-    for (int axis = 0; same && axis < output->rank; axis++)
-        same = output->sizes[axis] == 1 ||
-               output->strides[axis] == fw_broadcast_stride(input, output, axis);
-    return same;
 }

@@ -2,7 +2,8 @@
 // except that a layout too tangled to settle in some thousands of steps counts as overlapping.
 #pragma once
 
-#include "fatwood/tensor.h"
+#include "core/dtype.h"
+#include "core/shape.h"
 
 // Whether two indices of a tensor that is not empty name the same element.
 bool fw_overlaps_itself(const fw_tensor *tensor);
@@ -11,4 +12,10 @@ bool fw_overlaps_itself(const fw_tensor *tensor);
 bool fw_overlap(const fw_tensor *a, const fw_tensor *b, int64_t distance);
 
 // Whether, given one data pointer, each element of `output` lies just where `input` has that index.
-bool fw_same_positions(const fw_tensor *output, const fw_tensor *input);
+static inline bool fw_same_positions(const fw_tensor *output, const fw_tensor *input) {
+    bool same = fw_size_of(output->dtype) == fw_size_of(input->dtype);
+    for (int axis = 0; same && axis < output->rank; axis++)
+        same = output->sizes[axis] == 1 ||
+               output->strides[axis] == fw_broadcast_stride(input, output, axis);
+    return same;
+}

@@ -105,7 +105,7 @@ class Arguments {
         }
     }
 
-    void set(size_t index, const at::Tensor &tensor) {
+    [[gnu::noinline]] void set(size_t index, const at::Tensor &tensor) {
         tensors[index] = &tensor;
         args[index] = fw_arg_tensor(&descriptors[index]);
         expressible &= describe(tensor, descriptors[index]);

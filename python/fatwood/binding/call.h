@@ -48,6 +48,15 @@ inline fw_runner torch_runner() {
 inline at::IntArrayRef sizes_of(const fw_tensor &tensor) { return {tensor.sizes, tensor.sizes + tensor.rank}; }
 inline at::IntArrayRef strides_of(const fw_tensor &tensor) { return {tensor.strides, tensor.strides + tensor.rank}; }
 
+inline at::TensorBase allocate(const fw_tensor &wanted) {
+    bool contiguous = true;
+    for (int64_t axis = wanted.rank - 1, stride = 1; axis >= 0; stride *= wanted.sizes[axis--])
+        contiguous &= wanted.strides[axis] == stride && stride > 0;
+    const at::ScalarType type = scalar_types[wanted.dtype];
+    return contiguous ? at::detail::empty_cpu(sizes_of(wanted), type) // It is the quicker.
+                      : at::detail::empty_strided_cpu(sizes_of(wanted), strides_of(wanted), type);
+}
+
 class Call {
   public:
     Call(const char *name, const Form &form) : name(name), form(form) {}
@@ -56,7 +65,7 @@ class Call {
     c10::SmallVector<at::Tensor, 2> made; // A functional form's results.
 
     // Returns the tier that ran the call, or torch_tier if fatwood declines it.
-    fw_tier run() {
+    [[gnu::noinline]] fw_tier run() {
         if (arguments.valid() && attempt() == FW_ERROR_OVERLAP) {
             const std::vector<at::Tensor> copies = separate_inputs();
             attempt();
@@ -99,7 +108,7 @@ class Call {
 
     void prepare_output(size_t index, const fw_tensor &wanted) {
         if (form.written == 0) {
-            made.push_back(at::detail::empty_strided_cpu(sizes_of(wanted), strides_of(wanted), scalar_types[wanted.dtype]));
+            made.push_back(allocate(wanted));
             return;
         }
         const at::Tensor &given = *arguments.tensor(form.first_written + index);

@@ -14,17 +14,18 @@ enum {
     FW_POINTWISE_COUNT
 };
 
-enum { FW_MAX_SCALARS = 2, FW_MAX_BLOCK_BYTES = 128 };
+enum { FW_MAX_SCALARS = 2, FW_MAX_BLOCK_BYTES = 128, FW_DENSE_TASK = 1024 };
 
-// A run of whole blocks. A block is two vectors' worth of elements.
+// Rows of whole blocks. A block is two vectors' worth of elements.
 typedef struct {
-    char *data[FW_MAX_OPERANDS];    // The inputs, then the output.
-    int64_t steps[FW_MAX_OPERANDS]; // Bytes from one block of an input to the next, or 0.
-    const void *scalars;            // In the compute dtype.
+    char *data[FW_MAX_OPERANDS];        // The inputs, then the output.
+    int64_t steps[FW_MAX_OPERANDS];     // Bytes from one block of an input to the next, or 0.
+    int64_t row_steps[FW_MAX_OPERANDS]; // Bytes from one row to the next.
+    const void *scalars;                // In the compute dtype.
     fw_dtype storage;
-} fw_pointwise_row;
+} fw_pointwise_rows;
 
-typedef void fw_pointwise_loop(const fw_pointwise_row *row, int64_t blocks);
+typedef void fw_pointwise_loop(const fw_pointwise_rows *operands, int64_t rows, int64_t blocks);
 
 // One tier's loops for one compute dtype.
 typedef struct {
@@ -35,6 +36,7 @@ typedef struct {
 typedef struct {
     int index;
     bool integers_to_float;               // Integer and bool inputs give the default dtype.
+    bool costly; // The arithmetic outweighs moving the data.
     fw_status (*check)(fw_plan *plan); // The operator's own conditions on its inputs.
 } fw_pointwise_rules;
 
@@ -58,6 +60,10 @@ typedef struct {
     fw_pointwise_loop *loop;
     int block_shift;
     double scalars[2 * FW_MAX_SCALARS];
+
+    // The operands all lie alike in memory, with no gaps and in that dtype. A task is then
+    // FW_DENSE_TASK elements, and what follows is not set.
+    bool dense;
 
     fw_iterator iterator;            // Axis 0 gives a tile's columns, and axis 1 its rows.
     int64_t tiles[FW_MAX_RANK];      // Along each axis.

@@ -7,26 +7,28 @@
 #include "move/tile.h"
 #include "ops/pointwise/pointwise.h"
 
-typedef struct {
-    _Alignas(FW_ALIGNMENT) char bytes[FW_MAX_BLOCK_BYTES];
-} block;
+enum { BATCH_ROWS = 16 };
 
-// What a buffer or block holds now. A broadcast input is often wanted again by the next tile.
+// A block for each of a batch of rows.
+typedef struct {
+    _Alignas(FW_ALIGNMENT) char rows[BATCH_ROWS][FW_MAX_BLOCK_BYTES];
+} blocks;
+
+// What an input's buffer or blocks hold now. A broadcast input is often wanted again next.
 typedef struct {
     const char *source;
     int64_t rows, columns;
 } contents;
 
 typedef struct {
-    block repeated[FW_MAX_ELEMENTWISE_INPUTS];
+    blocks repeated[FW_MAX_ELEMENTWISE_INPUTS];
     const fw_plan *plan;
     const fw_pointwise_state *state;
     char *workspace;
-    int64_t size; // Of an element as the loop sees it.
+    int64_t size;          // Of an element as the loop sees it.
     int64_t rows, columns; // Of the current tile.
     contents held[FW_MAX_ELEMENTWISE_INPUTS];
     fw_gather gathers[FW_MAX_ELEMENTWISE_INPUTS];
-    fw_pointwise_row row;
 } worker;
 
 static fw_tile tensor_tile(const worker *w, int operand, char *data) {
@@ -107,56 +109,66 @@ static void stage_input(worker *w, int input, fw_tile from) {
     fw_cast_tile(w->plan->tier, &buffer, &from, w->rows, w->columns);
 }
 
-static char *repeat_element(worker *w, int input, char *element) {
-    const fw_tile to = {w->repeated[input].bytes, w->state->dtype, 0, w->size};
-    if (!is_new(w, input, (contents){element, 1, 1}))
-        return to.data;
-    double cast[2];
-    fw_tile from = {element, w->plan->tensors[input].dtype, 0, 0};
+// Fills a block with the one element of each of `rows` rows.
+static fw_tile repeat_elements(worker *w, int input, fw_tile from, int64_t rows) {
+    const bool constant = from.row_stride == 0;
+    const fw_tile to = {w->repeated[input].rows[0], w->state->dtype, constant ? 0 : FW_MAX_BLOCK_BYTES, w->size};
+    rows = constant ? 1 : rows;
+    if (!is_new(w, input, (contents){from.data, rows, 1}))
+        return to;
+    double cast[BATCH_ROWS][2];
+    from.column_stride = 0;
     if (from.dtype != to.dtype) {
-        const fw_tile one = {(char *)cast, to.dtype, 0, 0};
-        fw_cast_tile(w->plan->tier, &one, &from, 1, 1);
-        from = one;
+        const fw_tile column = {(char *)cast, to.dtype, sizeof cast[0], 0};
+        fw_cast_tile(w->plan->tier, &column, &from, rows, 1);
+        from = column;
     }
-    fw_copy_tile(w->plan->tier, &to, &from, 1, INT64_C(1) << w->state->block_shift);
-    return to.data;
+    fw_copy_tile(w->plan->tier, &to, &from, rows, INT64_C(1) << w->state->block_shift);
+    return to;
 }
 
-// A row shorter than a block goes through blocks padded with zeros.
-static void run_short_row(const worker *w, int64_t count) {
-    const int inputs = w->plan->input_count;
-    block padded[FW_MAX_OPERANDS];
-    fw_pointwise_row row = w->row;
-    for (int i = 0; i < inputs; i++) {
-        if (row.steps[i] != 0) {
-            padded[i] = (block){{0}};
-            row.data[i] = memcpy(padded[i].bytes, row.data[i], count * w->size);
+// Rows shorter than a block go through blocks padded with zeros.
+static void run_short_rows(const fw_plan *plan, const fw_pointwise_rows *operands, int64_t rows, int64_t bytes) {
+    const int output = plan->input_count;
+    _Alignas(FW_ALIGNMENT) char padded[FW_MAX_OPERANDS][FW_MAX_BLOCK_BYTES];
+    fw_pointwise_rows copies = *operands;
+    for (int64_t row = 0; row < rows; row++) {
+        for (int i = 0; i < output; i++) {
+            copies.data[i] = memset(padded[i], 0, FW_MAX_BLOCK_BYTES);
+            memcpy(padded[i], operands->data[i] + row * operands->row_steps[i], bytes);
         }
+        copies.data[output] = padded[output];
+        ((const fw_pointwise_state *)plan->state)->loop(&copies, 1, 1);
+        memcpy(operands->data[output] + row * operands->row_steps[output], padded[output], bytes);
     }
-    row.data[inputs] = padded[inputs].bytes;
-    w->state->loop(&row, 1);
-    memcpy(w->row.data[inputs], padded[inputs].bytes, count * w->size);
 }
 
-static void run_row(const worker *w, int64_t count) {
-    const int inputs = w->plan->input_count, shift = w->state->block_shift;
-    const int64_t blocks = count >> shift, back = (count - (INT64_C(1) << shift)) * w->size;
-    if (blocks << shift == count) {
-        w->state->loop(&w->row, blocks);
-    } else if (blocks == 0) {
-        run_short_row(w, count);
-    } else {
-        // The tail is a whole block that steps back over its neighbour. It is computed first, and
-        // stored last, because the output may be an input.
-        block tail;
-        fw_pointwise_row row = w->row;
-        for (int i = 0; i < inputs; i++)
-            row.data[i] += row.steps[i] ? back : 0;
-        row.data[inputs] = tail.bytes;
-        w->state->loop(&row, 1);
-        w->state->loop(&w->row, blocks);
-        memcpy(w->row.data[inputs] + back, tail.bytes, w->size << shift);
+// Runs up to BATCH_ROWS rows of any length.
+static void run_rows(const fw_plan *plan, const fw_pointwise_rows *operands, int64_t rows, int64_t count) {
+    const fw_pointwise_state *state = plan->state;
+    const int64_t size = fw_size_of(state->dtype), block = INT64_C(1) << state->block_shift;
+    const int64_t whole = count >> state->block_shift, last = (count - block) * size;
+    if (whole * block == count) {
+        state->loop(operands, rows, whole);
+        return;
     }
+    if (whole == 0) {
+        run_short_rows(plan, operands, rows, count * size);
+        return;
+    }
+    // A tail is a whole block that steps back over its neighbour. Tails are computed first, and
+    // stored last, because the output may be an input.
+    const int output = plan->input_count;
+    blocks tails;
+    fw_pointwise_rows ends = *operands;
+    for (int i = 0; i < output; i++)
+        ends.data[i] += ends.steps[i] ? last : 0;
+    ends.data[output] = tails.rows[0];
+    ends.row_steps[output] = FW_MAX_BLOCK_BYTES;
+    state->loop(&ends, rows, 1);
+    state->loop(operands, rows, whole);
+    for (int64_t row = 0; row < rows; row++)
+        memcpy(operands->data[output] + row * operands->row_steps[output] + last, tails.rows[row], block * size);
 }
 
 static void run_tile(worker *w, char *const *corners) {
@@ -171,13 +183,20 @@ static void run_tile(worker *w, char *const *corners) {
             tiles[i] = buffer_tile(w, i);
         }
     }
-    for (int64_t row = 0; row < (state->flat ? 1 : w->rows); row++) {
+    const int64_t rows = state->flat ? 1 : w->rows, count = state->flat ? w->rows * w->columns : w->columns;
+    fw_pointwise_rows operands = {.scalars = state->scalars, .storage = state->dtype};
+    for (int64_t top = 0; top < rows; top += BATCH_ROWS) {
+        const int64_t batch = fw_min(BATCH_ROWS, rows - top);
         for (int i = 0; i <= output; i++) {
-            char *start = tiles[i].data + row * tiles[i].row_stride;
             const bool repeated = state->operands[i].access == FW_ACCESS_REPEATED;
-            w->row.data[i] = repeated ? repeat_element(w, i, start) : start;
+            fw_tile part = tiles[i];
+            part.data += top * part.row_stride;
+            part = repeated ? repeat_elements(w, i, part, batch) : part;
+            operands.data[i] = part.data;
+            operands.steps[i] = repeated ? 0 : w->size << state->block_shift;
+            operands.row_steps[i] = part.row_stride;
         }
-        run_row(w, w->columns * (state->flat ? w->rows : 1));
+        run_rows(w->plan, &operands, batch, count);
     }
     if (state->operands[output].access == FW_ACCESS_STAGED) {
         const fw_tile to = tensor_tile(w, output, corners[output]);
@@ -185,7 +204,7 @@ static void run_tile(worker *w, char *const *corners) {
     }
 }
 
-void fw_pointwise_run(const fw_plan *plan, char *const *data, int64_t begin, int64_t end, char *workspace) {
+static void run_tiles(const fw_plan *plan, char *const *data, int64_t begin, int64_t end, char *workspace) {
     const fw_pointwise_state *state = plan->state;
     const fw_iterator *iterator = &state->iterator;
     worker w;
@@ -193,20 +212,14 @@ void fw_pointwise_run(const fw_plan *plan, char *const *data, int64_t begin, int
     w.state = state;
     w.workspace = workspace;
     w.size = fw_size_of(state->dtype);
-    w.row = (fw_pointwise_row){.scalars = state->scalars, .storage = state->dtype};
     for (int i = 0; i < plan->input_count; i++) {
-        const fw_access access = state->operands[i].access;
         w.held[i] = (contents){NULL, 0, 0};
-        w.row.steps[i] = access == FW_ACCESS_REPEATED ? 0 : w.size << state->block_shift;
-        if (access == FW_ACCESS_GATHERED)
+        if (state->operands[i].access == FW_ACCESS_GATHERED)
             create_gather(&w, i, end - begin);
     }
-
     int64_t index[FW_MAX_RANK];
     fw_unravel(begin, state->tiles, iterator->rank, index);
-    for (int64_t task = begin; task < end; fw_advance(state->tiles, iterator->rank, index)) {
-        // With no buffers to fit, tiles side by side run as one.
-        const int64_t tiles = workspace ? 1 : fw_min(end - task, state->tiles[0] - index[0]);
+    for (int64_t task = begin; task < end; task++, fw_advance(state->tiles, iterator->rank, index)) {
         const int64_t left = index[0] * state->tile_columns, top = index[1] * state->tile_rows;
         char *corners[FW_MAX_OPERANDS];
         for (int i = 0; i < plan->tensor_count; i++) {
@@ -215,10 +228,26 @@ void fw_pointwise_run(const fw_plan *plan, char *const *data, int64_t begin, int
                 offset += index[axis] * iterator->axes[axis].strides[i];
             corners[i] = data[i] + offset;
         }
-        w.columns = fw_min(tiles * state->tile_columns, iterator->axes[0].size - left);
+        w.columns = fw_min(state->tile_columns, iterator->axes[0].size - left);
         w.rows = fw_min(state->tile_rows, iterator->axes[1].size - top);
         run_tile(&w, corners);
-        task += tiles;
-        index[0] += tiles - 1;
     }
+}
+
+void fw_pointwise_run(const fw_plan *plan, char *const *data, int64_t begin, int64_t end, char *workspace) {
+    const fw_pointwise_state *state = plan->state;
+    if (!state->dense) {
+        run_tiles(plan, data, begin, end, workspace);
+        return;
+    }
+    const int64_t size = fw_size_of(state->dtype), first = begin * FW_DENSE_TASK;
+    fw_pointwise_rows operands;
+    operands.scalars = state->scalars;
+    operands.storage = state->dtype;
+    for (int i = 0; i < plan->tensor_count; i++) {
+        operands.data[i] = data[i] + first * size;
+        operands.steps[i] = size << state->block_shift;
+        operands.row_steps[i] = 0;
+    }
+    run_rows(plan, &operands, 1, fw_min(end * FW_DENSE_TASK, plan->spans[plan->input_count].count) - first);
 }

@@ -1,11 +1,12 @@
 // Cutting a pointwise call into tiles, and deciding how each operand reaches the loop.
 #include "core/dtype.h"
+#include "core/overlap.h"
 #include "core/util.h"
 #include "move/gather.h"
 #include "ops/pointwise/pointwise.h"
 
 enum {
-    TILE_BYTES = 8192,       // A few such buffers fit in any L1 cache.
+    TILE_BYTES = 16384, // Enough to bury a tile's overhead, and still near the L1 cache.
     SHORT_ROW_BYTES = 256,   // Below this, a call of the loop per row costs more than staging.
     // A transposed tile lives in L2. Long rows matter most, for the other operands' prefetching.
     TRANSPOSED_COLUMNS = 2048,
@@ -89,19 +90,26 @@ static void reserve_buffers(fw_plan *plan, fw_pointwise_state *state) {
     state->scratch = fw_reserve(&plan->workspace_size, state->tile_rows * state->tile_columns * widest_cast);
 }
 
-static bool torch_is_faster(const fw_plan *plan) {
-    // Below this a call is mostly overhead, of which fatwood has less.
-    enum { TINY = 128 };
-    return plan->tier == FW_TIER_PORTABLE && plan->spans[plan->input_count].count > TINY;
+static bool is_dense(const fw_plan *plan, fw_dtype dtype) {
+    const fw_tensor *output = &plan->tensors[plan->input_count];
+    const fw_span *span = &plan->spans[plan->input_count];
+    bool dense = output->dtype == dtype && span->begin == 0 && span->end == span->count * fw_size_of(dtype);
+    for (int i = 0; dense && i < plan->input_count; i++)
+        dense = plan->tensors[i].dtype == dtype && fw_same_positions(output, &plan->tensors[i]);
+    return dense;
 }
 
-void fw_pointwise_schedule(fw_plan *plan) {
-    fw_pointwise_state *state = plan->state;
+static void schedule_tiles(fw_plan *plan, fw_pointwise_state *state) {
     fw_iterator *iterator = &state->iterator;
     fw_iterator_create(iterator, plan->tensors, plan->tensor_count);
     shape_tiles(state, face_transposed_input(plan, iterator));
     reserve_buffers(plan, state);
-
+    // With no buffers to fit, a tile need only be small enough to share the work evenly.
+    if (plan->workspace_size == 0 && !state->flat) {
+        const int64_t elements = fw_max(state->tile_rows * state->tile_columns, plan->cost >> 14 << 8);
+        state->tile_columns = fw_min(iterator->axes[0].size, fw_min(elements, 32768));
+        state->tile_rows = fw_min(iterator->axes[1].size, fw_min(elements, 32768) / state->tile_columns);
+    }
     state->tiles[0] = fw_ceil_div(iterator->axes[0].size, state->tile_columns);
     state->tiles[1] = fw_ceil_div(iterator->axes[1].size, state->tile_rows);
     plan->task_count = state->tiles[0] * state->tiles[1];
@@ -109,6 +117,41 @@ void fw_pointwise_schedule(fw_plan *plan) {
         state->tiles[axis] = iterator->axes[axis].size;
         plan->task_count *= state->tiles[axis];
     }
+}
+
+// The time to stage an element of this operand, in quarters of a scalar copy.
+static int64_t staging_cost(const fw_plan *plan, const fw_pointwise_state *state, int operand) {
+    const int64_t size = fw_size_of(plan->tensors[operand].dtype);
+    const int64_t across = fw_abs(state->iterator.axes[0].strides[operand]);
+    if (state->operands[operand].access == FW_ACCESS_GATHERED)
+        return fw_min(fw_max(size, across) / 2, size == 8 ? 8 : 4);
+    const bool transposes = state->iterator.axes[1].strides[operand] == size;
+    return across > size && !transposes ? 4 : 0;
+}
+
+// On strided data PyTorch runs one scalar loop. Where the arithmetic is a few instructions, that
+// beats staging which moves little at a time. On short rows of floats it has less overhead too.
+static bool tiles_lose(const fw_plan *plan, const fw_pointwise_state *state) {
+    const fw_pointwise_rules *rules = plan->overload->op->details;
+    if (rules->costly || fw_is_half(state->dtype))
+        return false;
+    int64_t cost = 0;
+    for (int i = 0; i < plan->tensor_count; i++)
+        cost += staging_cost(plan, state, i);
+    const bool short_float_rows = plan->workspace_size == 0 && fw_kind_of(state->dtype) == FW_SCALAR_FLOAT &&
+                                  state->tile_rows > 1 && state->tile_columns * fw_size_of(state->dtype) < 1024;
+    return cost >= 8 || state->tile_rows * state->tile_columns < 32 || short_float_rows;
+}
+
+void fw_pointwise_schedule(fw_plan *plan) {
+    // Below this a call is mostly overhead, of which PyTorch has more.
+    enum { TINY = 256 };
+    fw_pointwise_state *state = plan->state;
     plan->cost = plan->spans[plan->input_count].count;
-    plan->prefers_torch = torch_is_faster(plan);
+    state->dense = is_dense(plan, state->dtype);
+    if (state->dense)
+        plan->task_count = fw_ceil_div(plan->cost, FW_DENSE_TASK);
+    else
+        schedule_tiles(plan, state);
+    plan->prefers_torch = plan->cost > TINY && (plan->tier == FW_TIER_PORTABLE || (!state->dense && tiles_lose(plan, state)));
 }

@@ -17,7 +17,7 @@ POINTWISE(addcdiv, addcdiv, 3, 1, INEXACT, ("addcdiv", "addcdiv_", "addcdiv.out"
 POINTWISE(addcmul, addcmul, 3, 1, NUMBERS, ("addcmul", "addcmul_", "addcmul.out"), out,
           (FW_TENSOR(self), FW_TENSOR(tensor1), FW_TENSOR(tensor2), FW_SCALAR(value)), )
 POINTWISE(sigmoid, sigmoid, 1, 0, FLOATS, ("sigmoid", "sigmoid_", "sigmoid.out"), out,
-          (FW_TENSOR(self)), .integers_to_float = true)
+          (FW_TENSOR(self)), .integers_to_float = true, .costly = true)
 POINTWISE(sigmoid_backward, sigmoid_backward, 2, 0, INEXACT,
           ("sigmoid_backward", NULL, "sigmoid_backward.grad_input"), grad_input,
           (FW_TENSOR(grad_output), FW_TENSOR(output)), )
