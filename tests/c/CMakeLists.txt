@@ -1,0 +1,12 @@
+find_library(CMOCKA_LIBRARY cmocka REQUIRED)
+
+add_library(fatwood_harness STATIC harness.c)
+target_link_libraries(fatwood_harness PUBLIC fatwood_static ${CMOCKA_LIBRARY} Threads::Threads m)
+
+file(GLOB tests CONFIGURE_DEPENDS test_*.c)
+foreach(source ${tests})
+  cmake_path(GET source STEM name)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE fatwood_harness)
+  add_test(NAME ${name} COMMAND ${name})
+endforeach()

@@ -1,0 +1,43 @@
+// Stands in for AVX-512 on a processor that has only AVX2, so that the tier is tested everywhere.
+// The build includes it ahead of each AVX-512 variant under FATWOOD_EMULATE_AVX512.
+#pragma once
+
+#include <immintrin.h>
+
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512.h>
+
+// SIMDe 0.7 lacks the rest. Each is made of two AVX2 halves.
+typedef union {
+    __m512 floats;
+    __m512i ints;
+    __m256 float_halves[2];
+    __m256i int_halves[2];
+} emulated_512;
+
+static inline __m512 emulated_cvtph_ps(__m256i x) {
+    return (emulated_512){.float_halves = {_mm256_cvtph_ps(_mm256_castsi256_si128(x)), _mm256_cvtph_ps(_mm256_extracti128_si256(x, 1))}}.floats;
+}
+
+static inline __m256i emulated_cvtps_ph(__m512 x) {
+    const emulated_512 parts = {.floats = x};
+    return _mm256_set_m128i(_mm256_cvtps_ph(parts.float_halves[1], _MM_FROUND_TO_NEAREST_INT),
+                            _mm256_cvtps_ph(parts.float_halves[0], _MM_FROUND_TO_NEAREST_INT));
+}
+
+static inline __m512i emulated_cvtepu16_epi32(__m256i x) {
+    return (emulated_512){.int_halves = {_mm256_cvtepu16_epi32(_mm256_castsi256_si128(x)), _mm256_cvtepu16_epi32(_mm256_extracti128_si256(x, 1))}}.ints;
+}
+
+static inline __m256i emulated_cvtepi32_epi16(__m512i x) {
+    return (__m256i) __builtin_convertvector((__v16su)x, __v16hu);
+}
+
+#undef _mm512_cvtps_ph
+#undef _mm512_cvtph_ps
+#undef _mm512_cvtepu16_epi32
+#undef _mm512_cvtepi32_epi16
+#define _mm512_cvtph_ps emulated_cvtph_ps
+#define _mm512_cvtps_ph(x, rounding) emulated_cvtps_ph(x)
+#define _mm512_cvtepu16_epi32 emulated_cvtepu16_epi32
+#define _mm512_cvtepi32_epi16 emulated_cvtepi32_epi16

@@ -1,0 +1,64 @@
+// What the C tests share: seeded random tensors between guard pages, and runs on every tier.
+// It uses only the public interface, and does its own conversions.
+#pragma once
+
+#include <complex.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+#include <fatwood/fatwood.h>
+
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define PICK(array) ((array)[random_below(COUNT(array))])
+// A rank and its sizes, as two arguments.
+#define SIZES(...) (int)COUNT(((int64_t[]){__VA_ARGS__})), ((int64_t[]){__VA_ARGS__})
+
+// FATWOOD_TEST_SEED, if set, shifts every seed, to try other cases than the usual ones.
+void seed_random(uint64_t seed);
+int64_t random_below(int64_t bound);
+double random_between(double low, double high);
+
+// Memory that has an unreadable page right at one of its ends, and near the other.
+typedef struct {
+    char *start;
+    size_t size;
+    char *mapping;
+    size_t mapped;
+} guarded;
+
+guarded guard(size_t size);
+void unguard(guarded memory);
+
+typedef struct {
+    fw_tensor tensor;
+    guarded memory;
+} buffer;
+
+typedef enum { CONTIGUOUS, CHANNELS_LAST, PERMUTED, GAPPED, EXPANDED, LAYOUT_COUNT } layout;
+
+// Random contents in a random layout of this kind. GAPPED has slices, steps and negative strides.
+buffer make_buffer(fw_dtype dtype, int rank, const int64_t *sizes, layout kind);
+buffer copy_buffer(const buffer *original);
+
+// The element that `tensor` has, broadcast to `shape`, at a row-major position in that shape.
+void *element_at(const fw_tensor *tensor, const fw_tensor *shape, int64_t position);
+
+bool is_integral(fw_dtype dtype);
+double complex read_number(fw_dtype dtype, const void *element);
+int64_t read_integer(fw_dtype dtype, const void *element);
+
+// The nearest value that a real or complex float dtype has. Ties go to even.
+double complex round_to(fw_dtype dtype, double complex value);
+// The spacing of a dtype's values at this magnitude.
+double ulp(fw_dtype dtype, double magnitude);
+
+// Runs an in-place or out= call from the same start on every tier, on several numbers of threads,
+// and checks that all agree to the bit and write nothing but `output`'s elements. Leaves the result.
+void run_everywhere(const char *name, const fw_arg *args, size_t count, const buffer *output);
+
+// Fails unless `status` is `wanted` and the message holds `text`.
+#define assert_refused(status, wanted, text) check_refusal(status, wanted, text, __LINE__)
+void check_refusal(fw_status status, fw_status wanted, const char *text, int line);

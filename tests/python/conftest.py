@@ -1,0 +1,32 @@
+import hypothesis
+import pytest
+import torch
+
+import fatwood
+
+pytest.register_assert_rewrite("helpers")
+hypothesis.settings.register_profile("fatwood", deadline=None, derandomize=True, database=None, max_examples=300)
+hypothesis.settings.register_profile("thorough", deadline=None, database=None, max_examples=20000)
+hypothesis.settings.load_profile("fatwood")
+
+
+@pytest.fixture(autouse=True)
+def _fresh_start():
+    torch.manual_seed(0)
+    fatwood.reset_stats()
+    yield
+    fatwood.disable()
+
+
+@pytest.fixture
+def enabled():
+    fatwood.enable()
+
+
+@pytest.fixture
+def on_fatwood(enabled):
+    """Enable fatwood, and fail unless its kernels ran every call of its operators."""
+    from helpers import assert_fatwood_ran
+
+    yield
+    assert_fatwood_ran()

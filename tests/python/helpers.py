@@ -1,0 +1,113 @@
+"""What the tests share: calling with and without fatwood, and knowing which kernel ran."""
+
+import os
+import subprocess
+import sys
+import warnings
+from dataclasses import dataclass
+
+import torch
+from hypothesis import strategies as st
+
+import fatwood
+
+aten = torch.ops.aten
+
+FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
+DTYPES = [torch.bool, *INTEGERS, *FLOATS, torch.complex64, torch.complex128]
+
+FORCED_TIER = os.environ.get("FATWOOD_ISA")
+# No call on so few elements is left to PyTorch for the sake of speed.
+TINY = 256
+
+
+def tiers_used():
+    return {tier for tiers in fatwood.stats().values() for tier in tiers}
+
+
+def assert_fatwood_ran():
+    used = tiers_used()
+    assert used, "no operator of fatwood's was called"
+    assert "torch" not in used, fatwood.stats()
+    assert not FORCED_TIER or used <= {FORCED_TIER, "portable"}
+
+
+@dataclass
+class Outcome:
+    value: object = None
+    error: Exception | None = None
+    warnings: frozenset = frozenset()
+
+
+def attempt(function):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            value = function()
+        except Exception as error:
+            return Outcome(error=error)
+    return Outcome(value, None, frozenset(str(warning.message).split("(Triggered")[0] for warning in caught))
+
+
+def compare(function, **tolerances):
+    """Check that fatwood gives stock's values, strides, warnings or error. Return its outcome."""
+    stock = attempt(function)
+    fatwood.reset_stats()
+    with fatwood.enable():
+        ours = attempt(function)
+    assert type(ours.error) is type(stock.error), (ours.error, stock.error)
+    assert str(ours.error) == str(stock.error)
+    assert ours.warnings == stock.warnings
+    torch.testing.assert_close(ours.value, stock.value, equal_nan=True, check_stride=True, **tolerances)
+    return ours
+
+
+@dataclass
+class View:
+    """A recipe for a tensor, so that each side of a comparison can have its own."""
+
+    dtype: torch.dtype
+    shape: list
+    strides: list
+    seed: int = 0
+
+    def make(self):
+        length = 1 + sum(max(size - 1, 0) * step for size, step in zip(self.shape, self.strides, strict=True))
+        generator = torch.Generator().manual_seed(self.seed)
+        # Quarters keep most arithmetic exact, even in halves.
+        parts = torch.randint(1, 9, (2, length), generator=generator)
+        values = parts[0] / 4 if self.dtype.is_floating_point else parts[0]
+        values = torch.complex(*(parts / 4)) if self.dtype.is_complex else values
+        return values.to(self.dtype).as_strided(self.shape, self.strides)
+
+
+@st.composite
+def views(draw, dtype, shape, *, writable=False):
+    """Views that are contiguous, channels-last, permuted, gapped or expanded."""
+    axes = list(range(len(shape)))
+    last = [*axes[:1], *axes[2:], *axes[1:2]]
+    order = draw(st.sampled_from([axes, last]) | st.permutations(axes))
+    factors = st.sampled_from([1] if draw(st.booleans()) else [1, 1, 2] + [0] * (not writable))
+    strides, stride = [0] * len(shape), 1
+    for axis in reversed(order):
+        factor = draw(factors)
+        strides[axis] = stride * factor
+        stride *= max(shape[axis], 1) * factor or 1
+    return View(dtype, list(shape), strides, draw(st.integers(0, 99)))
+
+
+def python(*arguments, env=None, check=True, **options):
+    """Run Python in a process of its own."""
+    inherited = {name: value for name, value in os.environ.items() if name not in ("FATWOOD", "FATWOOD_ISA")}
+    run = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env=inherited | {name: str(value) for name, value in (env or {}).items()},
+        capture_output=True,
+        text=True,
+        timeout=300,
+        check=False,
+        **options,
+    )
+    assert not check or run.returncode == 0, run.stderr
+    return run

@@ -1,0 +1,108 @@
+"""The tensor memory pool under PyTorch."""
+
+import gc
+import resource
+
+import pytest
+import torch
+from helpers import python
+
+import fatwood
+
+MIB = 1 << 20
+
+
+def in_use():
+    return fatwood.memory_stats()["in_use"]
+
+
+@pytest.fixture(autouse=True)
+def _no_garbage():
+    gc.collect()
+
+
+def test_memory_is_counted_and_returned(enabled):
+    before = in_use()
+    x = torch.ones(64 * MIB, dtype=torch.uint8)
+    assert x.data_ptr() % 64 == 0
+    assert x.nbytes <= in_use() - before <= x.nbytes + 4096
+    del x
+    stats = fatwood.memory_stats()
+    assert stats["in_use"] == before
+    assert min(stats["held"], stats["peak"]) >= before + 64 * MIB
+    fatwood.empty_cache()
+    assert fatwood.memory_stats()["held"] <= stats["held"] - 60 * MIB
+
+
+def test_large_tensors_stop_paying_page_faults(enabled):
+    torch.ones(40 * MIB)
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for size in range(20, 40):
+        torch.ones(size * MIB)
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before < 200
+
+
+def test_tensors_cross_enable_and_disable():
+    before, older = in_use(), torch.full((MIB,), 1.0)
+    with fatwood.enable():
+        pooled = torch.full((MIB,), 2.0)
+        older.resize_(2 * MIB)
+    held = in_use()
+    newer = pooled + older[:MIB]
+    assert in_use() == held > before
+    del older
+    pooled.resize_(2 * MIB)
+    assert (pooled[MIB - 1].item(), newer[-1].item(), in_use()) == (2, 3, before)
+
+
+def test_onednn_blocks_cross_enable_and_disable():
+    before = in_use()
+    older = torch.ones(MIB).to_mkldnn()
+    with fatwood.enable():
+        del older
+        pooled = torch.ones(MIB).to_mkldnn()
+        assert torch.conv2d(torch.ones(2, 16, 64, 64), torch.ones(16, 16, 3, 3)).max() == 144
+    assert in_use() > before
+    assert pooled.to_dense().sum() == MIB
+    del pooled
+    assert in_use() == before
+
+
+def test_running_out_raises_pytorchs_error(enabled):
+    with pytest.raises(RuntimeError, match="can't allocate memory"):
+        torch.empty(1 << 50, dtype=torch.uint8)
+    assert torch.ones(MIB).sum() == MIB
+
+
+def test_the_cache_is_freed_before_an_address_space_limit_bites():
+    python(
+        "-c",
+        """
+import resource, torch, fatwood
+torch.set_num_threads(1)
+fatwood.enable()
+def block(mib): return torch.ones(mib << 20, dtype=torch.uint8)
+large, pin = block(400), block(1)
+del large
+size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (size + (200 << 20),) * 2)
+assert block(500)[-1] == 1
+""",
+    )
+
+
+def test_a_forked_child_and_tensors_alive_at_exit():
+    python(
+        "-c",
+        """
+import os, torch, fatwood
+torch.set_num_threads(1)
+fatwood.enable()
+x = torch.zeros(1 << 22)
+x.sigmoid()
+if (child := os.fork()) == 0:
+    fatwood.disable(), fatwood.enable()
+    os._exit(int(x.sigmoid_().sigmoid().sum() < 1))
+assert os.waitpid(child, 0)[1] == 0 and x.sum() == 0
+""",
+    )
