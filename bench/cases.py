@@ -81,11 +81,23 @@ def layouts(n: Extent) -> Iterator[Case]:
             "rank 0": (a, b, c[0, 0]),
             "every second": tuple(x[:, ::2] for x in wide),
             "every eighth": tuple(sparse),
-            "short rows": tuple(x.view(-1, 8)[:, :5] for x in (a.flatten()[: side * side // 8 * 8],) * 3),
+            "short rows": tuple(
+                x.view(-1, 8)[:, :5] for x in (a.flatten()[: side * side // 8 * 8],) * 3
+            ),
             "rows of 100": tuple(x[:, : n(100)] for x in wide),
-            "planes of 7x7": (rand(32, n(256), 7, 7, dtype=dtype), *(rand(n(256), 1, 1, dtype=dtype),) * 2),
-            "channels-last 3": (rand(1, 3, side, side, dtype=dtype), rand(1, 3, side, side, dtype=dtype, last=True), c[0, 0]),
-            "small axes": (rand(side * 16, 3, 3, dtype=dtype), *(rand(side * 16, 1, 3, dtype=dtype),) * 2),
+            "planes of 7x7": (
+                rand(32, n(256), 7, 7, dtype=dtype),
+                *(rand(n(256), 1, 1, dtype=dtype),) * 2,
+            ),
+            "channels-last 3": (
+                rand(1, 3, side, side, dtype=dtype),
+                rand(1, 3, side, side, dtype=dtype, last=True),
+                c[0, 0],
+            ),
+            "small axes": (
+                rand(side * 16, 3, 3, dtype=dtype),
+                *(rand(side * 16, 1, 3, dtype=dtype),) * 2,
+            ),
             "with int16": (a, rand(side, side, dtype=torch.int16), c),
         }
         for name, arguments in operands.items():

@@ -8,12 +8,11 @@ import argparse
 import statistics
 from functools import partial
 
+import fatwood
 import torch
 from cases import GROUPS, Case
 from tabulate import tabulate
 from timing import median_seconds
-
-import fatwood
 
 
 def measure(case: Case, rounds: int) -> tuple[str, str, float, float, float, float]:

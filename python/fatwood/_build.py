@@ -43,7 +43,9 @@ def _cache_entry() -> Path:
         Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fatwood"
     )
     # Sizes tell apart builds of one commit, such as PyPI's and conda-forge's.
-    sizes = [(_torch_directory() / "lib" / f"lib{n}.so").stat().st_size for n in ("c10", "torch_cpu")]
+    sizes = [
+        (_torch_directory() / "lib" / f"lib{n}.so").stat().st_size for n in ("c10", "torch_cpu")
+    ]
     build = (torch.__version__, torch.version.git_version, sizes, platform.machine(), _FLAGS)
     files = sorted([*_SOURCES.iterdir(), *_HEADERS.rglob("*.h")])
     key = _digest(repr(build).encode(), *(file.read_bytes() for file in files))
@@ -72,17 +74,21 @@ def _find_compiler() -> list[str]:
     )
 
 
+def torch_includes() -> list[Path]:
+    """Return where PyTorch's headers are. conda-forge keeps them beside the real libraries."""
+    real_libraries = (_torch_directory() / "lib" / "libc10.so").resolve().parent
+    return [_torch_directory() / "include", real_libraries.parent / "include"]
+
+
 def _compile(compiler: list[str], output: Path) -> None:
     import torch
 
     libraries = _torch_directory() / "lib"
-    # conda-forge keeps the real libraries and headers in the environment's prefix.
-    includes = (_HEADERS, _torch_directory() / "include", (libraries / "libc10.so").resolve().parents[1] / "include")
     command = [
         *compiler,
         *_FLAGS,
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
-        *(f"-I{directory}" for directory in includes),
+        *(f"-I{directory}" for directory in (_HEADERS, *torch_includes())),
         *sorted(_SOURCES.glob("*.cpp")),
         # No search path is recorded: the libraries are loaded by the time that the binding is.
         *(LIBRARY, libraries / "libtorch_cpu.so", libraries / "libc10.so"),

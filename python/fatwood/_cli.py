@@ -12,7 +12,9 @@ from fatwood._library import __version__, default_tier, operators, tiers
 def _run(options: argparse.Namespace) -> NoReturn:
     """Become Python itself, so that the program's argv, path, signals and status are as usual."""
     if os.environ.get("TORCH_DEVICE_BACKEND_AUTOLOAD", "1") != "1":
-        raise RuntimeError("TORCH_DEVICE_BACKEND_AUTOLOAD stops PyTorch from loading fatwood; unset it.")
+        raise RuntimeError(
+            "TORCH_DEVICE_BACKEND_AUTOLOAD stops PyTorch from loading fatwood; unset it."
+        )
     default_tier()
     command = [sys.executable, "-m" if options.module else "--", *options.program]
     os.execve(sys.executable, command, {**os.environ, "FATWOOD": "1"})
@@ -34,7 +36,9 @@ def _build(_: argparse.Namespace) -> None:
 
 
 def _parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="fatwood", description="Run PyTorch programs on fatwood's CPU kernels.")
+    parser = argparse.ArgumentParser(
+        prog="fatwood", description="Run PyTorch programs on fatwood's CPU kernels."
+    )
     parser.add_argument("--version", action="version", version=f"fatwood {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -44,10 +48,16 @@ def _parse() -> argparse.Namespace:
         usage="fatwood run [-h] (SCRIPT | -m MODULE) [ARGS ...]",
     )
     run.add_argument("-m", dest="module", action="store_true", help="run a module, not a script")
-    run.add_argument("program", nargs=argparse.REMAINDER, help="the script or module, and its arguments")
+    run.add_argument(
+        "program", nargs=argparse.REMAINDER, help="the script or module, and its arguments"
+    )
     run.set_defaults(command=_run)
-    commands.add_parser("info", help="show versions, tiers and the binding").set_defaults(command=_info)
-    commands.add_parser("build", help="compile the binding ahead of time").set_defaults(command=_build)
+    commands.add_parser("info", help="show versions, tiers and the binding").set_defaults(
+        command=_info
+    )
+    commands.add_parser("build", help="compile the binding ahead of time").set_defaults(
+        command=_build
+    )
 
     options = parser.parse_args()
     if options.command is _run:

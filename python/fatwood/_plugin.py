@@ -41,7 +41,9 @@ def _switch_to(selection: _Selection) -> _Selection:
         if selection != before:
             _binding = _binding or _load_binding()
             indices = selection or ()
-            error = _binding.fatwood_take_over((ctypes.c_size_t * len(indices))(*indices), len(indices))
+            error = _binding.fatwood_take_over(
+                (ctypes.c_size_t * len(indices))(*indices), len(indices)
+            )
             _selection = None if error else selection
             _binding.fatwood_use_pool(_selection is not None)
             if _selection is None:
@@ -99,7 +101,9 @@ def stats() -> dict[str, dict[str, int]]:
         return {}
     names = {**tiers(), 0: "torch"}
     counts = {
-        overload: {name: n for tier, name in names.items() if (n := _binding.fatwood_calls(index, tier))}
+        overload: {
+            name: n for tier, name in names.items() if (n := _binding.fatwood_calls(index, tier))
+        }
         for index, overload in enumerate(operators())
     }
     return {overload: calls for overload, calls in counts.items() if calls}

@@ -20,7 +20,9 @@ static inline fw_scalar_kind fw_kind_of(fw_dtype dtype) {
 }
 
 static inline bool fw_is_integral(fw_dtype dtype) { return fw_kind_of(dtype) <= FW_SCALAR_INT; }
-static inline bool fw_is_half(fw_dtype dtype) { return dtype == FW_FLOAT16 || dtype == FW_BFLOAT16; }
+static inline bool fw_is_half(fw_dtype dtype) {
+    return dtype == FW_FLOAT16 || dtype == FW_BFLOAT16;
+}
 
 // Halves are only stored; arithmetic on them is in float32.
 static inline fw_dtype fw_compute_dtype(fw_dtype dtype) {

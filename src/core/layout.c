@@ -82,7 +82,8 @@ static bool looks_channels_last(const fw_tensor *tensor) {
 }
 
 void fw_set_suggested_strides(fw_tensor *result, const fw_tensor *model) {
-    pack(result, looks_channels_last(model) ? channels_last(model->rank) : row_major(model->rank), 1);
+    pack(result, looks_channels_last(model) ? channels_last(model->rank) : row_major(model->rank),
+         1);
 }
 
 // Positive if axis `a` belongs outside axis `b`, negative if inside, and 0 if no input says. The

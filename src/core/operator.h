@@ -30,7 +30,8 @@ typedef struct {
     // Picks kernels and cuts the work into tasks, given the actual outputs, which are not empty.
     void (*schedule)(fw_plan *plan);
     // Runs tasks [begin, end). `data` has a pointer for each of the plan's tensors.
-    void (*run)(const fw_plan *plan, char *const *data, int64_t begin, int64_t end, char *workspace);
+    void (*run)(const fw_plan *plan, char *const *data, int64_t begin, int64_t end,
+                char *workspace);
 } fw_driver;
 
 // One row of a family's table: an operator in all its forms.

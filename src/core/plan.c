@@ -53,7 +53,8 @@ static fw_status take_inputs(fw_plan *plan, const fw_arg *args, size_t arg_count
     const int wanted =
         overload->parameter_count + (overload->form == FW_OUT ? overload->output_count : 0);
     if (arg_count != (size_t)wanted)
-        return FW_REFUSE(plan, FW_ERROR_PARAMETER, "takes %d arguments, not %zu", wanted, arg_count);
+        return FW_REFUSE(plan, FW_ERROR_PARAMETER, "takes %d arguments, not %zu", wanted,
+                         arg_count);
     if (!args)
         return FW_REFUSE(plan, FW_ERROR_POINTER, "`%s` is null", "args");
     for (int i = 0; i < overload->parameter_count; i++) {
@@ -105,8 +106,8 @@ static fw_status settle_outputs(fw_plan *plan, const fw_arg *args) {
         if (overload->form == FW_FUNCTIONAL)
             FW_TRY(measure(plan, index, &plan->tensors[index]));
         else
-            FW_TRY(adopt_output(plan, index,
-                                &args[overload->form == FW_OUT ? overload->parameter_count + i : i]));
+            FW_TRY(adopt_output(
+                plan, index, &args[overload->form == FW_OUT ? overload->parameter_count + i : i]));
     }
     return FW_OK;
 }
@@ -139,7 +140,8 @@ fw_status fw_plan_create(const char *name, const fw_arg *args, size_t arg_count,
     if (plan)
         *plan = NULL;
     if (!name || !plan)
-        return fw_set_error(FW_ERROR_POINTER, "fw_plan_create: `%s` is null", name ? "plan" : "name");
+        return fw_set_error(FW_ERROR_POINTER, "fw_plan_create: `%s` is null",
+                            name ? "plan" : "name");
     const fw_overload *overload = fw_find_overload(name);
     if (!overload)
         return fw_set_error(FW_ERROR_NOT_FOUND, "%s: no such operator", name);

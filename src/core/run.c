@@ -11,7 +11,8 @@ enum { COST_PER_WORKER = 32768 };
 int fw_plan_max_threads(const fw_plan *plan) {
     if (!plan || plan->cost <= COST_PER_WORKER)
         return 1;
-    return (int)fw_min(fw_min(plan->task_count, FW_MAX_THREADS), fw_ceil_div(plan->cost, COST_PER_WORKER));
+    return (int)fw_min(fw_min(plan->task_count, FW_MAX_THREADS),
+                       fw_ceil_div(plan->cost, COST_PER_WORKER));
 }
 
 static int count_workers(const fw_plan *plan, const fw_runner *runner) {
@@ -54,7 +55,8 @@ static fw_status take_pointers(job *work, void *const *data, size_t data_count) 
 static bool clash(const job *work, int output, int other) {
     const fw_plan *plan = work->plan;
     const fw_span *a = &plan->spans[output], *b = &plan->spans[other];
-    const int64_t distance = (int64_t)((uintptr_t)work->data[other] - (uintptr_t)work->data[output]);
+    const int64_t distance =
+        (int64_t)((uintptr_t)work->data[other] - (uintptr_t)work->data[output]);
     if (a->count == 0 || b->count == 0 || distance >= a->end - b->begin ||
         distance <= a->begin - b->end)
         return false;

@@ -8,8 +8,9 @@ static _Thread_local char message[512];
 const char *fw_version(void) { return FW_VERSION; }
 
 const char *fw_status_name(fw_status status) {
-    static const char *const names[] = {"ok",      "parameter", "type",          "value",     "pointer",
-                                        "overlap", "memory",    "not supported", "not found", "internal"};
+    static const char *const names[] = {"ok",        "parameter", "type",   "value",
+                                        "pointer",   "overlap",   "memory", "not supported",
+                                        "not found", "internal"};
     return (size_t)status < FW_COUNT(names) ? names[status] : "unknown";
 }
 

@@ -13,7 +13,7 @@
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static bool available[FW_TIER_COUNT];
-static char requested[32];  // FATWOOD_ISA
+static char requested[32];   // FATWOOD_ISA
 static fw_tier default_tier; // FW_TIER_DEFAULT if `requested` names no tier
 
 static void detect_processor(void) {

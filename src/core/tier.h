@@ -18,12 +18,14 @@
 #define FW_EACH_TIER(X, ...) X(FW_TIER_PORTABLE, portable, __VA_ARGS__)
 #endif
 
-#define FW_DECLARE_VARIANT(tier, suffix, type, name, real) extern const type name##_##suffix##_##real;
+#define FW_DECLARE_VARIANT(tier, suffix, type, name, real)                                         \
+    extern const type name##_##suffix##_##real;
 #define FW_POINT_TO_VARIANT(tier, suffix, name, real) [tier] = &name##_##suffix##_##real,
 
 // Declares every tier's variant for one compute type, and lists them in an array indexed by tier.
 #define FW_DECLARE_VARIANTS(type, name, real) FW_EACH_TIER(FW_DECLARE_VARIANT, type, name, real)
-#define FW_VARIANTS(name, real) { FW_EACH_TIER(FW_POINT_TO_VARIANT, name, real) }
+#define FW_VARIANTS(name, real)                                                                    \
+    { FW_EACH_TIER(FW_POINT_TO_VARIANT, name, real) }
 
 // Resolves FW_TIER_DEFAULT, checks that the tier can run, and says whether the user chose it.
 fw_status fw_choose_tier(fw_tier wanted, fw_tier *tier, bool *forced);

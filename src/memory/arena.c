@@ -16,7 +16,8 @@ static uintptr_t page_ceil(uintptr_t address) { return page_floor(address + PAGE
 static void *pointer(uintptr_t address) { return (void *)address; }
 
 static uintptr_t map(uintptr_t hint, size_t size) {
-    void *got = mmap(pointer(hint), size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *got =
+        mmap(pointer(hint), size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     return got == MAP_FAILED ? 0 : (uintptr_t)got;
 }
 

@@ -3,7 +3,8 @@
 #include "move/tile.h"
 #include "simd/storage.h"
 
-FW_INLINE void cast_elements(fw_dtype to, char *restrict target, fw_dtype from, const char *restrict source, int64_t count) {
+FW_INLINE void cast_elements(fw_dtype to, char *restrict target, fw_dtype from,
+                             const char *restrict source, int64_t count) {
     if (fw_can_cast(from, to) && from != to)
         for (int64_t i = 0; i < count; i++)
             fw_store_element(to, target, i, fw_load_element(from, source, i));
@@ -23,7 +24,8 @@ FW_INLINE void cast_from(fw_dtype to, char *target, fw_dtype from, const char *s
     }
 }
 
-static void cast_without_halves(fw_dtype to, char *target, fw_dtype from, const char *source, int64_t n) {
+static void cast_without_halves(fw_dtype to, char *target, fw_dtype from, const char *source,
+                                int64_t n) {
     switch (from) {
     case FW_BOOL: cast_from(to, target, FW_BOOL, source, n); break;
     case FW_UINT8: cast_from(to, target, FW_UINT8, source, n); break;

@@ -40,7 +40,8 @@ FW_INLINE void fill_rows(fw_tile to, fw_tile from, int64_t rows, int64_t bytes, 
 }
 
 // Writes a vector to each of GRANULE / size rows, from a granule of each of its columns.
-FW_INLINE void transpose_block(char *to, int64_t row_stride, const char *from, int64_t column_stride, int size) {
+FW_INLINE void transpose_block(char *to, int64_t row_stride, const char *from,
+                               int64_t column_stride, int size) {
     const int side = GRANULE / size;
     vec_bytes x[GRANULE];
 #pragma GCC unroll 16
@@ -102,7 +103,8 @@ static void copy(const fw_tile *target, const fw_tile *source, int64_t rows, int
     }
     if (to.column_stride == size && from.column_stride == size) {
         for (int64_t row = 0; row < rows; row++)
-            copy_bytes(to.data + row * to.row_stride, from.data + row * from.row_stride, columns * size);
+            copy_bytes(to.data + row * to.row_stride, from.data + row * from.row_stride,
+                       columns * size);
         return;
     }
     switch (size) {

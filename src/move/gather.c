@@ -38,6 +38,7 @@ void fw_gather_compile(fw_tier tier, fw_gather *gather, int64_t lines) {
         kernels[tier]->compile(gather);
 }
 
-void fw_gather_lines(fw_tier tier, const fw_gather *gather, char *to, const char *from, const fw_line *lines, int64_t count) {
+void fw_gather_lines(fw_tier tier, const fw_gather *gather, char *to, const char *from,
+                     const fw_line *lines, int64_t count) {
     kernels[tier]->run(gather, to, from, lines, count);
 }

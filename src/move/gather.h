@@ -33,9 +33,11 @@ typedef struct {
     int64_t to, from;
 } fw_line;
 
-void fw_gather_lines(fw_tier tier, const fw_gather *gather, char *to, const char *from, const fw_line *lines, int64_t count);
+void fw_gather_lines(fw_tier tier, const fw_gather *gather, char *to, const char *from,
+                     const fw_line *lines, int64_t count);
 
 typedef struct {
     void (*compile)(fw_gather *gather);
-    void (*run)(const fw_gather *gather, char *to, const char *from, const fw_line *lines, int64_t count);
+    void (*run)(const fw_gather *gather, char *to, const char *from, const fw_line *lines,
+                int64_t count);
 } fw_gather_kernels;

@@ -20,7 +20,8 @@ typedef struct {
 
 // Fills in one granule of each layer, and returns how many layers it needs, up to `most` + 1. An
 // item that fits no window so far opens another.
-static int cover_granule(const fw_gather *gather, int64_t at, place *next, int64_t last_window, int most) {
+static int cover_granule(const fw_gather *gather, int64_t at, place *next, int64_t last_window,
+                         int most) {
     static const granule ramp = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     granule controls[FW_GATHER_MAX_LAYERS];
     int64_t windows[FW_GATHER_MAX_LAYERS];
@@ -74,7 +75,8 @@ static void compile(fw_gather *gather) {
     gather->layers = layers <= most ? (int)layers : 0;
 }
 
-FW_INLINE vec_bytes shuffle_vector(const int32_t *windows, const uint8_t *controls, int64_t stride, const char *from, int layers) {
+FW_INLINE vec_bytes shuffle_vector(const int32_t *windows, const uint8_t *controls, int64_t stride,
+                                   const char *from, int layers) {
     vec_bytes result = {0};
 #pragma GCC unroll 4
     for (int layer = 0; layer < layers; layer++) {
@@ -88,24 +90,28 @@ FW_INLINE vec_bytes shuffle_vector(const int32_t *windows, const uint8_t *contro
 }
 
 // Writes the line at `to` and, if `twice`, at `again` too.
-FW_INLINE void shuffle_line(const fw_gather *gather, char *to, char *again, bool twice, const char *from, int layers) {
+FW_INLINE void shuffle_line(const fw_gather *gather, char *to, char *again, bool twice,
+                            const char *from, int layers) {
     const int64_t last = gather->count * gather->item_size - VECTOR_BYTES;
     const int64_t stride = layer_size(gather);
     const int32_t *windows = gather->windows;
     for (int64_t at = 0; at < last; at += VECTOR_BYTES, windows += GRANULES) {
-        const vec_bytes bytes = shuffle_vector(windows, gather->controls + at, stride, from, layers);
+        const vec_bytes bytes =
+            shuffle_vector(windows, gather->controls + at, stride, from, layers);
         store_bytes(to + at, bytes);
         if (twice)
             store_bytes(again + at, bytes);
     }
-    const vec_bytes bytes = shuffle_vector(windows, gather->controls + stride - VECTOR_BYTES, stride, from, layers);
+    const vec_bytes bytes =
+        shuffle_vector(windows, gather->controls + stride - VECTOR_BYTES, stride, from, layers);
     store_bytes(to + last, bytes);
     if (twice)
         store_bytes(again + last, bytes);
 }
 
 // Upsampling repeats lines, so two may be had from one shuffle.
-FW_INLINE void shuffle_lines(fw_gather gather, char *to, const char *from, const fw_line *lines, int64_t count, int layers) {
+FW_INLINE void shuffle_lines(fw_gather gather, char *to, const char *from, const fw_line *lines,
+                             int64_t count, int layers) {
     for (const fw_line *line = lines, *end = lines + count; line < end; line++) {
         if (line + 1 < end && line->from == line[1].from) {
             shuffle_line(&gather, to + line->to, to + line[1].to, true, from + line->from, layers);
@@ -130,7 +136,8 @@ FW_INLINE void move_items(const fw_gather *gather, char *to, const char *from, i
     }
 }
 
-FW_INLINE void move_lines(fw_gather gather, char *to, const char *from, const fw_line *lines, int64_t count, int size) {
+FW_INLINE void move_lines(fw_gather gather, char *to, const char *from, const fw_line *lines,
+                          int64_t count, int size) {
     const bool dense = gather.to_stride == gather.item_size;
     for (const fw_line *line = lines; line < lines + count; line++) {
         if (dense && line > lines && line->from == line[-1].from)
@@ -140,7 +147,8 @@ FW_INLINE void move_lines(fw_gather gather, char *to, const char *from, const fw
     }
 }
 
-static void run(const fw_gather *gather, char *to, const char *from, const fw_line *lines, int64_t count) {
+static void run(const fw_gather *gather, char *to, const char *from, const fw_line *lines,
+                int64_t count) {
 #if VECTOR_BYTES
     switch (gather->layers) {
     case 1: shuffle_lines(*gather, to, from, lines, count, 1); return;

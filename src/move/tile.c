@@ -6,17 +6,20 @@
 FW_DECLARE_VARIANTS(fw_tile_kernel, fw_copy_kernel, f32)
 FW_DECLARE_VARIANTS(fw_tile_kernel, fw_cast_kernel, f32)
 
-void fw_copy_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows, int64_t columns) {
+void fw_copy_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,
+                  int64_t columns) {
     static const fw_tile_kernel *const kernels[FW_TIER_COUNT] = FW_VARIANTS(fw_copy_kernel, f32);
     (*kernels[tier])(to, from, rows, columns);
 }
 
-void fw_cast_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows, int64_t columns) {
+void fw_cast_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,
+                  int64_t columns) {
     static const fw_tile_kernel *const kernels[FW_TIER_COUNT] = FW_VARIANTS(fw_cast_kernel, f32);
     (*kernels[tier])(to, from, rows, columns);
 }
 
-void fw_store_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows, int64_t columns, char *scratch) {
+void fw_store_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,
+                   int64_t columns, char *scratch) {
     const int64_t size = fw_size_of(to->dtype);
     if (to->dtype == from->dtype) {
         fw_copy_tile(tier, to, from, rows, columns);

@@ -15,14 +15,18 @@ static inline fw_tile fw_flip_tile(fw_tile tile) {
 }
 
 // The two tiles do not overlap, and neither is empty.
-typedef void (*fw_tile_kernel)(const fw_tile *to, const fw_tile *from, int64_t rows, int64_t columns);
+typedef void (*fw_tile_kernel)(const fw_tile *to, const fw_tile *from, int64_t rows,
+                               int64_t columns);
 
 // Between tiles of one dtype, with any strides.
-void fw_copy_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows, int64_t columns);
+void fw_copy_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,
+                  int64_t columns);
 
 // Between dtypes that fw_can_cast() allows. In both tiles each row is dense.
-void fw_cast_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows, int64_t columns);
+void fw_cast_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,
+                  int64_t columns);
 
 // From a tile whose rows are dense to any tile, casting if need be. A cast that also changes the
 // layout goes through `scratch`, which has room for the result.
-void fw_store_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows, int64_t columns, char *scratch);
+void fw_store_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,
+                   int64_t columns, char *scratch);

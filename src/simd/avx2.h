@@ -20,10 +20,13 @@ FW_INLINE void store_f16(void *to, vec_f32 x) {
     _mm_storeu_si128(to, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
 
-FW_INLINE vec_bytes load_u16(const void *from) { return _mm256_cvtepu16_epi32(_mm_loadu_si128(from)); }
+FW_INLINE vec_bytes load_u16(const void *from) {
+    return _mm256_cvtepu16_epi32(_mm_loadu_si128(from));
+}
 
 FW_INLINE void store_u16(void *to, vec_bytes x) {
-    _mm_storeu_si128(to, _mm_packus_epi32(_mm256_castsi256_si128(x), _mm256_extracti128_si256(x, 1)));
+    _mm_storeu_si128(to,
+                     _mm_packus_epi32(_mm256_castsi256_si128(x), _mm256_extracti128_si256(x, 1)));
 }
 
 FW_INLINE vec_bytes load_granules(const void *const *from) {

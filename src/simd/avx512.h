@@ -20,9 +20,13 @@ FW_INLINE void store_f16(void *to, vec_f32 x) {
     _mm256_storeu_si256(to, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
 
-FW_INLINE vec_bytes load_u16(const void *from) { return _mm512_cvtepu16_epi32(_mm256_loadu_si256(from)); }
+FW_INLINE vec_bytes load_u16(const void *from) {
+    return _mm512_cvtepu16_epi32(_mm256_loadu_si256(from));
+}
 
-FW_INLINE void store_u16(void *to, vec_bytes x) { _mm256_storeu_si256(to, _mm512_cvtepi32_epi16(x)); }
+FW_INLINE void store_u16(void *to, vec_bytes x) {
+    _mm256_storeu_si256(to, _mm512_cvtepi32_epi16(x));
+}
 
 FW_INLINE vec_bytes load_granules(const void *const *from) {
     vec_bytes x = _mm512_castsi128_si512(_mm_loadu_si128(from[0]));

@@ -16,8 +16,8 @@ static const lane ln2_high = 0x1.62e42feep-1, ln2_low = 0x1.a39ef35793c76p-33;
 #endif
 
 FW_INLINE real exp_near_zero(real x) {
-    static const double factorials[] = {1,    1,     2,      6,       24,       120,       720,
-                                        5040, 40320, 362880, 3628800, 39916800, 479001600, 6227020800};
+    static const double factorials[] = {
+        1, 1, 2, 6, 24, 120, 720, 5040, 40320, 362880, 3628800, 39916800, 479001600, 6227020800};
     real sum = splat((lane)(1 / factorials[EXP_DEGREE]));
 #pragma GCC unroll 13
     for (int k = EXP_DEGREE - 1; k >= 0; k--)

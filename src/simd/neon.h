@@ -22,7 +22,9 @@ FW_INLINE void store_u16(void *to, vec_bytes x) { vst1_u16(to, vmovn_u32((uint32
 
 FW_INLINE vec_bytes load_granules(const void *const *from) { return vld1q_u8(from[0]); }
 
-FW_INLINE vec_bytes shuffle_granules(vec_bytes x, vec_bytes control) { return vqtbl1q_u8(x, control); }
+FW_INLINE vec_bytes shuffle_granules(vec_bytes x, vec_bytes control) {
+    return vqtbl1q_u8(x, control);
+}
 
 FW_INLINE vec_bytes zip_low(vec_bytes a, vec_bytes b, int size) {
     return size == 1   ? vzip1q_u8(a, b)

@@ -22,7 +22,8 @@ FW_INLINE real_bits round_to_bf16(real x) { return bits_of(x) + 0x7FFF + (bits_o
 FW_INLINE real load(fw_dtype storage, const void *from) {
 #if defined(FW_REAL_f32) && VECTOR_BYTES
     if (fw_is_half(storage))
-        return storage == FW_FLOAT16 ? (real)load_f16(from) : from_bits((real_bits)load_u16(from) << 16);
+        return storage == FW_FLOAT16 ? (real)load_f16(from)
+                                     : from_bits((real_bits)load_u16(from) << 16);
 #elif defined(FW_REAL_f32)
     if (fw_is_half(storage))
         return (storage == FW_FLOAT16 ? fw_from_f16 : fw_from_bf16)(*(const uint16_t *)from);
@@ -68,7 +69,8 @@ FW_INLINE pair load_pair(fw_dtype storage, const char *from) {
 FW_INLINE void store_pair(fw_dtype storage, char *to, pair x) {
 #if defined(FW_REAL_f32) && VECTOR_BYTES
     if (storage == FW_BFLOAT16) {
-        const real_bits both = round_to_bf16(x.first) >> 16 | (round_to_bf16(x.second) & 0xFFFF0000);
+        const real_bits both =
+            round_to_bf16(x.first) >> 16 | (round_to_bf16(x.second) & 0xFFFF0000);
         store_bytes(to, (vec_bytes)both);
         return;
     }

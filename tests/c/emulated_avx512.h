@@ -16,7 +16,9 @@ typedef union {
 } emulated_512;
 
 static inline __m512 emulated_cvtph_ps(__m256i x) {
-    return (emulated_512){.float_halves = {_mm256_cvtph_ps(_mm256_castsi256_si128(x)), _mm256_cvtph_ps(_mm256_extracti128_si256(x, 1))}}.floats;
+    return (emulated_512){.float_halves = {_mm256_cvtph_ps(_mm256_castsi256_si128(x)),
+                                           _mm256_cvtph_ps(_mm256_extracti128_si256(x, 1))}}
+        .floats;
 }
 
 static inline __m256i emulated_cvtps_ph(__m512 x) {
@@ -26,7 +28,9 @@ static inline __m256i emulated_cvtps_ph(__m512 x) {
 }
 
 static inline __m512i emulated_cvtepu16_epi32(__m256i x) {
-    return (emulated_512){.int_halves = {_mm256_cvtepu16_epi32(_mm256_castsi256_si128(x)), _mm256_cvtepu16_epi32(_mm256_extracti128_si256(x, 1))}}.ints;
+    return (emulated_512){.int_halves = {_mm256_cvtepu16_epi32(_mm256_castsi256_si128(x)),
+                                         _mm256_cvtepu16_epi32(_mm256_extracti128_si256(x, 1))}}
+        .ints;
 }
 
 static inline __m256i emulated_cvtepi32_epi16(__m512i x) {

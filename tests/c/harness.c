@@ -23,7 +23,9 @@ static uint64_t random_bits(void) {
 
 int64_t random_below(int64_t bound) { return (int64_t)(random_bits() % (uint64_t)bound); }
 
-double random_between(double low, double high) { return low + (high - low) * 0x1p-53 * (double)(random_bits() >> 11); }
+double random_between(double low, double high) {
+    return low + (high - low) * 0x1p-53 * (double)(random_bits() >> 11);
+}
 
 guarded guard(size_t size) {
     const size_t page = (size_t)sysconf(_SC_PAGESIZE), inside = (size + page - 1) / page * page;
@@ -32,7 +34,8 @@ guarded guard(size_t size) {
     assert_true(size == 0 || mprotect(mapping + page, inside, PROT_READ | PROT_WRITE) == 0);
     // All ones is a NaN in every float dtype, so a stray read shows.
     memset(mapping + page, 0xFF, inside);
-    return (guarded){mapping + page + (random_below(3) ? inside - size : 0), size, mapping, inside + 2 * page};
+    return (guarded){mapping + page + (random_below(3) ? inside - size : 0), size, mapping,
+                     inside + 2 * page};
 }
 
 void unguard(guarded memory) { munmap(memory.mapping, memory.mapped); }
@@ -45,7 +48,8 @@ static void write_random(fw_dtype dtype, void *element) {
     const float floats[2] = {(float)parts[0], (float)parts[1]};
     // Halves get random bits under an exponent near that of 1.
     const uint16_t f16 = (bits & 0x8FFF) + 0x3400, bf16 = (bits & 0x81FF) + 0x3E80;
-    const int64_t integer = dtype == FW_BOOL ? (int64_t)(bits & 1) : (int64_t)bits >> (bits & 3 ? 57 : 0);
+    const int64_t integer =
+        dtype == FW_BOOL ? (int64_t)(bits & 1) : (int64_t)bits >> (bits & 3 ? 57 : 0);
     const void *value = is_integral(dtype)                             ? (const void *)&integer
                         : dtype == FW_FLOAT16                          ? (const void *)&f16
                         : dtype == FW_BFLOAT16                         ? (const void *)&bf16
@@ -107,7 +111,8 @@ buffer copy_buffer(const buffer *original) {
 void *element_at(const fw_tensor *tensor, const fw_tensor *shape, int64_t position) {
     int64_t offset = 0;
     for (int own = tensor->rank - 1, axis = shape->rank - 1; own >= 0; own--, axis--) {
-        offset += tensor->sizes[own] == 1 ? 0 : position % shape->sizes[axis] * tensor->strides[own];
+        offset +=
+            tensor->sizes[own] == 1 ? 0 : position % shape->sizes[axis] * tensor->strides[own];
         position /= shape->sizes[axis];
     }
     return (char *)tensor->data + offset * (int64_t)fw_dtype_size(tensor->dtype);
@@ -135,9 +140,11 @@ static format format_of(fw_dtype dtype) {
 }
 
 static double read_half(format half, int bits) {
-    const int one = 1 << half.fraction_bits, fraction = bits % one, exponent = (bits & 0x7FFF) / one;
+    const int one = 1 << half.fraction_bits, fraction = bits % one,
+              exponent = (bits & 0x7FFF) / one;
     const double special = fraction ? NAN : INFINITY;
-    const double finite = ldexp(exponent ? one + fraction : 2 * fraction, exponent - half.bias - half.fraction_bits);
+    const double finite =
+        ldexp(exponent ? one + fraction : 2 * fraction, exponent - half.bias - half.fraction_bits);
     return copysign(exponent == 2 * half.bias + 1 ? special : finite, bits & 0x8000 ? -1 : 1);
 }
 
@@ -178,7 +185,8 @@ static void run_backwards(void *context, int workers, fw_work *work, void *job) 
         work(job, workers);
 }
 
-static void run_on(fw_tier tier, const fw_runner *runner, const char *name, const fw_arg *args, size_t count) {
+static void run_on(fw_tier tier, const fw_runner *runner, const char *name, const fw_arg *args,
+                   size_t count) {
     fw_plan *plan = NULL;
     if (fw_plan_create(name, args, count, &(fw_options){.tier = tier}, &plan) != FW_OK)
         fail_msg("%s", fw_last_error());
@@ -201,15 +209,17 @@ static void run_on(fw_tier tier, const fw_runner *runner, const char *name, cons
 
 // Checks that `a` and `b` hold the same elements, any NaN being as good as another, and makes them
 // equal to the byte. What still differs then lies between the elements.
-static void compare_elements(const char *name, fw_tier tier, const buffer *a, const buffer *b, bool must_match) {
+static void compare_elements(const char *name, fw_tier tier, const buffer *a, const buffer *b,
+                             bool must_match) {
     const fw_dtype dtype = a->tensor.dtype;
     for (int64_t i = fw_element_count(&a->tensor); i-- > 0;) {
         void *left = element_at(&a->tensor, &a->tensor, i);
         const void *right = b->memory.start + ((char *)left - a->memory.start);
         if (must_match && memcmp(left, right, fw_dtype_size(dtype)) != 0 &&
             !(isnan(creal(read_number(dtype, left))) && isnan(creal(read_number(dtype, right)))))
-            fail_msg("%s on %s: element %ld is %a, but %a on the portable tier", name, fw_tier_name(tier), i,
-                     creal(read_number(dtype, left)), creal(read_number(dtype, right)));
+            fail_msg("%s on %s: element %ld is %a, but %a on the portable tier", name,
+                     fw_tier_name(tier), i, creal(read_number(dtype, left)),
+                     creal(read_number(dtype, right)));
         memcpy(left, right, fw_dtype_size(dtype));
     }
     assert_memory_equal(a->memory.start, b->memory.start, a->memory.size);
@@ -237,6 +247,6 @@ void run_everywhere(const char *name, const fw_arg *args, size_t count, const bu
 
 void check_refusal(fw_status status, fw_status wanted, const char *text, int line) {
     if (status != wanted || !strstr(fw_last_error(), text))
-        fail_msg("line %d: got \"%s\" (%s), not \"%s\" with \"%s\"", line, fw_status_name(status), fw_last_error(),
-                 fw_status_name(wanted), text);
+        fail_msg("line %d: got \"%s\" (%s), not \"%s\" with \"%s\"", line, fw_status_name(status),
+                 fw_last_error(), fw_status_name(wanted), text);
 }

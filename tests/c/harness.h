@@ -56,7 +56,8 @@ double complex round_to(fw_dtype dtype, double complex value);
 double ulp(fw_dtype dtype, double magnitude);
 
 // Runs an in-place or out= call from the same start on every tier, on several numbers of threads,
-// and checks that all agree to the bit and write nothing but `output`'s elements. Leaves the result.
+// and checks that all agree to the bit and write nothing but `output`'s elements. Leaves the
+// result.
 void run_everywhere(const char *name, const fw_arg *args, size_t count, const buffer *output);
 
 // Fails unless `status` is `wanted` and the message holds `text`.

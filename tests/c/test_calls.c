@@ -6,14 +6,16 @@
 
 #include "harness.h"
 
-#define assert_floats(array, ...) assert_memory_equal(array, ((float[]){__VA_ARGS__}), sizeof((float[]){__VA_ARGS__}))
+#define assert_floats(array, ...)                                                                  \
+    assert_memory_equal(array, ((float[]){__VA_ARGS__}), sizeof((float[]){__VA_ARGS__}))
 
 static void test_a_functional_call_allocates_its_result(void **unused) {
     (void)unused;
     const fw_tensor one = fw_contiguous((float[]){1}, FW_FLOAT32, SIZES(1));
     const fw_tensor column = fw_contiguous((int16_t[]){1, 2}, FW_INT16, SIZES(2, 1));
     const fw_tensor row = fw_contiguous((float[]){3, 4, 5}, FW_FLOAT32, SIZES(3));
-    const fw_arg args[] = {fw_arg_tensor(&one), fw_arg_tensor(&column), fw_arg_tensor(&row), fw_arg_scalar(fw_bool(true))};
+    const fw_arg args[] = {fw_arg_tensor(&one), fw_arg_tensor(&column), fw_arg_tensor(&row),
+                           fw_arg_scalar(fw_bool(true))};
     fw_tensor result;
     assert_int_equal(fw_call("aten::addcmul", args, COUNT(args), &result, NULL), FW_OK);
     assert_true(result.dtype == FW_FLOAT32 && result.rank == 2 && result.strides[0] == 3);
@@ -24,8 +26,10 @@ static void test_a_functional_call_allocates_its_result(void **unused) {
 static void test_typed_pointwise_functions(void **unused) {
     (void)unused;
     float y[2];
-    const fw_tensor a = fw_contiguous((float[]){0, 8}, FW_FLOAT32, SIZES(2)), b = fw_contiguous((float[]){4, 2}, FW_FLOAT32, SIZES(2));
-    const fw_tensor w = fw_contiguous((float[]){0.25F, 0.5F}, FW_FLOAT32, SIZES(2)), out = fw_contiguous(y, FW_FLOAT32, SIZES(2));
+    const fw_tensor a = fw_contiguous((float[]){0, 8}, FW_FLOAT32, SIZES(2)),
+                    b = fw_contiguous((float[]){4, 2}, FW_FLOAT32, SIZES(2));
+    const fw_tensor w = fw_contiguous((float[]){0.25F, 0.5F}, FW_FLOAT32, SIZES(2)),
+                    out = fw_contiguous(y, FW_FLOAT32, SIZES(2));
     assert_int_equal(fw_lerp(&out, &a, &b, &w, NULL), FW_OK);
     assert_floats(y, 1, 5);
     assert_int_equal(fw_lerp_scalar(&out, &out, &b, fw_float(0.5), NULL), FW_OK);
@@ -42,16 +46,23 @@ static void test_typed_pointwise_functions(void **unused) {
 
 static void test_typed_resampling_functions(void **unused) {
     (void)unused;
-    typedef fw_status function(const fw_tensor *, const fw_tensor *, const double *, const fw_runner *);
+    typedef fw_status function(const fw_tensor *, const fw_tensor *, const double *,
+                               const fw_runner *);
     function *const functions[][4] = {
-        {fw_upsample_nearest1d, fw_upsample_nearest1d_backward, fw_upsample_nearest_exact1d, fw_upsample_nearest_exact1d_backward},
-        {fw_upsample_nearest2d, fw_upsample_nearest2d_backward, fw_upsample_nearest_exact2d, fw_upsample_nearest_exact2d_backward},
-        {fw_upsample_nearest3d, fw_upsample_nearest3d_backward, fw_upsample_nearest_exact3d, fw_upsample_nearest_exact3d_backward}};
+        {fw_upsample_nearest1d, fw_upsample_nearest1d_backward, fw_upsample_nearest_exact1d,
+         fw_upsample_nearest_exact1d_backward},
+        {fw_upsample_nearest2d, fw_upsample_nearest2d_backward, fw_upsample_nearest_exact2d,
+         fw_upsample_nearest_exact2d_backward},
+        {fw_upsample_nearest3d, fw_upsample_nearest3d_backward, fw_upsample_nearest_exact3d,
+         fw_upsample_nearest_exact3d_backward}};
     for (int axes = 1; axes <= 3; axes++) {
         float y[5], g[3];
-        const int64_t *short_sizes = (int64_t[]){1, 1, 1, 1, 3}, *long_sizes = (int64_t[]){1, 1, 1, 1, 5};
-        const fw_tensor x = fw_contiguous((float[]){1, 2, 3}, FW_FLOAT32, axes + 2, short_sizes + 3 - axes);
-        const fw_tensor grad = fw_contiguous(g, FW_FLOAT32, axes + 2, x.sizes), out = fw_contiguous(y, FW_FLOAT32, axes + 2, long_sizes + 3 - axes);
+        const int64_t *short_sizes = (int64_t[]){1, 1, 1, 1, 3},
+                      *long_sizes = (int64_t[]){1, 1, 1, 1, 5};
+        const fw_tensor x =
+            fw_contiguous((float[]){1, 2, 3}, FW_FLOAT32, axes + 2, short_sizes + 3 - axes);
+        const fw_tensor grad = fw_contiguous(g, FW_FLOAT32, axes + 2, x.sizes),
+                        out = fw_contiguous(y, FW_FLOAT32, axes + 2, long_sizes + 3 - axes);
         function *const *f = functions[axes - 1];
         assert_int_equal(f[0](&out, &x, NULL, NULL) | f[1](&grad, &out, NULL, NULL), FW_OK);
         assert_floats(y, 1, 1, 2, 2, 3);
@@ -70,12 +81,16 @@ typedef struct {
 } operand;
 
 static fw_dtype promoted(operand a, operand b, fw_dtype default_dtype) {
-    fw_tensor x = fw_contiguous(NULL, a.dtype, a.rank > 0, (int64_t[]){2}), y = fw_contiguous(NULL, b.dtype, b.rank > 0, (int64_t[]){2});
+    fw_tensor x = fw_contiguous(NULL, a.dtype, a.rank > 0, (int64_t[]){2}),
+              y = fw_contiguous(NULL, b.dtype, b.rank > 0, (int64_t[]){2});
     x.flags = a.rank < 0 ? FW_TENSOR_NUMBER : 0;
     y.flags = b.rank < 0 ? FW_TENSOR_NUMBER : 0;
-    const fw_arg args[] = {fw_arg_tensor(&x), fw_arg_tensor(&y), fw_arg_tensor(&y), fw_arg_scalar(fw_int(1))};
+    const fw_arg args[] = {fw_arg_tensor(&x), fw_arg_tensor(&y), fw_arg_tensor(&y),
+                           fw_arg_scalar(fw_int(1))};
     fw_plan *plan = NULL;
-    assert_int_equal(fw_plan_create("addcmul", args, 4, &(fw_options){.default_dtype = default_dtype}, &plan), FW_OK);
+    assert_int_equal(
+        fw_plan_create("addcmul", args, 4, &(fw_options){.default_dtype = default_dtype}, &plan),
+        FW_OK);
     const fw_dtype dtype = fw_plan_output(plan, 0)->dtype;
     assert_null(fw_plan_output(plan, 1));
     fw_plan_destroy(plan);
@@ -111,7 +126,8 @@ static void *run_shared_plan(void *context) {
     const size_t size = fw_plan_workspace_size(own->plan, own->pool);
     void *workspace = malloc(size);
     for (int i = 0; i < 20; i++)
-        own->status |= fw_plan_run(own->plan, (void *[]){own->x, own->x, own->y}, 3, workspace, size, own->pool);
+        own->status |= fw_plan_run(own->plan, (void *[]){own->x, own->x, own->y}, 3, workspace,
+                                   size, own->pool);
     free(workspace);
     return NULL;
 }
@@ -125,7 +141,9 @@ static void test_threads_share_a_plan_and_a_pool(void **unused) {
     const fw_arg args[] = {fw_arg_tensor(&x), fw_arg_tensor(&flipped), fw_arg_scalar(fw_int(1))};
     fw_plan *plan = NULL;
     fw_runner *pool = NULL;
-    assert_int_equal(fw_plan_create("lerp.Scalar", args, 3, NULL, &plan) | fw_thread_pool_create(3, &pool), FW_OK);
+    assert_int_equal(fw_plan_create("lerp.Scalar", args, 3, NULL, &plan) |
+                         fw_thread_pool_create(3, &pool),
+                     FW_OK);
     assert_true(fw_plan_max_threads(plan) >= 3);
     static sharer sharers[SHARERS];
     pthread_t threads[SHARERS];
@@ -154,7 +172,9 @@ static void test_a_plan_fits_in_the_advertised_storage(void **unused) {
     const fw_options options = {.storage = storage.start, .storage_size = storage.size};
     for (size_t count = 1; count <= 3; count += 2) {
         fw_plan *plan = NULL;
-        assert_int_equal(fw_plan_create(count == 1 ? "sigmoid" : "upsample_nearest1d", args, count, &options, &plan), FW_OK);
+        assert_int_equal(fw_plan_create(count == 1 ? "sigmoid" : "upsample_nearest1d", args, count,
+                                        &options, &plan),
+                         FW_OK);
         assert_in_range(plan, storage.start, storage.start + storage.size);
         fw_plan_destroy(plan);
     }

@@ -49,7 +49,8 @@ static void test_changing_sizes_hold_little_more_than_the_peak(void **unused) {
         blocks[i].data = fw_alloc(blocks[i].size);
         blocks[i].data[0] = blocks[i].data[blocks[i].size - 1] = (unsigned char)i;
         const fw_memory_usage usage = fw_memory_stats();
-        assert_true(usage.in_use <= usage.held && usage.held <= usage.peak + usage.peak / 4 + 64 * MIB);
+        assert_true(usage.in_use <= usage.held &&
+                    usage.held <= usage.peak + usage.peak / 4 + 64 * MIB);
     }
     for (size_t i = 0; i < COUNT(blocks); i++)
         fw_free(blocks[i].data);
@@ -121,8 +122,10 @@ static void test_threads_allocate_while_another_forks(void **unused) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        POOL_TEST(test_blocks_split_and_coalesce), POOL_TEST(test_changing_sizes_hold_little_more_than_the_peak),
-        POOL_TEST(test_idle_memory_goes_back), POOL_TEST(test_impossible_sizes_give_null),
+        POOL_TEST(test_blocks_split_and_coalesce),
+        POOL_TEST(test_changing_sizes_hold_little_more_than_the_peak),
+        POOL_TEST(test_idle_memory_goes_back),
+        POOL_TEST(test_impossible_sizes_give_null),
         POOL_TEST(test_threads_allocate_while_another_forks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

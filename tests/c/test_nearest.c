@@ -39,43 +39,53 @@ static int64_t source_position(const problem *p, int64_t position) {
 
 static void run(const problem *p, bool backward, const buffer *from, const buffer *to) {
     char name[64];
-    snprintf(name, sizeof name, "%s%dd%s", p->exact ? "_upsample_nearest_exact" : "upsample_nearest", p->rank - 2,
+    snprintf(name, sizeof name, "%s%dd%s",
+             p->exact ? "_upsample_nearest_exact" : "upsample_nearest", p->rank - 2,
              backward ? "_backward.grad_input" : ".out");
     fw_arg args[8] = {fw_arg_tensor(&from->tensor), fw_arg_ints(p->out + 2, p->rank - 2)};
     size_t count = 2;
     if (backward)
         args[count++] = fw_arg_ints(p->in, p->rank);
     for (int axis = 2; axis < p->rank; axis++)
-        args[count++] = p->scales[axis] != 0 ? fw_arg_scalar(fw_float(p->scales[axis])) : fw_arg_none();
+        args[count++] =
+            p->scales[axis] != 0 ? fw_arg_scalar(fw_float(p->scales[axis])) : fw_arg_none();
     args[count++] = fw_arg_tensor(&to->tensor);
     run_everywhere(name, args, count, to);
 }
 
 static void check_forward(const problem *p, fw_dtype dtype, layout from, layout to) {
-    const buffer x = make_buffer(dtype, p->rank, p->in, from), y = make_buffer(dtype, p->rank, p->out, to);
+    const buffer x = make_buffer(dtype, p->rank, p->in, from),
+                 y = make_buffer(dtype, p->rank, p->out, to);
     run(p, false, &x, &y);
     for (int64_t i = fw_element_count(&y.tensor); i-- > 0;)
-        if (memcmp(element_at(&y.tensor, &y.tensor, i), element_at(&x.tensor, &x.tensor, source_position(p, i)), fw_dtype_size(dtype)) != 0)
+        if (memcmp(element_at(&y.tensor, &y.tensor, i),
+                   element_at(&x.tensor, &x.tensor, source_position(p, i)),
+                   fw_dtype_size(dtype)) != 0)
             fail_msg("element %ld is not a copy of %ld", i, source_position(p, i));
     unguard(x.memory);
     unguard(y.memory);
 }
 
-static void check_same_bits_when_contiguous(const problem *p, const buffer *grad, const buffer *result) {
+static void check_same_bits_when_contiguous(const problem *p, const buffer *grad,
+                                            const buffer *result) {
     const fw_dtype dtype = grad->tensor.dtype;
-    const buffer tidy = make_buffer(dtype, p->rank, p->out, CONTIGUOUS), again = make_buffer(dtype, p->rank, p->in, CONTIGUOUS);
+    const buffer tidy = make_buffer(dtype, p->rank, p->out, CONTIGUOUS),
+                 again = make_buffer(dtype, p->rank, p->in, CONTIGUOUS);
     for (int64_t i = fw_element_count(&tidy.tensor); i-- > 0;)
-        memcpy(element_at(&tidy.tensor, &tidy.tensor, i), element_at(&grad->tensor, &grad->tensor, i), fw_dtype_size(dtype));
+        memcpy(element_at(&tidy.tensor, &tidy.tensor, i),
+               element_at(&grad->tensor, &grad->tensor, i), fw_dtype_size(dtype));
     run(p, true, &tidy, &again);
     for (int64_t i = fw_element_count(&again.tensor); i-- > 0;)
-        assert_memory_equal(element_at(&again.tensor, &again.tensor, i), element_at(&result->tensor, &result->tensor, i), fw_dtype_size(dtype));
+        assert_memory_equal(element_at(&again.tensor, &again.tensor, i),
+                            element_at(&result->tensor, &result->tensor, i), fw_dtype_size(dtype));
     unguard(tidy.memory);
     unguard(again.memory);
 }
 
 // The backward is the forward's transpose: each gradient is added to the element that it copied.
 static void check_backward(const problem *p, fw_dtype dtype, layout from, layout to) {
-    const buffer grad = make_buffer(dtype, p->rank, p->out, from), result = make_buffer(dtype, p->rank, p->in, to);
+    const buffer grad = make_buffer(dtype, p->rank, p->out, from),
+                 result = make_buffer(dtype, p->rank, p->in, to);
     run(p, true, &grad, &result);
     const int64_t count = fw_element_count(&result.tensor);
     struct {
@@ -90,7 +100,9 @@ static void check_backward(const problem *p, fw_dtype dtype, layout from, layout
     }
     for (int64_t i = 0; i < count; i++) {
         const double got = creal(read_number(dtype, element_at(&result.tensor, &result.tensor, i)));
-        const double bound = wanted[i].terms * ulp(dtype < FW_FLOAT32 ? FW_FLOAT32 : dtype, wanted[i].magnitude) + ulp(dtype, got) / 2;
+        const double bound =
+            wanted[i].terms * ulp(dtype < FW_FLOAT32 ? FW_FLOAT32 : dtype, wanted[i].magnitude) +
+            ulp(dtype, got) / 2;
         if (!(fabs(got - wanted[i].sum) <= bound) && got != creal(round_to(dtype, wanted[i].sum)))
             fail_msg("element %ld is %g, not %g", i, got, wanted[i].sum);
     }
@@ -119,19 +131,23 @@ static problem random_problem(void) {
     p.in[1] = p.out[1] = PICK(channels);
     double left = fmax(4, (double)PICK(budgets) / (double)p.in[1]);
     for (int axis = p.rank - 1; axis >= 2; axis--) {
-        choose_axis(&p, axis, (int64_t)fmax(2, pow(left, axis == 2 ? 1 : random_between(0.2, 0.8))));
+        choose_axis(&p, axis,
+                    (int64_t)fmax(2, pow(left, axis == 2 ? 1 : random_between(0.2, 0.8))));
         left /= fmax((double)p.in[axis], (double)p.out[axis]);
     }
     return p;
 }
 
-static void check_random_cases(void (*check)(const problem *, fw_dtype, layout, layout), size_t dtype_count) {
-    static const fw_dtype dtypes[] = {FW_FLOAT32, FW_FLOAT32, FW_FLOAT16, FW_BFLOAT16, FW_FLOAT64, FW_UINT8};
+static void check_random_cases(void (*check)(const problem *, fw_dtype, layout, layout),
+                               size_t dtype_count) {
+    static const fw_dtype dtypes[] = {FW_FLOAT32,  FW_FLOAT32, FW_FLOAT16,
+                                      FW_BFLOAT16, FW_FLOAT64, FW_UINT8};
     for (uint64_t seed = 0; seed < 1000; seed++) {
         seed_random(seed);
         const problem p = random_problem();
         const bool usual = random_below(3);
-        const layout from = random_below(usual ? PERMUTED : LAYOUT_COUNT), to = usual ? from : random_below(EXPANDED);
+        const layout from = random_below(usual ? PERMUTED : LAYOUT_COUNT),
+                     to = usual ? from : random_below(EXPANDED);
         check(&p, dtypes[random_below((int64_t)dtype_count)], from, to);
     }
 }
@@ -149,9 +165,12 @@ static void test_backward(void **unused) {
 static void test_axes_too_long_for_float32(void **unused) {
     (void)unused;
     const int64_t n = (1 << 22) + 5;
-    check_forward(&(problem){true, 3, {1, 1, n / 3}, {1, 1, n}, {0}}, FW_UINT8, CONTIGUOUS, CONTIGUOUS);
-    check_forward(&(problem){false, 3, {1, 1, n}, {1, 1, 700001}, {0}}, FW_UINT8, CONTIGUOUS, CONTIGUOUS);
-    check_backward(&(problem){false, 3, {1, 1, 1001}, {1, 1, n}, {0, 0, 4190.1}}, FW_FLOAT32, CONTIGUOUS, CONTIGUOUS);
+    check_forward(&(problem){true, 3, {1, 1, n / 3}, {1, 1, n}, {0}}, FW_UINT8, CONTIGUOUS,
+                  CONTIGUOUS);
+    check_forward(&(problem){false, 3, {1, 1, n}, {1, 1, 700001}, {0}}, FW_UINT8, CONTIGUOUS,
+                  CONTIGUOUS);
+    check_backward(&(problem){false, 3, {1, 1, 1001}, {1, 1, n}, {0, 0, 4190.1}}, FW_FLOAT32,
+                   CONTIGUOUS, CONTIGUOUS);
 }
 
 static void test_extreme_scales_stay_in_bounds(void **unused) {

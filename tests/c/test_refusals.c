@@ -31,13 +31,19 @@ static void test_bad_calls(void **unused) {
     fw_plan *plan = NULL;
     assert_refused(fw_call("nonesuch", args, 1, NULL, NULL), FW_ERROR_NOT_FOUND, "nonesuch");
     assert_refused(fw_call(NULL, args, 1, NULL, NULL), FW_ERROR_POINTER, "`name`");
-    assert_refused(fw_call("sigmoid_", args, 2, NULL, NULL), FW_ERROR_PARAMETER, "sigmoid_: takes 1");
+    assert_refused(fw_call("sigmoid_", args, 2, NULL, NULL), FW_ERROR_PARAMETER,
+                   "sigmoid_: takes 1");
     assert_refused(fw_call("sigmoid_", NULL, 1, NULL, NULL), FW_ERROR_POINTER, "`args`");
     assert_refused(fw_call("sigmoid", args, 1, NULL, NULL), FW_ERROR_POINTER, "`results`");
-    assert_refused(fw_call("lerp_.Scalar", args, 3, NULL, NULL), FW_ERROR_PARAMETER, "`weight` must be a scalar");
-    assert_refused(fw_call("sigmoid.out", args + 1, 2, NULL, NULL), FW_ERROR_PARAMETER, "`out` must be a tensor");
-    assert_refused(fw_plan_create("sigmoid", args, 1, &(fw_options){.tier = 9}, &plan), FW_ERROR_NOT_SUPPORTED, "`tier`");
-    assert_refused(fw_plan_create("sigmoid", args, 1, &(fw_options){.default_dtype = FW_INT8}, &plan), FW_ERROR_TYPE, "int8");
+    assert_refused(fw_call("lerp_.Scalar", args, 3, NULL, NULL), FW_ERROR_PARAMETER,
+                   "`weight` must be a scalar");
+    assert_refused(fw_call("sigmoid.out", args + 1, 2, NULL, NULL), FW_ERROR_PARAMETER,
+                   "`out` must be a tensor");
+    assert_refused(fw_plan_create("sigmoid", args, 1, &(fw_options){.tier = 9}, &plan),
+                   FW_ERROR_NOT_SUPPORTED, "`tier`");
+    assert_refused(
+        fw_plan_create("sigmoid", args, 1, &(fw_options){.default_dtype = FW_INT8}, &plan),
+        FW_ERROR_TYPE, "int8");
     assert_refused(fw_plan_run(NULL, NULL, 0, NULL, 0, NULL), FW_ERROR_POINTER, "`plan`");
     assert_refused(fw_thread_pool_create(-1, &(fw_runner *){NULL}), FW_ERROR_VALUE, "`threads`");
 }
@@ -62,63 +68,93 @@ static void test_bad_descriptors(void **unused) {
     bad.data = memory[1] + 1;
     assert_refused(fw_sigmoid(&good, &bad, NULL), FW_ERROR_POINTER, "misaligned");
     // Each is within the limit, but not their broadcast.
-    const fw_tensor tall = view(1, FW_FLOAT32, SIZES(INT64_C(1) << 40, 1)), wide = view(2, FW_FLOAT32, SIZES(INT64_C(1) << 40));
-    assert_refused(fw_call("sigmoid_backward", (fw_arg[]){fw_arg_tensor(&tall), fw_arg_tensor(&wide)}, 2, &bad, NULL), FW_ERROR_VALUE, "2^56");
+    const fw_tensor tall = view(1, FW_FLOAT32, SIZES(INT64_C(1) << 40, 1)),
+                    wide = view(2, FW_FLOAT32, SIZES(INT64_C(1) << 40));
+    assert_refused(fw_call("sigmoid_backward",
+                           (fw_arg[]){fw_arg_tensor(&tall), fw_arg_tensor(&wide)}, 2, &bad, NULL),
+                   FW_ERROR_VALUE, "2^56");
 }
 
 static void test_pointwise_conditions(void **unused) {
     (void)unused;
-    const fw_tensor row = view(0, FW_FLOAT32, SIZES(3)), grid = view(1, FW_FLOAT32, SIZES(2, 3)), two = view(2, FW_FLOAT32, SIZES(2));
-    const fw_tensor ints = view(2, FW_INT8, SIZES(3)), doubles = view(3, FW_FLOAT64, SIZES(3)), numbers = view(3, FW_COMPLEX64, SIZES(3));
-    assert_refused(fw_lerp(&row, &row, &row, &grid, NULL), FW_ERROR_PARAMETER, "[2, 3], but `out` has [3]");
-    assert_refused(fw_call("lerp_.Tensor", (fw_arg[]){fw_arg_tensor(&row), fw_arg_tensor(&grid), fw_arg_tensor(&row)}, 3, NULL, NULL),
-                   FW_ERROR_PARAMETER, "`self` has [3]");
-    assert_refused(fw_lerp(&row, &row, &two, &row, NULL), FW_ERROR_PARAMETER, "`end` has shape [2]");
+    const fw_tensor row = view(0, FW_FLOAT32, SIZES(3)), grid = view(1, FW_FLOAT32, SIZES(2, 3)),
+                    two = view(2, FW_FLOAT32, SIZES(2));
+    const fw_tensor ints = view(2, FW_INT8, SIZES(3)), doubles = view(3, FW_FLOAT64, SIZES(3)),
+                    numbers = view(3, FW_COMPLEX64, SIZES(3));
+    assert_refused(fw_lerp(&row, &row, &row, &grid, NULL), FW_ERROR_PARAMETER,
+                   "[2, 3], but `out` has [3]");
+    assert_refused(
+        fw_call("lerp_.Tensor",
+                (fw_arg[]){fw_arg_tensor(&row), fw_arg_tensor(&grid), fw_arg_tensor(&row)}, 3, NULL,
+                NULL),
+        FW_ERROR_PARAMETER, "`self` has [3]");
+    assert_refused(fw_lerp(&row, &row, &two, &row, NULL), FW_ERROR_PARAMETER,
+                   "`end` has shape [2]");
     assert_refused(fw_lerp(&row, &row, &doubles, &row, NULL), FW_ERROR_TYPE, "`end` is float64");
     assert_refused(fw_lerp(&row, &row, &row, &doubles, NULL), FW_ERROR_TYPE, "`weight` is float64");
     assert_refused(fw_lerp(&doubles, &row, &row, &row, NULL), FW_ERROR_TYPE, "cannot be cast");
     assert_refused(fw_lerp(&ints, &ints, &ints, &ints, NULL), FW_ERROR_TYPE, "int8");
-    assert_refused(fw_lerp_scalar(&row, &row, &row, fw_complex(0, 1), NULL), FW_ERROR_VALUE, "`weight`");
-    assert_refused(fw_lerp_scalar(&row, &row, &row, fw_float(1e300), NULL), FW_ERROR_VALUE, "`weight`");
-    assert_refused(fw_addcdiv(&row, &row, &ints, &ints, fw_int(1), NULL), FW_ERROR_TYPE, "integer division");
-    assert_refused(fw_addcmul(&ints, &ints, &row, &row, fw_int(1), NULL), FW_ERROR_TYPE, "cannot be cast");
-    assert_refused(fw_addcmul(&ints, &ints, &ints, &ints, fw_int(128), NULL), FW_ERROR_VALUE, "`value`");
+    assert_refused(fw_lerp_scalar(&row, &row, &row, fw_complex(0, 1), NULL), FW_ERROR_VALUE,
+                   "`weight`");
+    assert_refused(fw_lerp_scalar(&row, &row, &row, fw_float(1e300), NULL), FW_ERROR_VALUE,
+                   "`weight`");
+    assert_refused(fw_addcdiv(&row, &row, &ints, &ints, fw_int(1), NULL), FW_ERROR_TYPE,
+                   "integer division");
+    assert_refused(fw_addcmul(&ints, &ints, &row, &row, fw_int(1), NULL), FW_ERROR_TYPE,
+                   "cannot be cast");
+    assert_refused(fw_addcmul(&ints, &ints, &ints, &ints, fw_int(128), NULL), FW_ERROR_VALUE,
+                   "`value`");
     assert_refused(fw_sigmoid(&numbers, &numbers, NULL), FW_ERROR_NOT_SUPPORTED, "complex64");
     fw_tensor resizable = two;
     resizable.flags = FW_TENSOR_RESIZABLE;
-    assert_refused(fw_sigmoid(&resizable, &grid, NULL), FW_ERROR_PARAMETER, "only a plan can resize `out`");
+    assert_refused(fw_sigmoid(&resizable, &grid, NULL), FW_ERROR_PARAMETER,
+                   "only a plan can resize `out`");
 }
 
 static void test_resampling_conditions(void **unused) {
     (void)unused;
-    const fw_tensor x = view(0, FW_FLOAT32, SIZES(1, 2, 3)), y = view(1, FW_FLOAT32, SIZES(1, 2, 6)), image = view(2, FW_FLOAT32, SIZES(1, 2, 3, 3));
-    const fw_tensor ints = view(2, FW_INT32, SIZES(1, 2, 3)), none = view(2, FW_FLOAT32, SIZES(1, 2, 0)), other = view(2, FW_FLOAT32, SIZES(1, 3, 3));
+    const fw_tensor x = view(0, FW_FLOAT32, SIZES(1, 2, 3)),
+                    y = view(1, FW_FLOAT32, SIZES(1, 2, 6)),
+                    image = view(2, FW_FLOAT32, SIZES(1, 2, 3, 3));
+    const fw_tensor ints = view(2, FW_INT32, SIZES(1, 2, 3)),
+                    none = view(2, FW_FLOAT32, SIZES(1, 2, 0)),
+                    other = view(2, FW_FLOAT32, SIZES(1, 3, 3));
     fw_tensor result;
-    assert_refused(fw_upsample_nearest1d(&y, &image, NULL, NULL), FW_ERROR_PARAMETER, "`self` has rank 4, not 3");
-    assert_refused(fw_upsample_nearest2d(&y, &image, NULL, NULL), FW_ERROR_PARAMETER, "`out` has rank 3, not 4");
+    assert_refused(fw_upsample_nearest1d(&y, &image, NULL, NULL), FW_ERROR_PARAMETER,
+                   "`self` has rank 4, not 3");
+    assert_refused(fw_upsample_nearest2d(&y, &image, NULL, NULL), FW_ERROR_PARAMETER,
+                   "`out` has rank 3, not 4");
     assert_refused(fw_upsample_nearest1d(&y, &ints, NULL, NULL), FW_ERROR_TYPE, "int32");
     assert_refused(fw_upsample_nearest1d(&y, &none, NULL, NULL), FW_ERROR_VALUE, "`self` is 0");
-    assert_refused(fw_upsample_nearest1d(&none, &x, NULL, NULL), FW_ERROR_VALUE, "`output_size` is 0");
-    assert_refused(fw_upsample_nearest1d_backward(&other, &y, NULL, NULL), FW_ERROR_PARAMETER, "`grad_output` has shape [1, 2, 6], not [1, 3, 6]");
+    assert_refused(fw_upsample_nearest1d(&none, &x, NULL, NULL), FW_ERROR_VALUE,
+                   "`output_size` is 0");
+    assert_refused(fw_upsample_nearest1d_backward(&other, &y, NULL, NULL), FW_ERROR_PARAMETER,
+                   "`grad_output` has shape [1, 2, 6], not [1, 3, 6]");
     fw_arg args[] = {fw_arg_tensor(&x), fw_arg_ints(x.sizes, 2), fw_arg_none()};
-    assert_refused(fw_call("upsample_nearest1d", args, 3, &result, NULL), FW_ERROR_PARAMETER, "`output_size` has 2 sizes, not 1");
+    assert_refused(fw_call("upsample_nearest1d", args, 3, &result, NULL), FW_ERROR_PARAMETER,
+                   "`output_size` has 2 sizes, not 1");
     args[1] = fw_arg_ints((int64_t[]){INT64_MAX}, 1);
     assert_refused(fw_call("upsample_nearest1d", args, 3, &result, NULL), FW_ERROR_VALUE, "2^56");
     args[1] = fw_arg_ints((int64_t[]){INT64_C(1) << 52}, 1);
-    assert_refused(fw_call("upsample_nearest1d", args, 3, &result, NULL), FW_ERROR_MEMORY, "no memory");
-    assert_refused(fw_upsample_nearest1d(&x, &x, NULL, NULL), FW_ERROR_OVERLAP, "`out` would overwrite `self`");
+    assert_refused(fw_call("upsample_nearest1d", args, 3, &result, NULL), FW_ERROR_MEMORY,
+                   "no memory");
+    assert_refused(fw_upsample_nearest1d(&x, &x, NULL, NULL), FW_ERROR_OVERLAP,
+                   "`out` would overwrite `self`");
 }
 
 static void test_bad_runs(void **unused) {
     (void)unused;
     const fw_tensor ints = view(0, FW_INT32, SIZES(100));
     fw_plan *plan = NULL;
-    assert_int_equal(fw_plan_create("sigmoid", (fw_arg[]){fw_arg_tensor(&ints)}, 1, NULL, &plan), FW_OK);
+    assert_int_equal(fw_plan_create("sigmoid", (fw_arg[]){fw_arg_tensor(&ints)}, 1, NULL, &plan),
+                     FW_OK);
     const size_t size = fw_plan_workspace_size(plan, NULL);
     void *data[] = {memory[0], memory[1]};
-    assert_refused(fw_plan_run(plan, data, 1, memory[2], size, NULL), FW_ERROR_PARAMETER, "2 data pointers");
+    assert_refused(fw_plan_run(plan, data, 1, memory[2], size, NULL), FW_ERROR_PARAMETER,
+                   "2 data pointers");
     assert_refused(fw_plan_run(plan, NULL, 2, memory[2], size, NULL), FW_ERROR_POINTER, "`data`");
-    assert_refused(fw_plan_run(plan, data, 2, memory[2], size - 1, NULL), FW_ERROR_MEMORY, "`workspace`");
+    assert_refused(fw_plan_run(plan, data, 2, memory[2], size - 1, NULL), FW_ERROR_MEMORY,
+                   "`workspace`");
     assert_refused(fw_plan_run(plan, data, 2, NULL, size, NULL), FW_ERROR_POINTER, "`workspace`");
     fw_plan_destroy(plan);
 }
@@ -145,7 +181,8 @@ static void test_overlap_is_exact(void **unused) {
     for (int trial = 0; trial < 20000; trial++) {
         const int64_t sizes[] = {1 + random_below(4), 1 + random_below(4), 1 + random_below(4)};
         const int rank = (int)random_below(4);
-        const fw_tensor out = random_view(rank, sizes), in = random_below(10) ? random_view(rank, sizes) : out;
+        const fw_tensor out = random_view(rank, sizes),
+                        in = random_below(10) ? random_view(rank, sizes) : out;
         uint8_t written[sizeof memory[0]] = {0}, read[sizeof memory[0]] = {0};
         mark(&out, written);
         mark(&in, read);
@@ -164,8 +201,12 @@ static void test_overlap_is_exact(void **unused) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        REFUSAL(test_bad_calls), REFUSAL(test_bad_descriptors), REFUSAL(test_pointwise_conditions),
-        REFUSAL(test_resampling_conditions), REFUSAL(test_bad_runs), cmocka_unit_test(test_overlap_is_exact),
+        REFUSAL(test_bad_calls),
+        REFUSAL(test_bad_descriptors),
+        REFUSAL(test_pointwise_conditions),
+        REFUSAL(test_resampling_conditions),
+        REFUSAL(test_bad_runs),
+        cmocka_unit_test(test_overlap_is_exact),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,11 +1,12 @@
+import fatwood
 import hypothesis
 import pytest
 import torch
 
-import fatwood
-
 pytest.register_assert_rewrite("helpers")
-hypothesis.settings.register_profile("fatwood", deadline=None, derandomize=True, database=None, max_examples=300)
+hypothesis.settings.register_profile(
+    "fatwood", deadline=None, derandomize=True, database=None, max_examples=300
+)
 hypothesis.settings.register_profile("thorough", deadline=None, database=None, max_examples=20000)
 hypothesis.settings.load_profile("fatwood")
 

@@ -6,10 +6,9 @@ import sys
 import warnings
 from dataclasses import dataclass
 
+import fatwood
 import torch
 from hypothesis import strategies as st
-
-import fatwood
 
 aten = torch.ops.aten
 
@@ -47,7 +46,9 @@ def attempt(function):
             value = function()
         except Exception as error:
             return Outcome(error=error)
-    return Outcome(value, None, frozenset(str(warning.message).split("(Triggered")[0] for warning in caught))
+    return Outcome(
+        value, None, frozenset(str(warning.message).split("(Triggered")[0] for warning in caught)
+    )
 
 
 def compare(function, **tolerances):
@@ -59,7 +60,9 @@ def compare(function, **tolerances):
     assert type(ours.error) is type(stock.error), (ours.error, stock.error)
     assert str(ours.error) == str(stock.error)
     assert ours.warnings == stock.warnings
-    torch.testing.assert_close(ours.value, stock.value, equal_nan=True, check_stride=True, **tolerances)
+    torch.testing.assert_close(
+        ours.value, stock.value, equal_nan=True, check_stride=True, **tolerances
+    )
     return ours
 
 
@@ -73,7 +76,9 @@ class View:
     seed: int = 0
 
     def make(self):
-        length = 1 + sum(max(size - 1, 0) * step for size, step in zip(self.shape, self.strides, strict=True))
+        length = 1 + sum(
+            max(size - 1, 0) * step for size, step in zip(self.shape, self.strides, strict=True)
+        )
         generator = torch.Generator().manual_seed(self.seed)
         # Quarters keep most arithmetic exact, even in halves.
         parts = torch.randint(1, 9, (2, length), generator=generator)
@@ -99,7 +104,9 @@ def views(draw, dtype, shape, *, writable=False):
 
 def python(*arguments, env=None, check=True, **options):
     """Run Python in a process of its own."""
-    inherited = {name: value for name, value in os.environ.items() if name not in ("FATWOOD", "FATWOOD_ISA")}
+    inherited = {
+        name: value for name, value in os.environ.items() if name not in ("FATWOOD", "FATWOOD_ISA")
+    }
     run = subprocess.run(
         [sys.executable, *map(str, arguments)],
         env=inherited | {name: str(value) for name, value in (env or {}).items()},

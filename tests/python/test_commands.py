@@ -8,12 +8,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import fatwood
 import pytest
 import torch
-from helpers import python
-
-import fatwood
 from fatwood._build import ensure_binding
+from helpers import python
 
 SCRIPT = """
 import sys, torch, fatwood, neighbour
@@ -34,7 +33,9 @@ def test_run_passes_on_arguments_and_status(tmp_path, target):
     (folder / "train.py").write_text(SCRIPT)
     (folder / "neighbour.py").touch()
     arguments = ["--help", "-m", "a b", "--", "$HOME"]
-    run = command("run", *target, *arguments, cwd=folder if "-m" in target else tmp_path, check=False)
+    run = command(
+        "run", *target, *arguments, cwd=folder if "-m" in target else tmp_path, check=False
+    )
     assert (run.returncode, run.stdout) == (3, f"__main__ {arguments} ['aten::sigmoid']\n")
 
 
@@ -68,9 +69,13 @@ COPY = f'cp {shlex.quote(str(ensure_binding()))} "$output"'
 
 
 def test_two_processes_at_once_compile_once(tmp_path):
-    program = "import torch, fatwood; fatwood.enable(); torch.ones(3).sigmoid(); assert fatwood.stats()"
+    program = (
+        "import torch, fatwood; fatwood.enable(); torch.ones(3).sigmoid(); assert fatwood.stats()"
+    )
     with ThreadPoolExecutor() as threads:
-        runs = threads.map(lambda _: python("-c", program, env={"FATWOOD_CACHE_DIR": tmp_path / "a b"}), range(2))
+        runs = threads.map(
+            lambda _: python("-c", program, env={"FATWOOD_CACHE_DIR": tmp_path / "a b"}), range(2)
+        )
     lines = "".join(run.stderr for run in runs).splitlines()
     assert len(lines) == 1
     assert "compiling the binding" in lines[0]
@@ -80,7 +85,9 @@ def test_a_killed_build_and_a_spoilt_binding_are_redone(sandbox):
     killed = command("build", env=sandbox('echo half > "$output"; kill -9 $PPID'), check=False)
     assert killed.returncode == -signal.SIGKILL
     binding = Path(command("build", env=sandbox(COPY)).stdout.strip())
-    assert sorted(path.name for path in binding.parent.iterdir() if path.name != "lock") == [binding.name]
+    assert sorted(path.name for path in binding.parent.iterdir() if path.name != "lock") == [
+        binding.name
+    ]
     os.truncate(binding, 1000)
     assert "compiling" in command("build", env=sandbox(COPY)).stderr
     assert command("build", env=sandbox("false")).stderr == ""

@@ -49,7 +49,9 @@ def test_lerp_from_infinity():
 
 
 def test_addcmul_by_zero_keeps_nan():
-    result = torch.addcmul(torch.ones(3), torch.tensor([math.nan, math.inf, 5]), torch.full((3,), 2.0), value=0)
+    result = torch.addcmul(
+        torch.ones(3), torch.tensor([math.nan, math.inf, 5]), torch.full((3,), 2.0), value=0
+    )
     assert result.nan_to_num(-1).tolist() == [-1, -1, 1]
 
 
@@ -102,16 +104,26 @@ def test_the_size_from_a_scale_is_floored_in_double():
 def test_gradients_of_halves_are_summed_in_float32(dtype, mode, layout):
     x = torch.ones(1, 5, 1, 1, dtype=dtype)
     weights = torch.ones(1, 5, 64, 64, dtype=dtype).contiguous(memory_format=layout)
-    assert grad(lambda t: F.interpolate(t, size=(64, 64), mode=mode), x, weights).flatten().tolist() == [4096] * 5
+    assert (
+        grad(lambda t: F.interpolate(t, size=(64, 64), mode=mode), x, weights).flatten().tolist()
+        == [4096] * 5
+    )
 
 
 def test_a_scale_whose_inverse_overflows():
-    assert aten.upsample_nearest1d(ramp(1, 1, 3).byte(), [4], 1e-310).flatten().tolist() == [0, 2, 2, 2]
+    assert aten.upsample_nearest1d(ramp(1, 1, 3).byte(), [4], 1e-310).flatten().tolist() == [
+        0,
+        2,
+        2,
+        2,
+    ]
 
 
 def test_resampling_more_than_2_to_the_31_elements():
     x = (torch.arange(33 * 1024) % 251 + 1).to(torch.uint8).view(33, 1024, 1, 1)
-    y = F.interpolate(x.expand(33, 1024, 2, 2).contiguous(memory_format=torch.channels_last), size=(256, 256))
+    y = F.interpolate(
+        x.expand(33, 1024, 2, 2).contiguous(memory_format=torch.channels_last), size=(256, 256)
+    )
     assert y.numel() > 2**31
     for at in (0, 131, 255):
         assert torch.equal(y[:, :, at, at], x[:, :, 0, 0])

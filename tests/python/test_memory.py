@@ -3,11 +3,10 @@
 import gc
 import resource
 
+import fatwood
 import pytest
 import torch
 from helpers import python
-
-import fatwood
 
 MIB = 1 << 20
 

@@ -4,13 +4,12 @@ import copy
 import threading
 import warnings
 
+import fatwood
 import pytest
 import torch
 import torch.nn.functional as F
 from helpers import assert_fatwood_ran, compare, python, tiers_used
 from torch import nn
-
-import fatwood
 
 
 def taken_over():
@@ -27,7 +26,9 @@ def test_operators_are_all_the_cpu_overloads_of_their_names():
     for name in fatwood.operators():
         packet = getattr(torch.ops.aten, name.removeprefix("aten::").partition(".")[0])
         overloads = {getattr(packet, overload).name() for overload in packet.overloads()}
-        assert {o for o in overloads if torch._C._dispatch_has_kernel_for_dispatch_key(o, "CPU")} <= set(fatwood.operators())
+        assert {
+            o for o in overloads if torch._C._dispatch_has_kernel_for_dispatch_key(o, "CPU")
+        } <= set(fatwood.operators())
 
 
 def test_enable_and_disable_are_idempotent_and_silent(capfd):
@@ -105,7 +106,11 @@ def under_autocast(x):
 def on_lazy_views(x):
     z = torch.complex(x, x + 1)
     assert z.conj().imag.is_neg()
-    return torch.addcmul(z.conj(), z, z.conj()), z.conj().imag.sigmoid(), z.clone().conj().lerp_(z, 0.25)
+    return (
+        torch.addcmul(z.conj(), z, z.conj()),
+        z.conj().imag.sigmoid(),
+        z.clone().conj().lerp_(z, 0.25),
+    )
 
 
 def on_a_lazy_clone(x):
@@ -140,7 +145,10 @@ def test_pytorch_features(feature):
 
 def test_inductor(enabled):
     x = torch.randn(1, 2, 4, requires_grad=True)
-    results = [(y := model(x), *torch.autograd.grad(y.sum(), x)) for model in (torch.compile(model_of), model_of)]
+    results = [
+        (y := model(x), *torch.autograd.grad(y.sum(), x))
+        for model in (torch.compile(model_of), model_of)
+    ]
     torch.testing.assert_close(*results)
 
 
@@ -165,7 +173,9 @@ def test_names_propagate(enabled):
 
 
 def test_training_follows_stocks_trajectory():
-    initial = nn.Sequential(nn.Conv1d(2, 4, 3), nn.Sigmoid(), nn.Upsample(scale_factor=2), nn.Conv1d(4, 1, 3))
+    initial = nn.Sequential(
+        nn.Conv1d(2, 4, 3), nn.Sigmoid(), nn.Upsample(scale_factor=2), nn.Conv1d(4, 1, 3)
+    )
 
     def train():
         torch.manual_seed(1)
@@ -180,7 +190,9 @@ def test_training_follows_stocks_trajectory():
     train()
     assert not compare(train).error
     assert_fatwood_ran()
-    assert {"aten::lerp_.Scalar", "aten::addcdiv_", "aten::upsample_nearest1d_backward"} <= set(fatwood.stats())
+    assert {"aten::lerp_.Scalar", "aten::addcdiv_", "aten::upsample_nearest1d_backward"} <= set(
+        fatwood.stats()
+    )
 
 
 PROGRAM = "import torch, fatwood; torch.ones(999).sigmoid(); print(fatwood.stats())"
@@ -203,6 +215,8 @@ def test_enable_before_torch_is_imported_under_autoload():
 
 def test_an_impossible_tier_is_a_clear_error():
     for tier in ("sse9", "neon" if "avx2" in fatwood._library.tiers().values() else "avx2"):
-        run = python("-c", "import fatwood; fatwood.enable()", env={"FATWOOD_ISA": tier}, check=False)
+        run = python(
+            "-c", "import fatwood; fatwood.enable()", env={"FATWOOD_ISA": tier}, check=False
+        )
         assert "RuntimeError: FATWOOD_ISA" in run.stderr
         assert tier in run.stderr

@@ -3,13 +3,21 @@
 import itertools
 import math
 
+import fatwood
 import pytest
 import torch
-from helpers import DTYPES, FLOATS, FORCED_TIER, assert_fatwood_ran, aten, compare, tiers_used, views
+from helpers import (
+    DTYPES,
+    FLOATS,
+    FORCED_TIER,
+    assert_fatwood_ran,
+    aten,
+    compare,
+    tiers_used,
+    views,
+)
 from hypothesis import given
 from hypothesis import strategies as st
-
-import fatwood
 
 # The overload of each form, the number of tensors, and the name of the scalar.
 OPERATORS = [
@@ -26,14 +34,20 @@ SCALARS = [0.25, 0.75, -1, 2, True, 2.5, 300, -300, 1e30, 1e300, 0.5 + 0j, 0.5j,
 @st.composite
 def operands(draw, shape, dtype):
     if not draw(st.integers(0, 2)):
-        shape = [size if draw(st.booleans()) else 1 for size in shape[draw(st.integers(0, len(shape))) :]]
+        shape = [
+            size if draw(st.booleans()) else 1 for size in shape[draw(st.integers(0, len(shape))) :]
+        ]
     return draw(views(draw(st.sampled_from([dtype] * 30 + DTYPES)), shape))
 
 
 def has_no_kernel(overload, tensors):
     """Complex sigmoid, and halves that meet a complex number of rank 0."""
     kinds = {tensor.dtype for tensor in tensors}
-    return any(kind.is_complex for kind in kinds) and (overload.__name__.startswith("sigmoid.") or overload is aten.sigmoid_.default or bool(kinds & set(FLOATS[:2])))
+    return any(kind.is_complex for kind in kinds) and (
+        overload.__name__.startswith("sigmoid.")
+        or overload is aten.sigmoid_.default
+        or bool(kinds & set(FLOATS[:2]))
+    )
 
 
 @pytest.mark.parametrize("operator", OPERATORS, ids=lambda operator: str(operator[0]))
@@ -55,14 +69,22 @@ def test_every_form_behaves_as_stock(operator, data):
 
     coarse = {view.dtype for view in (*inputs, out)} & set(FLOATS[:2])
     outcome = compare(call, rtol=1e-2 if coarse else 1e-6, atol=1e-2 if coarse else 1e-6)
-    if not outcome.error and not has_no_kernel(overload, inputs) and options.get(scalar) != SCALARS[-1]:
+    if (
+        not outcome.error
+        and not has_no_kernel(overload, inputs)
+        and options.get(scalar) != SCALARS[-1]
+    ):
         assert_fatwood_ran()
 
 
 def test_promotion_of_every_pair_at_either_rank():
     for a, b, first, second in itertools.product(DTYPES, DTYPES, ((), (2,)), ((), (2,))):
         x, y = torch.ones(first, dtype=a), torch.ones(second, dtype=b)
-        outcome = compare(lambda x=x, y=y: torch.view_as_real(z) if (z := torch.addcmul(x, y, y)).is_complex() else z)
+        outcome = compare(
+            lambda x=x, y=y: (
+                torch.view_as_real(z) if (z := torch.addcmul(x, y, y)).is_complex() else z
+            )
+        )
         if not outcome.error and not has_no_kernel(aten.addcmul.default, (x, y)):
             assert_fatwood_ran()
 
@@ -73,7 +95,9 @@ def test_special_values_are_stocks(operator, dtype):
     overload, _, _, count, scalar = operator
     specials = torch.tensor([0.0, -0.0, 1.0, -0.5, math.inf, -math.inf, math.nan], dtype=dtype)
     grid = [axis.flatten() for axis in torch.meshgrid([specials] * count, indexing="ij")]
-    for value, first in itertools.product((0, 0.25, 1, -math.inf), specials[: len(specials) if count == 3 else 1]):
+    for value, first in itertools.product(
+        (0, 0.25, 1, -math.inf), specials[: len(specials) if count == 3 else 1]
+    ):
         # A slice at a time keeps the calls small enough to be fatwood's on any tier.
         tensors = [first.expand(49), *(axis[:49] for axis in grid[1:])] if count == 3 else grid
 

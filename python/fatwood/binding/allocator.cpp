@@ -45,7 +45,9 @@ struct PoolAllocator final : c10::Allocator {
 
     c10::DeleterFnPtr raw_deleter() const override { return free_raw; }
 
-    void copy_data(void *to, const void *from, size_t bytes) const override { default_copy_data(to, from, bytes); }
+    void copy_data(void *to, const void *from, size_t bytes) const override {
+        default_copy_data(to, from, bytes);
+    }
 };
 
 } // namespace

@@ -58,8 +58,8 @@ inline bool describe(const at::Tensor &tensor, fw_tensor &described) {
     }
     // A storage can be shrunk under its tensor, and stock's kernels then run off its end.
     const size_t needed = (last + 1) * tensor.itemsize(), held = tensor.storage().nbytes();
-    TORCH_CHECK(tensor.numel() == 0 || needed <= held, "a tensor of shape ", sizes, " needs ", needed,
-                " bytes of storage, but its storage has ", held);
+    TORCH_CHECK(tensor.numel() == 0 || needed <= held, "a tensor of shape ", sizes, " needs ",
+                needed, " bytes of storage, but its storage has ", held);
     return described.dtype != FW_DTYPE_COUNT;
 }
 
@@ -76,12 +76,16 @@ class Arguments {
         else if (number.isFloatingPoint())
             add(fw_arg_scalar(fw_float(number.toDouble())));
         else if (number.isComplex())
-            add(fw_arg_scalar(fw_complex(number.toComplexDouble().real(), number.toComplexDouble().imag())));
+            add(fw_arg_scalar(
+                fw_complex(number.toComplexDouble().real(), number.toComplexDouble().imag())));
         else
-            add(fw_arg_scalar(number.isBoolean() ? fw_bool(number.toBool()) : fw_int(number.toLong())));
+            add(fw_arg_scalar(number.isBoolean() ? fw_bool(number.toBool())
+                                                 : fw_int(number.toLong())));
     }
 
-    void add(std::optional<double> number) { add(number ? fw_arg_scalar(fw_float(*number)) : fw_arg_none()); }
+    void add(std::optional<double> number) {
+        add(number ? fw_arg_scalar(fw_float(*number)) : fw_arg_none());
+    }
 
     // The list must outlive this object.
     void add(at::IntArrayRef list) { add(fw_arg_ints(list.data(), list.size())); }

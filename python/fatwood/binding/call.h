@@ -45,8 +45,12 @@ inline fw_runner torch_runner() {
     return {run_on_torch_threads, nullptr, static_cast<int>(threads)};
 }
 
-inline at::IntArrayRef sizes_of(const fw_tensor &tensor) { return {tensor.sizes, tensor.sizes + tensor.rank}; }
-inline at::IntArrayRef strides_of(const fw_tensor &tensor) { return {tensor.strides, tensor.strides + tensor.rank}; }
+inline at::IntArrayRef sizes_of(const fw_tensor &tensor) {
+    return {tensor.sizes, tensor.sizes + tensor.rank};
+}
+inline at::IntArrayRef strides_of(const fw_tensor &tensor) {
+    return {tensor.strides, tensor.strides + tensor.rank};
+}
 
 inline at::TensorBase allocate(const fw_tensor &wanted) {
     bool contiguous = true;
@@ -115,7 +119,8 @@ class Call {
         if (form.resizes && given.sizes() != sizes_of(wanted)) {
             check_overlap(given);
             at::native::resize_output(given, sizes_of(wanted));
-            given.unsafeGetTensorImpl()->set_sizes_and_strides(sizes_of(wanted), strides_of(wanted));
+            given.unsafeGetTensorImpl()->set_sizes_and_strides(sizes_of(wanted),
+                                                               strides_of(wanted));
         }
         given.mutable_data_ptr(); // Ends copy-on-write.
     }
@@ -145,7 +150,8 @@ class Call {
             if (!is_also_read(*arguments.tensor(i)))
                 arguments.allow_resize(i);
         std::array<char, FW_PLAN_STORAGE> storage;
-        const fw_options options{FW_TIER_DEFAULT, to_dtype(c10::get_default_dtype_as_scalartype()), storage.data(), storage.size()};
+        const fw_options options{FW_TIER_DEFAULT, to_dtype(c10::get_default_dtype_as_scalartype()),
+                                 storage.data(), storage.size()};
         fw_plan *plan = nullptr;
         fw_plan_create(name, arguments.data(), arguments.size(), &options, &plan);
         const std::unique_ptr<fw_plan, void (*)(fw_plan *)> owner(plan, fw_plan_destroy);

@@ -68,10 +68,12 @@ template <> inline constexpr const char *spelling<Number> = "Scalar,";
 template <> inline constexpr const char *spelling<Ints> = "int[],";
 template <> inline constexpr const char *spelling<Real> = "float?,";
 
-template <class Result, class Stock, class... Args> Result call_stock(const Stock &stock, Args... args) {
+template <class Result, class Stock, class... Args>
+Result call_stock(const Stock &stock, Args... args) {
     const c10::DispatchKeySet keys(c10::DispatchKey::CPU);
     if constexpr (requires { stock.kernelFunction(); }) {
-        return stock.kernelFunction().template call<Result, Args...>(stock.opHandle(), keys, args...);
+        return stock.kernelFunction().template call<Result, Args...>(stock.opHandle(), keys,
+                                                                     args...);
     } else {
         c10::Stack stack{c10::IValue(args)...};
         stock.callBoxed(stock.opHandle(), keys, &stack);
@@ -83,7 +85,8 @@ template <class Result, class Stock, class... Args> Result call_stock(const Stoc
 }
 
 // Registers the entry for these argument types, if they are the ones that `signature` spells.
-template <class... Args> bool bind_unboxed(torch::Library &aten, Overload &bound, const std::string &signature) {
+template <class... Args>
+bool bind_unboxed(torch::Library &aten, Overload &bound, const std::string &signature) {
     constexpr bool writes = (std::is_same_v<Args, Out> || ...);
     using Result = std::conditional_t<writes, Out, at::Tensor>;
     if (signature != (std::string() + ... + spelling<Args>))
@@ -102,31 +105,38 @@ template <class... Args> bool bind_unboxed(torch::Library &aten, Overload &bound
     return true;
 }
 
-template <class... Rest> bool bind_any_form(torch::Library &aten, Overload &overload, const std::string &signature) {
+template <class... Rest>
+bool bind_any_form(torch::Library &aten, Overload &overload, const std::string &signature) {
     return bind_unboxed<In, Rest...>(aten, overload, signature) ||
            bind_unboxed<Out, Rest...>(aten, overload, signature) ||
            bind_unboxed<In, Rest..., Out>(aten, overload, signature);
 }
 
-template <class... Scales> bool bind_resampling(torch::Library &aten, Overload &overload, const std::string &signature) {
+template <class... Scales>
+bool bind_resampling(torch::Library &aten, Overload &overload, const std::string &signature) {
     return bind_unboxed<In, Ints, Scales...>(aten, overload, signature) ||
            bind_unboxed<In, Ints, Ints, Scales...>(aten, overload, signature);
 }
 
-inline bool is_written(const c10::Argument &argument) { return argument.alias_info() && argument.alias_info()->isWrite(); }
+inline bool is_written(const c10::Argument &argument) {
+    return argument.alias_info() && argument.alias_info()->isWrite();
+}
 
 inline void bind(torch::Library &aten, Overload &overload, const c10::FunctionSchema &schema) {
     // It stays empty, and matches nothing, unless the result is one tensor.
     std::string signature;
-    if (schema.returns().size() == 1 && schema.returns()[0].type()->kind() == c10::TypeKind::TensorType)
+    if (schema.returns().size() == 1 &&
+        schema.returns()[0].type()->kind() == c10::TypeKind::TensorType)
         for (const c10::Argument &argument : schema.arguments())
             signature += argument.type()->str() + (is_written(argument) ? "!," : ",");
-    for (const auto try_binding : {bind_any_form<>, bind_any_form<In>, bind_any_form<In, In>, bind_any_form<In, Number>,
-                                   bind_any_form<In, In, Number>, bind_resampling<Real>, bind_resampling<Real, Real>,
-                                   bind_resampling<Real, Real, Real>})
+    for (const auto try_binding :
+         {bind_any_form<>, bind_any_form<In>, bind_any_form<In, In>, bind_any_form<In, Number>,
+          bind_any_form<In, In, Number>, bind_resampling<Real>, bind_resampling<Real, Real>,
+          bind_resampling<Real, Real, Real>})
         if (try_binding(aten, overload, signature))
             return;
-    aten.impl(overload.name, torch::CppFunction::makeFromBoxedFunctor(std::make_unique<BoxedKernel>(overload)));
+    aten.impl(overload.name,
+              torch::CppFunction::makeFromBoxedFunctor(std::make_unique<BoxedKernel>(overload)));
 }
 
 } // namespace fatwood

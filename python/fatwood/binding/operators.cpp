@@ -26,7 +26,8 @@ struct Silence final : c10::WarningHandler {
 
 fatwood::Form form_of(const c10::FunctionSchema &schema) {
     const std::vector<c10::Argument> &arguments = schema.arguments();
-    TORCH_CHECK(arguments.size() <= fatwood::Arguments::capacity, schema.name(), " has too many arguments");
+    TORCH_CHECK(arguments.size() <= fatwood::Arguments::capacity, schema.name(),
+                " has too many arguments");
     fatwood::Form form;
     for (size_t i = arguments.size(); i-- > 0;)
         if (fatwood::is_written(arguments[i]))
@@ -58,7 +59,8 @@ FW_API const char *fatwood_take_over(const size_t *indices, size_t count) {
     const c10::WarningUtils::WarningHandlerGuard guard(&silence);
     delete std::exchange(library, nullptr);
     try {
-        auto aten = std::make_unique<torch::Library>(torch::Library::IMPL, "aten", c10::DispatchKey::CPU, __FILE__, __LINE__);
+        auto aten = std::make_unique<torch::Library>(torch::Library::IMPL, "aten",
+                                                     c10::DispatchKey::CPU, __FILE__, __LINE__);
         for (size_t i = 0; i < count; i++)
             take_over(*aten, indices[i]);
         library = aten.release();

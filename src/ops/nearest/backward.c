@@ -18,7 +18,8 @@ enum {
     SPARSE_RATIO = 4,   // From here on most sums are empty, and only scattering skips those.
 };
 
-static bool has_dense_items(const fw_nearest_backward *backward, int64_t size, int64_t along, int64_t channel_stride) {
+static bool has_dense_items(const fw_nearest_backward *backward, int64_t size, int64_t along,
+                            int64_t channel_stride) {
     const int64_t width = backward->format.width;
     return along == width * size && (width == 1 || channel_stride == size);
 }
@@ -29,7 +30,8 @@ static void find_row_axes(fw_nearest_state *state) {
     backward->row_rank = 0;
     for (int axis = FW_AXIS_H; axis >= FW_AXIS_N; axis--) {
         const fw_index_map *map = &state->axes[axis].map;
-        const bool single = (map->in == 1 && map->out == 1) || (axis == FW_AXIS_C && backward->format.width > 1);
+        const bool single =
+            (map->in == 1 && map->out == 1) || (axis == FW_AXIS_C && backward->format.width > 1);
         if (single && (axis != FW_AXIS_N || backward->row_rank > 0))
             continue;
         backward->row_axes[backward->row_rank] = axis;
@@ -39,12 +41,15 @@ static void find_row_axes(fw_nearest_state *state) {
 }
 
 static void size_buffers(fw_plan *plan, fw_nearest_backward *backward, const fw_index_map *along) {
-    const int64_t item_size = backward->format.width * fw_size_of(fw_compute_dtype(backward->format.storage));
-    const int64_t longest = fw_max(along->in, along->out), most = fw_max(BUFFER_BYTES / item_size, MIN_CAPACITY);
+    const int64_t item_size =
+        backward->format.width * fw_size_of(fw_compute_dtype(backward->format.storage));
+    const int64_t longest = fw_max(along->in, along->out),
+                  most = fw_max(BUFFER_BYTES / item_size, MIN_CAPACITY);
     backward->batch = fw_max(fw_min(fw_min(most / longest, MAX_BATCH), backward->rows), 1);
     backward->capacity = fw_min(most, backward->batch * longest);
     // A chunk's gradients should fit the buffer. Where they do not, they are scattered in pieces.
-    const double fitting = (double)(along->shift < 0 ? most - 2 : most) / (along->inverse > 1 ? along->inverse : 1);
+    const double fitting =
+        (double)(along->shift < 0 ? most - 2 : most) / (along->inverse > 1 ? along->inverse : 1);
     backward->chunk = longest <= most ? along->in : fw_min(along->in, fw_max((int64_t)fitting, 1));
 
     const int64_t bytes = backward->capacity * item_size + FW_ALIGNMENT;
@@ -57,7 +62,8 @@ static void size_buffers(fw_plan *plan, fw_nearest_backward *backward, const fw_
 }
 
 void fw_nearest_schedule_backward(fw_plan *plan) {
-    static const fw_sum_kernels *const kernels[][FW_TIER_COUNT] = {FW_VARIANTS(fw_sums, f32), FW_VARIANTS(fw_sums, f64)};
+    static const fw_sum_kernels *const kernels[][FW_TIER_COUNT] = {FW_VARIANTS(fw_sums, f32),
+                                                                   FW_VARIANTS(fw_sums, f64)};
     fw_nearest_state *state = plan->state;
     fw_nearest_backward *backward = &state->backward;
     fw_nearest_take_strides(plan, state->axes);
@@ -66,13 +72,17 @@ void fw_nearest_schedule_backward(fw_plan *plan) {
     const int64_t size = fw_size_of(dtype);
 
     // The gradient's layout decides, as it is mostly the larger. An expanded one has no say.
-    const bool channels_last = (channels->from_stride ? channels->from_stride : channels->to_stride) == size;
+    const bool channels_last =
+        (channels->from_stride ? channels->from_stride : channels->to_stride) == size;
     backward->kernels = kernels[dtype == FW_FLOAT64][plan->tier];
-    backward->format = (fw_row_format){dtype, channels_last ? channels->map.in : 1,
-                                       state->axes[FW_AXIS_D].from_stride, state->axes[FW_AXIS_H].from_stride};
+    backward->format =
+        (fw_row_format){dtype, channels_last ? channels->map.in : 1,
+                        state->axes[FW_AXIS_D].from_stride, state->axes[FW_AXIS_H].from_stride};
     const int64_t item = backward->format.width * size;
-    backward->dense_from = has_dense_items(backward, size, along->map.out > 1 ? along->from_stride : item, channels->from_stride);
-    backward->dense_to = has_dense_items(backward, size, along->map.in > 1 ? along->to_stride : item, channels->to_stride);
+    backward->dense_from = has_dense_items(
+        backward, size, along->map.out > 1 ? along->from_stride : item, channels->from_stride);
+    backward->dense_to = has_dense_items(
+        backward, size, along->map.in > 1 ? along->to_stride : item, channels->to_stride);
     if (!channels_last && fw_merge_axes(&state->axes[FW_AXIS_C], &state->axes[FW_AXIS_N]))
         state->axes[FW_AXIS_N].map = fw_identity_map(1);
     find_row_axes(state);
@@ -136,7 +146,8 @@ static void start_chunk(worker *w, int64_t first, int64_t rows) {
         w->method = BY_EVEN_RUNS;
     else if (dense && wide && gradients <= INT32_MAX)
         w->method = BY_ITEMS;
-    else if (gradients <= plan->capacity && (wide || (rows >= ROWS_PER_TABLE && gradients * SPARSE_RATIO > w->count)))
+    else if (gradients <= plan->capacity &&
+             (wide || (rows >= ROWS_PER_TABLE && gradients * SPARSE_RATIO > w->count)))
         w->method = BY_TABLE;
     else
         w->method = BY_SCATTER;
@@ -153,24 +164,29 @@ static void sum_down(const worker *w, const fw_row *rows, int64_t row_count, int
         return;
     }
     const fw_tile dense = {w->scratch, format->storage, format->width * w->size, w->size};
-    fw_tile from = {NULL, format->storage, w->axes[FW_AXIS_W].from_stride, w->axes[FW_AXIS_C].from_stride};
+    fw_tile from = {NULL, format->storage, w->axes[FW_AXIS_W].from_stride,
+                    w->axes[FW_AXIS_C].from_stride};
     memset(w->items, 0, row_count * elements * w->lane_size);
     for (int64_t i = 0; i < row_count; i++) {
         for (int64_t d = 0; d < rows[i].depth; d++) {
             for (int64_t h = 0; h < rows[i].height; h++) {
-                from.data = (char *)rows[i].from + d * format->depth_stride + h * format->height_stride;
+                from.data =
+                    (char *)rows[i].from + d * format->depth_stride + h * format->height_stride;
                 fw_copy_tile(w->tier, &dense, &from, count, format->width);
-                w->plan->kernels->add(w->items + i * elements * w->lane_size, dense.data, format->storage, elements);
+                w->plan->kernels->add(w->items + i * elements * w->lane_size, dense.data,
+                                      format->storage, elements);
             }
         }
     }
 }
 
 // Stores `count` items from a buffer whose items are `stride` bytes apart.
-static void store_items(const worker *w, char *target, const char *sums, int64_t stride, int64_t count) {
+static void store_items(const worker *w, char *target, const char *sums, int64_t stride,
+                        int64_t count) {
     const int64_t width = w->plan->format.width;
     fw_tile from = {(char *)sums, fw_compute_dtype(w->plan->format.storage), stride, w->lane_size};
-    fw_tile to = {target, w->plan->format.storage, w->axes[FW_AXIS_W].to_stride, w->axes[FW_AXIS_C].to_stride};
+    fw_tile to = {target, w->plan->format.storage, w->axes[FW_AXIS_W].to_stride,
+                  w->axes[FW_AXIS_C].to_stride};
     if (w->plan->dense_to || width == 1) {
         to.column_stride = w->plan->dense_to ? w->size : to.row_stride;
         fw_store_tile(w->tier, &to, &from, 1, count * width, w->scratch);
@@ -183,9 +199,11 @@ static void store_items(const worker *w, char *target, const char *sums, int64_t
 static void store_sums(const worker *w, const fw_row *rows, int64_t row_count) {
     const int64_t elements = w->count * w->plan->format.width;
     for (int64_t i = 0, next = 1; i < row_count; i = next++) {
-        while (next < row_count && w->plan->dense_to && rows[next].to == rows[next - 1].to + elements * w->size)
+        while (next < row_count && w->plan->dense_to &&
+               rows[next].to == rows[next - 1].to + elements * w->size)
             next++;
-        store_items(w, rows[i].to, w->sums + i * elements * w->lane_size, w->plan->format.width * w->lane_size, (next - i) * w->count);
+        store_items(w, rows[i].to, w->sums + i * elements * w->lane_size,
+                    w->plan->format.width * w->lane_size, (next - i) * w->count);
     }
 }
 
@@ -212,7 +230,8 @@ static void run_by_scatter(const worker *w, fw_row row) {
         const int64_t count = fw_min(w->plan->capacity, w->end - at);
         row.from = from + (at - w->begin) * along->from_stride;
         sum_down(w, &row, 1, count);
-        w->plan->kernels->scatter(w->sums, w->items, width, &along->map, at, count, w->first, w->runs.starts);
+        w->plan->kernels->scatter(w->sums, w->items, width, &along->map, at, count, w->first,
+                                  w->runs.starts);
     }
     store_sums(w, &row, 1);
 }
@@ -223,7 +242,8 @@ static void run_batch(worker *w) {
         return;
     switch (w->method) {
     case BY_EVEN_RUNS:
-        plan->kernels->sum_even_runs(w->rows, w->row_count, &plan->format, w->count, 1 << w->axes[FW_AXIS_W].map.shift);
+        plan->kernels->sum_even_runs(w->rows, w->row_count, &plan->format, w->count,
+                                     1 << w->axes[FW_AXIS_W].map.shift);
         break;
     case BY_ITEMS:
         for (int64_t i = 0; i < w->row_count; i++)
@@ -241,7 +261,8 @@ static void clear_row(const worker *w, char *target) {
     const fw_row_format *format = &w->plan->format;
     double zero = 0;
     const fw_tile from = {(char *)&zero, format->storage, 0, 0};
-    const fw_tile to = {target, format->storage, w->axes[FW_AXIS_W].to_stride, w->axes[FW_AXIS_C].to_stride};
+    const fw_tile to = {target, format->storage, w->axes[FW_AXIS_W].to_stride,
+                        w->axes[FW_AXIS_C].to_stride};
     if (w->plan->dense_to)
         memset(target, 0, w->count * format->width * w->size);
     else
@@ -252,7 +273,8 @@ static void clear_row(const worker *w, char *target) {
 static void run_rows(worker *w, char *const *data, const int64_t *index, int64_t count) {
     const fw_nearest_backward *plan = w->plan;
     const int innermost = plan->row_axes[0];
-    int64_t from = w->begin * w->axes[FW_AXIS_W].from_stride, to = w->first * w->axes[FW_AXIS_W].to_stride;
+    int64_t from = w->begin * w->axes[FW_AXIS_W].from_stride,
+            to = w->first * w->axes[FW_AXIS_W].to_stride;
     int64_t taps[FW_NEAREST_RANK] = {1, 1, 1, 1, 1};
     for (int i = 1; i < plan->row_rank; i++) {
         const fw_nearest_axis *axis = &w->axes[plan->row_axes[i]];
@@ -271,7 +293,8 @@ static void run_rows(worker *w, char *const *data, const int64_t *index, int64_t
         if (depth == 0 || height == 0 || w->begin == w->end)
             clear_row(w, target);
         else
-            w->rows[w->row_count++] = (fw_row){data[0] + (from + start * inner.from_stride), depth, height, target};
+            w->rows[w->row_count++] =
+                (fw_row){data[0] + (from + start * inner.from_stride), depth, height, target};
         if (w->row_count == plan->batch)
             run_batch(w);
         start = end;
@@ -279,7 +302,8 @@ static void run_rows(worker *w, char *const *data, const int64_t *index, int64_t
 }
 
 // Tasks go through all the rows of one chunk before the next, so few tables are made twice.
-void fw_nearest_run_backward(const fw_plan *call, char *const *data, int64_t begin, int64_t end, char *workspace) {
+void fw_nearest_run_backward(const fw_plan *call, char *const *data, int64_t begin, int64_t end,
+                             char *workspace) {
     const fw_nearest_state *state = call->state;
     const fw_nearest_backward *plan = &state->backward;
     worker w;

@@ -6,7 +6,7 @@
 #include "ops/nearest/nearest.h"
 
 enum {
-    LINE_BYTES = 4096,     // With its tables, a line stays in L1.
+    LINE_BYTES = 4096,      // With its tables, a line stays in L1.
     SHORT_LINE_BYTES = 128, // A shorter line is mostly overhead, so it takes in the next axis.
     MIN_LINE_ITEMS = 16,
     MIN_SHEET_BYTES = 1024,
@@ -24,7 +24,8 @@ static int order_axes(fw_nearest_axis *axes) {
         const fw_nearest_axis moving = axes[axis];
         const int64_t stride = moving.map.out == 1 ? INT64_MAX : fw_abs(moving.to_stride);
         int at = rank++;
-        for (; at > 0 && (axes[at - 1].map.out == 1 || fw_abs(axes[at - 1].to_stride) > stride); at--)
+        for (; at > 0 && (axes[at - 1].map.out == 1 || fw_abs(axes[at - 1].to_stride) > stride);
+             at--)
             axes[at] = axes[at - 1];
         axes[at] = moving;
     }
@@ -36,7 +37,8 @@ static int order_axes(fw_nearest_axis *axes) {
 }
 
 static bool is_plain_copy(const fw_nearest_axis *axis, int64_t item_size) {
-    return fw_is_identity(&axis->map) && axis->from_stride == item_size && axis->to_stride == item_size;
+    return fw_is_identity(&axis->map) && axis->from_stride == item_size &&
+           axis->to_stride == item_size;
 }
 
 void fw_nearest_schedule_forward(fw_plan *plan) {
@@ -48,7 +50,8 @@ void fw_nearest_schedule_forward(fw_plan *plan) {
 
     // Channels that are innermost on both sides move as one item.
     const int64_t element = forward->item_size = fw_size_of(plan->tensors[0].dtype);
-    if (forward->rank > 1 && is_plain_copy(&axes[0], element) && axes[0].map.out * element < LINE_BYTES) {
+    if (forward->rank > 1 && is_plain_copy(&axes[0], element) &&
+        axes[0].map.out * element < LINE_BYTES) {
         forward->item_size *= axes[0].map.out;
         forward->rank--;
         for (int axis = 0; axis < forward->rank; axis++)
@@ -84,11 +87,14 @@ static fw_gather make_pattern(const fw_nearest_state *state, int64_t first, char
     const fw_nearest_axis inner = state->axes[0];
     int64_t count = fw_min(forward->chunk, inner.map.out - first);
     if (forward->line_rank == 1 && is_plain_copy(&inner, forward->item_size)) {
-        fw_gather whole = fw_gather_create(workspace, 1, count * forward->item_size, count * forward->item_size);
+        fw_gather whole =
+            fw_gather_create(workspace, 1, count * forward->item_size, count * forward->item_size);
         whole.offsets[0] = first * inner.from_stride;
         return whole;
     }
-    fw_gather gather = fw_gather_create(workspace, forward->line_rank > 1 ? forward->line_items : count, forward->item_size, inner.to_stride);
+    fw_gather gather =
+        fw_gather_create(workspace, forward->line_rank > 1 ? forward->line_items : count,
+                         forward->item_size, inner.to_stride);
     int64_t *offsets = gather.offsets;
     for (int64_t i = 0; i < count; i++)
         offsets[i] = fw_source(&inner.map, first + i) * inner.from_stride;
@@ -115,17 +121,20 @@ typedef struct {
 } line_queue;
 
 static void flush(line_queue *queue) {
-    fw_gather_lines(queue->tier, &queue->gather, queue->to, queue->from, queue->lines, queue->count);
+    fw_gather_lines(queue->tier, &queue->gather, queue->to, queue->from, queue->lines,
+                    queue->count);
     queue->count = 0;
 }
 
 // Queues the lines at positions [begin, end) of an axis.
-static void queue_lines(line_queue *queue, fw_nearest_axis axis, fw_line base, int64_t begin, int64_t end) {
+static void queue_lines(line_queue *queue, fw_nearest_axis axis, fw_line base, int64_t begin,
+                        int64_t end) {
     while (begin < end) {
         const int64_t count = fw_min(end - begin, BATCH - queue->count);
         fw_line *lines = queue->lines + queue->count;
         for (int64_t i = begin; i < begin + count; i++)
-            *lines++ = (fw_line){base.to + i * axis.to_stride, base.from + fw_source(&axis.map, i) * axis.from_stride};
+            *lines++ = (fw_line){base.to + i * axis.to_stride,
+                                 base.from + fw_source(&axis.map, i) * axis.from_stride};
         begin += count;
         queue->count += count;
         if (queue->count == BATCH)
@@ -135,16 +144,19 @@ static void queue_lines(line_queue *queue, fw_nearest_axis axis, fw_line base, i
 
 // A sheet is the lines along the first of their axes. One that repeats the sheet before it is
 // copied whole, if it is dense and small enough to be in the cache still.
-static void run_lines(const fw_nearest_state *state, line_queue *queue, int64_t begin, int64_t count) {
+static void run_lines(const fw_nearest_state *state, line_queue *queue, int64_t begin,
+                      int64_t count) {
     const fw_nearest_axis *axes = state->axes + state->forward.line_rank;
     const int rank = state->forward.rank - state->forward.line_rank;
     int64_t sizes[FW_NEAREST_RANK] = {0}, index[FW_NEAREST_RANK] = {0};
     for (int axis = 0; axis < rank; axis++)
         sizes[axis] = axes[axis].map.out;
     fw_unravel(begin, sizes, rank, index);
-    const int64_t line_bytes = queue->gather.count * queue->gather.item_size, sheet_bytes = line_bytes * sizes[0];
-    const bool copies_sheets = queue->gather.to_stride == queue->gather.item_size && axes[0].to_stride == line_bytes &&
-                               sheet_bytes >= MIN_SHEET_BYTES && sheet_bytes <= MAX_SHEET_BYTES;
+    const int64_t line_bytes = queue->gather.count * queue->gather.item_size,
+                  sheet_bytes = line_bytes * sizes[0];
+    const bool copies_sheets = queue->gather.to_stride == queue->gather.item_size &&
+                               axes[0].to_stride == line_bytes && sheet_bytes >= MIN_SHEET_BYTES &&
+                               sheet_bytes <= MAX_SHEET_BYTES;
     fw_line before = {0, 0};
     for (bool after_whole_sheet = false; count > 0; fw_advance(sizes, rank, index)) {
         fw_line base = {0, 0};
@@ -169,7 +181,8 @@ static void run_lines(const fw_nearest_state *state, line_queue *queue, int64_t 
 }
 
 // Tasks go through all the lines of one chunk before the next, so few patterns are made twice.
-void fw_nearest_run_forward(const fw_plan *plan, char *const *data, int64_t begin, int64_t end, char *workspace) {
+void fw_nearest_run_forward(const fw_plan *plan, char *const *data, int64_t begin, int64_t end,
+                            char *workspace) {
     const fw_nearest_state *state = plan->state;
     const int64_t lines = state->forward.lines;
     while (begin < end) {

@@ -27,7 +27,10 @@ static inline fw_index_map fw_make_index_map(int64_t in, int64_t out, double sca
     map.wide = fw_max(in, out) >= INT64_C(1) << 22;
     // The bounds keep 0 * s a number. Beyond them no index would change.
     map.numerator = scale > 0 ? 1 : (double)in;
-    map.denominator = !(scale > 0) ? (double)out : scale < 0x1p-64 ? 0x1p-64 : scale > 0x1p64 ? 0x1p64 : scale;
+    map.denominator = !(scale > 0)      ? (double)out
+                      : scale < 0x1p-64 ? 0x1p-64
+                      : scale > 0x1p64  ? 0x1p64
+                                        : scale;
     map.step = scale > 0 ? (float)(1 / map.denominator) : (float)in / (float)out;
     map.inverse = map.denominator / map.numerator;
     map.shift = in == 1 ? 0 : -1;

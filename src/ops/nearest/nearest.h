@@ -56,7 +56,9 @@ typedef struct {
 void fw_nearest_take_strides(const fw_plan *plan, fw_nearest_axis *axes);
 
 void fw_nearest_schedule_forward(fw_plan *plan);
-void fw_nearest_run_forward(const fw_plan *plan, char *const *data, int64_t begin, int64_t end, char *workspace);
+void fw_nearest_run_forward(const fw_plan *plan, char *const *data, int64_t begin, int64_t end,
+                            char *workspace);
 
 void fw_nearest_schedule_backward(fw_plan *plan);
-void fw_nearest_run_backward(const fw_plan *plan, char *const *data, int64_t begin, int64_t end, char *workspace);
+void fw_nearest_run_backward(const fw_plan *plan, char *const *data, int64_t begin, int64_t end,
+                             char *workspace);

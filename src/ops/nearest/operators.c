@@ -25,24 +25,31 @@ static fw_status check_tensor(const fw_plan *plan, bool takes_bytes) {
     const variety *kind = plan->overload->op->details;
     const fw_tensor *tensor = &plan->tensors[0];
     if (tensor->rank != kind->rank)
-        return FW_REFUSE(plan, FW_ERROR_PARAMETER, "`%s` has rank %d, not %d", plan->tensor_names[0], tensor->rank, kind->rank);
+        return FW_REFUSE(plan, FW_ERROR_PARAMETER, "`%s` has rank %d, not %d",
+                         plan->tensor_names[0], tensor->rank, kind->rank);
     if (fw_kind_of(tensor->dtype) != FW_SCALAR_FLOAT && !(takes_bytes && tensor->dtype == FW_UINT8))
-        return FW_REFUSE(plan, FW_ERROR_TYPE, "`%s` cannot be %s", plan->tensor_names[0], fw_dtype_name(tensor->dtype));
+        return FW_REFUSE(plan, FW_ERROR_TYPE, "`%s` cannot be %s", plan->tensor_names[0],
+                         fw_dtype_name(tensor->dtype));
     return FW_OK;
 }
 
 // Checks that a list has `count` sizes, positive from `first_positive` on.
-static fw_status check_sizes(const fw_plan *plan, const char *name, const int64_t *sizes, size_t given, int count, int first_positive) {
+static fw_status check_sizes(const fw_plan *plan, const char *name, const int64_t *sizes,
+                             size_t given, int count, int first_positive) {
     if (given != (size_t)count)
-        return FW_REFUSE(plan, FW_ERROR_PARAMETER, "`%s` has %zu sizes, not %d", name, given, count);
+        return FW_REFUSE(plan, FW_ERROR_PARAMETER, "`%s` has %zu sizes, not %d", name, given,
+                         count);
     for (int i = first_positive; i < count; i++)
         if (sizes[i] <= 0)
-            return FW_REFUSE(plan, FW_ERROR_VALUE, "size %d of `%s` is %" PRId64 ", but must be positive", i, name, sizes[i]);
+            return FW_REFUSE(plan, FW_ERROR_VALUE,
+                             "size %d of `%s` is %" PRId64 ", but must be positive", i, name,
+                             sizes[i]);
     return FW_OK;
 }
 
 // Checks `output_size` and the scales, makes the index maps, and gives the forward's output shape.
-static fw_status map_axes(fw_plan *plan, const int64_t *input_sizes, const fw_arg *args, fw_tensor *output) {
+static fw_status map_axes(fw_plan *plan, const int64_t *input_sizes, const fw_arg *args,
+                          fw_tensor *output) {
     const variety *kind = plan->overload->op->details;
     const int first_scale = plan->overload->parameter_count - (kind->rank - 2);
     const int64_t *output_size = args[1].as.ints.values;
@@ -57,10 +64,13 @@ static fw_status map_axes(fw_plan *plan, const int64_t *input_sizes, const fw_ar
     for (int axis = 2; axis < kind->rank; axis++) {
         const fw_arg *given = &args[first_scale + axis - 2];
         double scale = 0;
-        if (given->kind == FW_ARG_SCALAR && !fw_convert_scalar(given->as.scalar, FW_FLOAT64, &scale))
-            return FW_REFUSE(plan, FW_ERROR_TYPE, "`%s` is complex", plan->overload->op->parameters[given - args].name);
+        if (given->kind == FW_ARG_SCALAR &&
+            !fw_convert_scalar(given->as.scalar, FW_FLOAT64, &scale))
+            return FW_REFUSE(plan, FW_ERROR_TYPE, "`%s` is complex",
+                             plan->overload->op->parameters[given - args].name);
         output->sizes[axis] = output_size[axis - 2];
-        axes[full_axis(axis, kind->rank)].map = fw_make_index_map(input_sizes[axis], output->sizes[axis], scale, kind->exact);
+        axes[full_axis(axis, kind->rank)].map =
+            fw_make_index_map(input_sizes[axis], output->sizes[axis], scale, kind->exact);
     }
     return FW_OK;
 }
@@ -83,7 +93,8 @@ static fw_status infer_backward(fw_plan *plan, const fw_arg *args) {
     FW_TRY(check_sizes(plan, "input_size", input_size, args[2].as.ints.count, grad->rank, 2));
     FW_TRY(map_axes(plan, input_size, args, result));
     if (!fw_same_shape(result, grad))
-        return FW_REFUSE(plan, FW_ERROR_PARAMETER, "`grad_output` has shape %s, not %s", fw_show_shape(grad).text, fw_show_shape(result).text);
+        return FW_REFUSE(plan, FW_ERROR_PARAMETER, "`grad_output` has shape %s, not %s",
+                         fw_show_shape(grad).text, fw_show_shape(result).text);
     for (int axis = 0; axis < grad->rank; axis++)
         result->sizes[axis] = input_size[axis];
     // PyTorch's backward keeps channels last only in two dimensions.

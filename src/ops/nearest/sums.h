@@ -32,7 +32,8 @@ typedef struct {
 typedef struct {
     int lanes;
     // Sums each row's box over `count` dense elements, one row after another in `sums`.
-    void (*sum_down)(void *sums, const fw_row *rows, int64_t row_count, const fw_row_format *format, int64_t count);
+    void (*sum_down)(void *sums, const fw_row *rows, int64_t row_count, const fw_row_format *format,
+                     int64_t count);
     // Adds `count` dense elements to `sums`.
     void (*add)(void *sums, const char *from, fw_dtype storage, int64_t count);
     // Sums across a buffer of items of one element. It may read past them by the longest run.
@@ -40,10 +41,14 @@ typedef struct {
     void (*sum_across)(void *sums, const void *items, const fw_runs *runs, int64_t count);
     // Sums down and across at once, where items are one element, `count` fills a vector, and every
     // run has one `length`: 2, or the elements in a granule.
-    void (*sum_even_runs)(const fw_row *rows, int64_t row_count, const fw_row_format *format, int64_t count, int length);
-    // Sums down and across at once, along channels. Items narrower than a vector must be in buffers.
-    void (*sum_items)(const fw_row *row, const fw_row_format *format, const int32_t *starts, int64_t count);
+    void (*sum_even_runs)(const fw_row *rows, int64_t row_count, const fw_row_format *format,
+                          int64_t count, int length);
+    // Sums down and across at once, along channels. Items narrower than a vector must be in
+    // buffers.
+    void (*sum_items)(const fw_row *row, const fw_row_format *format, const int32_t *starts,
+                      int64_t count);
     // Adds the items at `count` positions from `first` on to their sums, of which `base` is the
     // first. It needs no table, and is the slowest. `sources` is scratch of count + 1 entries.
-    void (*scatter)(void *sums, const void *items, int64_t width, const fw_index_map *map, int64_t first, int64_t count, int64_t base, int32_t *sources);
+    void (*scatter)(void *sums, const void *items, int64_t width, const fw_index_map *map,
+                    int64_t first, int64_t count, int64_t base, int32_t *sources);
 } fw_sum_kernels;

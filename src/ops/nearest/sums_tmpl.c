@@ -7,7 +7,8 @@
 // Several vectors at once hide the latency of adding, and share the loops' overhead.
 enum { UNROLL = 4, UNROLLED_LANES = UNROLL * LANES };
 
-FW_INLINE void sum_box(fw_dtype storage, real *sums, const char *from, const fw_row *row, const fw_row_format *format, int vectors) {
+FW_INLINE void sum_box(fw_dtype storage, real *sums, const char *from, const fw_row *row,
+                       const fw_row_format *format, int vectors) {
     const int64_t vector_size = fw_size_of(storage) * LANES;
 #pragma GCC unroll 4
     for (int v = 0; v < vectors; v++)
@@ -26,7 +27,8 @@ FW_INLINE void sum_box(fw_dtype storage, real *sums, const char *from, const fw_
     } while (--depth);
 }
 
-FW_INLINE void sum_down_at(fw_dtype storage, lane *to, const fw_row *row, const fw_row_format *format, int64_t at, int vectors) {
+FW_INLINE void sum_down_at(fw_dtype storage, lane *to, const fw_row *row,
+                           const fw_row_format *format, int64_t at, int vectors) {
     real sums[UNROLL];
     sum_box(storage, sums, row->from + at * fw_size_of(storage), row, format, vectors);
 #pragma GCC unroll 4
@@ -34,7 +36,8 @@ FW_INLINE void sum_down_at(fw_dtype storage, lane *to, const fw_row *row, const 
         store(REAL_DTYPE, to + at + v * LANES, sums[v]);
 }
 
-FW_INLINE void sum_down_row(fw_dtype storage, lane *to, fw_row row, fw_row_format format, int64_t count) {
+FW_INLINE void sum_down_row(fw_dtype storage, lane *to, fw_row row, fw_row_format format,
+                            int64_t count) {
     int64_t at = 0;
     // In one dimension there is nothing to sum, and this loop is all of it.
     if (row.depth == 1 && row.height == 1)
@@ -49,24 +52,30 @@ FW_INLINE void sum_down_row(fw_dtype storage, lane *to, fw_row row, fw_row_forma
         lane sum = 0;
         for (int64_t d = 0; d < row.depth; d++)
             for (int64_t h = 0; h < row.height; h++)
-                sum += (lane)fw_load_element(storage, row.from + d * format.depth_stride + h * format.height_stride, at).real;
+                sum +=
+                    (lane)fw_load_element(
+                        storage, row.from + d * format.depth_stride + h * format.height_stride, at)
+                        .real;
         to[at] = sum;
     }
 }
 
-FW_INLINE void sum_down_as(fw_dtype storage, lane *sums, const fw_row *rows, int64_t row_count, fw_row_format format, int64_t count) {
+FW_INLINE void sum_down_as(fw_dtype storage, lane *sums, const fw_row *rows, int64_t row_count,
+                           fw_row_format format, int64_t count) {
     for (int64_t i = 0; i < row_count; i++)
         sum_down_row(storage, sums + i * count, rows[i], format, count);
 }
 
-static void sum_down(void *sums, const fw_row *rows, int64_t row_count, const fw_row_format *format, int64_t count) {
+static void sum_down(void *sums, const fw_row *rows, int64_t row_count, const fw_row_format *format,
+                     int64_t count) {
     FOR_STORAGE(format->storage, sum_down_as, sums, rows, row_count, *format, count);
 }
 
 FW_INLINE void add_as(fw_dtype storage, lane *sums, const char *from, int64_t count) {
     int64_t at = 0;
     for (; at + LANES <= count; at += LANES)
-        store(REAL_DTYPE, sums + at, load(REAL_DTYPE, sums + at) + load(storage, from + at * fw_size_of(storage)));
+        store(REAL_DTYPE, sums + at,
+              load(REAL_DTYPE, sums + at) + load(storage, from + at * fw_size_of(storage)));
     for (; at < count; at++)
         sums[at] += (lane)fw_load_element(storage, from, at).real;
 }
@@ -98,7 +107,8 @@ FW_INLINE real add_taps(real sum, const lane *items, const int32_t *starts, mask
 }
 
 // `most` bounds the runs' lengths, or is 0 to look each vector's up.
-FW_INLINE void sum_across_as(lane *sums, const lane *items, const int32_t *starts, const int32_t *longest, int64_t count, int most) {
+FW_INLINE void sum_across_as(lane *sums, const lane *items, const int32_t *starts,
+                             const int32_t *longest, int64_t count, int most) {
     for (int64_t at = 0; at < count; at += LANES, starts += LANES, longest++) {
         lane_counts begins, ends;
         memcpy(&begins, starts, sizeof begins);
@@ -119,7 +129,8 @@ static void sum_across(void *sums, const void *items, const fw_runs *runs, int64
 }
 
 // With runs of one length that divides a granule, plain loads and a transpose find the taps.
-FW_INLINE void sum_even_runs_at(fw_dtype storage, const fw_row *row, const fw_row_format *format, int64_t at, int length) {
+FW_INLINE void sum_even_runs_at(fw_dtype storage, const fw_row *row, const fw_row_format *format,
+                                int64_t at, int length) {
     const int64_t size = fw_size_of(storage);
     real sums[UNROLL], total = splat(0), ordered = splat(0);
     vec_bytes taps[UNROLL];
@@ -139,7 +150,8 @@ FW_INLINE void sum_even_runs_at(fw_dtype storage, const fw_row *row, const fw_ro
     store(storage, row->to + at * size, ordered);
 }
 
-FW_INLINE void sum_even_runs_as(fw_dtype storage, const fw_row *rows, int64_t row_count, fw_row_format format, int64_t count, int length) {
+FW_INLINE void sum_even_runs_as(fw_dtype storage, const fw_row *rows, int64_t row_count,
+                                fw_row_format format, int64_t count, int length) {
     for (int64_t i = 0; i < row_count; i++) {
         const fw_row row = rows[i], single = {row.from, 1, 1, row.to};
         int64_t at = 0;
@@ -151,7 +163,8 @@ FW_INLINE void sum_even_runs_as(fw_dtype storage, const fw_row *rows, int64_t ro
     }
 }
 
-static void sum_even_runs(const fw_row *rows, int64_t row_count, const fw_row_format *format, int64_t count, int length) {
+static void sum_even_runs(const fw_row *rows, int64_t row_count, const fw_row_format *format,
+                          int64_t count, int length) {
     if (length == 2)
         FOR_STORAGE(format->storage, sum_even_runs_as, rows, row_count, *format, count, 2);
     else
@@ -162,7 +175,8 @@ static void sum_even_runs(const fw_row *rows, int64_t row_count, const fw_row_fo
 #define sum_even_runs NULL
 #endif
 
-FW_INLINE void sum_item_at(fw_dtype storage, char *to, const char *from, int64_t taps, const fw_row *row, const fw_row_format *format, int vectors) {
+FW_INLINE void sum_item_at(fw_dtype storage, char *to, const char *from, int64_t taps,
+                           const fw_row *row, const fw_row_format *format, int vectors) {
     const int64_t size = fw_size_of(storage);
     real totals[UNROLL] = {0}, sums[UNROLL];
     for (; taps > 0; taps--, from += format->width * size) {
@@ -176,7 +190,8 @@ FW_INLINE void sum_item_at(fw_dtype storage, char *to, const char *from, int64_t
         store(storage, to + v * LANES * size, totals[v]);
 }
 
-FW_INLINE void sum_items_as(fw_dtype storage, fw_row row, fw_row_format format, const int32_t *starts, int64_t count) {
+FW_INLINE void sum_items_as(fw_dtype storage, fw_row row, fw_row_format format,
+                            const int32_t *starts, int64_t count) {
     const int64_t size = fw_size_of(storage), last = fw_max(format.width - LANES, 0);
     for (int64_t i = 0; i < count; i++) {
         char *to = row.to + i * format.width * size;
@@ -186,15 +201,18 @@ FW_INLINE void sum_items_as(fw_dtype storage, fw_row row, fw_row_format format, 
         for (; at + UNROLLED_LANES <= format.width; at += UNROLLED_LANES)
             sum_item_at(storage, to + at * size, from + at * size, taps, &row, &format, UNROLL);
         for (; at < format.width; at += LANES)
-            sum_item_at(storage, to + fw_min(at, last) * size, from + fw_min(at, last) * size, taps, &row, &format, 1);
+            sum_item_at(storage, to + fw_min(at, last) * size, from + fw_min(at, last) * size, taps,
+                        &row, &format, 1);
     }
 }
 
-static void sum_items(const fw_row *row, const fw_row_format *format, const int32_t *starts, int64_t count) {
+static void sum_items(const fw_row *row, const fw_row_format *format, const int32_t *starts,
+                      int64_t count) {
     FOR_STORAGE(format->storage, sum_items_as, *row, *format, starts, count);
 }
 
-static void scatter(void *sums, const void *items, int64_t width, const fw_index_map *given, int64_t first, int64_t count, int64_t base, int32_t *sources) {
+static void scatter(void *sums, const void *items, int64_t width, const fw_index_map *given,
+                    int64_t first, int64_t count, int64_t base, int32_t *sources) {
     const fw_index_map map = *given;
     if (map.wide)
         for (int64_t i = 0; i < count; i++)
@@ -216,4 +234,5 @@ static void scatter(void *sums, const void *items, int64_t width, const fw_index
     }
 }
 
-const fw_sum_kernels FW_VARIANT(fw_sums) = {LANES, sum_down, add, sum_across, sum_even_runs, sum_items, scatter};
+const fw_sum_kernels FW_VARIANT(fw_sums) = {LANES,         sum_down,  add,    sum_across,
+                                            sum_even_runs, sum_items, scatter};

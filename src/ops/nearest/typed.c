@@ -3,12 +3,15 @@
 #include "fatwood/ops.h"
 
 // Calls an out= overload, taking its size arguments from the two tensors.
-static fw_status resample(const char *name, int axes, bool backward, const fw_tensor *to, const fw_tensor *from, const double *scales, const fw_runner *runner) {
+static fw_status resample(const char *name, int axes, bool backward, const fw_tensor *to,
+                          const fw_tensor *from, const double *scales, const fw_runner *runner) {
     const fw_tensor *output = backward ? from : to;
     if (!to || !from)
-        return fw_set_error(FW_ERROR_POINTER, "%s: the %s tensor is null", name, to ? "input" : "output");
+        return fw_set_error(FW_ERROR_POINTER, "%s: the %s tensor is null", name,
+                            to ? "input" : "output");
     if (to->rank != axes + 2)
-        return fw_set_error(FW_ERROR_PARAMETER, "%s: `%s` has rank %d, not %d", name, backward ? "grad_input" : "out", to->rank, axes + 2);
+        return fw_set_error(FW_ERROR_PARAMETER, "%s: `%s` has rank %d, not %d", name,
+                            backward ? "grad_input" : "out", to->rank, axes + 2);
     fw_arg args[FW_MAX_PARAMETERS] = {fw_arg_tensor(from), fw_arg_ints(output->sizes + 2, axes)};
     size_t count = 2;
     if (backward)
@@ -19,50 +22,71 @@ static fw_status resample(const char *name, int axes, bool backward, const fw_te
     return fw_call(name, args, count, NULL, runner);
 }
 
-fw_status fw_upsample_nearest1d(const fw_tensor *out, const fw_tensor *self, const double *scales, const fw_runner *runner) {
+fw_status fw_upsample_nearest1d(const fw_tensor *out, const fw_tensor *self, const double *scales,
+                                const fw_runner *runner) {
     return resample("upsample_nearest1d.out", 1, false, out, self, scales, runner);
 }
 
-fw_status fw_upsample_nearest2d(const fw_tensor *out, const fw_tensor *self, const double *scales, const fw_runner *runner) {
+fw_status fw_upsample_nearest2d(const fw_tensor *out, const fw_tensor *self, const double *scales,
+                                const fw_runner *runner) {
     return resample("upsample_nearest2d.out", 2, false, out, self, scales, runner);
 }
 
-fw_status fw_upsample_nearest3d(const fw_tensor *out, const fw_tensor *self, const double *scales, const fw_runner *runner) {
+fw_status fw_upsample_nearest3d(const fw_tensor *out, const fw_tensor *self, const double *scales,
+                                const fw_runner *runner) {
     return resample("upsample_nearest3d.out", 3, false, out, self, scales, runner);
 }
 
-fw_status fw_upsample_nearest_exact1d(const fw_tensor *out, const fw_tensor *self, const double *scales, const fw_runner *runner) {
+fw_status fw_upsample_nearest_exact1d(const fw_tensor *out, const fw_tensor *self,
+                                      const double *scales, const fw_runner *runner) {
     return resample("_upsample_nearest_exact1d.out", 1, false, out, self, scales, runner);
 }
 
-fw_status fw_upsample_nearest_exact2d(const fw_tensor *out, const fw_tensor *self, const double *scales, const fw_runner *runner) {
+fw_status fw_upsample_nearest_exact2d(const fw_tensor *out, const fw_tensor *self,
+                                      const double *scales, const fw_runner *runner) {
     return resample("_upsample_nearest_exact2d.out", 2, false, out, self, scales, runner);
 }
 
-fw_status fw_upsample_nearest_exact3d(const fw_tensor *out, const fw_tensor *self, const double *scales, const fw_runner *runner) {
+fw_status fw_upsample_nearest_exact3d(const fw_tensor *out, const fw_tensor *self,
+                                      const double *scales, const fw_runner *runner) {
     return resample("_upsample_nearest_exact3d.out", 3, false, out, self, scales, runner);
 }
 
-fw_status fw_upsample_nearest1d_backward(const fw_tensor *grad_input, const fw_tensor *grad_output, const double *scales, const fw_runner *runner) {
-    return resample("upsample_nearest1d_backward.grad_input", 1, true, grad_input, grad_output, scales, runner);
+fw_status fw_upsample_nearest1d_backward(const fw_tensor *grad_input, const fw_tensor *grad_output,
+                                         const double *scales, const fw_runner *runner) {
+    return resample("upsample_nearest1d_backward.grad_input", 1, true, grad_input, grad_output,
+                    scales, runner);
 }
 
-fw_status fw_upsample_nearest2d_backward(const fw_tensor *grad_input, const fw_tensor *grad_output, const double *scales, const fw_runner *runner) {
-    return resample("upsample_nearest2d_backward.grad_input", 2, true, grad_input, grad_output, scales, runner);
+fw_status fw_upsample_nearest2d_backward(const fw_tensor *grad_input, const fw_tensor *grad_output,
+                                         const double *scales, const fw_runner *runner) {
+    return resample("upsample_nearest2d_backward.grad_input", 2, true, grad_input, grad_output,
+                    scales, runner);
 }
 
-fw_status fw_upsample_nearest3d_backward(const fw_tensor *grad_input, const fw_tensor *grad_output, const double *scales, const fw_runner *runner) {
-    return resample("upsample_nearest3d_backward.grad_input", 3, true, grad_input, grad_output, scales, runner);
+fw_status fw_upsample_nearest3d_backward(const fw_tensor *grad_input, const fw_tensor *grad_output,
+                                         const double *scales, const fw_runner *runner) {
+    return resample("upsample_nearest3d_backward.grad_input", 3, true, grad_input, grad_output,
+                    scales, runner);
 }
 
-fw_status fw_upsample_nearest_exact1d_backward(const fw_tensor *grad_input, const fw_tensor *grad_output, const double *scales, const fw_runner *runner) {
-    return resample("_upsample_nearest_exact1d_backward.grad_input", 1, true, grad_input, grad_output, scales, runner);
+fw_status fw_upsample_nearest_exact1d_backward(const fw_tensor *grad_input,
+                                               const fw_tensor *grad_output, const double *scales,
+                                               const fw_runner *runner) {
+    return resample("_upsample_nearest_exact1d_backward.grad_input", 1, true, grad_input,
+                    grad_output, scales, runner);
 }
 
-fw_status fw_upsample_nearest_exact2d_backward(const fw_tensor *grad_input, const fw_tensor *grad_output, const double *scales, const fw_runner *runner) {
-    return resample("_upsample_nearest_exact2d_backward.grad_input", 2, true, grad_input, grad_output, scales, runner);
+fw_status fw_upsample_nearest_exact2d_backward(const fw_tensor *grad_input,
+                                               const fw_tensor *grad_output, const double *scales,
+                                               const fw_runner *runner) {
+    return resample("_upsample_nearest_exact2d_backward.grad_input", 2, true, grad_input,
+                    grad_output, scales, runner);
 }
 
-fw_status fw_upsample_nearest_exact3d_backward(const fw_tensor *grad_input, const fw_tensor *grad_output, const double *scales, const fw_runner *runner) {
-    return resample("_upsample_nearest_exact3d_backward.grad_input", 3, true, grad_input, grad_output, scales, runner);
+fw_status fw_upsample_nearest_exact3d_backward(const fw_tensor *grad_input,
+                                               const fw_tensor *grad_output, const double *scales,
+                                               const fw_runner *runner) {
+    return resample("_upsample_nearest_exact3d_backward.grad_input", 3, true, grad_input,
+                    grad_output, scales, runner);
 }

@@ -20,7 +20,8 @@ FW_INLINE real addcdiv(const real *x) {
 FW_INLINE real lerp(const real *x) {
     const real self = x[0], end = x[1], weight = x[2];
     const mask near_self = magnitude(weight) < 0.5F;
-    return multiply_add(choose(near_self, weight, weight - 1), end - self, choose(near_self, self, end));
+    return multiply_add(choose(near_self, weight, weight - 1), end - self,
+                        choose(near_self, self, end));
 }
 
 FW_INLINE real sigmoid_backward(const real *x) {

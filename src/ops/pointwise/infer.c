@@ -29,16 +29,19 @@ static fw_status broadcast_inputs(const fw_plan *plan, fw_tensor *result) {
     result->rank = 0;
     for (int i = 0; i < plan->input_count; i++)
         if (!fw_broadcast(result, &plan->tensors[i]))
-            return FW_REFUSE(plan, FW_ERROR_PARAMETER, "`%s` has shape %s, which does not broadcast with %s",
+            return FW_REFUSE(plan, FW_ERROR_PARAMETER,
+                             "`%s` has shape %s, which does not broadcast with %s",
                              plan->tensor_names[i], fw_show_shape(&plan->tensors[i]).text,
                              fw_show_shape(result).text);
     return FW_OK;
 }
 
-static fw_status choose_loop(fw_plan *plan, const fw_pointwise_rules *rules, fw_pointwise_state *state) {
+static fw_status choose_loop(fw_plan *plan, const fw_pointwise_rules *rules,
+                             fw_pointwise_state *state) {
     state->dtype = fw_result_dtype(plan->tensors, plan->input_count, plan->default_dtype);
     if (state->dtype == FW_NO_DTYPE)
-        return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED, "the inputs promote to %s", "a complex half");
+        return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED, "the inputs promote to %s",
+                         "a complex half");
     if (rules->integers_to_float && fw_is_integral(state->dtype))
         state->dtype = plan->default_dtype;
     const fw_pointwise_loops *const *tiers = variants[fw_compute_dtype(state->dtype)];
@@ -46,7 +49,8 @@ static fw_status choose_loop(fw_plan *plan, const fw_pointwise_rules *rules, fw_
         plan->tier = FW_TIER_PORTABLE;
     const fw_pointwise_loops *variant = tiers[plan->tier];
     if (!variant || !variant->loops[rules->index]) {
-        const fw_status status = fw_is_integral(state->dtype) ? FW_ERROR_TYPE : FW_ERROR_NOT_SUPPORTED;
+        const fw_status status =
+            fw_is_integral(state->dtype) ? FW_ERROR_TYPE : FW_ERROR_NOT_SUPPORTED;
         return FW_REFUSE(plan, status, "no kernel for `%s` and any other inputs as %s",
                          plan->tensor_names[0], fw_dtype_name(state->dtype));
     }
@@ -55,7 +59,8 @@ static fw_status choose_loop(fw_plan *plan, const fw_pointwise_rules *rules, fw_
     return FW_OK;
 }
 
-static fw_status convert_scalars(const fw_plan *plan, const fw_arg *args, fw_pointwise_state *state) {
+static fw_status convert_scalars(const fw_plan *plan, const fw_arg *args,
+                                 fw_pointwise_state *state) {
     const fw_dtype compute = fw_compute_dtype(state->dtype);
     char *next = (char *)state->scalars;
     for (int i = 0; i < plan->overload->parameter_count; i++) {

@@ -57,9 +57,9 @@ FW_INLINE void apply(fw_dtype storage, formula_function *formula, int tensors, i
 #include "ops/pointwise/table.h"
 #undef POINTWISE
 
-const fw_pointwise_loops FW_VARIANT(fw_pointwise) = {
-    .block_shift = __builtin_ctz(2 * LANES),
-    .loops = {
-#define POINTWISE(id, formula, tensors, scalars, domain, ...) IN_##domain([FW_POINTWISE_##id] = id##_loop, )
+const fw_pointwise_loops FW_VARIANT(fw_pointwise) = {.block_shift = __builtin_ctz(2 * LANES),
+                                                     .loops = {
+#define POINTWISE(id, formula, tensors, scalars, domain, ...)                                      \
+    IN_##domain([FW_POINTWISE_##id] = id##_loop, )
 #include "ops/pointwise/table.h"
-    }};
+                                                     }};

@@ -21,7 +21,8 @@ fw_status fw_check_lerp(fw_plan *plan) {
 fw_status fw_check_addcdiv(fw_plan *plan) {
     const fw_dtype above = plan->tensors[1].dtype, below = plan->tensors[2].dtype;
     if (fw_is_integral(above) && fw_is_integral(below))
-        return FW_REFUSE(plan, FW_ERROR_TYPE, "`tensor1` is %s and `tensor2` is %s, but integer division is not allowed",
+        return FW_REFUSE(plan, FW_ERROR_TYPE,
+                         "`tensor1` is %s and `tensor2` is %s, but integer division is not allowed",
                          fw_dtype_name(above), fw_dtype_name(below));
     return FW_OK;
 }
@@ -36,7 +37,10 @@ static const fw_driver driver = {.state_size = sizeof(fw_pointwise_state),
 
 const fw_operator fw_pointwise_operators[] = {
 #define POINTWISE(id, formula, tensors, scalars, domain, names, output, parameters, ...)           \
-    {{UNWRAP names}, {UNWRAP parameters}, {#output}, &driver,                                      \
+    {{UNWRAP names},                                                                               \
+     {UNWRAP parameters},                                                                          \
+     {#output},                                                                                    \
+     &driver,                                                                                      \
      &(const fw_pointwise_rules){.index = FW_POINTWISE_##id, __VA_ARGS__}},
 #include "ops/pointwise/table.h"
     {.driver = NULL},

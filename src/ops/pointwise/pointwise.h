@@ -35,8 +35,8 @@ typedef struct {
 
 typedef struct {
     int index;
-    bool integers_to_float;               // Integer and bool inputs give the default dtype.
-    bool costly; // The arithmetic outweighs moving the data.
+    bool integers_to_float;            // Integer and bool inputs give the default dtype.
+    bool costly;                       // The arithmetic outweighs moving the data.
     fw_status (*check)(fw_plan *plan); // The operator's own conditions on its inputs.
 } fw_pointwise_rules;
 
@@ -65,13 +65,13 @@ typedef struct {
     // FW_DENSE_TASK elements, and what follows is not set.
     bool dense;
 
-    fw_iterator iterator;            // Axis 0 gives a tile's columns, and axis 1 its rows.
-    int64_t tiles[FW_MAX_RANK];      // Along each axis.
+    fw_iterator iterator;       // Axis 0 gives a tile's columns, and axis 1 its rows.
+    int64_t tiles[FW_MAX_RANK]; // Along each axis.
     int64_t tile_columns, tile_rows;
-    bool flat;                       // Rows are too short, so the loop takes a tile as one row.
-    int64_t pitch;                   // Bytes between the rows of a buffer.
+    bool flat;     // Rows are too short, so the loop takes a tile as one row.
+    int64_t pitch; // Bytes between the rows of a buffer.
     int64_t period;
-    int64_t scratch;                 // The offset of a buffer for casts.
+    int64_t scratch; // The offset of a buffer for casts.
     fw_pointwise_operand operands[FW_MAX_OPERANDS];
 } fw_pointwise_state;
 
@@ -81,4 +81,5 @@ static inline int64_t fw_gather_line_items(const fw_pointwise_state *state) {
 
 fw_status fw_pointwise_infer(fw_plan *plan, const fw_arg *args);
 void fw_pointwise_schedule(fw_plan *plan);
-void fw_pointwise_run(const fw_plan *plan, char *const *data, int64_t begin, int64_t end, char *workspace);
+void fw_pointwise_run(const fw_plan *plan, char *const *data, int64_t begin, int64_t end,
+                      char *workspace);

@@ -33,11 +33,13 @@ typedef struct {
 
 static fw_tile tensor_tile(const worker *w, int operand, char *data) {
     const fw_axis *axes = w->state->iterator.axes;
-    return (fw_tile){data, w->plan->tensors[operand].dtype, axes[1].strides[operand], axes[0].strides[operand]};
+    return (fw_tile){data, w->plan->tensors[operand].dtype, axes[1].strides[operand],
+                     axes[0].strides[operand]};
 }
 
 static fw_tile buffer_tile(const worker *w, int operand) {
-    return (fw_tile){w->workspace + w->state->operands[operand].buffer, w->state->dtype, w->state->pitch, w->size};
+    return (fw_tile){w->workspace + w->state->operands[operand].buffer, w->state->dtype,
+                     w->state->pitch, w->size};
 }
 
 static void create_gather(worker *w, int input, int64_t tiles) {
@@ -50,11 +52,13 @@ static void create_gather(worker *w, int input, int64_t tiles) {
     for (int64_t row = 0, item = 0; item < items; row++)
         for (int64_t column = 0; column < columns; column++)
             gather->offsets[item++] = row * tile.row_stride + column * tile.column_stride;
-    fw_gather_compile(w->plan->tier, gather, tiles * state->tile_rows * state->tile_columns / items);
+    fw_gather_compile(w->plan->tier, gather,
+                      tiles * state->tile_rows * state->tile_columns / items);
 }
 
 // Gathers whole periods of rows, in each of `repeats` columns, and copies the rows left over.
-static void gather_rows(const worker *w, int input, fw_tile to, fw_tile from, int64_t rows, int64_t columns) {
+static void gather_rows(const worker *w, int input, fw_tile to, fw_tile from, int64_t rows,
+                        int64_t columns) {
     enum { BATCH = 32 };
     const int64_t period = w->state->period, whole = rows / period * period;
     const int64_t repeats = w->state->flat ? 1 : columns;
@@ -86,7 +90,8 @@ static void copy_input(const worker *w, int input, fw_tile to, fw_tile from) {
 // Whether the input's buffer must be refilled to hold this, which it is then taken to do.
 static bool is_new(worker *w, int input, contents wanted) {
     contents *held = &w->held[input];
-    if (held->source == wanted.source && held->rows >= wanted.rows && held->columns >= wanted.columns)
+    if (held->source == wanted.source && held->rows >= wanted.rows &&
+        held->columns >= wanted.columns)
         return false;
     *held = wanted;
     return true;
@@ -102,7 +107,8 @@ static void stage_input(worker *w, int input, fw_tile from) {
     }
     const int64_t size = fw_size_of(from.dtype);
     if (from.column_stride != size || (w->state->flat && from.row_stride != w->columns * size)) {
-        const fw_tile dense = {w->workspace + w->state->scratch, from.dtype, w->columns * size, size};
+        const fw_tile dense = {w->workspace + w->state->scratch, from.dtype, w->columns * size,
+                               size};
         copy_input(w, input, dense, from);
         from = dense;
     }
@@ -112,7 +118,8 @@ static void stage_input(worker *w, int input, fw_tile from) {
 // Fills a block with the one element of each of `rows` rows.
 static fw_tile repeat_elements(worker *w, int input, fw_tile from, int64_t rows) {
     const bool constant = from.row_stride == 0;
-    const fw_tile to = {w->repeated[input].rows[0], w->state->dtype, constant ? 0 : FW_MAX_BLOCK_BYTES, w->size};
+    const fw_tile to = {w->repeated[input].rows[0], w->state->dtype,
+                        constant ? 0 : FW_MAX_BLOCK_BYTES, w->size};
     rows = constant ? 1 : rows;
     if (!is_new(w, input, (contents){from.data, rows, 1}))
         return to;
@@ -128,7 +135,8 @@ static fw_tile repeat_elements(worker *w, int input, fw_tile from, int64_t rows)
 }
 
 // Rows shorter than a block go through blocks padded with zeros.
-static void run_short_rows(const fw_plan *plan, const fw_pointwise_rows *operands, int64_t rows, int64_t bytes) {
+static void run_short_rows(const fw_plan *plan, const fw_pointwise_rows *operands, int64_t rows,
+                           int64_t bytes) {
     const int output = plan->input_count;
     _Alignas(FW_ALIGNMENT) char padded[FW_MAX_OPERANDS][FW_MAX_BLOCK_BYTES];
     fw_pointwise_rows copies = *operands;
@@ -144,7 +152,8 @@ static void run_short_rows(const fw_plan *plan, const fw_pointwise_rows *operand
 }
 
 // Runs up to BATCH_ROWS rows of any length.
-static void run_rows(const fw_plan *plan, const fw_pointwise_rows *operands, int64_t rows, int64_t count) {
+static void run_rows(const fw_plan *plan, const fw_pointwise_rows *operands, int64_t rows,
+                     int64_t count) {
     const fw_pointwise_state *state = plan->state;
     const int64_t size = fw_size_of(state->dtype), block = INT64_C(1) << state->block_shift;
     const int64_t whole = count >> state->block_shift, last = (count - block) * size;
@@ -168,7 +177,8 @@ static void run_rows(const fw_plan *plan, const fw_pointwise_rows *operands, int
     state->loop(&ends, rows, 1);
     state->loop(operands, rows, whole);
     for (int64_t row = 0; row < rows; row++)
-        memcpy(operands->data[output] + row * operands->row_steps[output] + last, tails.rows[row], block * size);
+        memcpy(operands->data[output] + row * operands->row_steps[output] + last, tails.rows[row],
+               block * size);
 }
 
 static void run_tile(worker *w, char *const *corners) {
@@ -183,7 +193,8 @@ static void run_tile(worker *w, char *const *corners) {
             tiles[i] = buffer_tile(w, i);
         }
     }
-    const int64_t rows = state->flat ? 1 : w->rows, count = state->flat ? w->rows * w->columns : w->columns;
+    const int64_t rows = state->flat ? 1 : w->rows,
+                  count = state->flat ? w->rows * w->columns : w->columns;
     fw_pointwise_rows operands = {.scalars = state->scalars, .storage = state->dtype};
     for (int64_t top = 0; top < rows; top += BATCH_ROWS) {
         const int64_t batch = fw_min(BATCH_ROWS, rows - top);
@@ -200,11 +211,13 @@ static void run_tile(worker *w, char *const *corners) {
     }
     if (state->operands[output].access == FW_ACCESS_STAGED) {
         const fw_tile to = tensor_tile(w, output, corners[output]);
-        fw_store_tile(w->plan->tier, &to, &tiles[output], w->rows, w->columns, w->workspace + state->scratch);
+        fw_store_tile(w->plan->tier, &to, &tiles[output], w->rows, w->columns,
+                      w->workspace + state->scratch);
     }
 }
 
-static void run_tiles(const fw_plan *plan, char *const *data, int64_t begin, int64_t end, char *workspace) {
+static void run_tiles(const fw_plan *plan, char *const *data, int64_t begin, int64_t end,
+                      char *workspace) {
     const fw_pointwise_state *state = plan->state;
     const fw_iterator *iterator = &state->iterator;
     worker w;
@@ -219,11 +232,13 @@ static void run_tiles(const fw_plan *plan, char *const *data, int64_t begin, int
     }
     int64_t index[FW_MAX_RANK];
     fw_unravel(begin, state->tiles, iterator->rank, index);
-    for (int64_t task = begin; task < end; task++, fw_advance(state->tiles, iterator->rank, index)) {
+    for (int64_t task = begin; task < end;
+         task++, fw_advance(state->tiles, iterator->rank, index)) {
         const int64_t left = index[0] * state->tile_columns, top = index[1] * state->tile_rows;
         char *corners[FW_MAX_OPERANDS];
         for (int i = 0; i < plan->tensor_count; i++) {
-            int64_t offset = left * iterator->axes[0].strides[i] + top * iterator->axes[1].strides[i];
+            int64_t offset =
+                left * iterator->axes[0].strides[i] + top * iterator->axes[1].strides[i];
             for (int axis = 2; axis < iterator->rank; axis++)
                 offset += index[axis] * iterator->axes[axis].strides[i];
             corners[i] = data[i] + offset;
@@ -234,7 +249,8 @@ static void run_tiles(const fw_plan *plan, char *const *data, int64_t begin, int
     }
 }
 
-void fw_pointwise_run(const fw_plan *plan, char *const *data, int64_t begin, int64_t end, char *workspace) {
+void fw_pointwise_run(const fw_plan *plan, char *const *data, int64_t begin, int64_t end,
+                      char *workspace) {
     const fw_pointwise_state *state = plan->state;
     if (!state->dense) {
         run_tiles(plan, data, begin, end, workspace);
@@ -249,5 +265,6 @@ void fw_pointwise_run(const fw_plan *plan, char *const *data, int64_t begin, int
         operands.steps[i] = size << state->block_shift;
         operands.row_steps[i] = 0;
     }
-    run_rows(plan, &operands, 1, fw_min(end * FW_DENSE_TASK, plan->spans[plan->input_count].count) - first);
+    run_rows(plan, &operands, 1,
+             fw_min(end * FW_DENSE_TASK, plan->spans[plan->input_count].count) - first);
 }

@@ -6,8 +6,8 @@
 #include "ops/pointwise/pointwise.h"
 
 enum {
-    TILE_BYTES = 16384, // Enough to bury a tile's overhead, and still near the L1 cache.
-    SHORT_ROW_BYTES = 256,   // Below this, a call of the loop per row costs more than staging.
+    TILE_BYTES = 16384,    // Enough to bury a tile's overhead, and still near the L1 cache.
+    SHORT_ROW_BYTES = 256, // Below this, a call of the loop per row costs more than staging.
     // A transposed tile lives in L2. Long rows matter most, for the other operands' prefetching.
     TRANSPOSED_COLUMNS = 2048,
     TRANSPOSED_ROWS = 64,
@@ -44,7 +44,8 @@ static void shape_tiles(fw_pointwise_state *state, bool transposed) {
         state->tile_rows = fw_max(capacity / columns / state->period, 1) * state->period;
     } else if (transposed) {
         state->tile_rows = TRANSPOSED_ROWS >> (size > 4);
-        state->tile_columns = fw_round_up(fw_ceil_div(columns, fw_ceil_div(columns, TRANSPOSED_COLUMNS)), state->period);
+        state->tile_columns = fw_round_up(
+            fw_ceil_div(columns, fw_ceil_div(columns, TRANSPOSED_COLUMNS)), state->period);
     } else {
         state->tile_columns = capacity;
         state->tile_rows = rows > 1 ? fw_max(capacity / columns, 1) : 1;
@@ -52,7 +53,9 @@ static void shape_tiles(fw_pointwise_state *state, bool transposed) {
     state->tile_columns = fw_min(state->tile_columns, columns);
     state->tile_rows = fw_min(state->tile_rows, rows);
     // The padding keeps a column's elements out of one cache set.
-    state->pitch = state->flat ? columns * size : fw_round_up(state->tile_columns * size, FW_ALIGNMENT) | FW_ALIGNMENT;
+    state->pitch = state->flat
+                       ? columns * size
+                       : fw_round_up(state->tile_columns * size, FW_ALIGNMENT) | FW_ALIGNMENT;
 }
 
 static fw_access choose_access(const fw_plan *plan, const fw_pointwise_state *state, int operand) {
@@ -61,14 +64,16 @@ static fw_access choose_access(const fw_plan *plan, const fw_pointwise_state *st
     const fw_dtype dtype = plan->tensors[operand].dtype;
     const int64_t size = fw_size_of(dtype);
     const bool input = operand < plan->input_count;
-    const bool dense = columns->size == 1 || (across == size && (!state->flat || down == columns->size * size));
+    const bool dense =
+        columns->size == 1 || (across == size && (!state->flat || down == columns->size * size));
     if (dense && dtype == state->dtype)
         return FW_ACCESS_DIRECT;
     if (input && across == 0 && (!state->flat || down == 0))
         return FW_ACCESS_REPEATED;
     // A tile copy is at its best when it moves whole vectors, one way or the other.
     const bool wide = columns->size * size >= FW_ALIGNMENT;
-    const bool copies_vectors = wide && (across == size || across == 0 || (down == size && rows->size * size >= 16));
+    const bool copies_vectors =
+        wide && (across == size || across == 0 || (down == size && rows->size * size >= 16));
     const bool large = plan->spans[plan->input_count].count >= GATHER_MIN_ELEMENTS;
     return input && large && !dense && !copies_vectors ? FW_ACCESS_GATHERED : FW_ACCESS_STAGED;
 }
@@ -83,17 +88,20 @@ static void reserve_buffers(fw_plan *plan, fw_pointwise_state *state) {
             continue;
         operand->buffer = fw_reserve(&plan->workspace_size, state->tile_rows * state->pitch);
         if (operand->access == FW_ACCESS_GATHERED)
-            operand->gather = fw_reserve(&plan->workspace_size, fw_gather_size(fw_gather_line_items(state), size));
+            operand->gather = fw_reserve(&plan->workspace_size,
+                                         fw_gather_size(fw_gather_line_items(state), size));
         if (plan->tensors[i].dtype != state->dtype)
             widest_cast = fw_max(widest_cast, size);
     }
-    state->scratch = fw_reserve(&plan->workspace_size, state->tile_rows * state->tile_columns * widest_cast);
+    state->scratch =
+        fw_reserve(&plan->workspace_size, state->tile_rows * state->tile_columns * widest_cast);
 }
 
 static bool is_dense(const fw_plan *plan, fw_dtype dtype) {
     const fw_tensor *output = &plan->tensors[plan->input_count];
     const fw_span *span = &plan->spans[plan->input_count];
-    bool dense = output->dtype == dtype && span->begin == 0 && span->end == span->count * fw_size_of(dtype);
+    bool dense =
+        output->dtype == dtype && span->begin == 0 && span->end == span->count * fw_size_of(dtype);
     for (int i = 0; dense && i < plan->input_count; i++)
         dense = plan->tensors[i].dtype == dtype && fw_same_positions(output, &plan->tensors[i]);
     return dense;
@@ -106,9 +114,11 @@ static void schedule_tiles(fw_plan *plan, fw_pointwise_state *state) {
     reserve_buffers(plan, state);
     // With no buffers to fit, a tile need only be small enough to share the work evenly.
     if (plan->workspace_size == 0 && !state->flat) {
-        const int64_t elements = fw_max(state->tile_rows * state->tile_columns, plan->cost >> 14 << 8);
+        const int64_t elements =
+            fw_max(state->tile_rows * state->tile_columns, plan->cost >> 14 << 8);
         state->tile_columns = fw_min(iterator->axes[0].size, fw_min(elements, 32768));
-        state->tile_rows = fw_min(iterator->axes[1].size, fw_min(elements, 32768) / state->tile_columns);
+        state->tile_rows =
+            fw_min(iterator->axes[1].size, fw_min(elements, 32768) / state->tile_columns);
     }
     state->tiles[0] = fw_ceil_div(iterator->axes[0].size, state->tile_columns);
     state->tiles[1] = fw_ceil_div(iterator->axes[1].size, state->tile_rows);
@@ -138,8 +148,9 @@ static bool tiles_lose(const fw_plan *plan, const fw_pointwise_state *state) {
     int64_t cost = 0;
     for (int i = 0; i < plan->tensor_count; i++)
         cost += staging_cost(plan, state, i);
-    const bool short_float_rows = plan->workspace_size == 0 && fw_kind_of(state->dtype) == FW_SCALAR_FLOAT &&
-                                  state->tile_rows > 1 && state->tile_columns * fw_size_of(state->dtype) < 1024;
+    const bool short_float_rows =
+        plan->workspace_size == 0 && fw_kind_of(state->dtype) == FW_SCALAR_FLOAT &&
+        state->tile_rows > 1 && state->tile_columns * fw_size_of(state->dtype) < 1024;
     return cost >= 8 || state->tile_rows * state->tile_columns < 32 || short_float_rows;
 }
 
@@ -153,5 +164,6 @@ void fw_pointwise_schedule(fw_plan *plan) {
         plan->task_count = fw_ceil_div(plan->cost, FW_DENSE_TASK);
     else
         schedule_tiles(plan, state);
-    plan->prefers_torch = plan->cost > TINY && (plan->tier == FW_TIER_PORTABLE || (!state->dense && tiles_lose(plan, state)));
+    plan->prefers_torch = plan->cost > TINY && (plan->tier == FW_TIER_PORTABLE ||
+                                                (!state->dense && tiles_lose(plan, state)));
 }

@@ -21,4 +21,4 @@ POINTWISE(sigmoid, sigmoid, 1, 0, FLOATS, ("sigmoid", "sigmoid_", "sigmoid.out")
 POINTWISE(sigmoid_backward, sigmoid_backward, 2, 0, INEXACT,
           ("sigmoid_backward", NULL, "sigmoid_backward.grad_input"), grad_input,
           (FW_TENSOR(grad_output), FW_TENSOR(output)), )
-    // clang-format on
+// clang-format on

@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Installs the C library from a build directory, and uses it as a C programmer would.
+set -euo pipefail
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+prefix=$scratch/prefix
+
+cmake --install "$1" --prefix "$prefix" >/dev/null
+PKG_CONFIG_PATH=$(dirname "$(find "$prefix" -name fatwood.pc)")
+export PKG_CONFIG_PATH
+libdir=$(dirname "$PKG_CONFIG_PATH")
+read -ra flags <<<"$(pkg-config --cflags --libs fatwood)"
+
+cmake -S examples -B "$scratch" -DCMAKE_PREFIX_PATH="$prefix" >/dev/null
+cmake --build "$scratch" >/dev/null
+cc -std=c11 -pedantic -Wall -Werror examples/blend.c "${flags[@]}" -Wl,-rpath,"$libdir" -o "$scratch/blend_pkg"
+for program in blend blend_static blend_pkg; do
+    diff <("$scratch/$program") <(printf '0 3 10 12\n16 15 18 12\n')
+done
+c++ -pedantic -Wall -Werror -fsyntax-only -I"$prefix/include" -x c++ "$prefix"/include/fatwood/{fatwood,dlpack}.h
+
+strays=$(
+    nm -D --defined-only -j "$libdir/libfatwood.so" | grep -v '^fw_' || true
+    nm -g --defined-only -j "$libdir/libfatwood.a" | grep -vE '^(fw_|$)|:$' || true
+    readelf -d "$libdir/libfatwood.so" | grep NEEDED | grep -vE '\[(libc|libm|libpthread|ld-linux[^.]*)\.so' || true
+)
+if [ -n "$strays" ]; then
+    printf 'The library has symbols outside fw_, or needs other libraries:\n%s\n' "$strays" >&2
+    exit 1
+fi
+echo "The installed library works through CMake and pkg-config."

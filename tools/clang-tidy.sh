@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# Usage: clang-tidy.sh PYTHON JOBS. Lints all C and C++; PYTHON supplies PyTorch's headers.
+set -euo pipefail
+python=$1 jobs=$2
+tidy=(clang-tidy --quiet --extra-arg=-fno-caret-diagnostics)
+
+# The compilation database lists each template once per variant, so every variant is linted.
+cmake --preset clang >/dev/null
+find src tests -name '*.c' | xargs -P "$jobs" -n 1 "${tidy[@]}" -p build/clang
+
+c_flags=(-std=c11 -D_GNU_SOURCE -Iinclude -Isrc)
+"${tidy[@]}" examples/*.c -- "${c_flags[@]}"
+if [ "$(uname -m)" = x86_64 ]; then
+    variant=(src/move/gather_tmpl.c -- "${c_flags[@]}" -DFW_REAL=f32 -DFW_REAL_f32)
+    "${tidy[@]}" "${variant[@]}" --target=aarch64-linux-gnu -DFW_ISA=neon -DFW_ISA_neon
+    "${tidy[@]}" "${variant[@]}" -mavx2 -mfma -mf16c -Wno-psabi -DFW_ISA=avx512 -DFW_ISA_avx512 \
+        -include tests/c/emulated_avx512.h
+fi
+
+mapfile -t includes < <("$python" -c '
+from fatwood._build import torch_includes
+print(*(f"-isystem{path}" for path in torch_includes()), sep="\n")')
+"${tidy[@]}" python/fatwood/binding/*.cpp -- \
+    -std=c++20 -Wall -Wextra -DAT_PER_OPERATOR_HEADERS -Iinclude "${includes[@]}"
