@@ -44,7 +44,8 @@ def main() -> None:
         rows.append((name, stock * 1e3, ours * 1e3, stock / pool, stock / ours, peak / stock_peak))
     headers = ("model", "stock ms", "fatwood ms", "pool alone", "speed-up", "peak memory")
     print(tabulate(rows, headers, floatfmt=".2f"))
-    pool, ours = (statistics.geometric_mean(row[i] for row in rows) for i in (3, 4))
+    pool = statistics.geometric_mean(row[3] for row in rows)
+    ours = statistics.geometric_mean(row[4] for row in rows)
     print(f"models: {ours:.2f}x stock, and {pool:.2f}x from the pool alone (geometric means)")
 
 

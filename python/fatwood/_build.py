@@ -18,7 +18,7 @@ _FLAGS = (
     *("-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden"),
     "-DAT_PER_OPERATOR_HEADERS",  # Without it, ATen's headers declare every operator, slowly.
 )
-_OLDEST_TORCH = (2, 10)
+_OLDEST_TORCH = "2.10.0.dev0"
 
 
 class BuildError(RuntimeError):
@@ -84,7 +84,7 @@ def _compile(compiler: list[str], output: Path) -> None:
     import torch
 
     libraries = _torch_directory() / "lib"
-    command = [
+    command: list[str | Path] = [
         *compiler,
         *_FLAGS,
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",

@@ -78,7 +78,7 @@ bool fw_convert_scalar(fw_scalar scalar, fw_dtype dtype, void *element) {
         !(fits_float32(scalar.real) && fits_float32(scalar.imaginary)))
         return false;
     if (isnan(scalar.real))
-        scalar.real = NAN; // With no payload, on which store_pair() relies.
+        scalar.real = NAN; // With no payload, on which store_result() relies.
     fw_store_element(dtype, element, 0, scalar);
     return true;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/shape.h"
+#include "core/tasks.h"
 #include "fatwood/call.h"
 
 enum { FW_MAX_PARAMETERS = 8, FW_MAX_OUTPUTS = 1, FW_MAX_TENSORS = 4 };
@@ -29,9 +30,8 @@ typedef struct {
     fw_status (*infer)(fw_plan *plan, const fw_arg *args);
     // Picks kernels and cuts the work into tasks, given the actual outputs, which are not empty.
     void (*schedule)(fw_plan *plan);
-    // Runs tasks [begin, end). `data` has a pointer for each of the plan's tensors.
-    void (*run)(const fw_plan *plan, char *const *data, int64_t begin, int64_t end,
-                char *workspace);
+    // Claims tasks and runs them until none is left. `data` has a pointer for each tensor.
+    void (*run)(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace);
 } fw_driver;
 
 // One row of a family's table: an operator in all its forms.

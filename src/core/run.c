@@ -8,6 +8,9 @@
 // and has lost them, would hang waiting for them.
 enum { COST_PER_WORKER = 32768 };
 
+// Enough that claiming it, and restarting the prefetchers, takes a percent or two.
+enum { COST_PER_CLAIM = 65536 };
+
 int fw_plan_max_threads(const fw_plan *plan) {
     if (!plan || plan->cost <= COST_PER_WORKER)
         return 1;
@@ -31,6 +34,7 @@ typedef struct {
     char *data[FW_MAX_TENSORS];
     char *workspace;
     int workers;
+    fw_shares *shares;
 } job;
 
 static fw_status take_pointers(job *work, void *const *data, size_t data_count) {
@@ -76,15 +80,21 @@ static fw_status check_overlap(const job *work) {
     return FW_OK;
 }
 
-// Equal runs of tasks, as PyTorch's own loops take, so that data tends to stay in one core's cache.
-static void run_share(void *context, int worker) {
+static void run_worker(void *context, int worker) {
     const job *work = context;
     const fw_plan *plan = work->plan;
-    const int64_t each = plan->task_count / work->workers, extra = plan->task_count % work->workers;
-    const int64_t begin = worker * each + fw_min(worker, extra);
+    fw_tasks tasks = {.expected = fw_ceil_div(plan->task_count, work->workers), .shared = work->shares, .share = worker};
     char *workspace = work->workspace ? work->workspace + worker * plan->workspace_size : NULL;
-    plan->overload->op->driver->run(plan, work->data, begin, begin + each + (worker < extra),
-                                    workspace);
+    plan->overload->op->driver->run(plan, work->data, &tasks, workspace);
+}
+
+static void run_in_parallel(job work, const fw_runner *runner) {
+    const fw_plan *plan = work.plan;
+    fw_shares shares;
+    work.shares = &shares;
+    const int64_t least = fw_ceil_div(COST_PER_CLAIM, fw_ceil_div(plan->cost, plan->task_count));
+    fw_divide_tasks(&shares, plan->task_count, work.workers, least);
+    runner->run(runner->context, work.workers, run_worker, &work);
 }
 
 fw_status fw_plan_run(const fw_plan *plan, void *const *data, size_t data_count, void *workspace,
@@ -104,8 +114,8 @@ fw_status fw_plan_run(const fw_plan *plan, void *const *data, size_t data_count,
         work.workspace = fw_align(workspace);
     }
     if (work.workers > 1)
-        runner->run(runner->context, work.workers, run_share, &work);
+        run_in_parallel(work, runner);
     else if (plan->task_count > 0)
-        plan->overload->op->driver->run(plan, work.data, 0, plan->task_count, work.workspace);
+        plan->overload->op->driver->run(plan, work.data, &(fw_tasks){.expected = plan->task_count}, work.workspace);
     return FW_OK;
 }

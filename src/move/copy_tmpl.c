@@ -52,7 +52,7 @@ FW_INLINE void transpose_block(char *to, int64_t row_stride, const char *from,
             granules[g] = from + (g * side + i) * column_stride;
         x[i] = load_granules(granules);
     }
-    transpose_granules(x, side, size);
+    transpose_granules(x, size);
 #pragma GCC unroll 16
     for (int i = 0; i < side; i++)
         store_bytes(to + i * row_stride, x[i]);

@@ -51,3 +51,6 @@ FW_INLINE vec_bytes zip_high(vec_bytes a, vec_bytes b, int size) {
            : size == 4 ? _mm256_unpackhi_epi32(a, b)
                        : _mm256_unpackhi_epi64(a, b);
 }
+
+FW_INLINE vec_f32 even_f32(vec_f32 a, vec_f32 b) { return _mm256_shuffle_ps(a, b, 0x88); }
+FW_INLINE vec_f32 odd_f32(vec_f32 a, vec_f32 b) { return _mm256_shuffle_ps(a, b, 0xDD); }

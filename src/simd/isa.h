@@ -9,6 +9,7 @@
 //   load_granules         one vector from GRANULES addresses. A granule is 16 bytes
 //   shuffle_granules      bytes picked within each granule; the control byte 0x80 picks zero
 //   zip_low, zip_high     elements of `size` bytes, interleaved within each granule
+//   even_f32, odd_f32     in each granule, those lanes of a's granule and then those of b's
 //
 // The portable tier has none of them, and VECTOR_BYTES is 0.
 #pragma once

@@ -39,3 +39,6 @@ FW_INLINE vec_bytes zip_high(vec_bytes a, vec_bytes b, int size) {
            : size == 4 ? (vec_bytes)vzip2q_u32((uint32x4_t)a, (uint32x4_t)b)
                        : (vec_bytes)vzip2q_u64((uint64x2_t)a, (uint64x2_t)b);
 }
+
+FW_INLINE vec_f32 even_f32(vec_f32 a, vec_f32 b) { return vuzp1q_f32(a, b); }
+FW_INLINE vec_f32 odd_f32(vec_f32 a, vec_f32 b) { return vuzp2q_f32(a, b); }

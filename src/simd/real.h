@@ -70,18 +70,18 @@ FW_INLINE real splat(lane x) { return x - (real){0}; }
 FW_INLINE real choose(mask m, real a, real b) { return (real)((m & (mask)a) | (~m & (mask)b)); }
 #else
 FW_INLINE real splat(lane x) { return x; }
-FW_INLINE real choose(mask m, real a, real b) { return m ? a : b; }
+FW_INLINE real choose(mask m, real a, real b) { return (real)(m ? a : b); }
 #endif
 
 #ifdef REAL_IS_COMPLEX
 #include "simd/complex_real.h"
 #else
-FW_INLINE real multiply(real a, real b) { return a * b; }
-FW_INLINE real divide(real a, real b) { return a / b; }
+FW_INLINE real multiply(real a, real b) { return (real)(a * b); }
+FW_INLINE real divide(real a, real b) { return (real)(a / b); }
 
 FW_INLINE real multiply_add(real a, real b, real c) {
 #if defined(REAL_IS_INTEGER)
-    return a * b + c;
+    return (real)(a * b + c);
 #elif defined(FW_REAL_f32) && VECTOR_BYTES
     return fma_f32(a, b, c);
 #elif defined(FW_REAL_f32)
@@ -107,4 +107,5 @@ FW_INLINE real from_bits(real_bits bits) { return (real_pun){.bits = bits}.value
 
 FW_INLINE real magnitude(real x) { return from_bits(bits_of(x) & (~(lane_bits)0 >> 1)); }
 FW_INLINE real conjugate(real x) { return x; }
+FW_INLINE mask is_nan(real x) { return x != x; } // NOLINT(misc-redundant-expression)
 #endif

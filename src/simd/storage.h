@@ -34,18 +34,27 @@ FW_INLINE real load(fw_dtype storage, const void *from) {
     return x;
 }
 
-FW_INLINE void store(fw_dtype storage, void *to, real x) {
+// For a value whose NaNs, if any, come from loads of this storage, from arithmetic, or from
+// fw_convert_scalar(). Such a NaN needs no care when it is rounded to bfloat16.
+FW_INLINE void store_result(fw_dtype storage, void *to, real x) {
     if (!fw_is_half(storage))
         memcpy(to, &x, sizeof x);
 #if defined(FW_REAL_f32) && VECTOR_BYTES
     else if (storage == FW_FLOAT16)
         store_f16(to, x);
     else
-        store_u16(to, (vec_bytes)(round_to_bf16(choose(x != x, splat(NAN), x)) >> 16));
+        store_u16(to, (vec_bytes)(round_to_bf16(x) >> 16));
 #elif defined(FW_REAL_f32)
     else
         *(uint16_t *)to = (storage == FW_FLOAT16 ? fw_to_f16 : fw_to_bf16)(x);
 #endif
+}
+
+FW_INLINE void store(fw_dtype storage, void *to, real x) {
+#ifdef FW_REAL_f32
+    x = storage == FW_BFLOAT16 ? choose(is_nan(x), splat(NAN), x) : x;
+#endif
+    store_result(storage, to, x);
 }
 
 // Two reals' worth of elements, in an order that only store_pair() knows. That lets bfloat16 split
@@ -64,8 +73,7 @@ FW_INLINE pair load_pair(fw_dtype storage, const char *from) {
     return (pair){load(storage, from), load(storage, from + LANES * fw_size_of(storage))};
 }
 
-// Any NaN must come from load_pair(), from arithmetic or from fw_convert_scalar(). Such a NaN needs
-// no care when it is rounded to bfloat16.
+// As store_result().
 FW_INLINE void store_pair(fw_dtype storage, char *to, pair x) {
 #if defined(FW_REAL_f32) && VECTOR_BYTES
     if (storage == FW_BFLOAT16) {

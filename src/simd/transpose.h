@@ -1,13 +1,13 @@
 // Transposing in registers.
 #pragma once
 
-#include "simd/isa.h"
+#include "simd/real.h"
 
 #if VECTOR_BYTES
-// The granules at one place in `count` vectors, read in turn, are a matrix of `count` columns. This
-// leaves one column in each vector, by zipping the first half of the vectors with the second.
-FW_INLINE void transpose_granules(vec_bytes *x, int count, int size) {
-    const int rounds = __builtin_ctz(GRANULE / size);
+// Transposes the square that the granules at each place in GRANULE / size vectors make, by zipping
+// the first half of the vectors with the second.
+FW_INLINE void transpose_granules(vec_bytes *x, int size) {
+    const int count = GRANULE / size, rounds = __builtin_ctz(count);
     vec_bytes zipped[GRANULE];
 #pragma GCC unroll 4
     for (int round = 0; round < rounds; round++) {
@@ -20,4 +20,13 @@ FW_INLINE void transpose_granules(vec_bytes *x, int count, int size) {
             x[i] = zipped[i];
     }
 }
+
+// In each granule, the even or odd lanes of a's granule and then those of b's.
+#if defined(FW_REAL_f32)
+FW_INLINE real even_lanes(real a, real b) { return even_f32(a, b); }
+FW_INLINE real odd_lanes(real a, real b) { return odd_f32(a, b); }
+#elif defined(FW_REAL_f64)
+FW_INLINE real even_lanes(real a, real b) { return (real)zip_low((vec_bytes)a, (vec_bytes)b, 8); }
+FW_INLINE real odd_lanes(real a, real b) { return (real)zip_high((vec_bytes)a, (vec_bytes)b, 8); }
+#endif
 #endif

@@ -135,14 +135,15 @@ static void check_random_case(const operation *op) {
     const bool mixed = op->mixes_dtypes && !random_below(3);
     // One input has the whole shape and the common dtype.
     const int leader = in_place ? 0 : (int)random_below(op->tensors);
-    buffer inputs[3], out;
+    buffer inputs[3] = {0}, out;
     fw_arg args[5], originals[5];
+    for (int i = 0; i < 3; i++)
+        args[i] = originals[i] = fw_arg_tensor(&inputs[i].tensor);
     for (int i = 0; i < op->tensors; i++) {
         const layout kind =
             tidy ? CONTIGUOUS : random_below(in_place && i == 0 ? EXPANDED : LAYOUT_COUNT);
         inputs[i] = random_operand(mixed && i != leader ? weaker_dtype(common) : common, shape,
                                    !tidy && i != leader && random_below(2), kind);
-        args[i] = originals[i] = fw_arg_tensor(&inputs[i].tensor);
     }
     size_t count = (size_t)op->tensors;
     if (op->scalars) {

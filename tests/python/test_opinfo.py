@@ -1,4 +1,4 @@
-"""PyTorch's own samples and error inputs, for every OpInfo that reaches one of fatwood's kernels."""
+"""PyTorch's own samples and error inputs, for every OpInfo that reaches fatwood's kernels."""
 
 import itertools
 import warnings

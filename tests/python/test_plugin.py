@@ -133,7 +133,7 @@ def compiled(x):
         compiled,
         lambda x: torch.vmap(model_of)(torch.stack([x, -x])),
         lambda x: torch.func.jvp(model_of, (x,), (x,)),
-        lambda x: torch.func.hessian(lambda t: model_of(t).square().sum())(x),
+        torch.func.hessian(lambda t: model_of(t).square().sum()),
     ],
 )
 def test_pytorch_features(feature):

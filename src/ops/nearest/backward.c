@@ -1,107 +1,28 @@
-// The backward of nearest resampling: which kernels of sums.h a call gets, and on what.
+// Running the backward of nearest resampling: which kernel of sums.h each chunk gets, and on what.
 #include <string.h>
 
 #include "core/dtype.h"
 #include "core/iterator.h"
-#include "core/tier.h"
 #include "move/tile.h"
 #include "ops/nearest/nearest.h"
 
-FW_DECLARE_VARIANTS(fw_sum_kernels, fw_sums, f32)
-FW_DECLARE_VARIANTS(fw_sum_kernels, fw_sums, f64)
-
 enum {
-    BUFFER_BYTES = 8192, // The buffers and the table then stay in L1.
-    MIN_CAPACITY = 16,
-    MAX_BATCH = 64,
     ROWS_PER_TABLE = 3, // Fewer do not repay making one.
     SPARSE_RATIO = 4,   // From here on most sums are empty, and only scattering skips those.
 };
-
-static bool has_dense_items(const fw_nearest_backward *backward, int64_t size, int64_t along,
-                            int64_t channel_stride) {
-    const int64_t width = backward->format.width;
-    return along == width * size && (width == 1 || channel_stride == size);
-}
-
-static void find_row_axes(fw_nearest_state *state) {
-    fw_nearest_backward *backward = &state->backward;
-    backward->rows = 1;
-    backward->row_rank = 0;
-    for (int axis = FW_AXIS_H; axis >= FW_AXIS_N; axis--) {
-        const fw_index_map *map = &state->axes[axis].map;
-        const bool single =
-            (map->in == 1 && map->out == 1) || (axis == FW_AXIS_C && backward->format.width > 1);
-        if (single && (axis != FW_AXIS_N || backward->row_rank > 0))
-            continue;
-        backward->row_axes[backward->row_rank] = axis;
-        backward->row_sizes[backward->row_rank++] = map->in;
-        backward->rows *= map->in;
-    }
-}
-
-static void size_buffers(fw_plan *plan, fw_nearest_backward *backward, const fw_index_map *along) {
-    const int64_t item_size =
-        backward->format.width * fw_size_of(fw_compute_dtype(backward->format.storage));
-    const int64_t longest = fw_max(along->in, along->out),
-                  most = fw_max(BUFFER_BYTES / item_size, MIN_CAPACITY);
-    backward->batch = fw_max(fw_min(fw_min(most / longest, MAX_BATCH), backward->rows), 1);
-    backward->capacity = fw_min(most, backward->batch * longest);
-    // A chunk's gradients should fit the buffer. Where they do not, they are scattered in pieces.
-    const double fitting =
-        (double)(along->shift < 0 ? most - 2 : most) / (along->inverse > 1 ? along->inverse : 1);
-    backward->chunk = longest <= most ? along->in : fw_min(along->in, fw_max((int64_t)fitting, 1));
-
-    const int64_t bytes = backward->capacity * item_size + FW_ALIGNMENT;
-    const int64_t table = (backward->capacity + FW_ALIGNMENT) * (int64_t)sizeof(int32_t);
-    backward->items = fw_reserve(&plan->workspace_size, 2 * bytes);
-    backward->sums = fw_reserve(&plan->workspace_size, bytes);
-    backward->scratch = fw_reserve(&plan->workspace_size, bytes);
-    backward->starts = fw_reserve(&plan->workspace_size, table);
-    backward->longest = fw_reserve(&plan->workspace_size, table);
-}
-
-void fw_nearest_schedule_backward(fw_plan *plan) {
-    static const fw_sum_kernels *const kernels[][FW_TIER_COUNT] = {FW_VARIANTS(fw_sums, f32),
-                                                                   FW_VARIANTS(fw_sums, f64)};
-    fw_nearest_state *state = plan->state;
-    fw_nearest_backward *backward = &state->backward;
-    fw_nearest_take_strides(plan, state->axes);
-    const fw_nearest_axis *channels = &state->axes[FW_AXIS_C], *along = &state->axes[FW_AXIS_W];
-    const fw_dtype dtype = plan->tensors[0].dtype;
-    const int64_t size = fw_size_of(dtype);
-
-    // The gradient's layout decides, as it is mostly the larger. An expanded one has no say.
-    const bool channels_last =
-        (channels->from_stride ? channels->from_stride : channels->to_stride) == size;
-    backward->kernels = kernels[dtype == FW_FLOAT64][plan->tier];
-    backward->format =
-        (fw_row_format){dtype, channels_last ? channels->map.in : 1,
-                        state->axes[FW_AXIS_D].from_stride, state->axes[FW_AXIS_H].from_stride};
-    const int64_t item = backward->format.width * size;
-    backward->dense_from = has_dense_items(
-        backward, size, along->map.out > 1 ? along->from_stride : item, channels->from_stride);
-    backward->dense_to = has_dense_items(
-        backward, size, along->map.in > 1 ? along->to_stride : item, channels->to_stride);
-    if (!channels_last && fw_merge_axes(&state->axes[FW_AXIS_C], &state->axes[FW_AXIS_N]))
-        state->axes[FW_AXIS_N].map = fw_identity_map(1);
-    find_row_axes(state);
-    size_buffers(plan, backward, &along->map);
-    plan->task_count = fw_ceil_div(along->map.in, backward->chunk) * backward->rows;
-    plan->cost = fw_max(plan->spans[0].count, plan->spans[1].count);
-}
 
 typedef struct {
     fw_tier tier;
     const fw_nearest_axis *axes;
     const fw_nearest_backward *plan;
+    const char *gradient_end;
     char *items, *sums, *scratch;
     fw_runs runs;
     int64_t size, lane_size;
     // The current chunk: its results along W, and the gradients that they sum.
     int64_t first, count, begin, end;
     enum { BY_EVEN_RUNS, BY_ITEMS, BY_TABLE, BY_SCATTER } method;
-    fw_row rows[MAX_BATCH];
+    fw_row rows[FW_MAX_BATCH];
     int64_t row_count;
 } worker;
 
@@ -116,20 +37,8 @@ static void make_table(worker *w, int64_t rows) {
         starts[i] = starts[i - w->count] + (int32_t)(w->end - w->begin);
     for (int64_t i = total; i <= total + lanes; i++)
         starts[i] = (int32_t)(rows * (w->end - w->begin));
-    for (int64_t at = 0, vector = 0; at < total; at += lanes, vector++) {
-        int64_t longest = 0;
-        for (int64_t i = at; i < at + lanes; i++)
-            longest = fw_max(longest, starts[i + 1] - starts[i]);
-        w->runs.longest[vector] = (int32_t)longest;
-        w->runs.longest_of_all = (int32_t)fw_max(longest, at ? w->runs.longest_of_all : 0);
-    }
-}
-
-static bool has_even_runs(const worker *w) {
-    const int shift = w->axes[FW_AXIS_W].map.shift;
-    const bool fits = shift == 1 || (shift == 2 && w->lane_size == sizeof(float));
-    return fits && w->plan->kernels->sum_even_runs && w->plan->format.width == 1 &&
-           w->count >= w->plan->kernels->lanes && w->end == (w->first + w->count) << shift;
+    if (w->plan->format.width == 1 && w->plan->kernels->prepare_runs)
+        w->plan->kernels->prepare_runs(&w->runs, total);
 }
 
 static void start_chunk(worker *w, int64_t first, int64_t rows) {
@@ -142,7 +51,7 @@ static void start_chunk(worker *w, int64_t first, int64_t rows) {
     const int64_t gradients = w->end - w->begin;
     const bool wide = plan->format.width >= plan->kernels->lanes;
     const bool dense = plan->dense_from && plan->dense_to;
-    if (dense && has_even_runs(w))
+    if (plan->even_length && w->count >= plan->kernels->lanes)
         w->method = BY_EVEN_RUNS;
     else if (dense && wide && gradients <= INT32_MAX)
         w->method = BY_ITEMS;
@@ -152,7 +61,7 @@ static void start_chunk(worker *w, int64_t first, int64_t rows) {
     else
         w->method = BY_SCATTER;
     if (w->method == BY_ITEMS || w->method == BY_TABLE)
-        make_table(w, w->method == BY_ITEMS ? 1 : fw_min(plan->batch, rows));
+        make_table(w, w->method == BY_ITEMS ? 1 : plan->batch);
 }
 
 // Fills `items` with the rows' sums down their boxes, at `count` positions along W.
@@ -207,17 +116,37 @@ static void store_sums(const worker *w, const fw_row *rows, int64_t row_count) {
     }
 }
 
-static void run_by_table(const worker *w) {
-    const fw_sum_kernels *kernels = w->plan->kernels;
-    const fw_row_format *format = &w->plan->format;
-    sum_down(w, w->rows, w->row_count, w->end - w->begin);
-    if (format->width == 1 && kernels->sum_across) {
-        kernels->sum_across(w->sums, w->items, &w->runs, w->row_count * w->count);
-    } else {
-        const fw_row buffers = {w->items, 1, 1, w->sums};
-        const fw_row_format computed = {fw_compute_dtype(format->storage), format->width, 0, 0};
-        kernels->sum_items(&buffers, &computed, w->runs.starts, w->row_count * w->count);
+// Items of one element skip either buffer where the batch's rows lie end to end already.
+static void sum_across(const worker *w) {
+    const fw_dtype storage = w->plan->format.storage, compute = fw_compute_dtype(storage);
+    const int64_t gradients = w->end - w->begin, row_count = w->row_count;
+    const fw_row *rows = w->rows;
+    const int64_t last = fw_round_up(row_count * w->count, w->plan->kernels->lanes) - 1;
+    const int64_t reach = (w->runs.starts[last] + w->runs.longest_of_all + FW_RUN_SLACK) * w->size;
+    bool from_tensor = w->plan->dense_from && storage == compute && reach <= w->gradient_end - rows[0].from;
+    bool to_tensor = w->plan->dense_to;
+    for (int64_t i = 0; i < row_count; i++) {
+        from_tensor &= rows[i].depth * rows[i].height == 1 && rows[i].from - rows[0].from == i * gradients * w->size;
+        to_tensor &= rows[i].to - rows[0].to == i * w->count * w->size;
     }
+    if (!from_tensor)
+        sum_down(w, rows, row_count, gradients);
+    w->plan->kernels->sum_across(to_tensor ? rows[0].to : w->sums, to_tensor ? storage : compute,
+                                 from_tensor ? rows[0].from : w->items, &w->runs, row_count * w->count);
+    if (!to_tensor)
+        store_sums(w, rows, row_count);
+}
+
+static void run_by_table(const worker *w) {
+    const fw_row_format *format = &w->plan->format;
+    if (format->width == 1 && w->plan->kernels->sum_across) {
+        sum_across(w);
+        return;
+    }
+    const fw_row buffers = {w->items, 1, 1, w->sums};
+    const fw_row_format computed = {fw_compute_dtype(format->storage), format->width, 0, 0};
+    sum_down(w, w->rows, w->row_count, w->end - w->begin);
+    w->plan->kernels->sum_items(&buffers, &computed, w->runs.starts, w->row_count * w->count);
     store_sums(w, w->rows, w->row_count);
 }
 
@@ -243,7 +172,7 @@ static void run_batch(worker *w) {
     switch (w->method) {
     case BY_EVEN_RUNS:
         plan->kernels->sum_even_runs(w->rows, w->row_count, &plan->format, w->count,
-                                     1 << w->axes[FW_AXIS_W].map.shift);
+                                     plan->even_length);
         break;
     case BY_ITEMS:
         for (int64_t i = 0; i < w->row_count; i++)
@@ -269,8 +198,8 @@ static void clear_row(const worker *w, char *target) {
         fw_copy_tile(w->tier, &to, &from, w->count, format->width);
 }
 
-// Runs `count` rows from `index` on, which differ only along the innermost of the rows' axes.
-static void run_rows(worker *w, char *const *data, const int64_t *index, int64_t count) {
+// Queues `count` rows from `index` on, which differ only along the innermost of the rows' axes.
+static void queue_rows(worker *w, char *const *data, const int64_t *index, int64_t count) {
     const fw_nearest_backward *plan = w->plan;
     const int innermost = plan->row_axes[0];
     int64_t from = w->begin * w->axes[FW_AXIS_W].from_stride,
@@ -301,9 +230,22 @@ static void run_rows(worker *w, char *const *data, const int64_t *index, int64_t
     }
 }
 
+static void run_rows(worker *w, char *const *data, int64_t first, int64_t rows) {
+    const fw_nearest_backward *plan = w->plan;
+    int64_t index[FW_NEAREST_RANK] = {0};
+    fw_unravel(first, plan->row_sizes, plan->row_rank, index);
+    while (rows > 0) {
+        const int64_t count = fw_min(rows, plan->row_sizes[0] - index[0]);
+        queue_rows(w, data, index, count);
+        rows -= count;
+        index[0] += count - 1;
+        fw_advance(plan->row_sizes, plan->row_rank, index);
+    }
+    run_batch(w);
+}
+
 // Tasks go through all the rows of one chunk before the next, so few tables are made twice.
-void fw_nearest_run_backward(const fw_plan *call, char *const *data, int64_t begin, int64_t end,
-                             char *workspace) {
+void fw_nearest_run_backward(const fw_plan *call, char *const *data, fw_tasks *tasks, char *workspace) {
     const fw_nearest_state *state = call->state;
     const fw_nearest_backward *plan = &state->backward;
     worker w;
@@ -315,21 +257,19 @@ void fw_nearest_run_backward(const fw_plan *call, char *const *data, int64_t beg
     w.scratch = workspace + plan->scratch;
     w.runs.starts = (int32_t *)(workspace + plan->starts);
     w.runs.longest = (int32_t *)(workspace + plan->longest);
+    w.runs.picks = (uint32_t *)(workspace + plan->picks);
+    w.gradient_end = data[0] + call->spans[0].end;
     w.size = fw_size_of(plan->format.storage);
     w.lane_size = fw_size_of(fw_compute_dtype(plan->format.storage));
     w.row_count = 0;
-    while (begin < end) {
-        int64_t index[FW_NEAREST_RANK], rows = fw_min(plan->rows - begin % plan->rows, end - begin);
-        start_chunk(&w, begin / plan->rows * plan->chunk, rows);
-        fw_unravel(begin % plan->rows, plan->row_sizes, plan->row_rank, index);
-        begin += rows;
-        while (rows > 0) {
-            const int64_t count = fw_min(rows, plan->row_sizes[0] - index[0]);
-            run_rows(&w, data, index, count);
-            rows -= count;
-            index[0] += count - 1;
-            fw_advance(plan->row_sizes, plan->row_rank, index);
+    w.first = -1;
+    while (fw_claim_tasks(tasks)) {
+        for (int64_t task = tasks->begin, count = 0; task < tasks->end; task += count) {
+            const int64_t first = task / plan->rows * plan->chunk, row = task % plan->rows;
+            if (first != w.first)
+                start_chunk(&w, first, fw_min(plan->rows, tasks->expected));
+            count = fw_min(plan->rows - row, tasks->end - task);
+            run_rows(&w, data, row, count);
         }
-        run_batch(&w);
     }
 }

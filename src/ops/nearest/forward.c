@@ -181,21 +181,24 @@ static void run_lines(const fw_nearest_state *state, line_queue *queue, int64_t 
 }
 
 // Tasks go through all the lines of one chunk before the next, so few patterns are made twice.
-void fw_nearest_run_forward(const fw_plan *plan, char *const *data, int64_t begin, int64_t end,
-                            char *workspace) {
+void fw_nearest_run_forward(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
     const fw_nearest_state *state = plan->state;
     const int64_t lines = state->forward.lines;
-    while (begin < end) {
-        const int64_t first = begin / lines * state->forward.chunk, line = begin % lines;
-        const int64_t count = fw_min(lines - line, end - begin);
-        line_queue queue;
-        queue.tier = plan->tier;
-        queue.gather = make_pattern(state, first, workspace);
-        queue.to = data[1] + first * state->axes[0].to_stride;
-        queue.from = data[0];
-        queue.count = 0;
-        fw_gather_compile(plan->tier, &queue.gather, count);
-        run_lines(state, &queue, line, count);
-        begin += count;
+    line_queue queue;
+    queue.tier = plan->tier;
+    queue.from = data[0];
+    queue.count = 0;
+    for (int64_t current = -1; fw_claim_tasks(tasks);) {
+        for (int64_t task = tasks->begin, count = 0; task < tasks->end; task += count) {
+            const int64_t first = task / lines * state->forward.chunk, line = task % lines;
+            if (first != current) {
+                current = first;
+                queue.to = data[1] + first * state->axes[0].to_stride;
+                queue.gather = make_pattern(state, first, workspace);
+                fw_gather_compile(plan->tier, &queue.gather, fw_min(lines - line, tasks->expected));
+            }
+            count = fw_min(lines - line, tasks->end - task);
+            run_lines(state, &queue, line, count);
+        }
     }
 }

@@ -5,6 +5,7 @@
 #include "ops/nearest/sums.h"
 
 enum { FW_AXIS_N, FW_AXIS_C, FW_AXIS_D, FW_AXIS_H, FW_AXIS_W, FW_NEAREST_RANK };
+enum { FW_MAX_BATCH = 64 };
 
 typedef struct {
     fw_index_map map;
@@ -40,8 +41,9 @@ typedef struct {
     int row_rank, row_axes[4]; // The axes that rows run along, innermost first.
     int64_t row_sizes[4], rows;
     int64_t chunk, capacity; // In items: of a task, and of a buffer.
-    int64_t batch;
-    int64_t items, sums, scratch, starts, longest; // Offsets into the workspace.
+    int64_t batch;   // Rows.
+    int even_length; // Of every run along W, if sum_even_runs() serves; else 0.
+    int64_t items, sums, scratch, starts, longest, picks; // Offsets into the workspace.
 } fw_nearest_backward;
 
 typedef struct {
@@ -56,9 +58,7 @@ typedef struct {
 void fw_nearest_take_strides(const fw_plan *plan, fw_nearest_axis *axes);
 
 void fw_nearest_schedule_forward(fw_plan *plan);
-void fw_nearest_run_forward(const fw_plan *plan, char *const *data, int64_t begin, int64_t end,
-                            char *workspace);
+void fw_nearest_run_forward(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace);
 
 void fw_nearest_schedule_backward(fw_plan *plan);
-void fw_nearest_run_backward(const fw_plan *plan, char *const *data, int64_t begin, int64_t end,
-                             char *workspace);
+void fw_nearest_run_backward(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace);

@@ -21,12 +21,18 @@ typedef struct {
     int64_t depth_stride, height_stride; // In bytes.
 } fw_row_format;
 
-// Result i is the sum of the items from starts[i] up to starts[i + 1].
+// Result i is the sum of the items from starts[i] up to starts[i + 1]. A vector's worth of empty
+// runs follows the last.
 typedef struct {
     int32_t *starts;
+    // prepare_runs() fills in the rest.
     int32_t *longest; // Run in each vector of results.
     int32_t longest_of_all;
+    uint32_t *picks; // Two shuffle controls for each result.
 } fw_runs;
+
+// sum_across() works on whole vectors of runs, and reads this many items more than the longest has.
+enum { FW_RUN_SLACK = 4 };
 
 // Buffers are of the compute dtype, and have room for a vector past their end.
 typedef struct {
@@ -36,9 +42,10 @@ typedef struct {
                      int64_t count);
     // Adds `count` dense elements to `sums`.
     void (*add)(void *sums, const char *from, fw_dtype storage, int64_t count);
-    // Sums across a buffer of items of one element. It may read past them by the longest run.
-    // The portable tier lacks this kernel and the next.
-    void (*sum_across)(void *sums, const void *items, const fw_runs *runs, int64_t count);
+    // The portable tier lacks the next three.
+    void (*prepare_runs)(fw_runs *runs, int64_t count);
+    // Sums across items of one element, in the compute dtype, and stores `count` results.
+    void (*sum_across)(char *to, fw_dtype storage, const void *items, const fw_runs *runs, int64_t count);
     // Sums down and across at once, where items are one element, `count` fills a vector, and every
     // run has one `length`: 2, or the elements in a granule.
     void (*sum_even_runs)(const fw_row *rows, int64_t row_count, const fw_row_format *format,

@@ -11,6 +11,7 @@ enum {
     // A transposed tile lives in L2. Long rows matter most, for the other operands' prefetching.
     TRANSPOSED_COLUMNS = 2048,
     TRANSPOSED_ROWS = 64,
+    UNBUFFERED_TILE = 16384, // Elements.
     GATHER_LINE_BYTES = 256,
     GATHER_MIN_ELEMENTS = 8192, // Fewer do not repay compiling a gather.
 };
@@ -114,11 +115,9 @@ static void schedule_tiles(fw_plan *plan, fw_pointwise_state *state) {
     reserve_buffers(plan, state);
     // With no buffers to fit, a tile need only be small enough to share the work evenly.
     if (plan->workspace_size == 0 && !state->flat) {
-        const int64_t elements =
-            fw_max(state->tile_rows * state->tile_columns, plan->cost >> 14 << 8);
-        state->tile_columns = fw_min(iterator->axes[0].size, fw_min(elements, 32768));
-        state->tile_rows =
-            fw_min(iterator->axes[1].size, fw_min(elements, 32768) / state->tile_columns);
+        const int64_t elements = fw_max(state->tile_rows * state->tile_columns, UNBUFFERED_TILE);
+        state->tile_columns = fw_min(iterator->axes[0].size, elements);
+        state->tile_rows = fw_min(iterator->axes[1].size, elements / state->tile_columns);
     }
     state->tiles[0] = fw_ceil_div(iterator->axes[0].size, state->tile_columns);
     state->tiles[1] = fw_ceil_div(iterator->axes[1].size, state->tile_rows);

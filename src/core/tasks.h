@@ -1,0 +1,44 @@
+// Sharing a plan's tasks among workers.
+//
+// Each worker starts on an equal run of its own, as in PyTorch's loops, so that data tends to stay
+// in one core's cache. It then helps with what others have left, since cores are seldom equally
+// fast. No result may depend on who runs a task.
+#pragma once
+
+#include <stdatomic.h>
+
+#include "core/util.h"
+
+enum { FW_MAX_SHARES = 64 };
+
+typedef struct {
+    _Alignas(FW_ALIGNMENT) _Atomic int64_t next;
+    int64_t end;
+} fw_share;
+
+typedef struct {
+    fw_share shares[FW_MAX_SHARES];
+    int count;
+    int64_t least; // The fewest tasks worth claiming at once.
+} fw_shares;
+
+// One worker's place in the work.
+typedef struct {
+    int64_t begin, end; // The tasks last claimed.
+    int64_t expected;   // About how many it will run in all.
+    fw_shares *shared;  // NULL for a lone worker.
+    int share, emptied;
+} fw_tasks;
+
+void fw_divide_tasks(fw_shares *shared, int64_t task_count, int workers, int64_t least);
+
+bool fw_claim_shared_tasks(fw_tasks *tasks);
+
+// Sets `begin` and `end` to the next tasks to run. False when there are none.
+static inline bool fw_claim_tasks(fw_tasks *tasks) {
+    if (tasks->shared)
+        return fw_claim_shared_tasks(tasks);
+    tasks->begin = tasks->end;
+    tasks->end = tasks->expected;
+    return tasks->begin < tasks->end;
+}

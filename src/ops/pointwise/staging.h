@@ -1,0 +1,43 @@
+// Bringing a tile of a pointwise call's inputs into the form that the loop needs.
+#pragma once
+
+#include "move/gather.h"
+#include "move/tile.h"
+#include "ops/pointwise/pointwise.h"
+
+enum { FW_BATCH_ROWS = 16 };
+
+// A block for each of a batch of rows.
+typedef struct {
+    _Alignas(FW_ALIGNMENT) char rows[FW_BATCH_ROWS][FW_MAX_BLOCK_BYTES];
+} fw_blocks;
+
+// What an input's buffer or blocks hold now. A broadcast input is often wanted again next.
+typedef struct {
+    const char *source;
+    int64_t rows, columns;
+} fw_contents;
+
+// One worker's buffers.
+typedef struct {
+    fw_blocks repeated[FW_MAX_ELEMENTWISE_INPUTS];
+    const fw_plan *plan;
+    const fw_pointwise_state *state;
+    char *workspace;
+    int64_t size;          // Of an element as the loop sees it.
+    int64_t rows, columns; // Of the current tile.
+    fw_contents held[FW_MAX_ELEMENTWISE_INPUTS];
+    fw_gather gathers[FW_MAX_ELEMENTWISE_INPUTS];
+} fw_stage;
+
+void fw_stage_create(fw_stage *stage, const fw_plan *plan, char *workspace, int64_t expected_tiles);
+
+// An operand's tile at `corner`, and the buffer that stands in for it.
+fw_tile fw_tensor_tile(const fw_stage *stage, int operand, char *corner);
+fw_tile fw_buffer_tile(const fw_stage *stage, int operand);
+
+// Fills a staged or gathered input's buffer.
+void fw_stage_input(fw_stage *stage, int input, fw_tile from);
+
+// For a repeated input: returns a block of the one element of each of `rows` rows.
+fw_tile fw_repeat_elements(fw_stage *stage, int input, fw_tile from, int64_t rows);
