@@ -9,6 +9,7 @@ FW_DECLARE_VARIANTS(fw_sum_kernels, fw_sums, f64)
 enum {
     BUFFER_BYTES = 8192, // The buffers and the table then stay in L1.
     MIN_CAPACITY = 16,
+    MAX_WIDTH = 1 << 16, // More channels count as rows, which bounds the workspace.
     EVEN_CHUNK = 16384, // Even runs need no buffer.
 };
 
@@ -75,7 +76,7 @@ void fw_nearest_schedule_backward(fw_plan *plan) {
 
     // The gradient's layout decides, as it is mostly the larger. An expanded one has no say.
     const bool channels_last =
-        (channels->from_stride ? channels->from_stride : channels->to_stride) == size;
+        (channels->from_stride ? channels->from_stride : channels->to_stride) == size && channels->map.in <= MAX_WIDTH;
     backward->kernels = kernels[dtype == FW_FLOAT64][plan->tier];
     backward->format =
         (fw_row_format){dtype, channels_last ? channels->map.in : 1,

@@ -54,7 +54,7 @@ static void run_rows(const fw_plan *plan, const fw_pointwise_rows *operands, int
 static void run_tile(fw_stage *stage, char *const *corners) {
     const fw_pointwise_state *state = stage->state;
     const int output = stage->plan->input_count;
-    fw_tile tiles[FW_MAX_OPERANDS] = {{NULL}};
+    fw_tile tiles[FW_MAX_OPERANDS] = {0};
     for (int i = 0; i <= output; i++) {
         tiles[i] = fw_tensor_tile(stage, i, corners[i]);
         if (state->operands[i].access >= FW_ACCESS_STAGED) {
