@@ -29,9 +29,7 @@ def train(build: Callable[[Optimizer], Step]) -> tuple[float, float, float]:
 
 
 def main() -> None:
-    print(
-        f"{STEPS} steps on {torch.get_num_threads()} threads, PyTorch {torch.__version__}\n"
-    )
+    print(f"{STEPS} steps on {torch.get_num_threads()} threads, PyTorch {torch.__version__}\n")
     stock = {name: train(build) for name, build in MODELS.items()}
     fatwood.enable()
     rows = []

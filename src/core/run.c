@@ -83,7 +83,9 @@ static fw_status check_overlap(const job *work) {
 static void run_worker(void *context, int worker) {
     const job *work = context;
     const fw_plan *plan = work->plan;
-    fw_tasks tasks = {.expected = fw_ceil_div(plan->task_count, work->workers), .shared = work->shares, .share = worker};
+    fw_tasks tasks = {.expected = fw_ceil_div(plan->task_count, work->workers),
+                      .shared = work->shares,
+                      .share = worker};
     char *workspace = work->workspace ? work->workspace + worker * plan->workspace_size : NULL;
     plan->overload->op->driver->run(plan, work->data, &tasks, workspace);
 }
@@ -116,6 +118,7 @@ fw_status fw_plan_run(const fw_plan *plan, void *const *data, size_t data_count,
     if (work.workers > 1)
         run_in_parallel(work, runner);
     else if (plan->task_count > 0)
-        plan->overload->op->driver->run(plan, work.data, &(fw_tasks){.expected = plan->task_count}, work.workspace);
+        plan->overload->op->driver->run(plan, work.data, &(fw_tasks){.expected = plan->task_count},
+                                        work.workspace);
     return FW_OK;
 }

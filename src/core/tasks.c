@@ -18,7 +18,8 @@ static bool claim_from(fw_share *share, int64_t least, fw_tasks *tasks) {
         if (left == 0)
             return false;
         tasks->end = tasks->begin + fw_min(left, fw_max(left / 2, least));
-    } while (!atomic_compare_exchange_weak_explicit(&share->next, &tasks->begin, tasks->end, memory_order_relaxed, memory_order_relaxed));
+    } while (!atomic_compare_exchange_weak_explicit(&share->next, &tasks->begin, tasks->end,
+                                                    memory_order_relaxed, memory_order_relaxed));
     return true;
 }
 
@@ -27,7 +28,8 @@ bool fw_claim_shared_tasks(fw_tasks *tasks) {
     enum { MOST_VISITED = 4 };
     fw_shares *shared = tasks->shared;
     for (; tasks->emptied < fw_min(shared->count, MOST_VISITED); tasks->emptied++)
-        if (claim_from(&shared->shares[(tasks->share + tasks->emptied) % shared->count], shared->least, tasks))
+        if (claim_from(&shared->shares[(tasks->share + tasks->emptied) % shared->count],
+                       shared->least, tasks))
             return true;
     return false;
 }

@@ -36,7 +36,8 @@ FW_INLINE real exponential(real x) {
     const real r = multiply_add(n, splat(-ln2_low), multiply_add(n, splat(-ln2_high), x));
 
     // 2^n as two factors, each of which is a normal number.
-    const real_bits exponents = bits_of(rounded) - (bits_of(rounder) - 2 * (lane_bits)EXPONENT_BIAS);
+    const real_bits exponents =
+        bits_of(rounded) - (bits_of(rounder) - 2 * (lane_bits)EXPONENT_BIAS);
     const real_bits half = exponents >> 1;
     const real result = exp_near_zero(r) * from_bits(half << FRACTION_BITS) *
                         from_bits((exponents - half) << FRACTION_BITS);

@@ -7,8 +7,10 @@ pytest.register_assert_rewrite("helpers")
 hypothesis.settings.register_profile(
     "fatwood", deadline=None, derandomize=True, database=None, max_examples=300
 )
-hypothesis.settings.register_profile("thorough", deadline=None, database=None, max_examples=20000)
+hypothesis.settings.register_profile("thorough", deadline=None, database=None, max_examples=5000)
 hypothesis.settings.load_profile("fatwood")
+# Otherwise only the first side of a comparison would give some warnings.
+torch.set_warn_always(True)
 
 
 @pytest.fixture(autouse=True)

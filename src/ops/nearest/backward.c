@@ -123,16 +123,19 @@ static void sum_across(const worker *w) {
     const fw_row *rows = w->rows;
     const int64_t last = fw_round_up(row_count * w->count, w->plan->kernels->lanes) - 1;
     const int64_t reach = (w->runs.starts[last] + w->runs.longest_of_all + FW_RUN_SLACK) * w->size;
-    bool from_tensor = w->plan->dense_from && storage == compute && reach <= w->gradient_end - rows[0].from;
+    bool from_tensor =
+        w->plan->dense_from && storage == compute && reach <= w->gradient_end - rows[0].from;
     bool to_tensor = w->plan->dense_to;
     for (int64_t i = 0; i < row_count; i++) {
-        from_tensor &= rows[i].depth * rows[i].height == 1 && rows[i].from - rows[0].from == i * gradients * w->size;
+        from_tensor &= rows[i].depth * rows[i].height == 1 &&
+                       rows[i].from - rows[0].from == i * gradients * w->size;
         to_tensor &= rows[i].to - rows[0].to == i * w->count * w->size;
     }
     if (!from_tensor)
         sum_down(w, rows, row_count, gradients);
     w->plan->kernels->sum_across(to_tensor ? rows[0].to : w->sums, to_tensor ? storage : compute,
-                                 from_tensor ? rows[0].from : w->items, &w->runs, row_count * w->count);
+                                 from_tensor ? rows[0].from : w->items, &w->runs,
+                                 row_count * w->count);
     if (!to_tensor)
         store_sums(w, rows, row_count);
 }
@@ -245,7 +248,8 @@ static void run_rows(worker *w, char *const *data, int64_t first, int64_t rows) 
 }
 
 // Tasks go through all the rows of one chunk before the next, so few tables are made twice.
-void fw_nearest_run_backward(const fw_plan *call, char *const *data, fw_tasks *tasks, char *workspace) {
+void fw_nearest_run_backward(const fw_plan *call, char *const *data, fw_tasks *tasks,
+                             char *workspace) {
     const fw_nearest_state *state = call->state;
     const fw_nearest_backward *plan = &state->backward;
     worker w;

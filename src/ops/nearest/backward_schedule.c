@@ -10,7 +10,7 @@ enum {
     BUFFER_BYTES = 8192, // The buffers and the table then stay in L1.
     MIN_CAPACITY = 16,
     MAX_WIDTH = 1 << 16, // More channels count as rows, which bounds the workspace.
-    EVEN_CHUNK = 16384, // Even runs need no buffer.
+    EVEN_CHUNK = 16384,  // Even runs need no buffer.
 };
 
 static bool has_dense_items(const fw_nearest_backward *backward, int64_t size, int64_t along,
@@ -36,9 +36,11 @@ static void find_row_axes(fw_nearest_state *state) {
 }
 
 static int find_even_length(const fw_nearest_backward *backward, const fw_index_map *along) {
-    const bool fits = along->shift == 1 || (along->shift == 2 && backward->format.storage != FW_FLOAT64);
-    const bool even = fits && along->out == along->in << along->shift && backward->format.width == 1 &&
-                      backward->dense_from && backward->dense_to && backward->kernels->sum_even_runs;
+    const bool fits =
+        along->shift == 1 || (along->shift == 2 && backward->format.storage != FW_FLOAT64);
+    const bool even = fits && along->out == along->in << along->shift &&
+                      backward->format.width == 1 && backward->dense_from && backward->dense_to &&
+                      backward->kernels->sum_even_runs;
     return even ? 1 << along->shift : 0;
 }
 
@@ -55,7 +57,8 @@ static void size_buffers(fw_plan *plan, fw_nearest_backward *backward, const fw_
     backward->chunk = longest <= most ? along->in : fw_min(along->in, fw_max((int64_t)fitting, 1));
 
     const int64_t bytes = backward->capacity * item_size + FW_ALIGNMENT;
-    const int64_t table = (backward->capacity + backward->kernels->lanes + 1) * (int64_t)sizeof(int32_t);
+    const int64_t table =
+        (backward->capacity + backward->kernels->lanes + 1) * (int64_t)sizeof(int32_t);
     backward->items = fw_reserve(&plan->workspace_size, 2 * bytes);
     backward->sums = fw_reserve(&plan->workspace_size, bytes);
     backward->scratch = fw_reserve(&plan->workspace_size, bytes);
@@ -76,7 +79,8 @@ void fw_nearest_schedule_backward(fw_plan *plan) {
 
     // The gradient's layout decides, as it is mostly the larger. An expanded one has no say.
     const bool channels_last =
-        (channels->from_stride ? channels->from_stride : channels->to_stride) == size && channels->map.in <= MAX_WIDTH;
+        (channels->from_stride ? channels->from_stride : channels->to_stride) == size &&
+        channels->map.in <= MAX_WIDTH;
     backward->kernels = kernels[dtype == FW_FLOAT64][plan->tier];
     backward->format =
         (fw_row_format){dtype, channels_last ? channels->map.in : 1,

@@ -181,7 +181,8 @@ static void run_lines(const fw_nearest_state *state, line_queue *queue, int64_t 
 }
 
 // Tasks go through all the lines of one chunk before the next, so few patterns are made twice.
-void fw_nearest_run_forward(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
+void fw_nearest_run_forward(const fw_plan *plan, char *const *data, fw_tasks *tasks,
+                            char *workspace) {
     const fw_nearest_state *state = plan->state;
     const int64_t lines = state->forward.lines;
     line_queue queue;

@@ -41,8 +41,8 @@ typedef struct {
     int row_rank, row_axes[4]; // The axes that rows run along, innermost first.
     int64_t row_sizes[4], rows;
     int64_t chunk, capacity; // In items: of a task, and of a buffer.
-    int64_t batch;   // Rows.
-    int even_length; // Of every run along W, if sum_even_runs() serves; else 0.
+    int64_t batch;           // Rows.
+    int even_length;         // Of every run along W, if sum_even_runs() serves; else 0.
     int64_t items, sums, scratch, starts, longest, picks; // Offsets into the workspace.
 } fw_nearest_backward;
 
@@ -58,7 +58,9 @@ typedef struct {
 void fw_nearest_take_strides(const fw_plan *plan, fw_nearest_axis *axes);
 
 void fw_nearest_schedule_forward(fw_plan *plan);
-void fw_nearest_run_forward(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace);
+void fw_nearest_run_forward(const fw_plan *plan, char *const *data, fw_tasks *tasks,
+                            char *workspace);
 
 void fw_nearest_schedule_backward(fw_plan *plan);
-void fw_nearest_run_backward(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace);
+void fw_nearest_run_backward(const fw_plan *plan, char *const *data, fw_tasks *tasks,
+                             char *workspace);

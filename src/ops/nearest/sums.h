@@ -45,7 +45,8 @@ typedef struct {
     // The portable tier lacks the next three.
     void (*prepare_runs)(fw_runs *runs, int64_t count);
     // Sums across items of one element, in the compute dtype, and stores `count` results.
-    void (*sum_across)(char *to, fw_dtype storage, const void *items, const fw_runs *runs, int64_t count);
+    void (*sum_across)(char *to, fw_dtype storage, const void *items, const fw_runs *runs,
+                       int64_t count);
     // Sums down and across at once, where items are one element, `count` fills a vector, and every
     // run has one `length`: 2, or the elements in a granule.
     void (*sum_even_runs)(const fw_row *rows, int64_t row_count, const fw_row_format *format,

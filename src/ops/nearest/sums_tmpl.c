@@ -10,7 +10,8 @@ enum { UNROLL = 4, UNROLLED_LANES = UNROLL * LANES };
 
 // Sums `vectors` vectors down a box. If `paired`, they are in load_pair()'s order. Starting from
 // -0 changes nothing, so for a box of one row the compiler drops the additions.
-FW_INLINE void sum_box(fw_dtype storage, real *sums, const char *from, const fw_row *row, const fw_row_format *format, int vectors, bool paired) {
+FW_INLINE void sum_box(fw_dtype storage, real *sums, const char *from, const fw_row *row,
+                       const fw_row_format *format, int vectors, bool paired) {
     const int64_t vector_size = fw_size_of(storage) * LANES;
 #pragma GCC unroll 4
     for (int v = 0; v < vectors; v++)
@@ -23,7 +24,9 @@ FW_INLINE void sum_box(fw_dtype storage, real *sums, const char *from, const fw_
 #pragma GCC unroll 4
             for (int v = 0; v < vectors; v++) {
                 const char *vector = at + v * vector_size;
-                sums[v] += !paired ? load(storage, vector) : v % 2 ? load_pair(storage, vector - vector_size).second : load_pair(storage, vector).first;
+                sums[v] += !paired ? load(storage, vector)
+                           : v % 2 ? load_pair(storage, vector - vector_size).second
+                                   : load_pair(storage, vector).first;
             }
             at += format->height_stride;
         } while (--height);
@@ -160,15 +163,18 @@ FW_INLINE real sum_short_runs(const lane *items, const fw_runs *runs, int64_t at
 #pragma GCC unroll 4
         for (int64_t g = 0; g < GRANULES; g++)
             granules[g] = items + runs->starts[at + g * SIDE + half * 2];
-        x[half] = shuffle_granules(load_granules(granules), load_bytes(runs->picks + 2 * at + half * LANES));
+        x[half] = shuffle_granules(load_granules(granules),
+                                   load_bytes(runs->picks + 2 * at + half * LANES));
     }
     return splat(0) + even_lanes((real)x[0], (real)x[1]) + odd_lanes((real)x[0], (real)x[1]);
 }
 
-FW_INLINE void sum_across_as(fw_dtype storage, char *to, const lane *items, fw_runs runs, int64_t count, bool short_runs) {
+FW_INLINE void sum_across_as(fw_dtype storage, char *to, const lane *items, fw_runs runs,
+                             int64_t count, bool short_runs) {
     const int64_t size = fw_size_of(storage);
     for (int64_t at = 0; at < count; at += LANES) {
-        const real sum = short_runs ? sum_short_runs(items, &runs, at) : sum_any_runs(items, &runs, at);
+        const real sum =
+            short_runs ? sum_short_runs(items, &runs, at) : sum_any_runs(items, &runs, at);
         if (at + LANES > count) {
             char last[VECTOR_BYTES];
             store_result(storage, last, sum);
@@ -179,7 +185,8 @@ FW_INLINE void sum_across_as(fw_dtype storage, char *to, const lane *items, fw_r
     }
 }
 
-static void sum_across(char *to, fw_dtype storage, const void *items, const fw_runs *runs, int64_t count) {
+static void sum_across(char *to, fw_dtype storage, const void *items, const fw_runs *runs,
+                       int64_t count) {
     if (are_short(runs))
         FOR_STORAGE(storage, sum_across_as, to, items, *runs, count, true);
     else
@@ -187,7 +194,8 @@ static void sum_across(char *to, fw_dtype storage, const void *items, const fw_r
 }
 
 // With runs of one length that divides a granule, plain loads and unzipping find the taps.
-FW_INLINE void sum_even_runs_at(fw_dtype storage, const fw_row *row, const fw_row_format *format, int64_t at, int length) {
+FW_INLINE void sum_even_runs_at(fw_dtype storage, const fw_row *row, const fw_row_format *format,
+                                int64_t at, int length) {
     const int64_t size = fw_size_of(storage);
     // Pairs of bfloat16 come split into even and odd elements already.
     const bool paired = storage == FW_BFLOAT16;
@@ -297,5 +305,5 @@ static void scatter(void *sums, const void *items, int64_t width, const fw_index
     }
 }
 
-const fw_sum_kernels FW_VARIANT(fw_sums) = {LANES,         sum_down,  add, prepare_runs, sum_across,
-                                            sum_even_runs, sum_items, scatter};
+const fw_sum_kernels FW_VARIANT(fw_sums) = {LANES,      sum_down,      add,       prepare_runs,
+                                            sum_across, sum_even_runs, sum_items, scatter};

@@ -118,7 +118,8 @@ static void run_dense(const fw_plan *plan, char *const *data, int64_t begin, int
         operands.steps[i] = size << state->block_shift;
         operands.row_steps[i] = 0;
     }
-    run_rows(plan, &operands, 1, fw_min(end * FW_DENSE_TASK, plan->spans[plan->input_count].count) - first);
+    run_rows(plan, &operands, 1,
+             fw_min(end * FW_DENSE_TASK, plan->spans[plan->input_count].count) - first);
 }
 
 void fw_pointwise_run(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {

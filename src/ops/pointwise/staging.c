@@ -27,7 +27,8 @@ static void create_gather(fw_stage *stage, int input, int64_t tiles) {
                       tiles * state->tile_rows * state->tile_columns / items);
 }
 
-void fw_stage_create(fw_stage *stage, const fw_plan *plan, char *workspace, int64_t expected_tiles) {
+void fw_stage_create(fw_stage *stage, const fw_plan *plan, char *workspace,
+                     int64_t expected_tiles) {
     stage->plan = plan;
     stage->state = plan->state;
     stage->workspace = workspace;
@@ -52,7 +53,8 @@ static void gather_rows(const fw_stage *stage, int input, fw_tile to, fw_tile fr
         for (int64_t row = top; row < whole && count < BATCH; row += period)
             lines[count++] = (fw_line){row * to.row_stride, row * from.row_stride};
         for (int64_t column = 0; column < repeats; column++)
-            fw_gather_lines(stage->plan->tier, &stage->gathers[input], to.data + column * to.column_stride,
+            fw_gather_lines(stage->plan->tier, &stage->gathers[input],
+                            to.data + column * to.column_stride,
                             from.data + column * from.column_stride, lines, count);
     }
     if (whole < rows) {
@@ -68,7 +70,8 @@ static void copy_input(const fw_stage *stage, int input, fw_tile to, fw_tile fro
     else if (stage->state->flat)
         gather_rows(stage, input, to, from, stage->rows, stage->columns);
     else
-        gather_rows(stage, input, fw_flip_tile(to), fw_flip_tile(from), stage->columns, stage->rows);
+        gather_rows(stage, input, fw_flip_tile(to), fw_flip_tile(from), stage->columns,
+                    stage->rows);
 }
 
 // Whether the input's buffer must be refilled to hold this, which it is then taken to do.
@@ -90,9 +93,10 @@ void fw_stage_input(fw_stage *stage, int input, fw_tile from) {
         return;
     }
     const int64_t size = fw_size_of(from.dtype);
-    if (from.column_stride != size || (stage->state->flat && from.row_stride != stage->columns * size)) {
-        const fw_tile dense = {stage->workspace + stage->state->scratch, from.dtype, stage->columns * size,
-                               size};
+    if (from.column_stride != size ||
+        (stage->state->flat && from.row_stride != stage->columns * size)) {
+        const fw_tile dense = {stage->workspace + stage->state->scratch, from.dtype,
+                               stage->columns * size, size};
         copy_input(stage, input, dense, from);
         from = dense;
     }
