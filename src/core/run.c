@@ -94,7 +94,7 @@ static void run_in_parallel(job work, const fw_runner *runner) {
     const fw_plan *plan = work.plan;
     fw_shares shares;
     work.shares = &shares;
-    const int64_t least = fw_ceil_div(COST_PER_CLAIM, fw_ceil_div(plan->cost, plan->task_count));
+    const int64_t least = fw_max(COST_PER_CLAIM / fw_max(plan->cost / plan->task_count, 1), 1);
     fw_divide_tasks(&shares, plan->task_count, work.workers, least);
     runner->run(runner->context, work.workers, run_worker, &work);
 }

@@ -149,8 +149,9 @@ def test_interleaved_views_do_not_count_as_overlap(on_fatwood):
     assert x[1].tolist() == [4.5, 5, 6.5, 7]
 
 
-def test_overlap_that_stock_misses_reads_the_old_values(on_fatwood):
-    x = torch.arange(80.0).view(2, 40)
+@pytest.mark.parametrize("shape", [(2, 40), (300, 100), (2, 100000)])
+def test_overlap_that_stock_misses_reads_the_old_values(shape, on_fatwood):
+    x = torch.randn(shape)
     wanted = x[:, :-1].clone()
     x[:, 1:].lerp_(x[:, :-1], 1.0)
     assert torch.equal(x[:, 1:], wanted)

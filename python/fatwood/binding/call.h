@@ -36,7 +36,9 @@ inline void run_on_torch_threads(void * /*context*/, int workers, fw_work *work,
         for (int64_t worker = begin; worker < end; worker++)
             shared.work(shared.job, static_cast<int>(worker));
     };
-    torch_parallel_for(0, workers, 1, run_range, &task);
+    // Running a worker again does only the tasks that are still unclaimed.
+    if (torch_parallel_for(0, workers, 1, run_range, &task) != 0)
+        run_range(0, workers, &task);
 }
 
 inline fw_runner torch_runner() {
@@ -82,6 +84,17 @@ class Call {
         for (size_t i = 0; i < arguments.size(); i++)
             if (arguments.tensor(i) && !form.writes(i) && arguments.tensor(i)->is_same(output))
                 return true;
+        return false;
+    }
+
+    // Being right outranks being quick, and stock mishandles some overlap.
+    bool may_overlap() const {
+        for (size_t output = form.first_written; form.writes(output); output++)
+            for (size_t i = 0; i < arguments.size(); i++)
+                if (const at::Tensor *other = arguments.tensor(i))
+                    if (!other->is_same(*arguments.tensor(output)) &&
+                        other->is_alias_of(*arguments.tensor(output)))
+                        return true;
         return false;
     }
 
@@ -155,7 +168,7 @@ class Call {
         fw_plan *plan = nullptr;
         fw_plan_create(name, arguments.data(), arguments.size(), &options, &plan);
         const std::unique_ptr<fw_plan, void (*)(fw_plan *)> owner(plan, fw_plan_destroy);
-        if (!plan || fw_plan_prefers_torch(plan))
+        if (!plan || (fw_plan_prefers_torch(plan) && !may_overlap()))
             return FW_ERROR_NOT_SUPPORTED;
         const fw_status status = execute(plan);
         if (status == FW_OK)

@@ -252,21 +252,19 @@ void fw_nearest_run_backward(const fw_plan *call, char *const *data, fw_tasks *t
                              char *workspace) {
     const fw_nearest_state *state = call->state;
     const fw_nearest_backward *plan = &state->backward;
-    worker w;
-    w.tier = call->tier;
-    w.axes = state->axes;
-    w.plan = plan;
-    w.items = workspace + plan->items;
-    w.sums = workspace + plan->sums;
-    w.scratch = workspace + plan->scratch;
-    w.runs.starts = (int32_t *)(workspace + plan->starts);
-    w.runs.longest = (int32_t *)(workspace + plan->longest);
-    w.runs.picks = (uint32_t *)(workspace + plan->picks);
-    w.gradient_end = data[0] + call->spans[0].end;
-    w.size = fw_size_of(plan->format.storage);
-    w.lane_size = fw_size_of(fw_compute_dtype(plan->format.storage));
-    w.row_count = 0;
-    w.first = -1;
+    worker w = {.tier = call->tier,
+                .axes = state->axes,
+                .plan = plan,
+                .gradient_end = data[0] + call->spans[0].end,
+                .items = workspace + plan->items,
+                .sums = workspace + plan->sums,
+                .scratch = workspace + plan->scratch,
+                .runs = {.starts = (int32_t *)(workspace + plan->starts),
+                         .longest = (int32_t *)(workspace + plan->longest),
+                         .picks = (uint32_t *)(workspace + plan->picks)},
+                .size = fw_size_of(plan->format.storage),
+                .lane_size = fw_size_of(fw_compute_dtype(plan->format.storage)),
+                .first = -1};
     while (fw_claim_tasks(tasks)) {
         for (int64_t task = tasks->begin, count = 0; task < tasks->end; task += count) {
             const int64_t first = task / plan->rows * plan->chunk, row = task % plan->rows;

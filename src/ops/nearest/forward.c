@@ -185,10 +185,7 @@ void fw_nearest_run_forward(const fw_plan *plan, char *const *data, fw_tasks *ta
                             char *workspace) {
     const fw_nearest_state *state = plan->state;
     const int64_t lines = state->forward.lines;
-    line_queue queue;
-    queue.tier = plan->tier;
-    queue.from = data[0];
-    queue.count = 0;
+    line_queue queue = {.tier = plan->tier, .from = data[0]};
     for (int64_t current = -1; fw_claim_tasks(tasks);) {
         for (int64_t task = tasks->begin, count = 0; task < tasks->end; task += count) {
             const int64_t first = task / lines * state->forward.chunk, line = task % lines;

@@ -212,7 +212,7 @@ FW_INLINE void sum_even_runs_at(fw_dtype storage, const fw_row *row, const fw_ro
     total += length == 2 ? x[1] : even_lanes(x[1], x[3]);
     if (length == 4)
         total = total + odd_lanes(x[0], x[2]) + odd_lanes(x[1], x[3]);
-    // Unzipping stays within granules, so each holds the totals from its place in every vector.
+    // Unzipping stays within granules, so each holds the totals from its place in every load.
     const int each = SIDE / length * (paired ? 2 : 1);
 #pragma GCC unroll 16
     for (int i = 0; i < LANES; i++)
