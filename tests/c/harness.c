@@ -13,6 +13,8 @@ void seed_random(uint64_t seed) {
     state = seed + (shift ? strtoull(shift, NULL, 10) << 32 : 0);
 }
 
+uint64_t case_count(uint64_t usual) { return usual / SLOWNESS; }
+
 // SplitMix64.
 static uint64_t random_bits(void) {
     uint64_t z = state += 0x9E3779B97F4A7C15;

@@ -142,7 +142,7 @@ static void check_random_cases(void (*check)(const problem *, fw_dtype, layout, 
                                size_t dtype_count) {
     static const fw_dtype dtypes[] = {FW_FLOAT32,  FW_FLOAT32, FW_FLOAT16,
                                       FW_BFLOAT16, FW_FLOAT64, FW_UINT8};
-    for (uint64_t seed = 0; seed < 1000; seed++) {
+    for (uint64_t seed = 0; seed < case_count(1000); seed++) {
         seed_random(seed);
         const problem p = random_problem();
         const bool usual = random_below(3);

@@ -180,7 +180,7 @@ static void check_random_case(const operation *op) {
 
 static void test_random_shapes_layouts_and_dtypes(void **unused) {
     (void)unused;
-    for (uint64_t seed = 0; seed < 1500; seed++) {
+    for (uint64_t seed = 0; seed < case_count(1500); seed++) {
         seed_random(seed);
         check_random_case(&operations[seed % 7 < COUNT(operations) ? seed % 7 : 3]);
     }
