@@ -73,7 +73,7 @@ class Call {
     // Returns the tier that ran the call, or torch_tier if fatwood declines it.
     [[gnu::noinline]] fw_tier run() {
         if (arguments.valid() && attempt() == FW_ERROR_OVERLAP) {
-            const std::vector<at::Tensor> copies = separate_inputs();
+            separate_inputs();
             attempt();
         }
         return tier;
@@ -95,7 +95,7 @@ class Call {
                     if (!other->is_same(*arguments.tensor(output)) &&
                         other->is_alias_of(*arguments.tensor(output)))
                         return true;
-        return false;
+        return !copies.empty();
     }
 
     // Raises where stock would.
@@ -108,10 +108,10 @@ class Call {
 
     // Stock's check misses overlap between views that are not dense, and its result then depends on
     // the order of its loop. Reading from copies gives the result that the formula means.
-    std::vector<at::Tensor> separate_inputs() {
+    void separate_inputs() {
         for (size_t i = 0; i < form.written; i++)
             check_overlap(*arguments.tensor(form.first_written + i));
-        std::vector<at::Tensor> copies(arguments.size());
+        copies.resize(arguments.size());
         for (size_t i = 0; i < arguments.size(); i++) {
             const at::Tensor *tensor = arguments.tensor(i);
             if (tensor && !form.writes(i) && !tensor->unsafeGetTensorImpl()->is_wrapped_number())
@@ -120,7 +120,6 @@ class Call {
             if (tensor)
                 arguments.set(i, *tensor);
         }
-        return copies;
     }
 
     void prepare_output(size_t index, const fw_tensor &wanted) {
@@ -178,6 +177,7 @@ class Call {
 
     const char *name;
     const Form &form;
+    std::vector<at::Tensor> copies; // Of the inputs, if they overlap an output.
     fw_tier tier = torch_tier;
 };
 
