@@ -17,7 +17,7 @@ static bool claim_from(fw_share *share, int64_t least, fw_tasks *tasks) {
         const int64_t left = share->end - tasks->begin;
         if (left == 0)
             return false;
-        tasks->end = tasks->begin + fw_min(left, fw_max(left / 2, least));
+        tasks->end = tasks->begin + (left / 2 < least ? left : left / 2);
     } while (!atomic_compare_exchange_weak_explicit(&share->next, &tasks->begin, tasks->end,
                                                     memory_order_relaxed, memory_order_relaxed));
     return true;
