@@ -41,7 +41,9 @@ static inline __m256i emulated_cvtepi32_epi16(__m512i x) {
 #undef _mm512_cvtph_ps
 #undef _mm512_cvtepu16_epi32
 #undef _mm512_cvtepi32_epi16
+// NOLINTBEGIN(bugprone-reserved-identifier): standing in for these names is the purpose.
 #define _mm512_cvtph_ps emulated_cvtph_ps
 #define _mm512_cvtps_ph(x, rounding) emulated_cvtps_ph(x)
 #define _mm512_cvtepu16_epi32 emulated_cvtepu16_epi32
 #define _mm512_cvtepi32_epi16 emulated_cvtepi32_epi16
+// NOLINTEND(bugprone-reserved-identifier)
