@@ -56,7 +56,8 @@ FW_API void fatwood_use_pool(bool use) {
     if (use && !previous) {
         previous = c10::GetCPUAllocator();
         // Never destroyed: every storage keeps a pointer to its allocator.
-        c10::SetCPUAllocator(new PoolAllocator);
+        static auto *allocator = new PoolAllocator;
+        c10::SetCPUAllocator(allocator);
     }
     pooling = use;
 }
