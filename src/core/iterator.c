@@ -37,6 +37,5 @@ void fw_iterator_create(fw_iterator *iterator, const fw_tensor *tensors, int cou
     }
     for (; merged < 2; merged++)
         axes[merged] = (fw_axis){.size = 1};
-    iterator->operands = count;
     iterator->rank = merged;
 }

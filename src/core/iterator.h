@@ -11,7 +11,6 @@ typedef struct {
 } fw_axis;
 
 typedef struct {
-    int operands;
     int rank;                  // At least 2: axes of size 1 make up the number.
     fw_axis axes[FW_MAX_RANK]; // Innermost first.
 } fw_iterator;
@@ -27,10 +26,8 @@ static inline void fw_unravel(int64_t position, const int64_t *sizes, int rank, 
     }
 }
 
-// Steps an index to the next position, and returns the outermost axis that changed.
-static inline int fw_advance(const int64_t *sizes, int rank, int64_t *index) {
-    int axis = 0;
-    for (; ++index[axis] == sizes[axis] && axis + 1 < rank; axis++)
+// Steps an index to the next position.
+static inline void fw_advance(const int64_t *sizes, int rank, int64_t *index) {
+    for (int axis = 0; ++index[axis] == sizes[axis] && axis + 1 < rank; axis++)
         index[axis] = 0;
-    return axis;
 }

@@ -57,8 +57,8 @@ FW_INLINE void store(fw_dtype storage, void *to, real x) {
     store_result(storage, to, x);
 }
 
-// Two reals' worth of elements, in an order that only store_pair() knows. That lets bfloat16 split
-// into even and odd elements with no shuffle.
+// Two reals' worth of elements, in order, except that a vector of bfloat16 splits into its even and
+// odd elements, which takes no shuffle.
 typedef struct {
     real first, second;
 } pair;
