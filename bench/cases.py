@@ -1,24 +1,11 @@
 """Single-operator speed cases, by group. `n` maps each extent, to run them at other sizes."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import torch
-
-aten = torch.ops.aten
-Case = tuple[str, Callable[..., torch.Tensor], tuple[Any, ...]]
-Extent = Callable[[int], int]
-
-F32, BF16, F16 = torch.float32, torch.bfloat16, torch.float16
-
-
-def rand(*shape: int, dtype: torch.dtype = F32, last: bool = False) -> torch.Tensor:
-    x = (torch.rand(shape) * (1 if dtype.is_floating_point else 100) + 0.01).to(dtype)
-    return x.movedim(1, -1).contiguous().movedim(-1, 1) if last else x
-
-
-def label(dtype: torch.dtype, last: bool = False) -> str:
-    return str(dtype).removeprefix("torch.") + (" channels-last" if last else "")
+from inputs import BF16, F16, F32, Case, Extent, aten, label, rand
+from resample_cases import grid_sample, grids, interpolate, interpolation
+from window_cases import pad, pool, pooling, rearranging, unfold
 
 
 def nearest(x: torch.Tensor, size: list[int], exact: bool = False) -> tuple[Case, Case]:
@@ -46,6 +33,15 @@ def calls(n: Extent) -> Iterator[Case]:
     yield "sigmoid_backward", aten.sigmoid_backward.default, (a, b)
     yield from nearest(rand(1, 2, 2, 2, 2), [4, 4, 4])
     yield from nearest(rand(1, 2, 4), [8])
+    image = rand(1, 4, 4, 4)
+    yield from interpolate("bilinear2d", image, [8, 8])
+    yield from grid_sample(image, "bilinear")
+    yield from pool("max", image, 2, 2, 0)
+    yield from pool("avg", image, 3, 1, 1)
+    yield from pool("adaptive_avg", image, 3)
+    yield from pad("reflection", image, 1)
+    yield from unfold(image, 3, 1, 1)
+    yield "pixel_shuffle", aten.pixel_shuffle.default, (image, 2)
 
 
 def first(n: Extent) -> Iterator[Case]:
@@ -131,4 +127,7 @@ def resampling(n: Extent) -> Iterator[Case]:
         yield nearest(rand(1, 3, n(256), n(256), dtype=torch.uint8, last=last), [n(600)] * 2)[0]
 
 
-GROUPS = {group.__name__: group for group in (calls, first, layouts, resampling)}
+GROUPS = {
+    group.__name__: group
+    for group in (calls, first, layouts, resampling, interpolation, grids, pooling, rearranging)
+}

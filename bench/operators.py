@@ -10,7 +10,8 @@ from functools import partial
 
 import fatwood
 import torch
-from cases import GROUPS, Case
+from cases import GROUPS
+from inputs import Case
 from tabulate import tabulate
 from timing import median_seconds
 
@@ -18,7 +19,9 @@ from timing import median_seconds
 def measure(case: Case, rounds: int) -> tuple[str, str, float, float, float, float]:
     name, function, arguments = case
     call = partial(function, *arguments)
-    moved = sum(t.nbytes for t in (*arguments, call()) if torch.is_tensor(t))
+    results = call()
+    tensors = (*arguments, *(results if isinstance(results, tuple) else (results,)))
+    moved = sum(t.nbytes for t in tensors if torch.is_tensor(t))
     floor_call = partial(torch.neg, torch.ones(moved // 8), out=torch.ones(moved // 8))
     times = []
     fatwood.reset_stats()

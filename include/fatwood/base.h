@@ -36,6 +36,16 @@ FW_API const char *fw_status_name(fw_status status);
 // Explains this thread's latest failure. Valid until its next one.
 FW_API const char *fw_last_error(void);
 
+// For bindings that hand a refused call to PyTorch, so that it raises PyTorch's own error.
+typedef enum fw_exception {
+    FW_EXCEPTION_NONE = 0, // That is safe.
+    FW_EXCEPTION_RUNTIME,  // PyTorch might run the call, out of bounds. Raise RuntimeError.
+    FW_EXCEPTION_VALUE,    // Likewise, ValueError.
+} fw_exception;
+
+// What this thread's latest failure asks of such a binding.
+FW_API fw_exception fw_last_exception(void);
+
 // Sets what fw_last_error() returns, as printf would, and returns `status`.
 FW_API fw_status fw_set_error(fw_status status, const char *format, ...)
     __attribute__((cold, format(printf, 2, 3)));

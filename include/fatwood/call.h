@@ -16,7 +16,7 @@ typedef enum fw_arg_kind {
     FW_ARG_NONE = 0, // An optional argument that is absent.
     FW_ARG_TENSOR,
     FW_ARG_SCALAR, // ATen's Scalar, and its plain int, float and bool.
-    FW_ARG_INTS,
+    FW_ARG_INTS,   // A list of ints or of bools.
 } fw_arg_kind;
 
 typedef struct fw_arg {
@@ -67,7 +67,7 @@ typedef struct fw_options {
     size_t storage_size;
 } fw_options;
 
-// Storage of this size holds the plan of any operator.
+// Storage of this size holds the plan of any operator, except for the tables of long axes.
 #define FW_PLAN_STORAGE 4096
 
 // A validated call with its kernel chosen. It is immutable, so threads may run it at once.

@@ -33,6 +33,10 @@ enum fw_tensor_flags {
     FW_TENSOR_NUMBER = 1,
     // An `out` argument that the caller will resize to what fw_plan_output() reports.
     FW_TENSOR_RESIZABLE = 2,
+    // From fw_plan_output(): an `out` argument that PyTorch resizes without its usual warning.
+    FW_TENSOR_RESIZED_QUIETLY = 4,
+    // From fw_plan_output(): a result that the call's `output_mask` declines. It is empty.
+    FW_TENSOR_ABSENT = 8,
 };
 
 // A view of memory that it does not own.

@@ -82,7 +82,9 @@ static bool looks_channels_last(const fw_tensor *tensor) {
 }
 
 void fw_set_suggested_strides(fw_tensor *result, const fw_tensor *model) {
-    pack(result, looks_channels_last(model) ? channels_last(model->rank) : row_major(model->rank),
+    pack(result,
+         model && looks_channels_last(model) ? channels_last(result->rank)
+                                             : row_major(result->rank),
          1);
 }
 

@@ -8,8 +8,8 @@
 
 void fw_set_contiguous_strides(fw_tensor *result);
 
-// Channels-last if `model`, of the same rank, looks so, and else contiguous. This is what PyTorch
-// does with Tensor::suggest_memory_format().
+// Channels-last if `model`, of the same rank, looks so, as by Tensor::suggest_memory_format().
+// Otherwise, or if it is NULL, contiguous.
 void fw_set_suggested_strides(fw_tensor *result, const fw_tensor *model);
 
 // The strides of an elementwise result whose sizes and dtype are set: it follows its inputs.

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "core/dtype.h"
+#include "core/layout.h"
 #include "core/operator.h"
 #include "core/overlap.h"
 #include "core/tier.h"
@@ -24,6 +25,9 @@ static fw_status check_argument(const fw_plan *plan, const fw_parameter *paramet
                          kinds[parameter->kind]);
     if (arg->kind == FW_ARG_SCALAR && (size_t)arg->as.scalar.kind > FW_SCALAR_COMPLEX)
         return FW_REFUSE(plan, FW_ERROR_TYPE, "`%s` is an unknown kind of scalar", parameter->name);
+    if (arg->kind == FW_ARG_SCALAR && arg->as.scalar.kind > parameter->widest)
+        return FW_REFUSE(plan, FW_ERROR_TYPE, "`%s` is %s", parameter->name,
+                         arg->as.scalar.kind == FW_SCALAR_FLOAT ? "not an integer" : "complex");
     if (arg->kind == FW_ARG_INTS && arg->as.ints.count > 0 && !arg->as.ints.values)
         return FW_REFUSE(plan, FW_ERROR_POINTER, "`%s` is null", parameter->name);
     return FW_OK;
@@ -68,16 +72,26 @@ static fw_status take_inputs(fw_plan *plan, const fw_arg *args, size_t arg_count
         }
     }
     plan->tensor_count = plan->input_count + overload->output_count;
+    for (int i = plan->input_count; i < plan->tensor_count; i++) {
+        plan->tensors[i].data = NULL;
+        plan->tensors[i].flags = 0;
+    }
     return FW_OK;
 }
 
 // Replaces the natural output at `index` with the tensor that the caller gave for it.
 static fw_status adopt_output(fw_plan *plan, int index, const fw_arg *arg) {
     const char *name = plan->tensor_names[index];
-    FW_TRY(check_argument(plan, &(fw_parameter){name, FW_ARG_TENSOR, false}, arg));
+    FW_TRY(check_argument(plan, &(fw_parameter){name, FW_ARG_TENSOR, false, 0}, arg));
     const fw_tensor *given = arg->as.tensor;
     fw_tensor *result = &plan->tensors[index];
     FW_TRY(measure(plan, index, given));
+    if (result->flags & FW_TENSOR_ABSENT) {
+        copy_descriptor(result, given);
+        return plan->spans[index].count == 0
+                   ? FW_OK
+                   : FW_REFUSE(plan, FW_ERROR_PARAMETER, "`%s` is masked out, but not empty", name);
+    }
     if (plan->casts_outputs ? !fw_can_cast(result->dtype, given->dtype)
                             : result->dtype != given->dtype)
         return FW_REFUSE(plan, FW_ERROR_TYPE, "the result is %s, which cannot be cast to `%s`, %s",
@@ -92,6 +106,10 @@ static fw_status adopt_output(fw_plan *plan, int index, const fw_arg *arg) {
         return FW_REFUSE(plan, FW_ERROR_PARAMETER, "the result has shape %s, but `%s` has %s",
                          fw_show_shape(result).text, name, fw_show_shape(given).text);
     result->dtype = given->dtype;
+    if (plan->overload->op->resizing == FW_RESIZES_CONTIGUOUSLY)
+        fw_set_contiguous_strides(result);
+    if (plan->overload->op->resizing == FW_RESIZES_QUIETLY)
+        result->flags |= FW_TENSOR_RESIZED_QUIETLY;
     return measure(plan, index, result);
 }
 
@@ -99,8 +117,6 @@ static fw_status settle_outputs(fw_plan *plan, const fw_arg *args) {
     const fw_overload *overload = plan->overload;
     for (int i = 0; i < overload->output_count; i++) {
         const int index = plan->input_count + i;
-        plan->tensors[index].data = NULL;
-        plan->tensors[index].flags = 0;
         plan->tensor_names[index] =
             overload->form == FW_IN_PLACE ? plan->tensor_names[i] : overload->op->outputs[i];
         if (overload->form == FW_FUNCTIONAL)
@@ -118,21 +134,55 @@ static fw_status fill_plan(fw_plan *plan, const fw_arg *args, size_t arg_count,
     plan->input_count = 0;
     plan->task_count = plan->workspace_size = plan->cost = 0;
     plan->casts_outputs = plan->prefers_torch = false;
+    plan->raises = FW_EXCEPTION_NONE;
     FW_TRY(apply_options(plan, options));
     FW_TRY(take_inputs(plan, args, arg_count));
-    FW_TRY(driver->infer(plan, args));
-    FW_TRY(settle_outputs(plan, args));
-    if (plan->spans[plan->input_count].count > 0)
-        driver->schedule(plan);
+    fw_status status = driver->infer(plan, args);
+    if (status == FW_ERROR_PARAMETER || status == FW_ERROR_VALUE)
+        return fw_raise(plan->raises, status);
+    FW_TRY(status);
+    status = settle_outputs(plan, args);
+    if (status == FW_ERROR_PARAMETER || status == FW_ERROR_OVERLAP)
+        return fw_refuse_output(plan, status);
+    FW_TRY(status);
+    for (int i = plan->input_count; i < plan->tensor_count; i++)
+        if (plan->spans[i].count > 0)
+            return driver->schedule(plan);
     return FW_OK;
 }
 
 static fw_plan *allocate(size_t size, const fw_options *options) {
     const bool fits = options && options->storage && options->storage_size >= size + FW_ALIGNMENT;
     fw_plan *plan = fits ? fw_align(options->storage) : malloc(size);
-    if (plan)
+    if (plan) {
         plan->allocated = !fits;
+        plan->spare = (char *)plan + size;
+        plan->spare_end = fits ? (char *)options->storage + options->storage_size : plan->spare;
+        plan->blocks = NULL;
+    }
     return plan;
+}
+
+struct fw_block {
+    struct fw_block *next;
+    int64_t memory[];
+};
+
+fw_status fw_plan_allocate(fw_plan *plan, int64_t bytes, void **memory) {
+    bytes = fw_round_up(bytes, sizeof(int64_t));
+    if (bytes <= plan->spare_end - plan->spare) {
+        *memory = plan->spare;
+        plan->spare += bytes;
+        return FW_OK;
+    }
+    struct fw_block *block = malloc(sizeof *block + (size_t)bytes);
+    if (!block)
+        return FW_REFUSE(plan, FW_ERROR_MEMORY, "no memory for a table of %zu bytes",
+                         (size_t)bytes);
+    block->next = plan->blocks;
+    plan->blocks = block;
+    *memory = block->memory;
+    return FW_OK;
 }
 
 fw_status fw_plan_create(const char *name, const fw_arg *args, size_t arg_count,
@@ -159,6 +209,11 @@ fw_status fw_plan_create(const char *name, const fw_arg *args, size_t arg_count,
 }
 
 void fw_plan_destroy(fw_plan *plan) {
+    while (plan && plan->blocks) {
+        struct fw_block *block = plan->blocks;
+        plan->blocks = block->next;
+        free(block);
+    }
     if (plan && plan->allocated)
         free(plan);
 }

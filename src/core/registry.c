@@ -5,7 +5,9 @@
 #include "core/operator.h"
 #include "core/util.h"
 
-static const fw_operator *const families[] = {fw_pointwise_operators, fw_nearest_operators};
+static const fw_operator *const families[] = {
+    fw_pointwise_operators, fw_nearest_operators, fw_interpolation_operators, fw_grid_operators,
+    fw_pool_operators,      fw_pad_operators,     fw_unfold_operators,        fw_shuffle_operators};
 
 enum { MAX_OVERLOADS = 1024, SLOTS = 2 * MAX_OVERLOADS };
 

@@ -35,6 +35,8 @@ typedef struct {
     char *workspace;
     int workers;
     fw_shares *shares;
+    bool inspecting;
+    _Atomic fw_finding finding;
 } job;
 
 static fw_status take_pointers(job *work, void *const *data, size_t data_count) {
@@ -75,28 +77,59 @@ static fw_status check_overlap(const job *work) {
     for (int output = plan->input_count; output < plan->tensor_count; output++)
         for (int other = 0; other < output; other++)
             if (clash(work, output, other))
-                return FW_REFUSE(plan, FW_ERROR_OVERLAP, "writing `%s` would overwrite `%s`",
-                                 plan->tensor_names[output], plan->tensor_names[other]);
+                return fw_refuse_output(
+                    plan, FW_REFUSE(plan, FW_ERROR_OVERLAP, "writing `%s` would overwrite `%s`",
+                                    plan->tensor_names[output], plan->tensor_names[other]));
     return FW_OK;
 }
 
 static void run_worker(void *context, int worker) {
-    const job *work = context;
+    job *work = context;
     const fw_plan *plan = work->plan;
-    fw_tasks tasks = {.expected = fw_ceil_div(plan->task_count, work->workers),
+    const fw_driver *driver = plan->overload->op->driver;
+    fw_finding known = atomic_load_explicit(&work->finding, memory_order_relaxed);
+    fw_tasks tasks = {.expected = work->shares ? fw_ceil_div(plan->task_count, work->workers)
+                                               : plan->task_count,
                       .shared = work->shares,
-                      .share = worker};
-    char *workspace = work->workspace ? work->workspace + worker * plan->workspace_size : NULL;
-    plan->overload->op->driver->run(plan, work->data, &tasks, workspace);
+                      .share = worker,
+                      .finding = known};
+    if (!work->inspecting) {
+        char *workspace = work->workspace ? work->workspace + worker * plan->workspace_size : NULL;
+        driver->run(plan, work->data, &tasks, workspace);
+        return;
+    }
+    const fw_finding found = driver->inspect(plan, work->data, &tasks);
+    while (known < found && !atomic_compare_exchange_weak(&work->finding, &known, found)) {
+    }
 }
 
-static void run_in_parallel(job work, const fw_runner *runner) {
-    const fw_plan *plan = work.plan;
+static void run_in_parallel(job *work, const fw_runner *runner) {
+    const fw_plan *plan = work->plan;
     fw_shares shares;
-    work.shares = &shares;
+    work->shares = &shares;
     const int64_t least = fw_max(COST_PER_CLAIM / fw_max(plan->cost / plan->task_count, 1), 1);
-    fw_divide_tasks(&shares, plan->task_count, work.workers, least);
-    runner->run(runner->context, work.workers, run_worker, &work);
+    fw_divide_tasks(&shares, plan->task_count, work->workers, least);
+    runner->run(runner->context, work->workers, run_worker, work);
+    work->shares = NULL;
+}
+
+static void run_workers(job *work, const fw_runner *runner) {
+    if (work->workers > 1)
+        run_in_parallel(work, runner);
+    else if (work->plan->task_count > 0)
+        run_worker(work, 0);
+}
+
+static fw_status inspect(job *work, const fw_runner *runner) {
+    work->inspecting = true;
+    run_workers(work, runner);
+    if (work->finding == FW_INVALID) {
+        // The message belongs to this thread, and is about the first fault whoever found one.
+        run_worker(work, 0);
+        return fw_raise(FW_EXCEPTION_RUNTIME, FW_ERROR_VALUE);
+    }
+    work->inspecting = false;
+    return FW_OK;
 }
 
 fw_status fw_plan_run(const fw_plan *plan, void *const *data, size_t data_count, void *workspace,
@@ -115,10 +148,8 @@ fw_status fw_plan_run(const fw_plan *plan, void *const *data, size_t data_count,
             return FW_REFUSE(plan, FW_ERROR_POINTER, "`%s` is null", "workspace");
         work.workspace = fw_align(workspace);
     }
-    if (work.workers > 1)
-        run_in_parallel(work, runner);
-    else if (plan->task_count > 0)
-        plan->overload->op->driver->run(plan, work.data, &(fw_tasks){.expected = plan->task_count},
-                                        work.workspace);
+    if (plan->overload->op->driver->inspect)
+        FW_TRY(inspect(&work, runner));
+    run_workers(&work, runner);
     return FW_OK;
 }

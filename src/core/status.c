@@ -1,9 +1,11 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "core/operator.h"
 #include "core/util.h"
 
 static _Thread_local char message[512];
+static _Thread_local fw_exception exception;
 
 const char *fw_version(void) { return FW_VERSION; }
 
@@ -21,5 +23,13 @@ fw_status fw_set_error(fw_status status, const char *format, ...) {
     va_start(values, format);
     vsnprintf(message, sizeof message, format, values);
     va_end(values);
+    exception = FW_EXCEPTION_NONE;
+    return status;
+}
+
+fw_exception fw_last_exception(void) { return exception; }
+
+fw_status fw_raise(fw_exception wanted, fw_status status) {
+    exception = wanted;
     return status;
 }

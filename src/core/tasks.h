@@ -22,12 +22,16 @@ typedef struct {
     int64_t least; // The fewest tasks worth claiming at once.
 } fw_shares;
 
+// What a look at a call's data has found. The worst of all workers' findings counts.
+typedef enum { FW_USUAL, FW_UNUSUAL, FW_INVALID } fw_finding;
+
 // One worker's place in the work.
 typedef struct {
     int64_t begin, end; // The tasks last claimed.
     int64_t expected;   // About how many it will run in all.
     fw_shares *shared;  // NULL for a lone worker.
     int share, emptied;
+    fw_finding finding;
 } fw_tasks;
 
 void fw_divide_tasks(fw_shares *shared, int64_t task_count, int workers, int64_t least);
@@ -41,4 +45,12 @@ static inline bool fw_claim_tasks(fw_tasks *tasks) {
     tasks->begin = tasks->end;
     tasks->end = tasks->expected;
     return tasks->begin < tasks->end;
+}
+
+// The same, one task at a time.
+static inline bool fw_next_task(fw_tasks *tasks, int64_t *task) {
+    if (tasks->begin == tasks->end && !fw_claim_tasks(tasks))
+        return false;
+    *task = tasks->begin++;
+    return true;
 }

@@ -58,16 +58,40 @@ FW_INLINE void transpose_block(char *to, int64_t row_stride, const char *from,
         store_bytes(to + i * row_stride, x[i]);
 }
 
+// The reverse, for rows shorter than a vector: a granule to each, from a vector of each column.
+FW_INLINE void transpose_narrow_block(char *to, int64_t row_stride, const char *from,
+                                      int64_t column_stride, int size) {
+    const int side = GRANULE / size;
+    vec_bytes x[GRANULE];
+#pragma GCC unroll 16
+    for (int i = 0; i < side; i++)
+        x[i] = load_bytes(from + i * column_stride);
+    transpose_granules(x, size);
+#pragma GCC unroll 16
+    for (int i = 0; i < side; i++) {
+        void *granules[GRANULES];
+#pragma GCC unroll 4
+        for (int g = 0; g < GRANULES; g++)
+            granules[g] = to + (g * side + i) * row_stride;
+        store_granules(granules, x[i]);
+    }
+}
+
 // The last block each way steps back to end at the edge, and so copies some elements twice.
-FW_INLINE void transpose(fw_tile to, fw_tile from, int64_t rows, int64_t columns, int size) {
-    const int64_t height = GRANULE / size, width = VECTOR_BYTES / size;
+FW_INLINE void transpose(fw_tile to, fw_tile from, int64_t rows, int64_t columns, int size,
+                         bool narrow) {
+    const int64_t height = (narrow ? VECTOR_BYTES : GRANULE) / size,
+                  width = (narrow ? GRANULE : VECTOR_BYTES) / size;
     for (int64_t left = 0; left < columns; left += width) {
         const int64_t column = fw_min(left, columns - width);
         for (int64_t top = 0; top < rows; top += height) {
             const int64_t row = fw_min(top, rows - height);
-            transpose_block(to.data + row * to.row_stride + column * size, to.row_stride,
-                            from.data + column * from.column_stride + row * size,
-                            from.column_stride, size);
+            char *target = to.data + row * to.row_stride + column * size;
+            const char *source = from.data + column * from.column_stride + row * size;
+            if (narrow)
+                transpose_narrow_block(target, to.row_stride, source, from.column_stride, size);
+            else
+                transpose_block(target, to.row_stride, source, from.column_stride, size);
         }
     }
 }
@@ -81,9 +105,14 @@ FW_INLINE void copy_sized(fw_tile to, fw_tile from, int64_t rows, int64_t column
             return;
         }
         if (from.row_stride == size && rows * size >= GRANULE) {
-            transpose(to, from, rows, columns, size);
+            transpose(to, from, rows, columns, size, false);
             return;
         }
+    }
+    if (GRANULES > 1 && to.column_stride == size && from.row_stride == size &&
+        columns * size >= GRANULE && rows * size >= VECTOR_BYTES) {
+        transpose(to, from, rows, columns, size, true);
+        return;
     }
 #endif
     // A loop over very short rows would be mostly overhead.

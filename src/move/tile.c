@@ -5,6 +5,9 @@
 
 FW_DECLARE_VARIANTS(fw_tile_kernel, fw_copy_kernel, f32)
 FW_DECLARE_VARIANTS(fw_tile_kernel, fw_cast_kernel, f32)
+FW_DECLARE_VARIANTS(fw_tile_kernel, fw_add_kernel, f32)
+FW_DECLARE_VARIANTS(fw_tile_kernel, fw_add_kernel, f64)
+extern const fw_tile_kernel fw_add_kernel_portable_c64, fw_add_kernel_portable_c128;
 
 void fw_copy_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,
                   int64_t columns) {
@@ -16,6 +19,17 @@ void fw_cast_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t 
                   int64_t columns) {
     static const fw_tile_kernel *const kernels[FW_TIER_COUNT] = FW_VARIANTS(fw_cast_kernel, f32);
     (*kernels[tier])(to, from, rows, columns);
+}
+
+void fw_add_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,
+                 int64_t columns) {
+    static const fw_tile_kernel *const kernels[][FW_TIER_COUNT] = {FW_VARIANTS(fw_add_kernel, f32),
+                                                                   FW_VARIANTS(fw_add_kernel, f64)};
+    const fw_tile_kernel kernel = to->dtype == FW_COMPLEX64 ? fw_add_kernel_portable_c64
+                                  : to->dtype == FW_COMPLEX128
+                                      ? fw_add_kernel_portable_c128
+                                      : *kernels[to->dtype == FW_FLOAT64][tier];
+    kernel(to, from, rows, columns);
 }
 
 void fw_store_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,

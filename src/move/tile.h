@@ -1,4 +1,4 @@
-// Copies and casts between two-dimensional strided pieces of tensors.
+// Copies, casts and sums between two-dimensional strided pieces of tensors.
 #pragma once
 
 #include "fatwood/tensor.h"
@@ -14,6 +14,12 @@ static inline fw_tile fw_flip_tile(fw_tile tile) {
     return (fw_tile){tile.data, tile.dtype, tile.column_stride, tile.row_stride};
 }
 
+// The elements from this row and column on.
+static inline fw_tile fw_shift_tile(fw_tile tile, int64_t row, int64_t column) {
+    tile.data += row * tile.row_stride + column * tile.column_stride;
+    return tile;
+}
+
 // The two tiles do not overlap, and neither is empty.
 typedef void (*fw_tile_kernel)(const fw_tile *to, const fw_tile *from, int64_t rows,
                                int64_t columns);
@@ -25,6 +31,10 @@ void fw_copy_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t 
 // Between dtypes that fw_can_cast() allows. In both tiles each row is dense.
 void fw_cast_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,
                   int64_t columns);
+
+// Adds each element to one of its compute dtype, in row-major order. It is not for integers.
+void fw_add_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,
+                 int64_t columns);
 
 // From a tile whose rows are dense to any tile, casting if need be. A cast that also changes the
 // layout goes through `scratch`, which has room for the result.

@@ -16,6 +16,8 @@ FW_INLINE vec_f64 fma_f64(vec_f64 a, vec_f64 b, vec_f64 c) { return _mm256_fmadd
 
 FW_INLINE vec_f32 load_f16(const void *from) { return _mm256_cvtph_ps(_mm_loadu_si128(from)); }
 
+FW_INLINE float from_f16(uint16_t half) { return _cvtsh_ss(half); }
+
 FW_INLINE void store_f16(void *to, vec_f32 x) {
     _mm_storeu_si128(to, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
@@ -32,6 +34,11 @@ FW_INLINE void store_u16(void *to, vec_bytes x) {
 FW_INLINE vec_bytes load_granules(const void *const *from) {
     return _mm256_inserti128_si256(_mm256_castsi128_si256(_mm_loadu_si128(from[0])),
                                    _mm_loadu_si128(from[1]), 1);
+}
+
+FW_INLINE void store_granules(void *const *to, vec_bytes x) {
+    _mm_storeu_si128(to[0], _mm256_castsi256_si128(x));
+    _mm_storeu_si128(to[1], _mm256_extracti128_si256(x, 1));
 }
 
 FW_INLINE vec_bytes shuffle_granules(vec_bytes x, vec_bytes control) {
@@ -54,3 +61,13 @@ FW_INLINE vec_bytes zip_high(vec_bytes a, vec_bytes b, int size) {
 
 FW_INLINE vec_f32 even_f32(vec_f32 a, vec_f32 b) { return _mm256_shuffle_ps(a, b, 0x88); }
 FW_INLINE vec_f32 odd_f32(vec_f32 a, vec_f32 b) { return _mm256_shuffle_ps(a, b, 0xDD); }
+
+FW_INLINE vec_bytes blend_bytes(vec_bytes m, vec_bytes a, vec_bytes b) {
+    return _mm256_blendv_epi8(b, a, m);
+}
+
+FW_INLINE vec_bytes dot_pairs(vec_bytes a, vec_bytes b) { return _mm256_madd_epi16(a, b); }
+
+FW_INLINE vec_bytes pack_u8(vec_bytes a, vec_bytes b, vec_bytes c, vec_bytes d) {
+    return _mm256_packus_epi16(_mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d));
+}

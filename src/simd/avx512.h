@@ -16,6 +16,8 @@ FW_INLINE vec_f64 fma_f64(vec_f64 a, vec_f64 b, vec_f64 c) { return _mm512_fmadd
 
 FW_INLINE vec_f32 load_f16(const void *from) { return _mm512_cvtph_ps(_mm256_loadu_si256(from)); }
 
+FW_INLINE float from_f16(uint16_t half) { return _cvtsh_ss(half); }
+
 FW_INLINE void store_f16(void *to, vec_f32 x) {
     _mm256_storeu_si256(to, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
@@ -33,6 +35,13 @@ FW_INLINE vec_bytes load_granules(const void *const *from) {
     x = _mm512_inserti32x4(x, _mm_loadu_si128(from[1]), 1);
     x = _mm512_inserti32x4(x, _mm_loadu_si128(from[2]), 2);
     return _mm512_inserti32x4(x, _mm_loadu_si128(from[3]), 3);
+}
+
+FW_INLINE void store_granules(void *const *to, vec_bytes x) {
+    _mm_storeu_si128(to[0], _mm512_castsi512_si128(x));
+    _mm_storeu_si128(to[1], _mm512_extracti32x4_epi32(x, 1));
+    _mm_storeu_si128(to[2], _mm512_extracti32x4_epi32(x, 2));
+    _mm_storeu_si128(to[3], _mm512_extracti32x4_epi32(x, 3));
 }
 
 FW_INLINE vec_bytes shuffle_granules(vec_bytes x, vec_bytes control) {
@@ -55,3 +64,13 @@ FW_INLINE vec_bytes zip_high(vec_bytes a, vec_bytes b, int size) {
 
 FW_INLINE vec_f32 even_f32(vec_f32 a, vec_f32 b) { return _mm512_shuffle_ps(a, b, 0x88); }
 FW_INLINE vec_f32 odd_f32(vec_f32 a, vec_f32 b) { return _mm512_shuffle_ps(a, b, 0xDD); }
+
+FW_INLINE vec_bytes blend_bytes(vec_bytes m, vec_bytes a, vec_bytes b) {
+    return _mm512_ternarylogic_epi32(m, a, b, 0xCA);
+}
+
+FW_INLINE vec_bytes dot_pairs(vec_bytes a, vec_bytes b) { return _mm512_madd_epi16(a, b); }
+
+FW_INLINE vec_bytes pack_u8(vec_bytes a, vec_bytes b, vec_bytes c, vec_bytes d) {
+    return _mm512_packus_epi16(_mm512_packs_epi32(a, b), _mm512_packs_epi32(c, d));
+}

@@ -15,12 +15,14 @@ FW_INLINE vec_f32 fma_f32(vec_f32 a, vec_f32 b, vec_f32 c) { return vfmaq_f32(c,
 FW_INLINE vec_f64 fma_f64(vec_f64 a, vec_f64 b, vec_f64 c) { return vfmaq_f64(c, a, b); }
 
 FW_INLINE vec_f32 load_f16(const void *from) { return vcvt_f32_f16((float16x4_t)vld1_u16(from)); }
+FW_INLINE float from_f16(uint16_t half) { return vcvt_f32_f16((float16x4_t)vdup_n_u16(half))[0]; }
 FW_INLINE void store_f16(void *to, vec_f32 x) { vst1_u16(to, (uint16x4_t)vcvt_f16_f32(x)); }
 
 FW_INLINE vec_bytes load_u16(const void *from) { return (vec_bytes)vmovl_u16(vld1_u16(from)); }
 FW_INLINE void store_u16(void *to, vec_bytes x) { vst1_u16(to, vmovn_u32((uint32x4_t)x)); }
 
 FW_INLINE vec_bytes load_granules(const void *const *from) { return vld1q_u8(from[0]); }
+FW_INLINE void store_granules(void *const *to, vec_bytes x) { vst1q_u8(to[0], x); }
 
 FW_INLINE vec_bytes shuffle_granules(vec_bytes x, vec_bytes control) {
     return vqtbl1q_u8(x, control);
@@ -42,3 +44,15 @@ FW_INLINE vec_bytes zip_high(vec_bytes a, vec_bytes b, int size) {
 
 FW_INLINE vec_f32 even_f32(vec_f32 a, vec_f32 b) { return vuzp1q_f32(a, b); }
 FW_INLINE vec_f32 odd_f32(vec_f32 a, vec_f32 b) { return vuzp2q_f32(a, b); }
+
+FW_INLINE vec_bytes blend_bytes(vec_bytes m, vec_bytes a, vec_bytes b) { return vbslq_u8(m, a, b); }
+
+FW_INLINE vec_bytes dot_pairs(vec_bytes a, vec_bytes b) {
+    const int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
+    return (vec_bytes)vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
+}
+
+FW_INLINE vec_bytes pack_u8(vec_bytes a, vec_bytes b, vec_bytes c, vec_bytes d) {
+    return vqmovun_high_s16(vqmovun_s16(vqmovn_high_s32(vqmovn_s32((int32x4_t)a), (int32x4_t)b)),
+                            vqmovn_high_s32(vqmovn_s32((int32x4_t)c), (int32x4_t)d));
+}

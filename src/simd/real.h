@@ -4,7 +4,7 @@
 //   splat(lane)            that value in every lane
 //   multiply, divide       as * and /, which would not give PyTorch's results on complex numbers
 //   multiply_add(a, b, c)  a * b + c; floats are rounded once, on every tier
-//   choose(mask, a, b)     a where a comparison held, and b elsewhere
+//   choose(mask, a, b)     a where a comparison held, and b elsewhere; choose_bits for two masks
 //   magnitude, conjugate   for floats and complex numbers
 #pragma once
 
@@ -61,15 +61,24 @@ typedef int64_t lane;
 #endif
 
 typedef VECTOR_OF(lane) real;
-typedef __typeof__((real){0} == (real){0}) mask;
+#if VECTOR_BYTES
+typedef __typeof__(((real){0} == (real){0})[0]) mask_lane;
+#else
+typedef int mask_lane;
+#endif
+typedef VECTOR_OF(mask_lane) mask;
 enum { LANES = VECTOR_BYTES ? VECTOR_BYTES / sizeof(lane) : 1 };
 
 #if VECTOR_BYTES
 // Subtracting zero, unlike adding it, keeps the sign of -0.
 FW_INLINE real splat(lane x) { return x - (real){0}; }
-FW_INLINE real choose(mask m, real a, real b) { return (real)((m & (mask)a) | (~m & (mask)b)); }
+FW_INLINE mask choose_bits(mask m, mask a, mask b) {
+    return (mask)blend_bytes((vec_bytes)m, (vec_bytes)a, (vec_bytes)b);
+}
+FW_INLINE real choose(mask m, real a, real b) { return (real)choose_bits(m, (mask)a, (mask)b); }
 #else
 FW_INLINE real splat(lane x) { return x; }
+FW_INLINE mask choose_bits(mask m, mask a, mask b) { return m ? a : b; }
 FW_INLINE real choose(mask m, real a, real b) { return (real)(m ? a : b); }
 #endif
 
@@ -108,4 +117,16 @@ FW_INLINE real from_bits(real_bits bits) { return (real_pun){.bits = bits}.value
 FW_INLINE real magnitude(real x) { return from_bits(bits_of(x) & (~(lane_bits)0 >> 1)); }
 FW_INLINE real conjugate(real x) { return x; }
 FW_INLINE mask is_nan(real x) { return x != x; } // NOLINT(misc-redundant-expression)
+
+// From 1 / epsilon on, every float is whole, so adding that rounds.
+FW_INLINE real round_to_even(real x) {
+    const lane whole = sizeof(lane) == 4 ? 0x1p23F : 0x1p52F;
+    const real size = magnitude(x), rounded = size + whole - whole;
+    return choose(size < whole, from_bits(bits_of(rounded) | (bits_of(x) ^ bits_of(size))), x);
+}
+
+FW_INLINE real round_down(real x) {
+    const real nearest = round_to_even(x);
+    return choose(nearest > x, nearest - 1, nearest);
+}
 #endif

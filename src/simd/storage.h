@@ -19,40 +19,75 @@
 FW_INLINE real_bits round_to_bf16(real x) { return bits_of(x) + 0x7FFF + (bits_of(x) >> 16 & 1); }
 #endif
 
-FW_INLINE real load(fw_dtype storage, const void *from) {
+FW_INLINE lane load_lane(fw_dtype storage, const void *from) {
 #if defined(FW_REAL_f32) && VECTOR_BYTES
+    if (storage == FW_FLOAT16)
+        return from_f16(*(const uint16_t *)from);
+#endif
+#ifdef FW_REAL_f32
+    if (fw_is_half(storage))
+        return (storage == FW_FLOAT16 ? fw_from_f16 : fw_from_bf16)(*(const uint16_t *)from);
+#endif
+    (void)storage;
+    return *(const lane *)from;
+}
+
+FW_INLINE void store_lane(fw_dtype storage, void *to, lane x) {
+    if (!fw_is_half(storage))
+        *(lane *)to = x;
+#ifdef FW_REAL_f32
+    else
+        *(uint16_t *)to = (storage == FW_FLOAT16 ? fw_to_f16 : fw_to_bf16)(x);
+#endif
+}
+
+FW_INLINE real load(fw_dtype storage, const void *from) {
+#if !VECTOR_BYTES
+    return load_lane(storage, from);
+#else
+#ifdef FW_REAL_f32
     if (fw_is_half(storage))
         return storage == FW_FLOAT16 ? (real)load_f16(from)
                                      : from_bits((real_bits)load_u16(from) << 16);
-#elif defined(FW_REAL_f32)
-    if (fw_is_half(storage))
-        return (storage == FW_FLOAT16 ? fw_from_f16 : fw_from_bf16)(*(const uint16_t *)from);
 #endif
     (void)storage;
     real x;
     memcpy(&x, from, sizeof x);
     return x;
+#endif
 }
 
 // For a value whose NaNs, if any, come from loads of this storage, from arithmetic, or from
 // fw_convert_scalar(). Such a NaN needs no care when it is rounded to bfloat16.
 FW_INLINE void store_result(fw_dtype storage, void *to, real x) {
+#if !VECTOR_BYTES
+    store_lane(storage, to, x);
+#else
     if (!fw_is_half(storage))
         memcpy(to, &x, sizeof x);
-#if defined(FW_REAL_f32) && VECTOR_BYTES
+#ifdef FW_REAL_f32
     else if (storage == FW_FLOAT16)
         store_f16(to, x);
     else
         store_u16(to, (vec_bytes)(round_to_bf16(x) >> 16));
-#elif defined(FW_REAL_f32)
-    else
-        *(uint16_t *)to = (storage == FW_FLOAT16 ? fw_to_f16 : fw_to_bf16)(x);
+#endif
 #endif
 }
 
 FW_INLINE void store(fw_dtype storage, void *to, real x) {
 #ifdef FW_REAL_f32
     x = storage == FW_BFLOAT16 ? choose(is_nan(x), splat(NAN), x) : x;
+#endif
+    store_result(storage, to, x);
+}
+
+// For a value that this storage holds exactly.
+FW_INLINE void store_exact(fw_dtype storage, void *to, real x) {
+#if defined(FW_REAL_f32) && VECTOR_BYTES
+    if (storage == FW_BFLOAT16) {
+        store_u16(to, (vec_bytes)(bits_of(x) >> 16));
+        return;
+    }
 #endif
     store_result(storage, to, x);
 }

@@ -1,6 +1,7 @@
 #include "harness.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -209,16 +210,21 @@ static void run_on(fw_tier tier, const fw_runner *runner, const char *name, cons
     fw_plan_destroy(plan);
 }
 
-// Checks that `a` and `b` hold the same elements, any NaN being as good as another, and makes them
-// equal to the byte. What still differs then lies between the elements.
+// Any NaN is as good as another.
+static bool same_element(fw_dtype dtype, const void *a, const void *b) {
+    return memcmp(a, b, fw_dtype_size(dtype)) == 0 ||
+           (isnan(creal(read_number(dtype, a))) && isnan(creal(read_number(dtype, b))));
+}
+
+// Checks that `a` and `b` hold the same elements, and makes them equal to the byte. What still
+// differs then lies between the elements.
 static void compare_elements(const char *name, fw_tier tier, const buffer *a, const buffer *b,
                              bool must_match) {
     const fw_dtype dtype = a->tensor.dtype;
     for (int64_t i = fw_element_count(&a->tensor); i-- > 0;) {
         void *left = element_at(&a->tensor, &a->tensor, i);
         const void *right = b->memory.start + ((char *)left - a->memory.start);
-        if (must_match && memcmp(left, right, fw_dtype_size(dtype)) != 0 &&
-            !(isnan(creal(read_number(dtype, left))) && isnan(creal(read_number(dtype, right)))))
+        if (must_match && !same_element(dtype, left, right))
             fail_msg("%s on %s: element %ld is %a, but %a on the portable tier", name,
                      fw_tier_name(tier), i, creal(read_number(dtype, left)),
                      creal(read_number(dtype, right)));
@@ -227,24 +233,117 @@ static void compare_elements(const char *name, fw_tier tier, const buffer *a, co
     assert_memory_equal(a->memory.start, b->memory.start, a->memory.size);
 }
 
-void run_everywhere(const char *name, const fw_arg *args, size_t count, const buffer *output) {
-    const size_t size = output->memory.size;
-    const buffer before = copy_buffer(output), untouched = copy_buffer(output);
+enum { MOST_OUTPUTS = 2, MOST_ARGUMENTS = 10 };
+
+static void run_on_every_tier(const char *name, const fw_arg *args, size_t count,
+                              const buffer *outputs, size_t output_count) {
+    buffer before[MOST_OUTPUTS], first[MOST_OUTPUTS];
+    for (size_t i = 0; i < output_count; i++)
+        before[i] = copy_buffer(&outputs[i]);
     run_on(FW_TIER_PORTABLE, NULL, name, args, count);
-    const buffer first = copy_buffer(output);
-    compare_elements(name, FW_TIER_PORTABLE, &untouched, &first, false);
+    for (size_t i = 0; i < output_count; i++) {
+        const buffer untouched = copy_buffer(&before[i]);
+        first[i] = copy_buffer(&outputs[i]);
+        compare_elements(name, FW_TIER_PORTABLE, &untouched, &first[i], false);
+        unguard(untouched.memory);
+    }
     for (fw_tier tier = FW_TIER_PORTABLE; tier < FW_TIER_COUNT; tier++) {
         if (!fw_tier_available(tier))
             continue;
         const fw_runner runner = {run_backwards, NULL, 1 + (int)random_below(5)};
-        memcpy(output->memory.start, before.memory.start, size);
+        for (size_t i = 0; i < output_count; i++)
+            memcpy(outputs[i].memory.start, before[i].memory.start, before[i].memory.size);
         run_on(tier, &runner, name, args, count);
-        if (memcmp(output->memory.start, first.memory.start, size) != 0)
-            compare_elements(name, tier, output, &first, true);
+        for (size_t i = 0; i < output_count; i++)
+            if (memcmp(outputs[i].memory.start, first[i].memory.start, first[i].memory.size) != 0)
+                compare_elements(name, tier, &outputs[i], &first[i], true);
     }
-    unguard(first.memory);
-    unguard(before.memory);
-    unguard(untouched.memory);
+    for (size_t i = 0; i < output_count; i++) {
+        unguard(first[i].memory);
+        unguard(before[i].memory);
+    }
+}
+
+void run_everywhere(const char *name, const fw_arg *args, size_t count, const buffer *output) {
+    run_on_every_tier(name, args, count, output, 1);
+}
+
+static fw_tensor contiguous_copy(const fw_tensor *tensor) {
+    const size_t size = fw_dtype_size(tensor->dtype), count = (size_t)fw_element_count(tensor);
+    char *data = malloc(count * size + 1);
+    for (size_t i = 0; i < count; i++)
+        memcpy(data + i * size, element_at(tensor, tensor, (int64_t)i), size);
+    return fw_contiguous(data, tensor->dtype, tensor->rank, tensor->sizes);
+}
+
+void run_in_any_layout(const char *name, const fw_arg *args, size_t count, const buffer *outputs,
+                       size_t output_count) {
+    run_on_every_tier(name, args, count, outputs, output_count);
+    char functional[64];
+    snprintf(functional, sizeof functional, "%.*s", (int)strcspn(name, "."), name);
+    fw_tensor tidy[MOST_ARGUMENTS] = {{0}}, results[MOST_OUTPUTS];
+    fw_arg again[MOST_ARGUMENTS];
+    for (size_t i = 0; i < count - output_count; i++) {
+        again[i] = args[i];
+        if (args[i].kind == FW_ARG_TENSOR) {
+            tidy[i] = contiguous_copy(args[i].as.tensor);
+            again[i] = fw_arg_tensor(&tidy[i]);
+        }
+    }
+    assert_int_equal(fw_call(functional, again, count - output_count, results, NULL), FW_OK);
+    for (size_t i = 0; i < output_count; i++) {
+        const fw_tensor *given = &outputs[i].tensor;
+        assert_int_equal(fw_element_count(&results[i]), fw_element_count(given));
+        for (int64_t at = fw_element_count(given); at-- > 0;)
+            if (!same_element(given->dtype, element_at(given, given, at),
+                              element_at(&results[i], given, at)))
+                fail_msg("%s: element %ld depends on the layout", name, at);
+        fw_free(results[i].data);
+    }
+    for (size_t i = 0; i < count - output_count; i++)
+        free(tidy[i].data);
+}
+
+double *zeros_for(const fw_tensor *tensor) {
+    return calloc((size_t)fw_element_count(tensor) + 1, sizeof(double));
+}
+
+double *read_all(const fw_tensor *tensor) {
+    double *values = zeros_for(tensor);
+    for (int64_t i = fw_element_count(tensor); i-- > 0;)
+        values[i] = creal(read_number(tensor->dtype, element_at(tensor, tensor, i)));
+    return values;
+}
+
+void assert_near(const fw_tensor *tensor, const double *wanted, const double *magnitudes,
+                 double ulps) {
+    const fw_dtype dtype = tensor->dtype, compute = dtype < FW_FLOAT32 ? FW_FLOAT32 : dtype;
+    for (int64_t i = fw_element_count(tensor); i-- > 0;) {
+        const double got = creal(read_number(dtype, element_at(tensor, tensor, i)));
+        if (got == wanted[i] || (isinf(got) && got == creal(round_to(dtype, wanted[i]))))
+            continue;
+        if (!(fabs(got - wanted[i]) <= ulps * ulp(compute, magnitudes[i]) + ulp(dtype, got) / 2))
+            fail_msg("element %ld is %.17g, not %.17g", i, got, wanted[i]);
+    }
+}
+
+void random_image_sizes(int axes, int64_t *sizes) {
+    static const int64_t channels[] = {1, 1, 2, 3, 3, 5, 8, 16, 19, 40, 70, 150};
+    static const double budgets[] = {100, 100, 1000, 1000, 1000, 1000, 1000, 5000, 5000, 40000};
+    sizes[0] = random_below(40) ? 1 + random_below(2) : 0;
+    sizes[1] = PICK(channels);
+    double left = fmax(4, PICK(budgets) / (double)sizes[1]);
+    for (int axis = axes + 1; axis >= 2; axis--) {
+        const double most = pow(left, axis == 2 ? 1 : random_between(0.1, 0.95));
+        sizes[axis] = (int64_t)fmax(1, most * random_between(0.5, 1));
+        left /= (double)sizes[axis];
+    }
+}
+
+void random_layouts(layout *from, layout *to) {
+    const bool usual = random_below(3);
+    *from = random_below(usual ? PERMUTED : LAYOUT_COUNT);
+    *to = usual ? *from : random_below(EXPANDED);
 }
 
 void check_refusal(fw_status status, fw_status wanted, const char *text, int line) {

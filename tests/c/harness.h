@@ -64,6 +64,25 @@ double ulp(fw_dtype dtype, double magnitude);
 // result.
 void run_everywhere(const char *name, const fw_arg *args, size_t count, const buffer *output);
 
+// The same for an out= call of several outputs, which are its last arguments. It also checks that
+// the functional form gives the same bits from contiguous inputs.
+void run_in_any_layout(const char *name, const fw_arg *args, size_t count, const buffer *outputs,
+                       size_t output_count);
+
+// A tensor's elements in row-major order, or zeros in their place. The caller frees them.
+double *read_all(const fw_tensor *tensor);
+double *zeros_for(const fw_tensor *tensor);
+
+// Each element is within `ulps` of its magnitude, in the compute dtype, and one rounding to its
+// own.
+void assert_near(const fw_tensor *tensor, const double *wanted, const double *magnitudes,
+                 double ulps);
+
+// [N, C] and then `axes` sizes, which now and then are enough for several tiles.
+void random_image_sizes(int axes, int64_t *sizes);
+// Usually both contiguous or both channels-last. The second suits an output.
+void random_layouts(layout *from, layout *to);
+
 // Fails unless `status` is `wanted` and the message holds `text`.
 #define assert_refused(status, wanted, text) check_refusal(status, wanted, text, __LINE__)
 void check_refusal(fw_status status, fw_status wanted, const char *text, int line);

@@ -127,7 +127,7 @@ static void test_resampling_conditions(void **unused) {
     assert_refused(fw_upsample_nearest1d(&y, &ints, NULL, NULL), FW_ERROR_TYPE, "int32");
     assert_refused(fw_upsample_nearest1d(&y, &none, NULL, NULL), FW_ERROR_VALUE, "`self` is 0");
     assert_refused(fw_upsample_nearest1d(&none, &x, NULL, NULL), FW_ERROR_VALUE,
-                   "`output_size` is 0");
+                   "`output_size` holds 0");
     assert_refused(fw_upsample_nearest1d_backward(&other, &y, NULL, NULL), FW_ERROR_PARAMETER,
                    "`grad_output` has shape [1, 2, 6], not [1, 3, 6]");
     fw_arg args[] = {fw_arg_tensor(&x), fw_arg_ints(x.sizes, 2), fw_arg_none()};

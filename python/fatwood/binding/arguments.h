@@ -97,12 +97,13 @@ class Arguments {
             add(fw_arg_none());
         } else if (value.isScalar()) {
             add(value.toScalar());
-        } else if (value.isIntList() && value.toListRef().size() <= FW_MAX_RANK) {
+        } else if ((value.isIntList() || value.isBoolList()) &&
+                   value.toListRef().size() <= FW_MAX_RANK) {
             // A boxed list is no array of ints, so it is copied to its unused descriptor.
             const c10::ArrayRef<c10::IValue> items = value.toListRef();
             int64_t *ints = descriptors[count].sizes;
             for (size_t i = 0; i < items.size(); i++)
-                ints[i] = items[i].toInt();
+                ints[i] = items[i].isBool() ? items[i].toBool() : items[i].toInt();
             add(at::IntArrayRef(ints, items.size()));
         } else {
             expressible = false;

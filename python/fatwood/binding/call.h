@@ -63,6 +63,12 @@ inline at::TensorBase allocate(const fw_tensor &wanted) {
                       : at::detail::empty_strided_cpu(sizes_of(wanted), strides_of(wanted), type);
 }
 
+// Raises the latest refusal if PyTorch's kernel cannot be trusted to refuse the call too.
+inline void raise_unless_safe() {
+    TORCH_CHECK_VALUE(fw_last_exception() != FW_EXCEPTION_VALUE, fw_last_error());
+    TORCH_CHECK(fw_last_exception() == FW_EXCEPTION_NONE, fw_last_error());
+}
+
 class Call {
   public:
     Call(const char *name, const Form &form) : name(name), form(form) {}
@@ -124,12 +130,14 @@ class Call {
 
     void prepare_output(size_t index, const fw_tensor &wanted) {
         if (form.written == 0) {
-            made.push_back(allocate(wanted));
+            made.push_back(wanted.flags & FW_TENSOR_ABSENT ? at::TensorBase() : allocate(wanted));
             return;
         }
         const at::Tensor &given = *arguments.tensor(form.first_written + index);
         if (form.resizes && given.sizes() != sizes_of(wanted)) {
             check_overlap(given);
+            if (wanted.flags & FW_TENSOR_RESIZED_QUIETLY)
+                given.unsafeGetTensorImpl()->set_sizes_contiguous({0});
             at::native::resize_output(given, sizes_of(wanted));
             given.unsafeGetTensorImpl()->set_sizes_and_strides(sizes_of(wanted),
                                                                strides_of(wanted));
@@ -146,7 +154,7 @@ class Call {
             if (const at::Tensor *tensor = arguments.tensor(i))
                 data.push_back(const_cast<void *>(tensor->const_data_ptr()));
         for (const at::Tensor &result : made)
-            data.push_back(result.mutable_data_ptr());
+            data.push_back(result.defined() ? result.mutable_data_ptr() : nullptr);
 
         const fw_runner threads = fw_plan_max_threads(plan) > 1 ? torch_runner() : fw_runner{};
         const size_t size = fw_plan_workspace_size(plan, &threads);
@@ -165,13 +173,16 @@ class Call {
         const fw_options options{FW_TIER_DEFAULT, to_dtype(c10::get_default_dtype_as_scalartype()),
                                  storage.data(), storage.size()};
         fw_plan *plan = nullptr;
-        fw_plan_create(name, arguments.data(), arguments.size(), &options, &plan);
+        if (fw_plan_create(name, arguments.data(), arguments.size(), &options, &plan) != FW_OK)
+            raise_unless_safe();
         const std::unique_ptr<fw_plan, void (*)(fw_plan *)> owner(plan, fw_plan_destroy);
         if (!plan || (fw_plan_prefers_torch(plan) && !may_overlap()))
             return FW_ERROR_NOT_SUPPORTED;
         const fw_status status = execute(plan);
         if (status == FW_OK)
             tier = fw_plan_tier(plan);
+        else
+            raise_unless_safe();
         return status;
     }
 

@@ -13,7 +13,7 @@ enum {
 
 typedef struct {
     fw_tier tier;
-    const fw_nearest_axis *axes;
+    const fw_mapped_axis *axes;
     const fw_nearest_backward *plan;
     const char *gradient_end;
     char *items, *sums, *scratch;
@@ -154,7 +154,7 @@ static void run_by_table(const worker *w) {
 }
 
 static void run_by_scatter(const worker *w, fw_row row) {
-    const fw_nearest_axis *along = &w->axes[FW_AXIS_W];
+    const fw_mapped_axis *along = &w->axes[FW_AXIS_W];
     const int64_t width = w->plan->format.width;
     const char *from = row.from;
     memset(w->sums, 0, w->count * width * w->lane_size);
@@ -207,15 +207,15 @@ static void queue_rows(worker *w, char *const *data, const int64_t *index, int64
     const int innermost = plan->row_axes[0];
     int64_t from = w->begin * w->axes[FW_AXIS_W].from_stride,
             to = w->first * w->axes[FW_AXIS_W].to_stride;
-    int64_t taps[FW_NEAREST_RANK] = {1, 1, 1, 1, 1};
+    int64_t taps[FW_VOLUME_RANK] = {1, 1, 1, 1, 1};
     for (int i = 1; i < plan->row_rank; i++) {
-        const fw_nearest_axis *axis = &w->axes[plan->row_axes[i]];
+        const fw_mapped_axis *axis = &w->axes[plan->row_axes[i]];
         const int64_t start = fw_first_copy(&axis->map, index[i]);
         taps[plan->row_axes[i]] = fw_first_copy(&axis->map, index[i] + 1) - start;
         from += start * axis->from_stride;
         to += index[i] * axis->to_stride;
     }
-    const fw_nearest_axis inner = w->axes[innermost];
+    const fw_mapped_axis inner = w->axes[innermost];
     int64_t start = fw_first_copy(&inner.map, index[0]);
     for (int64_t i = index[0]; i < index[0] + count; i++) {
         const int64_t end = fw_first_copy(&inner.map, i + 1);
@@ -235,7 +235,7 @@ static void queue_rows(worker *w, char *const *data, const int64_t *index, int64
 
 static void run_rows(worker *w, char *const *data, int64_t first, int64_t rows) {
     const fw_nearest_backward *plan = w->plan;
-    int64_t index[FW_NEAREST_RANK] = {0};
+    int64_t index[FW_VOLUME_RANK] = {0};
     fw_unravel(first, plan->row_sizes, plan->row_rank, index);
     while (rows > 0) {
         const int64_t count = fw_min(rows, plan->row_sizes[0] - index[0]);

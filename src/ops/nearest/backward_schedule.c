@@ -72,8 +72,7 @@ void fw_nearest_schedule_backward(fw_plan *plan) {
                                                                    FW_VARIANTS(fw_sums, f64)};
     fw_nearest_state *state = plan->state;
     fw_nearest_backward *backward = &state->backward;
-    fw_nearest_take_strides(plan, state->axes);
-    const fw_nearest_axis *channels = &state->axes[FW_AXIS_C], *along = &state->axes[FW_AXIS_W];
+    const fw_mapped_axis *channels = &state->axes[FW_AXIS_C], *along = &state->axes[FW_AXIS_W];
     const fw_dtype dtype = plan->tensors[0].dtype;
     const int64_t size = fw_size_of(dtype);
 

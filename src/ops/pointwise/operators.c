@@ -29,6 +29,7 @@ fw_status fw_check_addcdiv(fw_plan *plan) {
 
 static const fw_driver driver = {.state_size = sizeof(fw_pointwise_state),
                                  .elementwise = true,
+                                 .reads_copies = true,
                                  .infer = fw_pointwise_infer,
                                  .schedule = fw_pointwise_schedule,
                                  .run = fw_pointwise_run};
@@ -41,7 +42,7 @@ const fw_operator fw_pointwise_operators[] = {
      {UNWRAP parameters},                                                                          \
      {#output},                                                                                    \
      &driver,                                                                                      \
-     &(const fw_pointwise_rules){.index = FW_POINTWISE_##id, __VA_ARGS__}},
+     .details = &(const fw_pointwise_rules){.index = FW_POINTWISE_##id, __VA_ARGS__}},
 #include "ops/pointwise/table.h"
     {.driver = NULL},
 };

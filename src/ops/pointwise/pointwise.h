@@ -80,5 +80,5 @@ static inline int64_t fw_gather_line_items(const fw_pointwise_state *state) {
 }
 
 fw_status fw_pointwise_infer(fw_plan *plan, const fw_arg *args);
-void fw_pointwise_schedule(fw_plan *plan);
+fw_status fw_pointwise_schedule(fw_plan *plan);
 void fw_pointwise_run(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace);

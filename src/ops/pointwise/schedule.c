@@ -153,7 +153,7 @@ static bool tiles_lose(const fw_plan *plan, const fw_pointwise_state *state) {
     return cost >= 8 || state->tile_rows * state->tile_columns < 32 || short_float_rows;
 }
 
-void fw_pointwise_schedule(fw_plan *plan) {
+fw_status fw_pointwise_schedule(fw_plan *plan) {
     // Below this a call is mostly overhead, of which PyTorch has more.
     enum { TINY = 256 };
     fw_pointwise_state *state = plan->state;
@@ -165,4 +165,5 @@ void fw_pointwise_schedule(fw_plan *plan) {
         schedule_tiles(plan, state);
     plan->prefers_torch = plan->cost > TINY && (plan->tier == FW_TIER_PORTABLE ||
                                                 (!state->dense && tiles_lose(plan, state)));
+    return FW_OK;
 }

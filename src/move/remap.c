@@ -1,9 +1,9 @@
-// The forward of nearest resampling, for any dtype and layout: it only moves bytes.
+#include "move/remap.h"
+
 #include "core/dtype.h"
 #include "core/iterator.h"
 #include "move/gather.h"
 #include "move/tile.h"
-#include "ops/nearest/nearest.h"
 
 enum {
     LINE_BYTES = 4096,      // With its tables, a line stays in L1.
@@ -15,13 +15,13 @@ enum {
 };
 
 // Sorts the axes as the output lies in memory, and merges those that are only copied.
-static int order_axes(fw_nearest_axis *axes) {
+static int order_axes(fw_mapped_axis *axes, int given) {
     int rank = 0;
-    for (int axis = 0; axis < FW_NEAREST_RANK; axis++) {
+    for (int axis = 0; axis < given; axis++) {
         // An axis of one position stays only if it picks another than the first.
         if (axes[axis].map.out == 1 && fw_source(&axes[axis].map, 0) == 0)
             continue;
-        const fw_nearest_axis moving = axes[axis];
+        const fw_mapped_axis moving = axes[axis];
         const int64_t stride = moving.map.out == 1 ? INT64_MAX : fw_abs(moving.to_stride);
         int at = rank++;
         for (; at > 0 && (axes[at - 1].map.out == 1 || fw_abs(axes[at - 1].to_stride) > stride);
@@ -36,77 +36,73 @@ static int order_axes(fw_nearest_axis *axes) {
     return merged;
 }
 
-static bool is_plain_copy(const fw_nearest_axis *axis, int64_t item_size) {
+static bool is_plain_copy(const fw_mapped_axis *axis, int64_t item_size) {
     return fw_is_identity(&axis->map) && axis->from_stride == item_size &&
            axis->to_stride == item_size;
 }
 
-void fw_nearest_schedule_forward(fw_plan *plan) {
-    fw_nearest_state *state = plan->state;
-    fw_nearest_forward *forward = &state->forward;
-    fw_nearest_axis *axes = state->axes;
-    fw_nearest_take_strides(plan, axes);
-    forward->rank = order_axes(axes);
+void fw_schedule_remap(fw_plan *plan) {
+    fw_remap *remap = plan->state;
+    fw_mapped_axis *axes = remap->axes;
+    remap->rank = order_axes(axes, remap->rank);
 
     // Channels that are innermost on both sides move as one item.
-    const int64_t element = forward->item_size = fw_size_of(plan->tensors[0].dtype);
-    if (forward->rank > 1 && is_plain_copy(&axes[0], element) &&
+    const int64_t element = remap->item_size = fw_size_of(plan->tensors[0].dtype);
+    if (remap->rank > 1 && is_plain_copy(&axes[0], element) &&
         axes[0].map.out * element < LINE_BYTES) {
-        forward->item_size *= axes[0].map.out;
-        forward->rank--;
-        for (int axis = 0; axis < forward->rank; axis++)
+        remap->item_size *= axes[0].map.out;
+        remap->rank--;
+        for (int axis = 0; axis < remap->rank; axis++)
             axes[axis] = axes[axis + 1];
     }
 
-    const int64_t capacity = fw_max(LINE_BYTES / forward->item_size, MIN_LINE_ITEMS);
-    forward->line_items = forward->chunk = fw_min(axes[0].map.out, capacity);
-    forward->line_rank = 1;
-    while (forward->line_rank < forward->rank && forward->chunk == axes[0].map.out) {
-        const fw_nearest_axis *next = &axes[forward->line_rank];
-        if (forward->line_items * forward->item_size >= SHORT_LINE_BYTES ||
-            next->map.out > capacity / forward->line_items ||
-            next->to_stride != forward->line_items * axes[0].to_stride)
+    const int64_t capacity = fw_max(LINE_BYTES / remap->item_size, MIN_LINE_ITEMS);
+    remap->line_items = remap->chunk = fw_min(axes[0].map.out, capacity);
+    remap->line_rank = 1;
+    while (remap->line_rank < remap->rank && remap->chunk == axes[remap->line_rank - 1].map.out) {
+        const fw_mapped_axis *next = &axes[remap->line_rank];
+        if (remap->line_items * remap->item_size >= SHORT_LINE_BYTES ||
+            next->to_stride != remap->line_items * axes[0].to_stride)
             break;
-        forward->line_items *= next->map.out;
-        forward->line_rank++;
+        remap->chunk = fw_min(next->map.out, capacity / remap->line_items);
+        remap->line_items *= remap->chunk;
+        remap->line_rank++;
     }
-    if (forward->line_rank == forward->rank)
-        axes[forward->rank++] = (fw_nearest_axis){.map = fw_identity_map(1)};
-    forward->lines = 1;
-    for (int axis = forward->line_rank; axis < forward->rank; axis++)
-        forward->lines *= axes[axis].map.out;
+    if (remap->line_rank == remap->rank)
+        axes[remap->rank++] = (fw_mapped_axis){.map = fw_identity_map(1)};
+    remap->lines = 1;
+    for (int axis = remap->line_rank; axis < remap->rank; axis++)
+        remap->lines *= axes[axis].map.out;
 
-    plan->task_count = fw_ceil_div(axes[0].map.out, forward->chunk) * forward->lines;
-    plan->workspace_size = fw_gather_size(forward->line_items, forward->item_size);
+    plan->task_count = fw_ceil_div(axes[remap->line_rank - 1].map.out, remap->chunk) * remap->lines;
+    plan->workspace_size = fw_gather_size(remap->line_items, remap->item_size);
     plan->cost = plan->spans[1].count;
 }
 
-// The pattern of the chunk that starts at position `first` of axis 0.
-static fw_gather make_pattern(const fw_nearest_state *state, int64_t first, char *workspace) {
-    const fw_nearest_forward *forward = &state->forward;
-    const fw_nearest_axis inner = state->axes[0];
-    int64_t count = fw_min(forward->chunk, inner.map.out - first);
-    if (forward->line_rank == 1 && is_plain_copy(&inner, forward->item_size)) {
+// The pattern of the chunk that starts at position `first`.
+static fw_gather make_pattern(const fw_remap *remap, int64_t first, char *workspace) {
+    const fw_mapped_axis *inner = remap->axes, *last = inner + remap->line_rank - 1;
+    const int64_t chunk = fw_min(remap->chunk, last->map.out - first);
+    if (last == inner && is_plain_copy(inner, remap->item_size)) {
         fw_gather whole =
-            fw_gather_create(workspace, 1, count * forward->item_size, count * forward->item_size);
-        whole.offsets[0] = first * inner.from_stride;
+            fw_gather_create(workspace, 1, chunk * remap->item_size, chunk * remap->item_size);
+        whole.offsets[0] = first * inner->from_stride;
         return whole;
     }
-    fw_gather gather =
-        fw_gather_create(workspace, forward->line_rank > 1 ? forward->line_items : count,
-                         forward->item_size, inner.to_stride);
-    int64_t *offsets = gather.offsets;
-    for (int64_t i = 0; i < count; i++)
-        offsets[i] = fw_source(&inner.map, first + i) * inner.from_stride;
-    for (int axis = 1; axis < forward->line_rank; axis++) {
-        const fw_nearest_axis *outer = &state->axes[axis];
+    fw_gather gather = fw_gather_create(workspace, remap->line_items / remap->chunk * chunk,
+                                        remap->item_size, inner->to_stride);
+    int64_t *offsets = gather.offsets, count = 1;
+    offsets[0] = 0;
+    for (const fw_mapped_axis *axis = inner; axis <= last; axis++) {
+        const fw_mapped_axis along = *axis;
+        const int64_t begin = axis == last ? first : 0, size = axis == last ? chunk : along.map.out;
         // Backwards, because every position is made from the first.
-        for (int64_t position = outer->map.out - 1; position >= 0; position--) {
-            const int64_t offset = fw_source(&outer->map, position) * outer->from_stride;
+        for (int64_t position = size - 1; position >= 0; position--) {
+            const int64_t offset = fw_source(&along.map, begin + position) * along.from_stride;
             for (int64_t i = 0; i < count; i++)
                 offsets[position * count + i] = offsets[i] + offset;
         }
-        count *= outer->map.out;
+        count *= size;
     }
     return gather;
 }
@@ -127,7 +123,7 @@ static void flush(line_queue *queue) {
 }
 
 // Queues the lines at positions [begin, end) of an axis.
-static void queue_lines(line_queue *queue, fw_nearest_axis axis, fw_line base, int64_t begin,
+static void queue_lines(line_queue *queue, fw_mapped_axis axis, fw_line base, int64_t begin,
                         int64_t end) {
     while (begin < end) {
         const int64_t count = fw_min(end - begin, BATCH - queue->count);
@@ -144,11 +140,10 @@ static void queue_lines(line_queue *queue, fw_nearest_axis axis, fw_line base, i
 
 // A sheet is the lines along the first of their axes. One that repeats the sheet before it is
 // copied whole, if it is dense and small enough to be in the cache still.
-static void run_lines(const fw_nearest_state *state, line_queue *queue, int64_t begin,
-                      int64_t count) {
-    const fw_nearest_axis *axes = state->axes + state->forward.line_rank;
-    const int rank = state->forward.rank - state->forward.line_rank;
-    int64_t sizes[FW_NEAREST_RANK] = {0}, index[FW_NEAREST_RANK] = {0};
+static void run_lines(const fw_remap *remap, line_queue *queue, int64_t begin, int64_t count) {
+    const fw_mapped_axis *axes = remap->axes + remap->line_rank;
+    const int rank = remap->rank - remap->line_rank;
+    int64_t sizes[FW_MAX_REMAP_RANK] = {0}, index[FW_MAX_REMAP_RANK] = {0};
     for (int axis = 0; axis < rank; axis++)
         sizes[axis] = axes[axis].map.out;
     fw_unravel(begin, sizes, rank, index);
@@ -181,22 +176,21 @@ static void run_lines(const fw_nearest_state *state, line_queue *queue, int64_t 
 }
 
 // Tasks go through all the lines of one chunk before the next, so few patterns are made twice.
-void fw_nearest_run_forward(const fw_plan *plan, char *const *data, fw_tasks *tasks,
-                            char *workspace) {
-    const fw_nearest_state *state = plan->state;
-    const int64_t lines = state->forward.lines;
+void fw_run_remap(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
+    const fw_remap *remap = plan->state;
+    const int64_t lines = remap->lines;
     line_queue queue = {.tier = plan->tier, .from = data[0]};
     for (int64_t current = -1; fw_claim_tasks(tasks);) {
         for (int64_t task = tasks->begin, count = 0; task < tasks->end; task += count) {
-            const int64_t first = task / lines * state->forward.chunk, line = task % lines;
+            const int64_t first = task / lines * remap->chunk, line = task % lines;
             if (first != current) {
                 current = first;
-                queue.to = data[1] + first * state->axes[0].to_stride;
-                queue.gather = make_pattern(state, first, workspace);
+                queue.to = data[1] + first * remap->axes[remap->line_rank - 1].to_stride;
+                queue.gather = make_pattern(remap, first, workspace);
                 fw_gather_compile(plan->tier, &queue.gather, fw_min(lines - line, tasks->expected));
             }
             count = fw_min(lines - line, tasks->end - task);
-            run_lines(state, &queue, line, count);
+            run_lines(remap, &queue, line, count);
         }
     }
 }

@@ -1,0 +1,32 @@
+// What the grid sampling files share.
+#pragma once
+
+#include "core/operator.h"
+#include "move/stage.h"
+#include "move/tiling.h"
+#include "ops/grid/sample.h"
+
+// Channels that a kernel takes at once.
+enum { FW_PLANES_AT_ONCE = 8, FW_PIXEL_CHANNELS_AT_ONCE = 32 };
+
+typedef struct {
+    fw_sampling rule; // `infer` sets it.
+    const fw_sample_kernels *kernels;
+    // A grid's coordinates are its channels here. In the backward, `output` is its gradient.
+    fw_volume input, grid, output, input_gradient, grid_gradient;
+    fw_tiling blocks; // Of one sample's points.
+    int64_t block_count;
+    int64_t coordinates, factors, slopes, weights, inside, offsets, values, products; // Workspace.
+
+    // A task of the backward is one of a sample's `parts`. Each has a share of the grid's gradient,
+    // and some also have all of the input's gradient for `width` channels.
+    bool wants_input_gradient;
+    int64_t parts, width;
+    fw_stage sums;
+} fw_grid;
+
+fw_status fw_schedule_grid(fw_plan *plan);
+void fw_run_grid(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace);
+
+fw_status fw_schedule_grid_backward(fw_plan *plan);
+void fw_run_grid_backward(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace);

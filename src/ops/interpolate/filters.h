@@ -1,0 +1,11 @@
+// The tap rules of interpolation. Positions and weights are computed in double.
+#pragma once
+
+#include "ops/resize/shape.h"
+#include "walk/taps.h"
+
+typedef struct {
+    bool cubic, antialias, align_corners;
+} fw_filter;
+
+fw_tap_rule fw_filter_rule(fw_filter filter, fw_resize_axis axis);

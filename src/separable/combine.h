@@ -1,0 +1,17 @@
+// The separable resampler's kernels. Of their two tensors' dtypes, one is the other or its compute
+// dtype. Rows are dense.
+#pragma once
+
+#include "walk/walk.h"
+
+typedef struct {
+    int lanes;
+    // Makes each row of `to` from rows of `from`, by the tables of D and H. The size along W is a
+    // row's number of elements.
+    void (*down)(const fw_volume *to, const fw_volume *from, const fw_tap_table *tables);
+    // Makes `count` items in each row. An item is `width` elements that share their taps.
+    void (*across)(const fw_tile *to, const fw_tile *from, int64_t rows, int64_t count,
+                   int64_t width, const fw_tap_table *table);
+    // Divides a dense volume of the compute dtype by `divisor` and by any that the tables have.
+    void (*divide)(const fw_volume *volume, const fw_tap_table *tables, int64_t divisor);
+} fw_combine_kernels;

@@ -1,0 +1,156 @@
+// The kernels behind combine.h.
+#include "separable/combine.h"
+#include "separable/sum.h"
+
+enum { BLOCK = UNROLL * LANES };
+
+// The last vector steps back to end with the row.
+FW_INLINE void sum_row(fw_dtype to_dtype, fw_dtype from_dtype, char *to, const box *taps,
+                       int64_t count) {
+    int64_t at = 0;
+    for (; at + BLOCK <= count; at += BLOCK)
+        sum_box(to_dtype, from_dtype, to, taps, at, UNROLL);
+    if (UNROLL > 2 && at + BLOCK / 2 <= count) {
+        sum_box(to_dtype, from_dtype, to, taps, at, UNROLL / 2);
+        at += BLOCK / 2;
+    }
+    if (count >= LANES)
+        for (; at < count; at += LANES)
+            sum_box(to_dtype, from_dtype, to, taps, fw_min(at, count - LANES), 1);
+    for (; at < count; at++)
+        sum_box(to_dtype, from_dtype, to, taps, at, 0);
+}
+
+FW_INLINE run run_at(const fw_tap_table *table, int64_t position, int64_t stride) {
+    const fw_taps *taps = &table->taps[position];
+    return (run){taps->count, stride, (const weight *)table->weights + taps->weights,
+                 table->weight_step, table->fraction_bits};
+}
+
+FW_INLINE int64_t offset_at(const fw_tap_table *table, int64_t position, int64_t stride) {
+    return (table->taps[position].first - table->origin) * stride;
+}
+
+static const weight one = 1;
+#define ONCE ((run){1, 0, &one, 0, 0})
+
+// With `flat` constant and true, the loop over depth folds away.
+FW_INLINE void sum_sheet(fw_dtype to_dtype, fw_dtype from_dtype, fw_tile to, fw_tile from,
+                         int64_t rows, int64_t count, run depth, fw_tap_table table, bool flat) {
+    for (int64_t row = 0; row < rows; row++) {
+        const box taps = {from.data + offset_at(&table, row, from.row_stride), flat ? ONCE : depth,
+                          run_at(&table, row, from.row_stride)};
+        sum_row(to_dtype, from_dtype, to.data + row * to.row_stride, &taps, count);
+    }
+}
+
+// Both passes come to this: each of some rows or items is a sum of others.
+FW_INLINE void sum_sheet_as(fw_dtype to_dtype, fw_dtype from_dtype, const fw_tile *to,
+                            const fw_tile *from, int64_t rows, int64_t count, const run *depth,
+                            const fw_tap_table *table) {
+    if (depth)
+        sum_sheet(to_dtype, from_dtype, *to, *from, rows, count, *depth, *table, false);
+    else if (count == BLOCK)
+        sum_sheet(to_dtype, from_dtype, *to, *from, rows, BLOCK, ONCE, *table, true);
+    else if (count == 1)
+        sum_sheet(to_dtype, from_dtype, *to, *from, rows, 1, ONCE, *table, true);
+    else
+        sum_sheet(to_dtype, from_dtype, *to, *from, rows, count, ONCE, *table, true);
+}
+
+FW_INLINE void sum_sheet_with(fw_dtype storage, const fw_tile *to, const fw_tile *from,
+                              int64_t rows, int64_t count, const run *depth,
+                              const fw_tap_table *table) {
+    if (storage == REAL_DTYPE || to->dtype == from->dtype)
+        sum_sheet_as(storage, storage, to, from, rows, count, depth, table);
+    else if (to->dtype == storage)
+        sum_sheet_as(storage, REAL_DTYPE, to, from, rows, count, depth, table);
+    else
+        sum_sheet_as(REAL_DTYPE, storage, to, from, rows, count, depth, table);
+}
+
+__attribute__((noinline)) static void combine(const fw_tile *to, const fw_tile *from, int64_t rows,
+                                              int64_t count, const run *depth,
+                                              const fw_tap_table *table) {
+    FOR_STORAGE(to->dtype == REAL_DTYPE ? from->dtype : to->dtype, sum_sheet_with, to, from, rows,
+                count, depth, table);
+}
+
+static void down(const fw_volume *to, const fw_volume *from, const fw_tap_table *tables) {
+    fw_tile target = {NULL, to->dtype, to->strides[FW_AXIS_H], 0};
+    fw_tile source = {NULL, from->dtype, from->strides[FW_AXIS_H], 0};
+    for (int64_t n = 0; n < to->sizes[FW_AXIS_N]; n++) {
+        for (int64_t c = 0; c < to->sizes[FW_AXIS_C]; c++) {
+            for (int64_t d = 0; d < to->sizes[FW_AXIS_D]; d++) {
+                const run depth = run_at(&tables[0], d, from->strides[FW_AXIS_D]);
+                const bool flat =
+                    REAL_DTYPE == FW_UINT8 || (depth.count == 1 && *depth.weights == 1);
+                target.data = to->data + fw_sheet_offset(to, n, c, d);
+                source.data = from->data + fw_sheet_offset(from, n, c, 0) +
+                              offset_at(&tables[0], d, depth.stride);
+                combine(&target, &source, to->sizes[FW_AXIS_H], to->sizes[FW_AXIS_W],
+                        flat ? NULL : &depth, &tables[1]);
+            }
+        }
+    }
+}
+
+static void across(const fw_tile *to, const fw_tile *from, int64_t rows, int64_t count,
+                   int64_t width, const fw_tap_table *table) {
+    fw_tile target = {to->data, to->dtype, width * fw_size_of(to->dtype), 0};
+    fw_tile source = {from->data, from->dtype, width * fw_size_of(from->dtype), 0};
+    for (int64_t row = 0; row < rows; row++) {
+        target.data = to->data + row * to->row_stride;
+        source.data = from->data + row * from->row_stride;
+        combine(&target, &source, count, width, NULL, table);
+    }
+}
+
+#ifdef FW_REAL_u8
+#define divide_volume NULL
+#else
+FW_INLINE lane quotient(lane a, lane b) {
+#ifdef REAL_IS_INTEGER
+    // The lowest integer divided by -1 would trap.
+    return b == -1 ? -a : a / b;
+#else
+    return a / b;
+#endif
+}
+
+static lane divisor_at(const fw_tap_table *table, int64_t position) {
+    return table->divisors ? ((const lane *)table->divisors)[position] : 1;
+}
+
+static void divide_row(lane *restrict row, int64_t count, int64_t width, lane outer,
+                       const lane *restrict divisors) {
+    if (!divisors) {
+        width *= count;
+        count = 1;
+    }
+    if (divisors && width == 1) {
+        for (int64_t i = 0; i < count; i++)
+            row[i] = quotient(row[i], outer * divisors[i]);
+        return;
+    }
+    for (int64_t i = 0; i < count; i++, row += width) {
+        const lane divisor = divisors ? outer * divisors[i] : outer;
+        for (int64_t j = 0; j < width; j++)
+            row[j] = quotient(row[j], divisor);
+    }
+}
+
+static void divide_volume(const fw_volume *volume, const fw_tap_table *tables, int64_t divisor) {
+    const int64_t *sizes = volume->sizes;
+    const int64_t width = volume->strides[FW_AXIS_W] / (int64_t)sizeof(lane);
+    lane *row = (lane *)volume->data;
+    for (const lane *end = row + fw_count_of(sizes); row < end;)
+        for (int64_t d = 0; d < sizes[FW_AXIS_D]; d++)
+            for (int64_t h = 0; h < sizes[FW_AXIS_H]; h++, row += sizes[FW_AXIS_W] * width)
+                divide_row(row, sizes[FW_AXIS_W], width,
+                           (lane)divisor * divisor_at(&tables[0], d) * divisor_at(&tables[1], h),
+                           (const lane *)tables[2].divisors);
+}
+#endif
+
+const fw_combine_kernels FW_VARIANT(fw_combine) = {LANES, down, across, divide_volume};
