@@ -33,7 +33,8 @@ set(combine src/separable/combine_tmpl.c)
 set(maximum src/ops/pool/max_tmpl.c)
 set(for_floats ${pointwise} ${add} ${combine} ${maximum} src/ops/nearest/sums_tmpl.c
     src/ops/pool/scatter_tmpl.c src/ops/grid/sample_tmpl.c)
-set(once_per_tier src/move/cast_tmpl.c src/move/copy_tmpl.c src/move/gather_tmpl.c)
+set(once_per_tier src/move/cast_tmpl.c src/move/copy_tmpl.c src/move/gather_tmpl.c
+    src/ops/shuffle/weave_tmpl.c)
 
 foreach(tier ${tiers})
   add_variant(${tier} f32 ${for_floats} ${once_per_tier})

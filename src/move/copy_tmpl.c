@@ -78,21 +78,34 @@ FW_INLINE void transpose_narrow_block(char *to, int64_t row_stride, const char *
 }
 
 // The last block each way steps back to end at the edge, and so copies some elements twice.
+FW_INLINE void transpose_at(fw_tile to, fw_tile from, int64_t row, int64_t column, int size,
+                            bool narrow) {
+    char *target = to.data + row * to.row_stride + column * size;
+    const char *source = from.data + column * from.column_stride + row * size;
+    if (narrow)
+        transpose_narrow_block(target, to.row_stride, source, from.column_stride, size);
+    else
+        transpose_block(target, to.row_stride, source, from.column_stride, size);
+}
+
 FW_INLINE void transpose(fw_tile to, fw_tile from, int64_t rows, int64_t columns, int size,
                          bool narrow) {
     const int64_t height = (narrow ? VECTOR_BYTES : GRANULE) / size,
                   width = (narrow ? GRANULE : VECTOR_BYTES) / size;
-    for (int64_t left = 0; left < columns; left += width) {
-        const int64_t column = fw_min(left, columns - width);
+    // The side whose lines lie far apart is walked along them, or they would evict each other.
+    if (!narrow && fw_abs(to.row_stride) > fw_abs(from.column_stride)) {
         for (int64_t top = 0; top < rows; top += height) {
             const int64_t row = fw_min(top, rows - height);
-            char *target = to.data + row * to.row_stride + column * size;
-            const char *source = from.data + column * from.column_stride + row * size;
-            if (narrow)
-                transpose_narrow_block(target, to.row_stride, source, from.column_stride, size);
-            else
-                transpose_block(target, to.row_stride, source, from.column_stride, size);
+            for (int64_t left = 0; left < columns - width; left += width)
+                transpose_at(to, from, row, left, size, narrow);
+            transpose_at(to, from, row, columns - width, size, narrow);
         }
+        return;
+    }
+    for (int64_t left = 0; left < columns; left += width) {
+        const int64_t column = fw_min(left, columns - width);
+        for (int64_t top = 0; top < rows; top += height)
+            transpose_at(to, from, fw_min(top, rows - height), column, size, narrow);
     }
 }
 #endif

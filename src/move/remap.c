@@ -14,10 +14,10 @@ enum {
     BATCH = 128, // Lines per call of the kernel.
 };
 
-// Sorts the axes as the output lies in memory, and merges those that are only copied.
-static int order_axes(fw_mapped_axis *axes, int given) {
+void fw_order_axes(fw_remap *remap) {
+    fw_mapped_axis *axes = remap->axes;
     int rank = 0;
-    for (int axis = 0; axis < given; axis++) {
+    for (int axis = 0; axis < remap->rank; axis++) {
         // An axis of one position stays only if it picks another than the first.
         if (axes[axis].map.out == 1 && fw_source(&axes[axis].map, 0) == 0)
             continue;
@@ -33,7 +33,7 @@ static int order_axes(fw_mapped_axis *axes, int given) {
     for (int axis = 1; axis < rank; axis++)
         if (!fw_merge_axes(&axes[merged - 1], &axes[axis]))
             axes[merged++] = axes[axis];
-    return merged;
+    remap->rank = merged;
 }
 
 static bool is_plain_copy(const fw_mapped_axis *axis, int64_t item_size) {
@@ -44,7 +44,7 @@ static bool is_plain_copy(const fw_mapped_axis *axis, int64_t item_size) {
 void fw_schedule_remap(fw_plan *plan) {
     fw_remap *remap = plan->state;
     fw_mapped_axis *axes = remap->axes;
-    remap->rank = order_axes(axes, remap->rank);
+    fw_order_axes(remap);
 
     // Channels that are innermost on both sides move as one item.
     const int64_t element = remap->item_size = fw_size_of(plan->tensors[0].dtype);

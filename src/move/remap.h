@@ -36,6 +36,10 @@ typedef struct {
     fw_mapped_axis axes[FW_MAX_REMAP_RANK];
 } fw_remap;
 
+// Sorts the axes as the result lies in memory, innermost first, and merges those that are only
+// copied.
+void fw_order_axes(fw_remap *remap);
+
 // From a plan's first tensor to its second.
 void fw_schedule_remap(fw_plan *plan);
 void fw_run_remap(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace);

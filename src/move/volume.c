@@ -40,7 +40,7 @@ int64_t fw_position_step(const fw_volume *volume) {
 static uint64_t depth_in_memory(int64_t stride) { return (uint64_t)fw_abs(stride) - 1; }
 
 fw_pair fw_pair_volumes(const fw_volume *to, const fw_volume *from) {
-    fw_pair pair = {.rank = 0};
+    fw_pair pair;
     fw_pair_axis *axes = pair.axes;
     int rank = 0;
     for (int axis = FW_AXIS_W; axis >= 0; axis--) {

@@ -12,6 +12,13 @@ typedef struct {
     // Makes `count` items in each row. An item is `width` elements that share their taps.
     void (*across)(const fw_tile *to, const fw_tile *from, int64_t rows, int64_t count,
                    int64_t width, const fw_tap_table *table);
+    // One after the other with no buffer, for items of all the channels, which fill a vector. `to`
+    // has the dtype of `from`, or its compute dtype.
+    void (*down_and_across)(const fw_volume *to, const fw_volume *from, const fw_tap_table *tables);
+    // The transpose of `across` from the forward's table, which is quicker if it serves few rows.
+    // It adds `count` items to the `range` of positions that `to` has, in the compute dtype.
+    void (*spread)(const fw_tile *to, const fw_tile *from, int64_t rows, int64_t count,
+                   int64_t width, const fw_tap_table *table, fw_range range);
     // Divides a dense volume of the compute dtype by `divisor` and by any that the tables have.
     void (*divide)(const fw_volume *volume, const fw_tap_table *tables, int64_t divisor);
 } fw_combine_kernels;

@@ -41,16 +41,21 @@ static void cross_sheet(const worker *w, fw_tile to, fw_tile from, int64_t rows)
     const int64_t count = w->tile.result.sizes[FW_AXIS_W], lanes = plan->kernels->lanes;
     const bool sparse = !plan->walk.transposed && w->tile.source.sizes[FW_AXIS_W] >
                                                       SPARSE * count * plan->walk.rules[2].longest;
+    if (plan->walk.spreads) {
+        plan->kernels->spread(&to, &from, rows, w->tile.source.sizes[FW_AXIS_W], w->width,
+                              &w->tile.tables[2],
+                              (fw_range){w->tile.result.begin[FW_AXIS_W], count});
+        return;
+    }
     if (!plan->batch || rows * w->width < lanes || sparse) {
         plan->kernels->across(&to, &from, rows, count, w->width, &w->tile.tables[2]);
         return;
     }
     // A last batch that would not fill a vector steps back over its neighbour.
     const int64_t fewest =
-        fw_min(rows, FW_ALIGNMENT / 2 / fw_min(to.column_stride, from.column_stride));
+        fw_min(rows, lanes * (fw_is_half(to.dtype) || fw_is_half(from.dtype) ? 2 : 1));
     for (int64_t next = 0; next < rows; next += plan->batch) {
-        const int64_t row =
-            fw_min(next, rows - fw_min(fw_max(fewest, fw_min(rows, lanes)), plan->batch));
+        const int64_t row = fw_min(next, rows - fewest);
         cross_turned(w, fw_shift_tile(to, row, 0), fw_shift_tile(from, row, 0),
                      fw_min(plan->batch, rows - row));
     }
@@ -74,6 +79,10 @@ static void resample(const worker *w, const fw_volume *to, const fw_volume *from
     const fw_separable *plan = w->plan;
     if (!plan->goes_down || !plan->goes_across) {
         (plan->goes_down ? go_down : go_across)(w, to, from);
+        return;
+    }
+    if (plan->fused) {
+        plan->kernels->down_and_across(to, from, w->tile.tables);
         return;
     }
     fw_region shape = plan->across_first ? w->tile.source : w->tile.result;

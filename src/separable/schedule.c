@@ -8,10 +8,10 @@ FW_DECLARE_VARIANTS(fw_combine_kernels, fw_combine, u8)
 FW_DECLARE_VARIANTS(fw_combine_kernels, fw_combine, i64)
 
 enum {
-    SMALL_BUFFER = 16 << 10,  // Stays in L1. A tile is this small if that costs nothing.
-    LARGE_BUFFER = 160 << 10, // Stays in L2.
+    SMALL_BUFFER = 32 << 10,  // Stays in L1. A tile is this small if that costs nothing.
+    LARGE_BUFFER = 256 << 10, // Stays in L2.
     MOST_ELEMENTS = 1 << 18,  // Of either tensor in a tile, so that there are tasks to share.
-    LONG_ROW = 2048,          // In bytes: enough for the prefetchers.
+    LONG_ROW = 4096,          // In bytes: enough for the prefetchers.
     SHORT_ROW = 256,
     BATCH_VECTORS = 4,
     STAGED_CHANNELS = 32,
@@ -40,6 +40,13 @@ static void choose_passes(fw_separable *state) {
     state->across_first = state->buffer_dtype == FW_UINT8 || (rows_grow && !divides_sums);
 }
 
+static bool has_dense_rows(const fw_separable *state, const fw_volume *volume) {
+    const int64_t width = state->channels_last ? volume->sizes[FW_AXIS_C] : 1;
+    return (width == 1 || fw_has_channels_last(volume)) &&
+           (volume->sizes[FW_AXIS_W] == 1 ||
+            volume->strides[FW_AXIS_W] == width * fw_size_of(volume->dtype));
+}
+
 // The larger tensor's layout decides, unless it is expanded. Planes whose rows hardly fill a vector
 // are quicker when transposed into channels.
 static void choose_layout(fw_separable *state) {
@@ -59,13 +66,10 @@ static void choose_layout(fw_separable *state) {
     const bool narrow = !state->channels_last || to->sizes[FW_AXIS_C] < lanes;
     const int vectors = state->buffer_dtype == FW_UINT8 ? BATCH_VECTORS / 2 : BATCH_VECTORS;
     state->batch = narrow && state->goes_across && lanes > 1 ? vectors * lanes : 0;
-}
-
-static bool has_dense_rows(const fw_separable *state, const fw_volume *volume) {
-    const int64_t width = state->channels_last ? volume->sizes[FW_AXIS_C] : 1;
-    return (width == 1 || fw_has_channels_last(volume)) &&
-           (volume->sizes[FW_AXIS_W] == 1 ||
-            volume->strides[FW_AXIS_W] == width * fw_size_of(volume->dtype));
+    const fw_tap_rule *along = &state->walk.rules[2];
+    state->fused = !narrow && has_dense_rows(state, from) && state->goes_down &&
+                   state->goes_across && !state->across_first && !state->walk.transposed &&
+                   along->longest <= along->in / along->out;
 }
 
 // What a tile needs, in elements.
@@ -81,7 +85,7 @@ static needs needs_of(const fw_separable *state, const int64_t *tile, const int6
     needs need = {tile[FW_AXIS_N] * (state->channels_last ? 1 : tile[FW_AXIS_C]) *
                       crossing[FW_AXIS_D] * crossing[FW_AXIS_H],
                   source[FW_AXIS_W] * width, tile[FW_AXIS_W] * width, 0};
-    if (state->goes_down && state->goes_across)
+    if (state->goes_down && state->goes_across && !state->fused)
         need.buffer = need.rows * (state->across_first ? need.result_row : need.source_row);
     return need;
 }
@@ -92,12 +96,23 @@ static bool fits(const fw_separable *state, const int64_t *tile, bool snugly) {
     const needs need = needs_of(state, tile, source);
     const int64_t row = fw_max(need.source_row, need.result_row);
     const int64_t size = fw_size_of(state->buffer_dtype);
+
     if (snugly && state->batch)
-        return need.rows < 2 * state->batch || need.rows * row * size <= 2 * SMALL_BUFFER;
+        return need.rows < 2 * state->batch || need.rows * row * size <= SMALL_BUFFER;
     if (snugly)
         return (need.buffer ? need.buffer : need.rows * row) * size <= SMALL_BUFFER;
     return fw_max(need.buffer, fw_min(need.rows, state->batch) * row) * size <= LARGE_BUFFER &&
            fw_max(fw_count_of(tile), fw_count_of(source)) <= MOST_ELEMENTS;
+}
+
+// A tile that makes its own table keeps that in the cache too.
+static bool fits_with_table(const void *context, const int64_t *tile) {
+    enum { MOST_TAPS = 4096 };
+    const fw_separable *state = context;
+    int64_t source[FW_VOLUME_RANK];
+    fw_estimate_source(&state->walk, tile, source);
+    return (state->walk.transposed ? source : tile)[FW_AXIS_W] * state->walk.rules[2].longest <=
+           MOST_TAPS;
 }
 
 static bool fits_snugly(const void *state, const int64_t *tile) { return fits(state, tile, true); }
@@ -123,9 +138,19 @@ static int64_t least_along_row(const fw_separable *state, int64_t bytes) {
     return fw_min(items, results_for(state, FW_AXIS_W, items));
 }
 
+// Too few for transposing to fill a vector.
+static bool has_few_long_rows(const fw_separable *state) {
+    const int64_t *sizes = (state->across_first ? &state->from : &state->to)->sizes;
+    return state->goes_across && fw_has_long_rows(&state->walk) &&
+           state->buffer_dtype != FW_UINT8 &&
+           fw_count_of(sizes) / sizes[FW_AXIS_W] < state->kernels->lanes;
+}
+
 static int64_t cut_tiles(fw_separable *state) {
     fw_tiling *tiling = &state->walk.tiling;
     *tiling = fw_start_tiling(state->to.sizes);
+    if (has_few_long_rows(state))
+        fw_cut_tiles(tiling, &(fw_cut){FW_AXIS_W, 1}, 1, fits_with_table, state);
     // Cutting channels that lie last would leave rows that are not dense.
     const bool in_place = has_dense_rows(state, &state->from) || has_dense_rows(state, &state->to);
     const int64_t channels = !state->channels_last ? 1 : in_place ? FW_MAX_BYTES : STAGED_CHANNELS;
@@ -153,12 +178,12 @@ static int64_t cut_tiles(fw_separable *state) {
     return fw_cut_tiles(tiling, dear, FW_COUNT(dear), fits_at_all, state);
 }
 
-// The side that is divided is always staged, in the compute dtype.
-static fw_stage stage(fw_plan *plan, const fw_volume *volume, const int64_t *sizes, bool divided) {
+// The side that is divided or spread to is staged in the compute dtype, if `computed`.
+static fw_stage stage(fw_plan *plan, const fw_volume *volume, const int64_t *sizes, bool computed) {
     const fw_separable *state = plan->state;
-    if (!divided && has_dense_rows(state, volume))
+    if (!computed && has_dense_rows(state, volume))
         return (fw_stage){.dtype = volume->dtype};
-    return fw_reserve_stage(&plan->workspace_size, divided ? state->buffer_dtype : volume->dtype,
+    return fw_reserve_stage(&plan->workspace_size, computed ? state->buffer_dtype : volume->dtype,
                             fw_count_of(sizes), state->channels_last);
 }
 
@@ -178,8 +203,10 @@ fw_status fw_schedule_separable(fw_plan *plan) {
     int64_t source[FW_VOLUME_RANK];
     fw_largest_source(&state->walk, source);
     const bool divides = state->divisor != 0, transposed = state->walk.transposed;
+    state->walk.spreads = transposed && has_few_long_rows(state);
+    const bool widens = state->walk.spreads && state->to.dtype != state->buffer_dtype;
     state->source = stage(plan, &state->from, source, divides && transposed);
-    state->result = stage(plan, &state->to, tile, divides && !transposed);
+    state->result = stage(plan, &state->to, tile, (divides && !transposed) || widens);
     const needs need = needs_of(state, tile, source);
     const int64_t turned = fw_min(need.rows, state->batch) * size;
     state->buffer = fw_reserve(&plan->workspace_size, need.buffer * size);

@@ -20,6 +20,7 @@ typedef struct {
     fw_volume from, to;
     bool channels_last; // A row then holds all of a tile's channels, and else one.
     bool goes_down, goes_across, across_first;
+    bool fused; // Where no sum down is needed twice, the passes are one.
     fw_stage source, result;
     fw_dtype buffer_dtype;
     int64_t buffer, turned_source, turned_result; // Offsets into the workspace.

@@ -35,36 +35,70 @@ FW_INLINE lane multiply_add_lane(lane a, lane b, lane c) {
 #endif
 }
 
-// With `vectors` of 0, it is the single element.
-FW_INLINE void sum_box(fw_dtype to_dtype, fw_dtype from_dtype, char *to, const box *taps,
-                       int64_t at, int vectors) {
-    const int64_t from_size = fw_size_of(from_dtype), to_size = fw_size_of(to_dtype);
-    real sums[UNROLL] = {0};
+FW_INLINE void clear_sums(real *sums, int vectors) {
+#pragma GCC unroll 8
+    for (int v = 0; v < vectors; v++)
+        sums[v] = splat(0);
+}
+
+// With `vectors` of 0, it returns the sum for a single element.
+FW_INLINE lane add_box(fw_dtype from_dtype, real *sums, const box *taps, int64_t at, int vectors) {
+    const int64_t size = fw_size_of(from_dtype);
     lane sum = 0;
+    clear_sums(sums, vectors);
     for (int64_t i = 0; i < taps->outer.count; i++) {
-        const char *from = taps->from + i * taps->outer.stride + at * from_size;
+        const char *from = taps->from + i * taps->outer.stride + at * size;
         const weight outer = taps->outer.weights[i * taps->outer.weight_step];
         const weight *inner = taps->inner.weights;
         for (int64_t left = taps->inner.count; left > 0; left--) {
             const weight both = outer * *inner;
 #pragma GCC unroll 8
             for (int64_t v = 0; v < vectors; v++)
-                sums[v] = multiply_add(splat(both), load(from_dtype, from + v * LANES * from_size),
-                                       sums[v]);
+                sums[v] =
+                    multiply_add(splat(both), load(from_dtype, from + v * LANES * size), sums[v]);
             if (!vectors)
                 sum = multiply_add_lane(both, load_lane(from_dtype, from), sum);
             from += taps->inner.stride;
             inner += taps->inner.weight_step;
         }
     }
+    return sum;
+}
+
+FW_INLINE void store_sums(fw_dtype dtype, char *to, const real *sums, int vectors) {
 #pragma GCC unroll 8
-    for (int64_t v = 0; v < vectors; v++)
-        store_result(to_dtype, to + (at + v * LANES) * to_size, sums[v]);
+    for (int64_t v = 1; v < vectors; v += 2)
+        store_two(dtype, to + (v - 1) * LANES * fw_size_of(dtype), sums[v - 1], sums[v]);
+    if (vectors == 1)
+        store_result(dtype, to, sums[0]);
+}
+
+FW_INLINE void sum_box(fw_dtype to_dtype, fw_dtype from_dtype, char *to, const box *taps,
+                       int64_t at, int vectors) {
+    real sums[2 * UNROLL];
+    const lane sum = add_box(from_dtype, sums, taps, at, vectors);
+    store_sums(to_dtype, to + at * fw_size_of(to_dtype), sums, vectors);
     if (!vectors)
-        store_lane(to_dtype, to + at * to_size, sum);
+        store_lane(to_dtype, to + at * fw_size_of(to_dtype), sum);
+}
+
+// Both passes at once: the sum of the boxes at each of some taps along W.
+FW_INLINE void sum_boxes(fw_dtype to_dtype, fw_dtype from_dtype, char *to, box taps, run along,
+                         int64_t at, int vectors) {
+    real totals[UNROLL], sums[UNROLL];
+    clear_sums(totals, vectors);
+    for (int64_t i = 0; i < along.count; i++, taps.from += along.stride) {
+        add_box(from_dtype, sums, &taps, at, vectors);
+#pragma GCC unroll 4
+        for (int v = 0; v < vectors; v++)
+            totals[v] =
+                multiply_add(splat(along.weights[i * along.weight_step]), sums[v], totals[v]);
+    }
+    store_sums(to_dtype, to + at * fw_size_of(to_dtype), totals, vectors);
 }
 #else
-// Bytes are summed in PyTorch's fixed point, and each pass rounds and clamps. They have no depth.
+// Bytes are summed in PyTorch's fixed point, and each pass rounds and clamps. They have no
+// depth.
 enum { UNROLL = 2 };
 
 FW_INLINE void sum_byte(char *to, const char *from, run taps) {

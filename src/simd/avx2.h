@@ -14,6 +14,9 @@ typedef __m256i vec_bytes;
 FW_INLINE vec_f32 fma_f32(vec_f32 a, vec_f32 b, vec_f32 c) { return _mm256_fmadd_ps(a, b, c); }
 FW_INLINE vec_f64 fma_f64(vec_f64 a, vec_f64 b, vec_f64 c) { return _mm256_fmadd_pd(a, b, c); }
 
+FW_INLINE vec_f32 max_f32(vec_f32 a, vec_f32 b) { return _mm256_max_ps(a, b); }
+FW_INLINE vec_f64 max_f64(vec_f64 a, vec_f64 b) { return _mm256_max_pd(a, b); }
+
 FW_INLINE vec_f32 load_f16(const void *from) { return _mm256_cvtph_ps(_mm_loadu_si128(from)); }
 
 FW_INLINE float from_f16(uint16_t half) { return _cvtsh_ss(half); }
@@ -29,6 +32,10 @@ FW_INLINE vec_bytes load_u16(const void *from) {
 FW_INLINE void store_u16(void *to, vec_bytes x) {
     _mm_storeu_si128(to,
                      _mm_packus_epi32(_mm256_castsi256_si128(x), _mm256_extracti128_si256(x, 1)));
+}
+
+FW_INLINE vec_bytes pack_u16(vec_bytes a, vec_bytes b) {
+    return _mm256_permute4x64_epi64(_mm256_packus_epi32(a, b), 0xD8);
 }
 
 FW_INLINE vec_bytes load_granules(const void *const *from) {
@@ -62,8 +69,14 @@ FW_INLINE vec_bytes zip_high(vec_bytes a, vec_bytes b, int size) {
 FW_INLINE vec_f32 even_f32(vec_f32 a, vec_f32 b) { return _mm256_shuffle_ps(a, b, 0x88); }
 FW_INLINE vec_f32 odd_f32(vec_f32 a, vec_f32 b) { return _mm256_shuffle_ps(a, b, 0xDD); }
 
-FW_INLINE vec_bytes blend_bytes(vec_bytes m, vec_bytes a, vec_bytes b) {
-    return _mm256_blendv_epi8(b, a, m);
+FW_INLINE vec_bytes blend_words(vec_bytes m, vec_bytes a, vec_bytes b) {
+    return (vec_bytes)_mm256_blendv_ps((vec_f32)b, (vec_f32)a, (vec_f32)m);
+}
+
+FW_INLINE bool any_set(vec_bytes m) { return _mm256_movemask_epi8(m) != 0; }
+
+FW_INLINE vec_bytes widen_i32(vec_bytes x, bool high) {
+    return _mm256_cvtepi32_epi64(high ? _mm256_extracti128_si256(x, 1) : _mm256_castsi256_si128(x));
 }
 
 FW_INLINE vec_bytes dot_pairs(vec_bytes a, vec_bytes b) { return _mm256_madd_epi16(a, b); }

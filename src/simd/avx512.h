@@ -14,6 +14,9 @@ typedef __m512i vec_bytes;
 FW_INLINE vec_f32 fma_f32(vec_f32 a, vec_f32 b, vec_f32 c) { return _mm512_fmadd_ps(a, b, c); }
 FW_INLINE vec_f64 fma_f64(vec_f64 a, vec_f64 b, vec_f64 c) { return _mm512_fmadd_pd(a, b, c); }
 
+FW_INLINE vec_f32 max_f32(vec_f32 a, vec_f32 b) { return _mm512_max_ps(a, b); }
+FW_INLINE vec_f64 max_f64(vec_f64 a, vec_f64 b) { return _mm512_max_pd(a, b); }
+
 FW_INLINE vec_f32 load_f16(const void *from) { return _mm512_cvtph_ps(_mm256_loadu_si256(from)); }
 
 FW_INLINE float from_f16(uint16_t half) { return _cvtsh_ss(half); }
@@ -28,6 +31,11 @@ FW_INLINE vec_bytes load_u16(const void *from) {
 
 FW_INLINE void store_u16(void *to, vec_bytes x) {
     _mm256_storeu_si256(to, _mm512_cvtepi32_epi16(x));
+}
+
+FW_INLINE vec_bytes pack_u16(vec_bytes a, vec_bytes b) {
+    return _mm512_permutexvar_epi64(_mm512_set_epi64(7, 5, 3, 1, 6, 4, 2, 0),
+                                    _mm512_packus_epi32(a, b));
 }
 
 FW_INLINE vec_bytes load_granules(const void *const *from) {
@@ -65,8 +73,15 @@ FW_INLINE vec_bytes zip_high(vec_bytes a, vec_bytes b, int size) {
 FW_INLINE vec_f32 even_f32(vec_f32 a, vec_f32 b) { return _mm512_shuffle_ps(a, b, 0x88); }
 FW_INLINE vec_f32 odd_f32(vec_f32 a, vec_f32 b) { return _mm512_shuffle_ps(a, b, 0xDD); }
 
-FW_INLINE vec_bytes blend_bytes(vec_bytes m, vec_bytes a, vec_bytes b) {
-    return _mm512_ternarylogic_epi32(m, a, b, 0xCA);
+FW_INLINE vec_bytes blend_words(vec_bytes m, vec_bytes a, vec_bytes b) {
+    return (m & a) | (~m & b);
+}
+
+FW_INLINE bool any_set(vec_bytes m) { return _mm512_movepi8_mask(m) != 0; }
+
+FW_INLINE vec_bytes widen_i32(vec_bytes x, bool high) {
+    return _mm512_cvtepi32_epi64(high ? _mm512_extracti64x4_epi64(x, 1)
+                                      : _mm512_castsi512_si256(x));
 }
 
 FW_INLINE vec_bytes dot_pairs(vec_bytes a, vec_bytes b) { return _mm512_madd_epi16(a, b); }

@@ -4,15 +4,19 @@
 // the types vec_f32, vec_f64 and vec_bytes, and these:
 //
 //   fma_f32, fma_f64      a * b + c, rounded once
+//   max_f32, max_f64      a > b ? a : b
 //   load_f16, store_f16   one vec_f32 from or to float16
 //   from_f16              one float from float16
 //   load_u16, store_u16   the same for the low halves of its lanes; the high halves are zero
+//   pack_u16              the low halves of the lanes of a and then b; the high halves are zero
 //   load_granules         one vector from GRANULES addresses. A granule is 16 bytes
 //   store_granules        the reverse
 //   shuffle_granules      bytes picked within each granule; the control byte 0x80 picks zero
 //   zip_low, zip_high     elements of `size` bytes, interleaved within each granule
 //   even_f32, odd_f32     in each granule, those lanes of a's granule and then those of b's
-//   blend_bytes           a where a mask's bytes are all ones, and b where they are zero
+//   blend_words           a where a mask's 32-bit lanes are set, and b elsewhere
+//   any_set               whether any lane of a mask is set
+//   widen_i32             the low or the high half of the int32 lanes, as int64
 //   dot_pairs             in each int32 lane, the dot product of a's two int16 and b's
 //   pack_u8               in each granule, the int32 lanes of four vectors, clamped to bytes
 //

@@ -14,12 +14,19 @@ typedef uint8x16_t vec_bytes;
 FW_INLINE vec_f32 fma_f32(vec_f32 a, vec_f32 b, vec_f32 c) { return vfmaq_f32(c, a, b); }
 FW_INLINE vec_f64 fma_f64(vec_f64 a, vec_f64 b, vec_f64 c) { return vfmaq_f64(c, a, b); }
 
+FW_INLINE vec_f32 max_f32(vec_f32 a, vec_f32 b) { return vbslq_f32(vcgtq_f32(a, b), a, b); }
+FW_INLINE vec_f64 max_f64(vec_f64 a, vec_f64 b) { return vbslq_f64(vcgtq_f64(a, b), a, b); }
+
 FW_INLINE vec_f32 load_f16(const void *from) { return vcvt_f32_f16((float16x4_t)vld1_u16(from)); }
 FW_INLINE float from_f16(uint16_t half) { return vcvt_f32_f16((float16x4_t)vdup_n_u16(half))[0]; }
 FW_INLINE void store_f16(void *to, vec_f32 x) { vst1_u16(to, (uint16x4_t)vcvt_f16_f32(x)); }
 
 FW_INLINE vec_bytes load_u16(const void *from) { return (vec_bytes)vmovl_u16(vld1_u16(from)); }
 FW_INLINE void store_u16(void *to, vec_bytes x) { vst1_u16(to, vmovn_u32((uint32x4_t)x)); }
+
+FW_INLINE vec_bytes pack_u16(vec_bytes a, vec_bytes b) {
+    return (vec_bytes)vuzp1q_u16((uint16x8_t)a, (uint16x8_t)b);
+}
 
 FW_INLINE vec_bytes load_granules(const void *const *from) { return vld1q_u8(from[0]); }
 FW_INLINE void store_granules(void *const *to, vec_bytes x) { vst1q_u8(to[0], x); }
@@ -45,7 +52,13 @@ FW_INLINE vec_bytes zip_high(vec_bytes a, vec_bytes b, int size) {
 FW_INLINE vec_f32 even_f32(vec_f32 a, vec_f32 b) { return vuzp1q_f32(a, b); }
 FW_INLINE vec_f32 odd_f32(vec_f32 a, vec_f32 b) { return vuzp2q_f32(a, b); }
 
-FW_INLINE vec_bytes blend_bytes(vec_bytes m, vec_bytes a, vec_bytes b) { return vbslq_u8(m, a, b); }
+FW_INLINE vec_bytes blend_words(vec_bytes m, vec_bytes a, vec_bytes b) { return vbslq_u8(m, a, b); }
+
+FW_INLINE bool any_set(vec_bytes m) { return vmaxvq_u8(m) != 0; }
+
+FW_INLINE vec_bytes widen_i32(vec_bytes x, bool high) {
+    return (vec_bytes)vmovl_s32(high ? vget_high_s32((int32x4_t)x) : vget_low_s32((int32x4_t)x));
+}
 
 FW_INLINE vec_bytes dot_pairs(vec_bytes a, vec_bytes b) {
     const int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;

@@ -73,12 +73,15 @@ enum { LANES = VECTOR_BYTES ? VECTOR_BYTES / sizeof(lane) : 1 };
 // Subtracting zero, unlike adding it, keeps the sign of -0.
 FW_INLINE real splat(lane x) { return x - (real){0}; }
 FW_INLINE mask choose_bits(mask m, mask a, mask b) {
-    return (mask)blend_bytes((vec_bytes)m, (vec_bytes)a, (vec_bytes)b);
+    return sizeof(lane) < 4 ? (m & a) | (~m & b)
+                            : (mask)blend_words((vec_bytes)m, (vec_bytes)a, (vec_bytes)b);
 }
+FW_INLINE bool any(mask m) { return any_set((vec_bytes)m); }
 FW_INLINE real choose(mask m, real a, real b) { return (real)choose_bits(m, (mask)a, (mask)b); }
 #else
 FW_INLINE real splat(lane x) { return x; }
 FW_INLINE mask choose_bits(mask m, mask a, mask b) { return m ? a : b; }
+FW_INLINE bool any(mask m) { return m; }
 FW_INLINE real choose(mask m, real a, real b) { return (real)(m ? a : b); }
 #endif
 
@@ -87,6 +90,17 @@ FW_INLINE real choose(mask m, real a, real b) { return (real)(m ? a : b); }
 #else
 FW_INLINE real multiply(real a, real b) { return (real)(a * b); }
 FW_INLINE real divide(real a, real b) { return (real)(a / b); }
+
+// b if either is NaN, or if they are equal.
+FW_INLINE real larger_of(real a, real b) {
+#if defined(FW_REAL_f32) && VECTOR_BYTES
+    return max_f32(a, b);
+#elif defined(FW_REAL_f64) && VECTOR_BYTES
+    return max_f64(a, b);
+#else
+    return choose(a > b, a, b);
+#endif
+}
 
 FW_INLINE real multiply_add(real a, real b, real c) {
 #if defined(REAL_IS_INTEGER)

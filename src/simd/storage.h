@@ -81,6 +81,19 @@ FW_INLINE void store(fw_dtype storage, void *to, real x) {
     store_result(storage, to, x);
 }
 
+// Two results, one after the other.
+FW_INLINE void store_two(fw_dtype storage, char *to, real a, real b) {
+#if defined(FW_REAL_f32) && VECTOR_BYTES
+    if (storage == FW_BFLOAT16) {
+        store_bytes(
+            to, pack_u16((vec_bytes)(round_to_bf16(a) >> 16), (vec_bytes)(round_to_bf16(b) >> 16)));
+        return;
+    }
+#endif
+    store_result(storage, to, a);
+    store_result(storage, to + LANES * fw_size_of(storage), b);
+}
+
 // For a value that this storage holds exactly.
 FW_INLINE void store_exact(fw_dtype storage, void *to, real x) {
 #if defined(FW_REAL_f32) && VECTOR_BYTES

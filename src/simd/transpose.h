@@ -1,7 +1,7 @@
 // Transposing in registers.
 #pragma once
 
-#include "simd/real.h"
+#include "simd/storage.h"
 
 #if VECTOR_BYTES
 // Transposes the square that the granules at each place in GRANULE / size vectors make, by zipping
@@ -28,5 +28,24 @@ FW_INLINE real odd_lanes(real a, real b) { return odd_f32(a, b); }
 #elif defined(FW_REAL_f64)
 FW_INLINE real even_lanes(real a, real b) { return (real)zip_low((vec_bytes)a, (vec_bytes)b, 8); }
 FW_INLINE real odd_lanes(real a, real b) { return (real)zip_high((vec_bytes)a, (vec_bytes)b, 8); }
+#endif
+
+#ifdef REAL_IS_FLOAT
+// The even and the odd elements of two vectors' worth, each in order.
+FW_INLINE pair load_unzipped(fw_dtype storage, const char *from) {
+    if (storage == FW_BFLOAT16)
+        return load_pair(storage, from);
+    pair widened;
+    if (storage == FW_FLOAT16) {
+        widened = load_pair(storage, from);
+        from = (const char *)&widened;
+    }
+    const void *granules[2][GRANULES];
+#pragma GCC unroll 8
+    for (int64_t g = 0; g < 2 * GRANULES; g++)
+        granules[g % 2][g / 2] = from + g * GRANULE;
+    const real a = (real)load_granules(granules[0]), b = (real)load_granules(granules[1]);
+    return (pair){even_lanes(a, b), odd_lanes(a, b)};
+}
 #endif
 #endif

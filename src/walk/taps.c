@@ -73,19 +73,27 @@ static int count_fraction_bits(const double *weights, int64_t count) {
     return bits;
 }
 
-// In place, since no dtype is wider than double.
+// In place, since no dtype is wider than double. Copying a block out first lets the loops
+// vectorise.
 static void convert(char *numbers, int64_t count, fw_dtype dtype, int fraction_bits) {
+    enum { BLOCK = 64 };
     const double one = 1 << fraction_bits;
-    for (int64_t i = 0; i < count && dtype != FW_FLOAT64; i++) {
-        double value = 0;
-        memcpy(&value, numbers + i * sizeof value, sizeof value);
-        if (dtype == FW_FLOAT32)
-            memcpy(numbers + i * sizeof(float), &(float){(float)value}, sizeof(float));
-        else if (dtype == FW_INT64)
-            memcpy(numbers + i * sizeof(int64_t), &(int64_t){(int64_t)value}, sizeof(int64_t));
-        else
-            memcpy(numbers + i * sizeof(int16_t),
-                   &(int16_t){(int16_t)(value * one + copysign(0.5, value))}, sizeof(int16_t));
+    for (int64_t at = 0; at < count && dtype != FW_FLOAT64; at += BLOCK) {
+        const int64_t length = fw_min(BLOCK, count - at),
+                      size = dtype == FW_UINT8 ? 2 : fw_size_of(dtype);
+        const double *from = (const double *)numbers + at;
+        union {
+            float floats[BLOCK];
+            int64_t integers[BLOCK];
+            int16_t fixed[BLOCK];
+        } block;
+        for (int64_t i = 0; i < length && dtype == FW_FLOAT32; i++)
+            block.floats[i] = (float)from[i];
+        for (int64_t i = 0; i < length && dtype == FW_INT64; i++)
+            block.integers[i] = (int64_t)from[i];
+        for (int64_t i = 0; i < length && dtype == FW_UINT8; i++)
+            block.fixed[i] = (int16_t)(from[i] * one + copysign(0.5, from[i]));
+        memcpy(numbers + at * size, &block, length * size);
     }
 }
 
@@ -125,8 +133,7 @@ fw_tap_table fw_make_tap_table(const fw_tap_rule *rule, fw_dtype dtype, fw_range
     int64_t number_count = outputs.count * each;
     *weight = rule->weight;
     rule->fill(rule, outputs, taps, numbers);
-    for (int64_t i = 0; i < outputs.count && weighted; i++)
-        taps[i].weights = (uint32_t)(i * each);
+
     fw_tap_table table = {.taps = taps, .weight_step = weighted};
     if (inputs.count) {
         fw_taps *transposed = (fw_taps *)(numbers + number_count);

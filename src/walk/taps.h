@@ -28,7 +28,7 @@ typedef struct fw_tap_rule fw_tap_rule;
 struct fw_tap_rule {
     // Covers an output's taps. Neither end falls as the output rises.
     fw_range (*span)(const fw_tap_rule *rule, int64_t output);
-    // Sets `first` and `count` for each of these outputs, and its numbers.
+    // Sets the taps and the numbers of each of these outputs.
     void (*fill)(const fw_tap_rule *rule, fw_range outputs, fw_taps *taps, double *numbers);
     int64_t in, out;
     int64_t longest; // No output has more taps.

@@ -1,9 +1,8 @@
 #include "walk/walk.h"
 
-enum { LONG_AXIS = 4096 };
-
 void fw_start_walk(fw_walk *walk, bool transposed) {
     walk->transposed = transposed;
+    walk->spreads = false;
     for (int i = 0; i < FW_SPATIAL_AXES; i++)
         walk->rules[i] = fw_identity_rule(1);
 }
@@ -63,17 +62,18 @@ fw_status fw_make_tables(fw_plan *plan, fw_walk *walk, fw_dtype dtype, const int
         const fw_range results = {0, tiling->sizes[axis]}, sources = {0, source_size(walk, i)};
         int64_t size = 0;
         // Fixed-point weights depend on the whole axis.
-        if (axis == FW_AXIS_W && fw_max(results.count, sources.count) > LONG_AXIS &&
+        if (axis == FW_AXIS_W && fw_has_long_rows(walk) &&
             fw_count_of(tiling->counts) == tiling->counts[axis] && dtype != FW_UINT8) {
             FW_TRY(size_table(plan, walk, i, tiling->tile[axis], source[axis], &size));
             walk->table_offset = fw_reserve(&plan->workspace_size, size);
-            break;
+            return FW_OK;
         }
         void *memory = NULL;
         FW_TRY(size_table(plan, walk, i, results.count, sources.count, &size));
         FW_TRY(fw_plan_allocate(plan, size, &memory));
         walk->tables[i] = make_table(walk, i, results, sources, memory);
     }
+    walk->spreads = false;
     return FW_OK;
 }
 
@@ -92,7 +92,8 @@ void fw_open_tile(const fw_walk *walk, int64_t number, char *workspace, fw_walk_
             sources = fw_reach(&walk->rules[i], walk->transposed, results);
         }
         if (own_table) {
-            *table = make_table(walk, i, results, sources, workspace + walk->table_offset);
+            *table = make_table(walk, i, walk->spreads ? (fw_range){0, 0} : results, sources,
+                                workspace + walk->table_offset);
         } else {
             *table = walk->tables[i];
             table->taps += results.first;

@@ -17,10 +17,18 @@ typedef struct {
     // Where in the workspace each tile makes its own part of W's table, or -1. Only a long axis
     // with few rows does that: its whole table would be larger than the tensors.
     int64_t table_offset;
+    // Set before making the tables, to say that such a part may be the forward's even if the walk
+    // is transposed. Afterwards it says whether it is.
+    bool spreads;
 } fw_walk;
 
 // Makes every axis the identity of size 1.
 void fw_start_walk(fw_walk *walk, bool transposed);
+
+static inline bool fw_has_long_rows(const fw_walk *walk) {
+    enum { LONG_AXIS = 4096 };
+    return fw_max(walk->rules[2].in, walk->rules[2].out) > LONG_AXIS;
+}
 
 // The size of the source of a tile of these sizes: roughly, for choosing a tiling.
 void fw_estimate_source(const fw_walk *walk, const int64_t *tile, int64_t *sizes);

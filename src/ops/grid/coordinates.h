@@ -4,13 +4,11 @@
 #include "ops/grid/sample.h"
 #include "simd/real.h"
 
-enum { MOST_TAPS = 4 };
-
 typedef struct {
-    real positions[MOST_TAPS]; // Whole numbers. One that is outside the axis, or NaN, is not read.
-    real weights[MOST_TAPS];
-    real slopes[MOST_TAPS]; // Of the weights, against the coordinate.
-} axis_taps;
+    real position; // A whole number. One that is outside the axis, or NaN, is not read.
+    real weight;
+    real slope; // Of the weight, against the coordinate.
+} axis_tap;
 
 // A NaN becomes 0. The slope is zero on the edges too.
 FW_INLINE real clip(real x, lane size, real *slope) {
@@ -36,33 +34,40 @@ FW_INLINE real pad(const fw_sampling *rule, real x, lane size, real *slope) {
 }
 
 // Keys' cubic with a = -0.75, at a distance from 0 to 1 or, if `far`, from 1 to 2.
-FW_INLINE void cubic_tap(axis_taps *taps, int tap, real x, bool far, real slope) {
+FW_INLINE axis_tap cubic_tap(real position, real x, bool far, real slope) {
     const lane a = (lane)-0.75;
-    taps->weights[tap] =
-        far ? ((a * x - 5 * a) * x + 8 * a) * x - 4 * a : ((a + 2) * x - (a + 3)) * x * x + 1;
-    taps->slopes[tap] =
-        slope * (far ? (3 * a * x - 10 * a) * x + 8 * a : (3 * (a + 2) * x - 2 * (a + 3)) * x);
+    if (far)
+        return (axis_tap){position, ((a * x - 5 * a) * x + 8 * a) * x - 4 * a,
+                          slope * ((3 * a * x - 10 * a) * x + 8 * a)};
+    return (axis_tap){position, ((a + 2) * x - (a + 3)) * x * x + 1,
+                      slope * ((3 * (a + 2) * x - 2 * (a + 3)) * x)};
 }
 
-FW_INLINE axis_taps find_taps(const fw_sampling *rule, fw_grid_mode mode, real coordinate,
-                              lane size) {
-    axis_taps taps = {0};
-    real slope = splat((size - (lane)rule->align_corners) / 2), ignored = slope;
+// A point along an axis, in elements. The cubic pads each tap, and the other modes the point.
+typedef struct {
+    real before, fraction, slope;
+} axis_point;
+
+FW_INLINE axis_point find_point(const fw_sampling *rule, fw_grid_mode mode, real coordinate,
+                                lane size) {
+    real slope = splat((size - (lane)rule->align_corners) / 2);
     real x = (coordinate + 1) * slope - (rule->align_corners ? 0 : (lane)0.5);
-    // The cubic pads each tap, and the others the point.
     if (mode != FW_GRID_CUBIC)
         x = pad(rule, x, size, &slope);
-    const real before = round_down(x), t = x - before;
+    const real before = mode == FW_GRID_NEAREST ? round_to_even(x) : round_down(x);
+    return (axis_point){before, x - before, slope};
+}
+
+FW_INLINE axis_tap find_tap(const fw_sampling *rule, fw_grid_mode mode, int tap, axis_point point,
+                            lane size) {
+    const real t = point.fraction;
+    real ignored = t;
     if (mode == FW_GRID_NEAREST)
-        return (axis_taps){{round_to_even(x)}, {splat(1)}, {splat(0)}};
+        return (axis_tap){point.before, splat(1), splat(0)};
     if (mode == FW_GRID_LINEAR)
-        return (axis_taps){{before, before + 1}, {1 - t, t}, {-slope, slope}};
-    cubic_tap(&taps, 0, t + 1, true, slope);
-    cubic_tap(&taps, 1, t, false, slope);
-    cubic_tap(&taps, 2, 1 - t, false, -slope);
-    cubic_tap(&taps, 3, 2 - t, true, -slope);
-#pragma GCC unroll 4
-    for (int tap = 0; tap < MOST_TAPS; tap++)
-        taps.positions[tap] = pad(rule, before + (lane)(tap - 1), size, &ignored);
-    return taps;
+        return tap ? (axis_tap){point.before + 1, t, point.slope}
+                   : (axis_tap){point.before, 1 - t, -point.slope};
+    const real position = pad(rule, point.before + (lane)(tap - 1), size, &ignored);
+    return tap < 2 ? cubic_tap(position, t + (lane)(1 - tap), tap == 0, point.slope)
+                   : cubic_tap(position, (lane)(tap - 1) - t, tap == 3, -point.slope);
 }

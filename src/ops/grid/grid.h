@@ -16,7 +16,7 @@ typedef struct {
     fw_volume input, grid, output, input_gradient, grid_gradient;
     fw_tiling blocks; // Of one sample's points.
     int64_t block_count;
-    int64_t coordinates, factors, slopes, weights, inside, offsets, values, products; // Workspace.
+    int64_t coordinates, along[3], slopes, taps[3], values, products; // Offsets into the workspace.
 
     // A task of the backward is one of a sample's `parts`. Each has a share of the grid's gradient,
     // and some also have all of the input's gradient for `width` channels.

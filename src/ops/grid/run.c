@@ -13,6 +13,11 @@ typedef struct {
     fw_points points;
 } worker;
 
+static fw_tap_arrays tap_arrays(char *workspace, const int64_t *offsets) {
+    return (fw_tap_arrays){workspace + offsets[0], workspace + offsets[1],
+                           (int32_t *)(workspace + offsets[2])};
+}
+
 static worker start_worker(const fw_plan *plan, char *workspace, char *input, char *grid,
                            char *output) {
     const fw_grid *state = plan->state;
@@ -23,9 +28,9 @@ static worker start_worker(const fw_plan *plan, char *workspace, char *input, ch
                     grid,
                     output,
                     fw_compute_dtype(state->input.dtype),
-                    .points = {0, workspace + state->coordinates, workspace + state->factors,
-                               workspace + state->slopes, workspace + state->weights,
-                               workspace + state->inside, (int32_t *)(workspace + state->offsets)}};
+                    .points = {0, workspace + state->coordinates,
+                               tap_arrays(workspace, state->along), workspace + state->slopes,
+                               tap_arrays(workspace, state->taps)}};
 }
 
 // The block's part of a tensor, in these channels.
@@ -43,14 +48,18 @@ static fw_volume arrays_like(const worker *w, void *arrays, const fw_volume *vol
     return dense;
 }
 
+static void choose_block(worker *w, int64_t sample, int64_t number) {
+    w->block = fw_tile_region(&w->plan->blocks, number);
+    w->block.begin[FW_AXIS_N] = sample;
+    w->points.count = fw_count_of(w->block.sizes);
+}
+
 // Finds the block's taps in `sampled`.
 static void open_block(worker *w, int64_t sample, int64_t number, const fw_volume *sampled,
                        bool slopes) {
     const fw_sampling *rule = &w->plan->rule;
     const int64_t size = fw_size_of(w->compute);
-    w->block = fw_tile_region(&w->plan->blocks, number);
-    w->block.begin[FW_AXIS_N] = sample;
-    w->points.count = fw_count_of(w->block.sizes);
+    choose_block(w, sample, number);
     const fw_volume grid = block_of(w, &w->plan->grid, w->grid, 0, rule->axes),
                     coordinates = arrays_like(w, w->points.coordinates, &grid);
     int64_t strides[3] = {0};
@@ -67,7 +76,8 @@ static void open_block(worker *w, int64_t sample, int64_t number, const fw_volum
 static fw_channels input_channels(const worker *w, int64_t first, int64_t count) {
     const fw_volume *input = &w->plan->input;
     return (fw_channels){w->input + fw_sheet_offset(input, w->block.begin[FW_AXIS_N], first, 0),
-                         input->dtype, count, input->strides[FW_AXIS_C]};
+                         input->dtype, count, input->strides[FW_AXIS_C],
+                         input->strides[FW_AXIS_W] == fw_size_of(input->dtype)};
 }
 
 static void sample_block(worker *w) {
@@ -98,11 +108,17 @@ void fw_run_grid(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *
     }
 }
 
-static void differentiate_block(worker *w, char *result) {
+static void differentiate_block(worker *w, int64_t sample, int64_t number, char *result) {
     const fw_grid *plan = w->plan;
     const fw_sampling *rule = &plan->rule;
-    // Nearest sampling has no slope.
-    const int64_t channels = rule->mode == FW_GRID_NEAREST ? 0 : plan->input.sizes[FW_AXIS_C];
+    if (rule->mode == FW_GRID_NEAREST) {
+        choose_block(w, sample, number);
+        const fw_volume flat = block_of(w, &plan->grid_gradient, result, 0, rule->axes);
+        fw_clear_volume(w->tier, &flat);
+        return;
+    }
+    open_block(w, sample, number, &plan->input, true);
+    const int64_t channels = plan->input.sizes[FW_AXIS_C];
     char *gradients = w->workspace + plan->values, *products = w->workspace + plan->products;
     memset(products, 0, rule->taps * rule->capacity * fw_size_of(w->compute));
     for (int64_t first = 0; first < channels; first += FW_PLANES_AT_ONCE) {
@@ -134,7 +150,8 @@ static void scatter_channels(worker *w, int64_t sample, int64_t first, char *res
                         staged = fw_dense_volume(w->workspace + plan->values, w->compute,
                                                  given.sizes, true);
         fw_copy_volume(w->tier, &staged, &given);
-        plan->kernels->scatter(&plan->rule, &w->points, staged.data, width, sums.data);
+        plan->kernels->scatter(&plan->rule, &w->points, staged.data, width,
+                               sums.strides[FW_AXIS_C] / fw_size_of(w->compute), sums.data);
     }
     fw_stage_out(w->tier, &to, &sums);
 }
@@ -153,9 +170,7 @@ void fw_run_grid_backward(const fw_plan *plan, char *const *data, fw_tasks *task
                 scatter_channels(&w, sample, part / spacing * state->width, data[3]);
         }
         for (int64_t block = part * each; block < fw_min((part + 1) * each, state->block_count);
-             block++) {
-            open_block(&w, sample, block, &state->input, true);
-            differentiate_block(&w, data[4]);
-        }
+             block++)
+            differentiate_block(&w, sample, block, data[4]);
     }
 }

@@ -5,6 +5,9 @@
 #include "fatwood/ops.h"
 #include "move/volume.h"
 
+// The most that one task of the backward adds to.
+enum { FW_SCATTERED_CHANNELS = 16 };
+
 // Axes are in the order of a grid's coordinates: W, H, D.
 typedef struct {
     int axes;
@@ -14,15 +17,23 @@ typedef struct {
     int64_t sizes[3];
     int side;         // Taps along each axis.
     int taps;         // In all. W's vary fastest.
+    bool paired;      // W's two taps are always neighbours.
     int64_t capacity; // A multiple of every tier's lanes.
 } fw_sampling;
 
+// An array of each for each tap.
+typedef struct {
+    void *weights;
+    void *inside;     // All ones or all zeros.
+    int32_t *offsets; // In the units of `strides`. All are within the tensor.
+} fw_tap_arrays;
+
 typedef struct {
     int64_t count;
-    void *coordinates;      // One for each axis. Elements past `count` are read, and ignored.
-    void *factors, *slopes; // Each axis's weights, and their derivatives: `side` for each axis.
-    void *weights, *inside; // One for each tap. The latter is all ones or all zeros.
-    int32_t *offsets;       // Likewise, in the units of `strides`. All are within the tensor.
+    void *coordinates;   // One for each axis. Elements past `count` are read, and ignored.
+    fw_tap_arrays along; // `side` taps for each axis,
+    void *slopes;        // and their weights' derivatives.
+    fw_tap_arrays taps;
 } fw_points;
 
 // Some channels of one sample, in which a tap's offset counts elements.
@@ -30,6 +41,7 @@ typedef struct {
     const char *data;
     fw_dtype dtype;
     int64_t count, stride; // The stride is in bytes.
+    bool dense_rows;
 } fw_channels;
 
 typedef struct {
@@ -48,8 +60,9 @@ typedef struct {
                       const void *gradients, void *products);
     // Turns those into the coordinates' gradients, which replace the coordinates.
     void (*differentiate)(const fw_sampling *rule, const fw_points *points, const void *products);
-    // Adds each point's `width` gradients to its taps, point after point. `to` has `width` channels
-    // together at each offset.
+    // Adds each point's `width` gradients to its taps, point after point. In `to`, channels are
+    // `stride`
+    // elements apart.
     void (*scatter)(const fw_sampling *rule, const fw_points *points, const void *gradients,
-                    int64_t width, void *to);
+                    int64_t width, int64_t stride, void *to);
 } fw_sample_kernels;

@@ -1,6 +1,6 @@
 // The kernels behind sample.h.
 #include "ops/grid/coordinates.h"
-#include "simd/storage.h"
+#include "simd/transpose.h"
 
 // Channels that share each look at a tap's offsets and weights.
 enum { GROUP = 4 };
@@ -35,70 +35,106 @@ FW_INLINE void put(void *arrays, const fw_sampling *rule, int64_t index, int64_t
     store(REAL_DTYPE, array_of(arrays, rule, index) + at, x);
 }
 
-typedef struct {
-    real weights[MOST_TAPS];
-    mask inside[MOST_TAPS];
-    integers offsets[MOST_TAPS];
-} located_axis;
-
-FW_INLINE located_axis locate_axis(fw_grid_mode mode, int side, const fw_sampling *rule,
-                                   const fw_points *points, int axis, int64_t at, int32_t stride,
-                                   bool slopes) {
-    const lane size = (lane)rule->sizes[axis];
-    const axis_taps taps = find_taps(rule, mode, get(points->coordinates, rule, axis, at), size);
-    located_axis found = {0};
-#pragma GCC unroll 4
-    for (int tap = 0; tap < side; tap++) {
-        const mask inside = (taps.positions[tap] >= 0) & (taps.positions[tap] < size);
-        // If the size was rounded up, every float below that is still below the size.
-        const integers position = to_integers(choose(inside, taps.positions[tap], splat(0)));
-        // Outside, a NaN coordinate gives NaN in two dimensions and 0 in three, as in PyTorch.
-        found.weights[tap] =
-            rule->axes == 3 ? choose(inside, taps.weights[tap], splat(0)) : taps.weights[tap];
-        found.inside[tap] = inside;
-        found.offsets[tap] = position * stride;
-        if (slopes) {
-            put(points->factors, rule, axis * side + tap, at, found.weights[tap]);
-            put(points->slopes, rule, axis * side + tap, at,
-                rule->axes == 3 ? choose(inside, taps.slopes[tap], splat(0)) : taps.slopes[tap]);
-        }
-    }
-    return found;
+FW_INLINE integers get_offsets(const int32_t *arrays, const fw_sampling *rule, int64_t index,
+                               int64_t at) {
+    integers offsets;
+    memcpy(&offsets, arrays + index * rule->capacity + at, sizeof offsets);
+    return offsets;
 }
 
-FW_INLINE void locate_as(fw_grid_mode mode, int side, fw_sampling rule, fw_points points,
-                         const int64_t *strides, bool slopes) {
-    const bool deep = rule.axes == 3;
+FW_INLINE void put_offsets(int32_t *arrays, const fw_sampling *rule, int64_t index, int64_t at,
+                           integers offsets) {
+    memcpy(arrays + index * rule->capacity + at, &offsets, sizeof offsets);
+}
+
+// Keeps a linear pair side by side within the axis, so that one load can get both. Moving it there
+// puts the tap that is inside, if any, in the other's place.
+FW_INLINE axis_tap pair_tap(const fw_sampling *rule, int tap, axis_point point, lane size,
+                            real *read) {
+    const real start = choose(
+        point.before > 0, choose(point.before < size - 2, point.before, splat(size - 2)), splat(0));
+    const axis_tap own = find_tap(rule, FW_GRID_LINEAR, tap, point, size),
+                   other = find_tap(rule, FW_GRID_LINEAR, 1 - tap, point, size);
+    const mask stays = start == point.before;
+    *read = start + (lane)tap;
+    return (axis_tap){choose(stays, own.position, other.position),
+                      choose(stays, own.weight, other.weight),
+                      choose(stays, own.slope, other.slope)};
+}
+
+FW_INLINE void locate_axis(fw_grid_mode mode, int side, bool paired, fw_sampling rule,
+                           fw_points points, int axis, int32_t stride, bool slopes) {
+    const lane size = (lane)rule.sizes[axis];
+    // Outside, a NaN coordinate gives NaN in two dimensions and 0 in three, as in PyTorch.
+    const mask kept = splat((lane)rule.axes) == 2;
     for (int64_t at = 0; at < points.count; at += LANES) {
-        located_axis axes[3] = {0};
-        for (int axis = 0; axis < rule.axes; axis++)
-            axes[axis] =
-                locate_axis(mode, side, &rule, &points, axis, at, (int32_t)strides[axis], slopes);
-        for (int row = 0; row < rule.taps / side; row++) {
-            const int h = row % side, d = row / side;
-            const real weight = deep ? axes[1].weights[h] * axes[2].weights[d] : axes[1].weights[h];
-            const mask inside = deep ? axes[1].inside[h] & axes[2].inside[d] : axes[1].inside[h];
+        const axis_point point =
+            find_point(&rule, mode, get(points.coordinates, &rule, axis, at), size);
+#pragma GCC unroll 4
+        for (int tap = 0; tap < side; tap++) {
+            real read = splat(0);
+            const axis_tap found = paired ? pair_tap(&rule, tap, point, size, &read)
+                                          : find_tap(&rule, mode, tap, point, size);
+            // If the size was rounded up, every float below that is still below the size.
+            const mask inside = (found.position >= 0) & (found.position < size);
+            const real counted = mask_to_real(inside | kept);
+            const int array = axis * side + tap;
+            read = paired ? read : keep_if(mask_to_real(inside), found.position);
+            put(points.along.inside, &rule, array, at, mask_to_real(inside));
+            put(points.along.weights, &rule, array, at, keep_if(counted, found.weight));
+            put_offsets(points.along.offsets, &rule, array, at, to_integers(read) * stride);
+            if (slopes)
+                put(points.slopes, &rule, array, at, keep_if(counted, found.slope));
+        }
+    }
+}
+
+FW_INLINE void combine_axes(int side, bool deep, fw_sampling rule, fw_points points) {
+    const fw_tap_arrays along = points.along, taps = points.taps;
+    for (int row = 0; row < rule.taps / side; row++) {
+        const int h = side + row % side, d = 2 * side + row / side;
+        for (int64_t at = 0; at < points.count; at += LANES) {
+            real weight = get(along.weights, &rule, h, at),
+                 inside = get(along.inside, &rule, h, at);
+            integers offsets = get_offsets(along.offsets, &rule, h, at);
+            if (deep) {
+                weight *= get(along.weights, &rule, d, at);
+                inside = keep_if(inside, get(along.inside, &rule, d, at));
+                offsets += get_offsets(along.offsets, &rule, d, at);
+            }
 #pragma GCC unroll 4
             for (int w = 0; w < side; w++) {
                 const int tap = row * side + w;
-                const integers offsets =
-                    axes[0].offsets[w] + axes[1].offsets[h] + axes[2].offsets[d];
-                put(points.weights, &rule, tap, at, weight * axes[0].weights[w]);
-                put(points.inside, &rule, tap, at, mask_to_real(inside & axes[0].inside[w]));
-                memcpy(points.offsets + tap * rule.capacity + at, &offsets, sizeof offsets);
+                put(taps.weights, &rule, tap, at, weight * get(along.weights, &rule, w, at));
+                put(taps.inside, &rule, tap, at, keep_if(inside, get(along.inside, &rule, w, at)));
+                put_offsets(taps.offsets, &rule, tap, at,
+                            offsets + get_offsets(along.offsets, &rule, w, at));
             }
         }
     }
 }
 
+FW_INLINE void locate_as(fw_grid_mode mode, int side, const fw_sampling *rule,
+                         const fw_points *points, const int64_t *strides, bool slopes) {
+    const bool paired = mode == FW_GRID_LINEAR && rule->paired;
+    if (paired)
+        locate_axis(mode, side, true, *rule, *points, 0, (int32_t)strides[0], slopes);
+    for (int axis = paired; axis < rule->axes; axis++)
+        locate_axis(mode, side, false, *rule, *points, axis, (int32_t)strides[axis], slopes);
+    if (rule->axes == 3)
+        combine_axes(side, true, *rule, *points);
+    else
+        combine_axes(side, false, *rule, *points);
+}
+
 static void locate(const fw_sampling *rule, const fw_points *points, const int64_t *strides,
                    bool slopes) {
     if (rule->mode == FW_GRID_NEAREST)
-        locate_as(FW_GRID_NEAREST, 1, *rule, *points, strides, slopes);
+        locate_as(FW_GRID_NEAREST, 1, rule, points, strides, slopes);
     else if (rule->mode == FW_GRID_LINEAR)
-        locate_as(FW_GRID_LINEAR, 2, *rule, *points, strides, slopes);
+        locate_as(FW_GRID_LINEAR, 2, rule, points, strides, slopes);
     else
-        locate_as(FW_GRID_CUBIC, 4, *rule, *points, strides, slopes);
+        locate_as(FW_GRID_CUBIC, 4, rule, points, strides, slopes);
 }
 
 // One tap's elements, for a vector of points. Gather instructions are no quicker on most
@@ -122,18 +158,53 @@ FW_INLINE real gather(fw_dtype storage, const char *plane, const int32_t *offset
 #endif
 }
 
-FW_INLINE void sample_group(fw_dtype storage, const fw_sampling *rule, const fw_points *points,
-                            fw_channels from, int64_t first, int channels, void *to) {
+// The same for a tap and the next, if `paired`: they are then neighbours in memory.
+FW_INLINE pair gather_taps(fw_dtype storage, bool paired, const char *plane,
+                           const int32_t *offsets) {
+#if VECTOR_BYTES && defined(FW_REAL_f32)
+    if (paired && fw_is_half(storage)) {
+        real_bits both = {0};
+#pragma GCC unroll 16
+        for (int i = 0; i < LANES; i++) {
+            uint32_t two = 0;
+            memcpy(&two, (const uint16_t *)plane + offsets[i], sizeof two);
+            both[i] = two;
+        }
+        return load_unzipped(storage, (const char *)&both);
+    }
+    if (paired) {
+        VECTOR_OF(double) both[2] = {{0}};
+#pragma GCC unroll 16
+        for (int i = 0; i < LANES; i++) {
+            double two = 0;
+            memcpy(&two, (const lane *)plane + offsets[i], sizeof two);
+            both[i / 2 % 2][i / 4 * 2 + i % 2] = two;
+        }
+        return (pair){even_lanes((real)both[0], (real)both[1]),
+                      odd_lanes((real)both[0], (real)both[1])};
+    }
+#endif
+    const real first = gather(storage, plane, offsets);
+    return (pair){first, paired ? gather(storage, plane + fw_size_of(storage), offsets) : first};
+}
+
+FW_INLINE void sample_group(fw_dtype storage, bool paired, const fw_sampling *rule,
+                            const fw_points *points, fw_channels from, int64_t first, int channels,
+                            void *to) {
+    const fw_tap_arrays taps = points->taps;
     for (int64_t at = 0; at < points->count; at += LANES) {
         real sums[GROUP] = {0};
-        for (int tap = 0; tap < rule->taps; tap++) {
-            const real weight = get(points->weights, rule, tap, at);
-            const real inside = get(points->inside, rule, tap, at);
+        for (int tap = 0; tap < rule->taps; tap += 1 + paired) {
 #pragma GCC unroll 4
             for (int c = 0; c < channels; c++) {
-                const real x = gather(storage, from.data + (first + c) * from.stride,
-                                      points->offsets + tap * rule->capacity + at);
-                sums[c] = multiply_add(weight, keep_if(inside, x), sums[c]);
+                const pair x = gather_taps(storage, paired, from.data + (first + c) * from.stride,
+                                           taps.offsets + tap * rule->capacity + at);
+#pragma GCC unroll 2
+                for (int i = 0; i < 1 + paired; i++)
+                    sums[c] = multiply_add(
+                        get(taps.weights, rule, tap + i, at),
+                        keep_if(get(taps.inside, rule, tap + i, at), i ? x.second : x.first),
+                        sums[c]);
             }
         }
 #pragma GCC unroll 4
@@ -142,18 +213,21 @@ FW_INLINE void sample_group(fw_dtype storage, const fw_sampling *rule, const fw_
     }
 }
 
-FW_INLINE void sample_planes_as(fw_dtype storage, fw_sampling rule, fw_points points,
+FW_INLINE void sample_planes_as(fw_dtype storage, bool paired, fw_sampling rule, fw_points points,
                                 fw_channels from, void *to) {
     int64_t first = 0;
     for (; first + GROUP <= from.count; first += GROUP)
-        sample_group(storage, &rule, &points, from, first, GROUP, to);
+        sample_group(storage, paired, &rule, &points, from, first, GROUP, to);
     for (; first < from.count; first++)
-        sample_group(storage, &rule, &points, from, first, 1, to);
+        sample_group(storage, paired, &rule, &points, from, first, 1, to);
 }
 
 static void sample_planes(const fw_sampling *rule, const fw_points *points, const fw_channels *from,
                           void *to) {
-    FOR_STORAGE(from->dtype, sample_planes_as, *rule, *points, *from, to);
+    if (rule->paired && from->dense_rows)
+        FOR_STORAGE(from->dtype, sample_planes_as, true, *rule, *points, *from, to);
+    else
+        FOR_STORAGE(from->dtype, sample_planes_as, false, *rule, *points, *from, to);
 }
 
 FW_INLINE void sample_pixel(fw_dtype storage, const fw_sampling *rule, const fw_points *points,
@@ -161,10 +235,10 @@ FW_INLINE void sample_pixel(fw_dtype storage, const fw_sampling *rule, const fw_
     const int64_t size = fw_size_of(storage);
     real sums[GROUP] = {0};
     for (int tap = 0; tap < rule->taps; tap++) {
-        const real weight = splat(array_of(points->weights, rule, tap)[point]);
+        const real weight = splat(array_of(points->taps.weights, rule, tap)[point]);
         const real inside =
-            from_bits((real_bits){0} + bits_at(array_of(points->inside, rule, tap) + point));
-        const char *pixel = from + points->offsets[tap * rule->capacity + point] * size;
+            from_bits((real_bits){0} + bits_at(array_of(points->taps.inside, rule, tap) + point));
+        const char *pixel = from + points->taps.offsets[tap * rule->capacity + point] * size;
 #pragma GCC unroll 4
         for (int64_t v = 0; v < vectors; v++)
             sums[v] = multiply_add(weight, keep_if(inside, load(storage, pixel + v * LANES * size)),
@@ -195,25 +269,34 @@ static void sample_pixels(const fw_sampling *rule, const fw_points *points, cons
     FOR_STORAGE(from->dtype, sample_pixels_as, *rule, *points, *from, to);
 }
 
-FW_INLINE void correlate_as(fw_dtype storage, fw_sampling rule, fw_points points, fw_channels from,
-                            const void *gradients, void *products) {
-    for (int64_t at = 0; at < points.count; at += LANES) {
-        for (int tap = 0; tap < rule.taps; tap++) {
-            const real inside = get(points.inside, &rule, tap, at);
-            real sum = get(products, &rule, tap, at);
+FW_INLINE void correlate_as(fw_dtype storage, bool paired, fw_sampling rule, fw_points points,
+                            fw_channels from, const void *gradients, void *products) {
+    for (int tap = 0; tap < rule.taps; tap += 1 + paired) {
+        for (int64_t at = 0; at < points.count; at += LANES) {
+            const pair inside = {get(points.taps.inside, &rule, tap, at),
+                                 get(points.taps.inside, &rule, tap + paired, at)};
+            pair sums = {get(products, &rule, tap, at), get(products, &rule, tap + paired, at)};
             for (int64_t c = 0; c < from.count; c++) {
-                const real x = gather(storage, from.data + c * from.stride,
-                                      points.offsets + tap * rule.capacity + at);
-                sum = multiply_add(get(gradients, &rule, c, at), keep_if(inside, x), sum);
+                const pair x = gather_taps(storage, paired, from.data + c * from.stride,
+                                           points.taps.offsets + tap * rule.capacity + at);
+                const real gradient = get(gradients, &rule, c, at);
+                sums =
+                    (pair){multiply_add(gradient, keep_if(inside.first, x.first), sums.first),
+                           multiply_add(gradient, keep_if(inside.second, x.second), sums.second)};
             }
-            put(products, &rule, tap, at, sum);
+            put(products, &rule, tap, at, sums.first);
+            if (paired)
+                put(products, &rule, tap + 1, at, sums.second);
         }
     }
 }
 
 static void correlate(const fw_sampling *rule, const fw_points *points, const fw_channels *from,
                       const void *gradients, void *products) {
-    FOR_STORAGE(from->dtype, correlate_as, *rule, *points, *from, gradients, products);
+    if (rule->paired && from->dense_rows)
+        FOR_STORAGE(from->dtype, correlate_as, true, *rule, *points, *from, gradients, products);
+    else
+        FOR_STORAGE(from->dtype, correlate_as, false, *rule, *points, *from, gradients, products);
 }
 
 static void differentiate(const fw_sampling *given, const fw_points *points, const void *products) {
@@ -224,7 +307,7 @@ static void differentiate(const fw_sampling *given, const fw_points *points, con
         for (int tap = 0; tap < rule.taps; tap++) {
             const lane *factors[3] = {NULL};
             for (int i = 0; i < 3; i++)
-                factors[i] = array_of(i == axis ? points->slopes : points->factors, &rule,
+                factors[i] = array_of(i == axis ? points->slopes : points->along.weights, &rule,
                                       i * rule.side + (tap >> i * bits & (rule.side - 1)));
             for (int64_t at = 0; at < points->count; at += LANES) {
                 real slope = load(REAL_DTYPE, factors[0] + at) * load(REAL_DTYPE, factors[1] + at);
@@ -238,31 +321,47 @@ static void differentiate(const fw_sampling *given, const fw_points *points, con
 }
 
 FW_INLINE void scatter_as(fw_sampling rule, fw_points points, const lane *gradients, int64_t width,
-                          lane *to) {
-    const int64_t vectorised = width / LANES * LANES;
+                          int64_t stride, int at_once, lane *to) {
+    const int64_t vectorised = stride == 1 ? width / LANES * LANES : 0;
+    const lane *weights = points.taps.weights, *inside = points.taps.inside;
     for (int64_t point = 0; point < points.count; point++, gradients += width) {
-        for (int64_t at = point; at < rule.taps * rule.capacity; at += rule.capacity) {
-            if (!bits_at((const lane *)points.inside + at))
-                continue;
-            const lane weight = ((const lane *)points.weights)[at];
-            lane *sums = to + points.offsets[at];
-            for (int64_t c = 0; c < vectorised; c += LANES)
-                store(REAL_DTYPE, sums + c,
-                      load(REAL_DTYPE, sums + c) + weight * load(REAL_DTYPE, gradients + c));
-            for (int64_t c = vectorised; c < width; c++)
-                sums[c] += weight * gradients[c];
+        for (int64_t first = point; first < rule.taps * rule.capacity;
+             first += at_once * rule.capacity) {
+            // Where loads may not pass stores of unknown address, a sum would hold up the next
+            // offset.
+            int64_t offsets[GROUP];
+#pragma GCC unroll 4
+            for (int i = 0; i < at_once; i++)
+                offsets[i] = points.taps.offsets[first + i * rule.capacity];
+#pragma GCC unroll 4
+            for (int i = 0; i < at_once; i++) {
+                if (!bits_at(inside + first + i * rule.capacity))
+                    continue;
+                const lane weight = weights[first + i * rule.capacity];
+                lane *sums = to + offsets[i];
+                for (int64_t c = 0; c < vectorised; c += LANES)
+                    store(REAL_DTYPE, sums + c,
+                          load(REAL_DTYPE, sums + c) + weight * load(REAL_DTYPE, gradients + c));
+                for (int64_t c = vectorised; c < width; c++)
+                    sums[c * stride] += weight * gradients[c];
+            }
         }
     }
 }
 
 static void scatter(const fw_sampling *rule, const fw_points *points, const void *gradients,
-                    int64_t width, void *to) {
-    if (width == 1)
-        scatter_as(*rule, *points, gradients, 1, to);
-    else if (width == 16)
-        scatter_as(*rule, *points, gradients, 16, to);
+                    int64_t width, int64_t stride, void *to) {
+    enum { COLOURS = 3 };
+    if (rule->taps == 1)
+        scatter_as(*rule, *points, gradients, width, stride, 1, to);
+    else if (width == 1)
+        scatter_as(*rule, *points, gradients, 1, 1, GROUP, to);
+    else if (width == COLOURS)
+        scatter_as(*rule, *points, gradients, COLOURS, stride, GROUP, to);
+    else if (width == FW_SCATTERED_CHANNELS && stride == 1)
+        scatter_as(*rule, *points, gradients, FW_SCATTERED_CHANNELS, 1, GROUP, to);
     else
-        scatter_as(*rule, *points, gradients, width, to);
+        scatter_as(*rule, *points, gradients, width, stride, GROUP, to);
 }
 
 const fw_sample_kernels FW_VARIANT(fw_sample) = {

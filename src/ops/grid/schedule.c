@@ -9,8 +9,9 @@ enum {
     BLOCK_TAPS = 1024, // Their arrays stay in L1.
     MOST_POINTS = 256,
     WIDEST_VECTOR = 16,
-    SCATTERED_CHANNELS = 16,
-    MOST_TRANSPOSED_SUMS = 1 << 20, // In elements. Larger planes are summed one at a time.
+
+    MOST_TRANSPOSED_SUMS = 1 << 20, // In elements.
+    FEW_CHANNELS = 4,
     BLOCKS_PER_PART = 16,
 };
 
@@ -60,6 +61,8 @@ static fw_status schedule_points(fw_plan *plan, int input, int output) {
     state->kernels = kernels[state->input.dtype == FW_FLOAT64][plan->tier];
     FW_TRY(check_span(plan, &state->input, input));
 
+    // Beyond this, float32 cannot tell neighbours apart.
+    rule->paired = rule->mode == FW_GRID_LINEAR && rule->sizes[0] > 1 && rule->sizes[0] < 1 << 24;
     const int64_t *points = state->grid.sizes;
     state->blocks =
         fw_start_tiling((int64_t[]){1, 1, points[FW_AXIS_D], points[FW_AXIS_H], points[FW_AXIS_W]});
@@ -70,12 +73,13 @@ static fw_status schedule_points(fw_plan *plan, int input, int output) {
             : fw_cut_tiles(&state->blocks, cuts, FW_COUNT(cuts), fits, &rule->capacity);
     rule->capacity = fw_round_up(fw_count_of(state->blocks.tile), WIDEST_VECTOR);
     state->coordinates = reserve_arrays(plan, rule->axes);
-    state->weights = reserve_arrays(plan, rule->taps);
-    state->inside = reserve_arrays(plan, rule->taps);
-    state->offsets = reserve_arrays(plan, rule->taps);
+    for (int i = 0; i < 3; i++) {
+        state->along[i] = reserve_arrays(plan, INT64_C(3) * rule->side);
+        state->taps[i] = reserve_arrays(plan, rule->taps);
+    }
     state->values =
         reserve_arrays(plan, fw_min(state->input.sizes[FW_AXIS_C], 2 * FW_PIXEL_CHANNELS_AT_ONCE));
-    state->factors = state->slopes = state->products = 0;
+    state->slopes = state->products = 0;
     plan->cost =
         (plan->spans[output].count + plan->spans[input + 1].count) * fw_min(2 * rule->taps, 16);
     return FW_OK;
@@ -96,12 +100,15 @@ static fw_status schedule_sums(fw_plan *plan, int tensor) {
     const int64_t plane = sizes[FW_AXIS_D] * sizes[FW_AXIS_H] * sizes[FW_AXIS_W];
     const fw_dtype compute = fw_compute_dtype(result->dtype);
     const bool transposes = sizes[FW_AXIS_C] >= state->kernels->lanes &&
-                            plane <= MOST_TRANSPOSED_SUMS / SCATTERED_CHANNELS &&
+                            plane <= MOST_TRANSPOSED_SUMS / FW_SCATTERED_CHANNELS &&
                             plane <= 4 * state->rule.taps * fw_count_of(state->blocks.sizes);
     const bool in_place = result->dtype == compute && (!transposes || fw_has_channels_last(result));
-    state->width = transposes || (in_place && fw_has_channels_last(result))
-                       ? fw_min(sizes[FW_AXIS_C], SCATTERED_CHANNELS)
-                       : 1;
+    // Channels share the finding of their taps, but fewer of them make more tasks and less staging.
+    const int64_t most = transposes || (in_place && fw_has_channels_last(result))
+                             ? FW_SCATTERED_CHANNELS
+                         : in_place || plane <= MOST_TRANSPOSED_SUMS / FEW_CHANNELS ? FEW_CHANNELS
+                                                                                    : 1;
+    state->width = fw_min(sizes[FW_AXIS_C], most);
     state->sums =
         in_place ? (fw_stage){.used = false}
                  : fw_reserve_stage(&plan->workspace_size, compute, plane * state->width, true);
@@ -115,7 +122,7 @@ fw_status fw_schedule_grid_backward(fw_plan *plan) {
     const fw_sampling *rule = &state->rule;
     FW_TRY(schedule_points(plan, INPUT, OUTPUT_GRADIENT));
     state->grid_gradient = grid_volume(&plan->tensors[GRID_GRADIENT], rule->axes);
-    state->factors = reserve_arrays(plan, INT64_C(3) * rule->side);
+
     state->slopes = reserve_arrays(plan, INT64_C(3) * rule->side);
     state->products = reserve_arrays(plan, rule->taps);
     state->parts = fw_max(state->block_count / BLOCKS_PER_PART, 1);

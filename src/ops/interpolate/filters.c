@@ -13,11 +13,14 @@ static double clamp(double x, double low, double high) {
     return x < low ? low : x > high ? high : x;
 }
 
+FW_INLINE double centre_of(const fw_tap_rule *rule, int64_t output) {
+    return ((double)output + rule->filter.half) * rule->filter.step - rule->filter.half;
+}
+
 // The input position at or before an output's centre, and how far past it the centre lies.
 FW_INLINE int64_t locate(const fw_tap_rule *rule, int64_t output, bool cubic, double *fraction) {
-    const double half = rule->filter.half;
-    const double centre =
-        clamp(((double)output + half) * rule->filter.step - half, cubic ? -1 : 0, (double)rule->in);
+
+    const double centre = clamp(centre_of(rule, output), cubic ? -1 : 0, (double)rule->in);
     const int64_t before = centre < 0 ? -1 : fw_min((int64_t)centre, rule->in - 1);
     *fraction = centre - (double)before;
     return before;
@@ -37,13 +40,15 @@ static fw_range plain_span(const fw_tap_rule *rule, int64_t output) {
 static void fill_linear(const fw_tap_rule *given, fw_range outputs, fw_taps *taps,
                         double *weights) {
     const fw_tap_rule rule = *given;
-    for (int64_t i = 0; i < outputs.count; i++, weights += 2) {
-        double t = 0;
-        const fw_range span =
-            span_around(&rule, locate(&rule, outputs.first + i, false, &t), false);
-        taps[i] = (fw_taps){span.first, (uint32_t)span.count, 0};
-        weights[1] = span.count == 2 ? t : 0;
-        weights[0] = 1 - weights[1];
+    const double last = (double)(rule.in - 1);
+    for (int64_t i = 0; i < outputs.count; i++) {
+        const double centre = centre_of(&rule, outputs.first + i);
+        // Past either end there is no slope.
+        const int64_t before = centre >= last ? rule.in - 1 : centre > 0 ? (int64_t)centre : 0;
+        const double t = centre > 0 && centre < last ? centre - (double)before : 0;
+        taps[i] = (fw_taps){before, before < rule.in - 1 ? 2 : 1, (uint32_t)(2 * i)};
+        weights[2 * i] = 1 - t;
+        weights[2 * i + 1] = t;
     }
 }
 
@@ -55,7 +60,7 @@ static void fill_cubic(const fw_tap_rule *rule, fw_range outputs, fw_taps *taps,
         const fw_range span = span_around(rule, before, true);
         const double unmerged[4] = {cubic_far(t + 1, sharp), cubic_near(t, sharp),
                                     cubic_near(1 - t, sharp), cubic_far(2 - t, sharp)};
-        taps[i] = (fw_taps){span.first, (uint32_t)span.count, 0};
+        taps[i] = (fw_taps){span.first, (uint32_t)span.count, (uint32_t)(i * rule->longest)};
         weights[0] = weights[1] = weights[2] = weights[3] = 0;
         for (int tap = 0; tap < 4; tap++)
             weights[fw_min(fw_max(before - 1 + tap, 0), rule->in - 1) - span.first] +=
@@ -95,7 +100,7 @@ static void fill_wide(const fw_tap_rule *rule, fw_range outputs, fw_taps *taps, 
         const fw_range span = wide_span(rule, outputs.first + i);
         const double centre = wide_centre(rule, outputs.first + i);
         double total = 0;
-        taps[i] = (fw_taps){span.first, (uint32_t)span.count, 0};
+        taps[i] = (fw_taps){span.first, (uint32_t)span.count, (uint32_t)(i * rule->longest)};
         for (int64_t tap = 0; tap < span.count; tap++)
             total += weights[tap] =
                 wide_weight(fabs(((double)(span.first + tap) - centre + 0.5) * shrink), cubic);

@@ -1,4 +1,5 @@
-// The forward of max pooling. Its kernel works along channels, so planes are transposed first.
+// The forward of max pooling. Planes that the kernel cannot take as they are get transposed, to
+// make their channels its lanes.
 #include "ops/pool/max.h"
 
 #include "core/tier.h"
@@ -9,7 +10,7 @@ FW_DECLARE_VARIANTS(fw_max_kernel, fw_max, i32)
 FW_DECLARE_VARIANTS(fw_max_kernel, fw_max, i64)
 
 enum { SOURCE, VALUES, INDICES, TENSORS };
-enum { STAGED_CHANNELS = 32, TILE_BYTES = 128 << 10, SHORT_ROW = 32 };
+enum { STAGED_CHANNELS = 32, TILE_BYTES = 128 << 10, SHORT_ROW = 32, LONG_ROW = 256 };
 
 static const fw_max_kernel *choose_kernel(fw_tier tier, fw_dtype dtype) {
     static const fw_max_kernel *const kernels[][FW_TIER_COUNT] = {
@@ -24,9 +25,28 @@ static const fw_max_kernel *choose_kernel(fw_tier tier, fw_dtype dtype) {
 static fw_dtype kernel_dtype(fw_dtype dtype) { return dtype < FW_INT32 ? FW_INT32 : dtype; }
 
 static bool serves_as_it_is(const fw_max_forward *state, const fw_volume *volume) {
+    if (state->windows.planar)
+        return volume->strides[FW_AXIS_W] == fw_size_of(volume->dtype);
     return kernel_dtype(volume->dtype) == volume->dtype &&
            volume->sizes[FW_AXIS_C] >= state->kernel->lanes &&
            (volume->sizes[FW_AXIS_C] == 1 || fw_has_channels_last(volume));
+}
+
+static void choose_lanes(fw_max_forward *state) {
+    const fw_tap_rule *rule = &state->walk.rules[2];
+    const int64_t kernel = rule->window.kernel, stride = rule->window.stride,
+                  lanes = state->kernel->lanes;
+    const int64_t cut = 2 * fw_ceil_div(rule->window.padding, fw_max(stride, 1)),
+                  whole = rule->out - cut;
+    const bool few_planes = state->volumes[SOURCE].sizes[FW_AXIS_C] < lanes;
+    const bool suits = stride == 1 || (stride == 2 && kernel > 1 && rule->window.dilation == 1);
+    state->windows.planar =
+        state->kernel->takes_planes && suits && whole >= lanes &&
+        (few_planes ? state->volumes[SOURCE].sizes[FW_AXIS_C] * 2 < lanes ||
+                          !fw_has_channels_last(&state->volumes[SOURCE])
+                    : whole >= 6 * cut && !fw_has_channels_last(&state->volumes[SOURCE]));
+    state->windows.kernel = kernel;
+    state->windows.stride = stride;
 }
 
 static bool fits(const void *context, const int64_t *tile) {
@@ -48,9 +68,10 @@ static fw_status describe_windows(const fw_plan *plan, fw_max_forward *state) {
         reach += (rule->longest - 1) * stride;
     }
     state->windows.lowest = dtype == FW_UINT8 ? 0 : INT64_MIN >> (64 - 8 * fw_size_of(dtype));
-    return reach <= INT32_MAX ? FW_OK
-                              : FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED,
-                                          "a window spans more than %s positions", "2^31");
+    return reach < INT32_MAX - FW_ALIGNMENT
+               ? FW_OK
+               : FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED, "a window spans more than %s positions",
+                           "2^31");
 }
 
 fw_status fw_schedule_max(fw_plan *plan) {
@@ -62,28 +83,35 @@ fw_status fw_schedule_max(fw_plan *plan) {
     const fw_dtype dtype = kernel_dtype(volumes[SOURCE].dtype);
     state->kernel = choose_kernel(plan->tier, dtype);
     FW_TRY(describe_windows(plan, state));
+    choose_lanes(state);
+    const bool planar = state->windows.planar;
 
     fw_tiling *tiling = &state->walk.tiling;
     *tiling = fw_start_tiling(volumes[VALUES].sizes);
     const bool last = fw_has_channels_last(&volumes[SOURCE]);
-    const fw_cut cuts[] = {
-        {FW_AXIS_N, 1},         {FW_AXIS_C, last ? FW_MAX_BYTES : STAGED_CHANNELS},
-        {FW_AXIS_D, 1},         {FW_AXIS_H, 4},
-        {FW_AXIS_W, SHORT_ROW}, {FW_AXIS_H, 1},
-        {FW_AXIS_W, 1},         {FW_AXIS_C, last ? FW_MAX_BYTES : state->kernel->lanes}};
+    const fw_cut cuts[] = {{FW_AXIS_N, 1},
+                           {FW_AXIS_C, last     ? FW_MAX_BYTES
+                                       : planar ? 1
+                                                : STAGED_CHANNELS},
+                           {FW_AXIS_D, 1},
+                           {FW_AXIS_H, 4},
+                           {FW_AXIS_W, planar ? LONG_ROW : SHORT_ROW},
+                           {FW_AXIS_H, 1},
+                           {FW_AXIS_W, 1},
+                           {FW_AXIS_C, last ? FW_MAX_BYTES : state->kernel->lanes}};
     plan->task_count = fw_cut_tiles(tiling, cuts, FW_COUNT(cuts), fits, state);
     plan->cost = plan->spans[SOURCE].count + 4 * plan->spans[VALUES].count;
 
     int64_t source[FW_VOLUME_RANK];
     fw_largest_source(&state->walk, source);
     // After a cut the last tile may have too few channels for a vector.
-    const bool cut = tiling->counts[FW_AXIS_C] > 1;
+    const bool cut = !planar && tiling->counts[FW_AXIS_C] > 1;
     for (int i = 0; i < TENSORS; i++)
         state->stages[i] =
             !cut && serves_as_it_is(state, &volumes[i])
                 ? (fw_stage){.used = false}
                 : fw_reserve_stage(&plan->workspace_size, kernel_dtype(volumes[i].dtype),
-                                   fw_count_of(i == SOURCE ? source : tiling->tile), true);
+                                   fw_count_of(i == SOURCE ? source : tiling->tile), !planar);
     return fw_make_tables(plan, &state->walk, FW_FLOAT64, source);
 }
 

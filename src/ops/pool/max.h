@@ -9,12 +9,17 @@ typedef struct {
     int64_t dilations[FW_SPATIAL_AXES];
     int64_t index_strides[FW_SPATIAL_AXES];
     int64_t lowest; // An integer's result, if a dilated window misses the input. Its index is -1.
+    // Whether windows along W are the lanes, and not channels. Rows are then dense, and these are
+    // W's.
+    bool planar;
+    int64_t kernel, stride;
 } fw_max_windows;
 
 typedef struct {
     int lanes;
-    // Channels are its lanes, and lie last in all three volumes. If there are fewer, the volumes
-    // are dense and have room for a vector past their ends.
+    bool takes_planes;
+    // Unless the windows are planar, channels lie last in all three volumes. If there are fewer
+    // than lanes, the volumes are dense and have room for a vector past their ends.
     void (*run)(const fw_volume *values, const fw_volume *indices, const fw_volume *from,
                 const fw_tap_table *tables, const fw_max_windows *windows);
 } fw_max_kernel;
@@ -36,13 +41,14 @@ typedef struct {
     // Whether every index is from `low` up to `high`.
     bool (*within)(const fw_volume *indices, int64_t low, int64_t high);
     // Adds each gradient whose index is in `to`, which starts at index `first`, has the compute
-    // dtype, and has `step` bytes from each position to the next.
+    // dtype, and has `step` bytes from each position to the next. Unless `checked`, all are.
     void (*scatter)(const fw_volume *to, int64_t first, int64_t step, const fw_volume *gradients,
-                    const fw_volume *indices);
+                    const fw_volume *indices, bool checked);
 } fw_scatter_kernels;
 
 // A tile of the result is a band along the outermost spatial axis. Usually only the windows over it
-// can point into it. If `inspect` finds an index outside its window, every band looks at them all.
+// can point into it. If `inspect` finds an index outside its window, or -1, every band looks at
+// them all.
 typedef struct {
     fw_walk walk;
     int axes;

@@ -10,7 +10,7 @@ FW_DECLARE_VARIANTS(fw_scatter_kernels, fw_scatter, f64)
 enum { GRADIENTS, INDICES, RESULT, VOLUMES };
 enum { INDICES_TENSOR = 2, RESULT_TENSOR = 3 };
 enum {
-    TILE_ELEMENTS = 8192,
+    TILE_ELEMENTS = 1 << 16,
     MOST_BANDS = 64,  // Which bounds the time that stray indices can take.
     LEAST_SLICE = 64, // Thinner ones cost more to inspect one by one than bands save.
     LAST_CHANNELS = 64,
@@ -38,7 +38,7 @@ fw_status fw_schedule_max_backward(fw_plan *plan) {
     state->slice = result->sizes[FW_AXIS_W] * (axis == FW_AXIS_D ? result->sizes[FW_AXIS_H] : 1);
     const bool banded = state->slice * (last ? result->sizes[FW_AXIS_C] : 1) >= LEAST_SLICE;
     const int64_t thinnest = fw_max(fw_ceil_div(result->sizes[axis], MOST_BANDS),
-                                    4 * (state->walk.rules[axis - FW_AXIS_D].longest - 1));
+                                    8 * (state->walk.rules[axis - FW_AXIS_D].longest - 1));
     const fw_cut cuts[] = {{FW_AXIS_N, 1},
                            {FW_AXIS_C, last ? LAST_CHANNELS : 1},
                            {axis, banded ? thinnest : FW_MAX_BYTES}};
@@ -110,29 +110,61 @@ fw_finding fw_inspect_max_indices(const fw_plan *plan, char *const *data, fw_tas
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
         const fw_region tile = fw_tile_region(tiling, task),
                         source = source_of(state, &tile, false);
-        const bool banded = tiling->counts[axis] > 1;
-        if (banded && stays_in_windows(state, data[INDICES_TENSOR], source))
-            continue;
         const fw_volume indices = fw_crop(&state->volumes[INDICES], data[INDICES_TENSOR], &source);
+        if (tiling->counts[axis] > 1 ? stays_in_windows(state, data[INDICES_TENSOR], source)
+                                     : state->kernels->within(&indices, 0, positions))
+            continue;
         if (!state->kernels->within(&indices, state->least_index, positions))
             return report(plan, &indices, positions);
-        finding = banded ? FW_UNUSUAL : finding;
+        finding = FW_UNUSUAL;
     }
     return finding;
+}
+
+// The windows that lie wholly over the band need no check. They come between those that do.
+static fw_range inner_windows(const fw_max_backward *state, const fw_region *tile, fw_range all) {
+    const int axis = band_axis(state);
+    const fw_tap_rule *rule = &state->walk.rules[axis - FW_AXIS_D];
+    const int64_t begin = tile->begin[axis], end = begin + tile->sizes[axis];
+    if (begin > 0) {
+        const fw_range before = fw_reach(rule, true, (fw_range){0, begin});
+        all = (fw_range){fw_max(before.count, all.first),
+                         all.first + all.count - fw_max(before.count, all.first)};
+    }
+    if (end < rule->in)
+        all.count = fw_min(all.count,
+                           fw_reach(rule, true, (fw_range){end, rule->in - end}).first - all.first);
+    return (fw_range){all.first, fw_max(all.count, 0)};
+}
+
+static void scatter_tile(const fw_max_backward *state, char *const *data, const fw_region *tile,
+                         const fw_volume *sums, bool usual) {
+    const int axis = band_axis(state);
+    fw_region source = source_of(state, tile, !usual);
+    const fw_range all = {source.begin[axis], source.sizes[axis]};
+    const fw_range inner = usual ? inner_windows(state, tile, all) : (fw_range){all.first, 0};
+    const int64_t ends[] = {all.first, inner.first, inner.first + inner.count,
+                            all.first + all.count};
+    for (int part = 0; part < 3; part++) {
+        source.begin[axis] = ends[part];
+        source.sizes[axis] = ends[part + 1] - ends[part];
+        if (source.sizes[axis] == 0)
+            continue;
+        const fw_volume gradients = fw_crop(&state->volumes[GRADIENTS], data[0], &source),
+                        indices = fw_crop(&state->volumes[INDICES], data[INDICES_TENSOR], &source);
+        state->kernels->scatter(sums, tile->begin[axis] * state->slice, fw_position_step(sums),
+                                &gradients, &indices, part != 1);
+    }
 }
 
 void fw_run_max_backward(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
     const fw_max_backward *state = plan->state;
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
-        const fw_region tile = fw_tile_region(&state->walk.tiling, task),
-                        source = source_of(state, &tile, tasks->finding == FW_UNUSUAL);
-        const fw_volume gradients = fw_crop(&state->volumes[GRADIENTS], data[0], &source),
-                        indices = fw_crop(&state->volumes[INDICES], data[INDICES_TENSOR], &source),
-                        result = fw_crop(&state->volumes[RESULT], data[RESULT_TENSOR], &tile),
+        const fw_region tile = fw_tile_region(&state->walk.tiling, task);
+        const fw_volume result = fw_crop(&state->volumes[RESULT], data[RESULT_TENSOR], &tile),
                         sums = fw_stand_in(&state->stage, workspace, &result);
         fw_clear_volume(plan->tier, &sums);
-        state->kernels->scatter(&sums, tile.begin[band_axis(state)] * state->slice,
-                                fw_position_step(&sums), &gradients, &indices);
+        scatter_tile(state, data, &tile, &sums, tasks->finding == FW_USUAL);
         fw_stage_out(plan->tier, &result, &sums);
     }
 }

@@ -1,143 +1,171 @@
-// The kernel of max pooling.
-#include "ops/pool/max.h"
-#include "simd/storage.h"
+// The kernels of max pooling.
+#include "ops/pool/search.h"
 
-enum { UNROLL = 4 };
-
+// A sheet of results, and the row of it that is under way.
 typedef struct {
-    const char *from;
-    int64_t index; // Of its first tap.
-    int64_t counts[FW_SPATIAL_AXES];
-    int64_t strides[FW_SPATIAL_AXES], index_strides[FW_SPATIAL_AXES]; // From one tap to the next.
-    int64_t lowest;
-} window;
+    fw_dtype storage;
+    tensors data;
+    window taps;
+    place corner, down,
+        item;    // The source's first position and the first result; steps along H and W.
+    place first; // The same corner for the row.
+    const fw_taps *heights, *along;
+    int64_t rows, count, channels;
+    const fw_max_windows *windows;
+} sheet;
 
-FW_INLINE void store_indices(char *to, mask offsets, int64_t base) {
-#if VECTOR_BYTES
-    typedef int64_t indices __attribute__((vector_size(LANES * sizeof(int64_t))));
-    const indices all = __builtin_convertvector(offsets, indices) + base;
-    memcpy(to, &all, sizeof all);
-#else
-    *(int64_t *)to = base + offsets;
-#endif
+FW_INLINE place place_at(place corner, place step, int64_t source, int64_t result) {
+    return (place){corner.from + source * step.from, corner.value + result * step.value,
+                   corner.index + result * step.index, corner.position + source * step.position};
 }
 
-FW_INLINE void take_larger(real *best, mask *offsets, real x, mask offset) {
-#ifdef REAL_IS_FLOAT
-    const mask larger = (x > *best) | is_nan(x);
-#else
-    const mask larger = x > *best;
-#endif
-    *best = choose(larger, x, *best);
-    *offsets = choose_bits(larger, offset, *offsets);
+FW_INLINE void start_row(sheet *job, int64_t h) {
+    job->taps.counts[1] = job->heights[h].count;
+    job->first = place_at(job->corner, job->down, job->heights[h].first, h);
 }
 
-FW_INLINE void search(fw_dtype storage, char *values, char *indices, const window *taps,
-                      int64_t channel, int vectors) {
-    const int64_t size = fw_size_of(storage);
-    const char *from = taps->from + channel * size;
-    real best[UNROLL];
-    mask offsets[UNROLL] = {0};
-#pragma GCC unroll 4
-    for (int64_t v = 0; v < vectors; v++)
-        best[v] = load(storage, from + v * LANES * size);
-    int64_t w = 1;
-    for (int64_t d = 0; d < taps->counts[0]; d++) {
-        for (int64_t h = 0; h < taps->counts[1]; h++, w = 0) {
-            const char *row = from + d * taps->strides[0] + h * taps->strides[1];
-            const int64_t first = d * taps->index_strides[0] + h * taps->index_strides[1];
-            for (; w < taps->counts[2]; w++) {
-                const mask offset = (mask){0} + (int32_t)(first + w * taps->index_strides[2]);
-#pragma GCC unroll 4
-                for (int64_t v = 0; v < vectors; v++)
-                    take_larger(&best[v], &offsets[v],
-                                load(storage, row + w * taps->strides[2] + v * LANES * size),
-                                offset);
-            }
-        }
-    }
-#pragma GCC unroll 4
-    for (int64_t v = 0; v < vectors; v++) {
-        store_exact(storage, values + (channel + v * LANES) * size, best[v]);
-        store_indices(indices + (channel + v * LANES) * sizeof(int64_t), offsets[v], taps->index);
-    }
+// Sets the window's width, and finds it.
+FW_INLINE place find_window(sheet *job, int64_t w) {
+    job->taps.counts[2] = job->along[w].count;
+    return place_at(job->first, job->item, job->along[w].first, w);
 }
 
-// The last vector steps back to end with the channels, if there are enough of them.
-FW_INLINE void search_channels(fw_dtype storage, char *values, char *indices, const window *taps,
-                               int64_t channels) {
-    int64_t at = 0;
-    for (; at + UNROLL * LANES <= channels; at += UNROLL * LANES)
-        search(storage, values, indices, taps, at, UNROLL);
-    if (at + 2 * LANES <= channels) {
-        search(storage, values, indices, taps, at, 2);
-        at += 2 * LANES;
-    }
-    for (; at < channels; at += LANES)
-        search(storage, values, indices, taps, fw_max(fw_min(at, channels - LANES), 0), 1);
+FW_INLINE bool misses(const window *taps) {
+    return taps->counts[0] * taps->counts[1] * taps->counts[2] == 0;
 }
 
 static void fill_missed(fw_dtype storage, char *values, char *indices, int64_t channels,
                         int64_t lowest) {
-    for (int64_t channel = 0; channel < channels; channel++) {
 #ifdef REAL_IS_FLOAT
-        (void)lowest;
-        store_lane(storage, values + channel * fw_size_of(storage), -INFINITY);
+    (void)lowest;
+    const lane value = -INFINITY;
 #else
-        store_lane(storage, values + channel * fw_size_of(storage), (lane)lowest);
+    const lane value = (lane)lowest;
 #endif
+    for (int64_t channel = 0; channel < channels; channel++) {
+        store_lane(storage, values + channel * fw_size_of(storage), value);
         ((int64_t *)indices)[channel] = -1;
     }
 }
 
-FW_INLINE void search_row(fw_dtype storage, fw_tile values, fw_tile indices, fw_tile from,
-                          window taps, fw_tap_table along, int64_t count, int64_t channels) {
-    const int64_t first_index = taps.index;
-    for (int64_t w = 0; w < count; w++) {
-        char *value = values.data + w * values.row_stride;
-        char *index = indices.data + w * indices.row_stride;
-        taps.counts[2] = along.taps[w].count;
-        if (taps.counts[0] * taps.counts[1] * taps.counts[2] == 0) {
-            fill_missed(storage, value, index, channels, taps.lowest);
-            continue;
-        }
-        taps.from = from.data + (along.taps[w].first - along.origin) * from.row_stride;
-        taps.index = first_index + along.taps[w].first;
-        search_channels(storage, value, index, &taps, channels);
-    }
+// Whether UNROLL windows from `w` on are alike, and evenly spaced.
+FW_INLINE bool are_even(const sheet *job, int64_t w) {
+    const fw_taps *taps = job->along + w;
+    bool even = w + UNROLL <= job->count;
+    for (int i = 1; even && i < UNROLL; i++)
+        even = taps[i].count == taps->count &&
+               taps[i].first - taps[i - 1].first == taps[1].first - taps->first;
+    return even;
 }
 
-static fw_tile row_of(const fw_volume *volume, int64_t n, int64_t d, int64_t h) {
-    return (fw_tile){volume->data + fw_sheet_offset(volume, n, 0, d) +
-                         h * volume->strides[FW_AXIS_H],
-                     volume->dtype, volume->strides[FW_AXIS_W], fw_size_of(volume->dtype)};
-}
-
-static void search_volume(const fw_volume *values, const fw_volume *indices, const fw_volume *from,
-                          const fw_tap_table *tables, const fw_max_windows *windows) {
-    window taps = {.lowest = windows->lowest};
-    for (int i = 0; i < FW_SPATIAL_AXES; i++) {
-        taps.strides[i] = windows->dilations[i] * from->strides[FW_AXIS_D + i];
-        taps.index_strides[i] = windows->dilations[i] * windows->index_strides[i];
-    }
-    for (int64_t n = 0; n < values->sizes[FW_AXIS_N]; n++) {
-        for (int64_t d = 0; d < values->sizes[FW_AXIS_D]; d++) {
-            for (int64_t h = 0; h < values->sizes[FW_AXIS_H]; h++) {
-                const fw_taps depth = tables[0].taps[d], height = tables[1].taps[h];
-                taps.counts[0] = depth.count;
-                taps.counts[1] = height.count;
-                taps.index = depth.first * windows->index_strides[0] +
-                             height.first * windows->index_strides[1];
-                const bool missed = depth.count == 0 || height.count == 0;
-                const fw_tile source = missed ? row_of(from, n, 0, 0)
-                                              : row_of(from, n, depth.first - tables[0].origin,
-                                                       height.first - tables[1].origin);
-                FOR_STORAGE(from->dtype, search_row, row_of(values, n, d, h),
-                            row_of(indices, n, d, h), source, taps, tables[2],
-                            values->sizes[FW_AXIS_W], values->sizes[FW_AXIS_C]);
+// If the channels take only one vector, several windows make up the number.
+FW_INLINE void search_pixels_as(fw_dtype storage, sheet job) {
+    for (int64_t h = 0; h < job.rows; h++) {
+        start_row(&job, h);
+        for (int64_t w = 0; w < job.count; w++) {
+            const place at = find_window(&job, w);
+            if (misses(&job.taps)) {
+                fill_missed(storage, job.data.values + at.value, job.data.indices + at.index,
+                            job.channels, job.windows->lowest);
+            } else if (job.channels <= LANES && are_even(&job, w)) {
+                const place step =
+                    place_at((place){0}, job.item, job.along[w + 1].first - job.along[w].first, 1);
+                search(storage, CHANNELS, job.data, &job.taps,
+                       (spacing){UNROLL, at, step, advance(at, step, UNROLL - 1)});
+                w += UNROLL - 1;
+            } else {
+                search_lanes(storage, CHANNELS, job.data, &job.taps, at, job.channels);
             }
         }
     }
 }
 
-const fw_max_kernel FW_VARIANT(fw_max) = {LANES, search_volume};
+static void search_pixels(const sheet *job) { FOR_STORAGE(job->storage, search_pixels_as, *job); }
+
+#if defined(REAL_IS_FLOAT) && VECTOR_BYTES
+FW_INLINE void search_alone(fw_dtype storage, sheet job, int64_t w) {
+    for (int64_t h = 0; h < job.rows; h++) {
+        start_row(&job, h);
+        const place at = find_window(&job, w);
+        if (misses(&job.taps))
+            fill_missed(storage, job.data.values + at.value, job.data.indices + at.index, 1, 0);
+        else
+            search(storage, ALONE, job.data, &job.taps, (spacing){1, at, at, at});
+    }
+}
+
+FW_INLINE void search_whole(fw_dtype storage, lane_use use, sheet job, int64_t begin, int64_t end) {
+    for (int64_t h = 0; h < job.rows; h++) {
+        start_row(&job, h);
+        const place at = find_window(&job, begin);
+        if (misses(&job.taps))
+            fill_missed(storage, job.data.values + at.value, job.data.indices + at.index,
+                        end - begin, 0);
+        else
+            search_lanes(storage, use, job.data, &job.taps, at, end - begin);
+    }
+}
+
+// The whole windows lie together, between those that the padding cuts.
+static void search_plane(const sheet *job) {
+    int64_t begin = 0, end = job->count;
+    while (end > 0 && job->along[end - 1].count != job->windows->kernel)
+        end--;
+    while (begin < end && job->along[begin].count != job->windows->kernel)
+        begin++;
+    if (end - begin < LANES)
+        end = begin;
+    else if (job->windows->stride == 1)
+        FOR_STORAGE(job->storage, search_whole, NEIGHBOURS, *job, begin, end);
+    else
+        FOR_STORAGE(job->storage, search_whole, EVERY_SECOND, *job, begin, end);
+    for (int64_t w = begin ? 0 : end; w < job->count; w = w + 1 == begin ? end : w + 1)
+        FOR_STORAGE(job->storage, search_alone, *job, w);
+}
+#define TAKES_PLANES true
+#else
+#define search_plane search_pixels
+#define TAKES_PLANES false
+#endif
+
+static place step_along(int axis, const fw_volume *values, const fw_volume *indices,
+                        const fw_volume *from, const fw_max_windows *windows) {
+    return (place){from->strides[axis], values->strides[axis], indices->strides[axis],
+                   axis < FW_AXIS_D ? 0 : windows->index_strides[axis - FW_AXIS_D]};
+}
+
+static void search_volume(const fw_volume *values, const fw_volume *indices, const fw_volume *from,
+                          const fw_tap_table *tables, const fw_max_windows *windows) {
+    const int64_t *sizes = values->sizes;
+    place steps[FW_VOLUME_RANK], origin = {0};
+    for (int axis = 0; axis < FW_VOLUME_RANK; axis++)
+        steps[axis] = step_along(axis, values, indices, from, windows);
+    sheet job = {from->dtype,
+                 {from->data, values->data, indices->data},
+                 .down = steps[FW_AXIS_H],
+                 .item = steps[FW_AXIS_W],
+                 .heights = tables[1].taps,
+                 tables[2].taps,
+                 sizes[FW_AXIS_H],
+                 sizes[FW_AXIS_W],
+                 sizes[FW_AXIS_C],
+                 windows};
+    for (int i = 0; i < FW_SPATIAL_AXES; i++) {
+        job.taps.strides[i] = windows->dilations[i] * from->strides[FW_AXIS_D + i];
+        job.taps.index_strides[i] = windows->dilations[i] * windows->index_strides[i];
+        origin.from -= tables[i].origin * from->strides[FW_AXIS_D + i];
+    }
+    for (int64_t n = 0; n < sizes[FW_AXIS_N]; n++) {
+        for (int64_t c = 0; c < (windows->planar ? sizes[FW_AXIS_C] : 1); c++) {
+            const place channel =
+                advance(advance(origin, steps[FW_AXIS_N], n), steps[FW_AXIS_C], c);
+            for (int64_t d = 0; d < sizes[FW_AXIS_D]; d++) {
+                job.taps.counts[0] = tables[0].taps[d].count;
+                job.corner = place_at(channel, steps[FW_AXIS_D], tables[0].taps[d].first, d);
+                (windows->planar ? search_plane : search_pixels)(&job);
+            }
+        }
+    }
+}
+
+const fw_max_kernel FW_VARIANT(fw_max) = {LANES, TAKES_PLANES, search_volume};

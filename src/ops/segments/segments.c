@@ -1,6 +1,11 @@
 #include "ops/segments/segments.h"
 
-enum { TILE_BYTES = 32 << 10, LAYERED_TILE_BYTES = 64 << 10, LAST_CHANNELS = 16 };
+enum {
+    TILE_BYTES = 256 << 10,
+    LAYERED_TILE_BYTES = 64 << 10,
+    LAST_CHANNELS = 16,
+    MOST_STAGED = 1 << 18
+};
 
 static bool is_layered(const fw_segments *state) {
     return state->axes[1].layers * state->axes[2].layers > 1;
@@ -10,6 +15,29 @@ static bool fits(const void *context, const int64_t *tile) {
     const fw_segments *state = context;
     return fw_count_of(tile) * fw_size_of(fw_compute_dtype(state->wide.dtype)) <=
            (is_layered(state) ? LAYERED_TILE_BYTES : TILE_BYTES);
+}
+
+// The narrow positions that some of im2col's wide ones read, with padding.
+static fw_range reach_of(const fw_segmented_axis *along, int64_t first, int64_t count) {
+    const fw_segment *segment = along->segments;
+    return (fw_range){segment->source + first * segment->step,
+                      (count - 1) * segment->step + (along->layers - 1) * along->dilation + 1};
+}
+
+// Transposing a source once is quicker than doing so for every layer that reads it.
+static fw_stage stage_source(fw_plan *plan) {
+    const fw_segments *state = plan->state;
+    const int64_t *tile = state->tiling.tile;
+    int64_t count = tile[FW_AXIS_N] * tile[FW_AXIS_C];
+    if (state->transposed || !is_layered(state) || state->disjoint ||
+        !fw_has_channels_last(&state->narrow))
+        return (fw_stage){.used = false};
+    for (int axis = FW_AXIS_H; axis < FW_VOLUME_RANK; axis++)
+        count *= fw_min(reach_of(&state->axes[axis - FW_AXIS_D], 0, tile[axis]).count,
+                        state->narrow.sizes[axis]);
+    return count > MOST_STAGED
+               ? (fw_stage){.used = false}
+               : fw_reserve_stage(&plan->workspace_size, state->narrow.dtype, count, false);
 }
 
 void fw_schedule_segments(fw_plan *plan) {
@@ -28,13 +56,21 @@ void fw_schedule_segments(fw_plan *plan) {
     plan->task_count = fw_cut_tiles(&state->tiling, cuts, FW_COUNT(cuts), fits, state);
     plan->cost = fw_max(plan->spans[0].count, plan->spans[plan->input_count].count);
 
-    state->covered = !is_layered(state);
+    state->covered = state->disjoint = true;
     for (int i = 0; i < 3; i++) {
-        const fw_segment *first = state->axes[i].segments;
-        state->covered &= first->source == 0 && first->step == 1 &&
-                          first->count == state->narrow.sizes[FW_AXIS_D + i];
+        const fw_segmented_axis *along = &state->axes[i];
+        const fw_segment *first = along->segments;
+        state->disjoint &= along->count == 1 && along->dilation * (along->layers - 1) < first->step;
+        state->covered &= first->source == 0 && first->step == along->layers &&
+                          along->dilation <= 1 &&
+                          first->count * first->step == state->narrow.sizes[FW_AXIS_D + i];
     }
-    state->sums = state->transposed && fw_is_half(result->dtype)
+    state->covered &= state->disjoint || !is_layered(state);
+    // With sums, the layers must keep their order.
+    state->patches = state->axes[2].layers > 1 && state->axes[2].segments->step > 1 &&
+                     (!state->transposed || state->disjoint);
+    state->source = stage_source(plan);
+    state->sums = state->transposed && !state->disjoint && fw_is_half(result->dtype)
                       ? fw_reserve_stage(&plan->workspace_size, FW_FLOAT32,
                                          fw_count_of(state->tiling.tile), last)
                       : (fw_stage){.used = false};
@@ -64,7 +100,7 @@ static fw_segment keep_sources(fw_segment segment, fw_range range) {
 typedef struct {
     fw_tier tier;
     const fw_segments *plan;
-    fw_region tile;
+    fw_region tile, source;
     bool started;
 } worker;
 
@@ -79,6 +115,7 @@ static fw_segment clip(const worker *w, int axis, fw_segment segment) {
     segment = keep_sources(segment, (fw_range){0, w->plan->narrow.sizes[axis]});
     segment = keep(segment, begin - segment.first, begin + size - segment.first);
     segment.first -= begin;
+    segment.source -= w->source.begin[axis];
     return segment;
 }
 
@@ -88,13 +125,15 @@ static void narrow_to(fw_volume *volume, int axis, int64_t first, int64_t count,
     volume->strides[axis] *= count > 1 ? step : 1;
 }
 
-static void clear_around(const worker *w, const fw_volume *wide, int axis, fw_segment segment) {
+static void clear_around(const worker *w, const fw_volume *wide, int64_t offset, int axis,
+                         fw_segment segment) {
     const int64_t begin = segment.count ? segment.first : 0, end = begin + segment.count;
     const fw_range gaps[] = {{0, begin}, {end, wide->sizes[axis] - end}};
     for (const fw_range *gap = gaps; gap < gaps + FW_COUNT(gaps); gap++) {
         if (gap->count == 0)
             continue;
         fw_volume part = *wide;
+        part.data += offset;
         narrow_to(&part, axis, gap->first, gap->count, 1);
         // A gap along H is one in every layer along W. im2col has no depth, so D can hold those.
         part.sizes[FW_AXIS_D] = axis == FW_AXIS_H ? w->plan->axes[2].layers : 1;
@@ -106,35 +145,88 @@ static void clear_around(const worker *w, const fw_volume *wide, int axis, fw_se
 static void move_box(worker *w, const fw_volume *narrow, const fw_volume *wide) {
     if (!w->plan->transposed)
         fw_copy_volume(w->tier, wide, narrow);
-    else if (w->started)
+    else if (w->started && !w->plan->disjoint)
         fw_add_volume(w->tier, narrow, wide);
     else
         fw_copy_volume(w->tier, narrow, wide);
     w->started = true;
 }
 
+static fw_segment segment_at(const worker *w, int axis, int64_t layer, int index) {
+    const fw_segmented_axis *along = &w->plan->axes[axis - FW_AXIS_D];
+    fw_segment segment = along->segments[index];
+    segment.source += layer * along->dilation;
+    return clip(w, axis, segment);
+}
+
+// Where no layer along W loses anything, the layers are one more axis of a single box. That lets
+// patches, whose layers lie side by side, be transposed.
+static bool move_layers_together(worker *w, const fw_volume *narrow, const fw_volume *wide) {
+    const fw_segmented_axis *along = &w->plan->axes[2];
+    const fw_segment first = segment_at(w, FW_AXIS_W, 0, 0),
+                     last = segment_at(w, FW_AXIS_W, along->layers - 1, 0);
+    const int64_t all = w->plan->transposed ? along->segments[0].count : wide->sizes[FW_AXIS_W];
+    if (first.count != all || last.count != all)
+        return false;
+    fw_volume from = *narrow, to = *wide;
+    from.sizes[FW_AXIS_D] = to.sizes[FW_AXIS_D] = along->layers;
+    from.strides[FW_AXIS_D] = along->dilation * from.strides[FW_AXIS_W];
+    to.strides[FW_AXIS_D] = along->layer_stride;
+    narrow_to(&from, FW_AXIS_W, first.source, all, first.step);
+    narrow_to(&to, FW_AXIS_W, first.first, all, 1);
+    move_box(w, &from, &to);
+    return true;
+}
+
+// If the rows of both follow one another, one run through them all is quicker than a run in each.
+// What it leaves between the segment's rows is then cleared or overwritten.
+static void join_rows(fw_volume *narrow, fw_volume *wide, int64_t row_size) {
+    const int64_t size = fw_size_of(wide->dtype), row = row_size * size;
+    if (narrow->strides[FW_AXIS_W] == size && wide->strides[FW_AXIS_W] == size &&
+        narrow->strides[FW_AXIS_H] == row && wide->strides[FW_AXIS_H] == row) {
+        wide->sizes[FW_AXIS_W] += (wide->sizes[FW_AXIS_H] - 1) * row_size;
+        wide->sizes[FW_AXIS_H] = 1;
+    }
+}
+
 // NOLINTNEXTLINE(misc-no-recursion): once for each axis.
 static void move_boxes(worker *w, int axis, const fw_volume *narrow, const fw_volume *wide) {
-    if (axis == FW_VOLUME_RANK) {
-        move_box(w, narrow, wide);
-        return;
-    }
     const fw_segmented_axis *along = &w->plan->axes[axis - FW_AXIS_D];
+    const bool unfolds = along->dilation && !w->plan->transposed;
+    if (axis == FW_AXIS_W && w->plan->patches && move_layers_together(w, narrow, wide))
+        return;
     for (int64_t layer = 0; layer < along->layers; layer++) {
         for (int i = 0; i < along->count; i++) {
-            fw_segment segment = along->segments[i];
-            segment.source += layer * along->dilation;
-            segment = clip(w, axis, segment);
+            const fw_segment segment = segment_at(w, axis, layer, i);
             fw_volume from = *narrow, to = *wide;
             to.data += layer * along->layer_stride;
-            if (along->dilation && !w->plan->transposed)
-                clear_around(w, &to, axis, segment);
-            if (segment.count == 0)
-                continue;
             narrow_to(&from, axis, segment.source, segment.count, segment.step);
             narrow_to(&to, axis, segment.first, segment.count, 1);
-            move_boxes(w, axis + 1, &from, &to);
+            if (segment.count && axis < FW_AXIS_W) {
+                move_boxes(w, axis + 1, &from, &to);
+            } else if (segment.count) {
+                if (unfolds)
+                    join_rows(&from, &to, wide->sizes[FW_AXIS_W]);
+                move_box(w, &from, &to);
+            }
+            if (unfolds)
+                clear_around(w, wide, layer * along->layer_stride, axis, segment);
         }
+    }
+}
+
+// All of the tile's planes, or just what it reads if that is to be staged.
+static void find_source(worker *w, const fw_volume *source) {
+    w->source = w->tile;
+    for (int axis = FW_AXIS_D; axis < FW_VOLUME_RANK; axis++) {
+        const int64_t size = source->sizes[axis];
+        const fw_range reach = w->plan->source.used
+                                   ? reach_of(&w->plan->axes[axis - FW_AXIS_D], w->tile.begin[axis],
+                                              w->tile.sizes[axis])
+                                   : (fw_range){0, size};
+        w->source.begin[axis] = fw_min(fw_max(reach.first, 0), size);
+        w->source.sizes[axis] =
+            fw_max(fw_min(reach.first + reach.count, size) - w->source.begin[axis], 0);
     }
 }
 
@@ -144,10 +236,9 @@ void fw_run_segments(const fw_plan *plan, char *const *data, fw_tasks *tasks, ch
     worker w = {.tier = plan->tier, .plan = state};
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
         w.tile = fw_tile_region(&state->tiling, task);
-        fw_region channels = w.tile;
-        for (int axis = FW_AXIS_D; axis < FW_VOLUME_RANK; axis++)
-            channels.begin[axis] = 0;
-        const fw_volume from = fw_crop(source, data[0], &channels),
+        find_source(&w, source);
+        const fw_volume given = fw_crop(source, data[0], &w.source),
+                        from = fw_stage_in(w.tier, &state->source, workspace, &given),
                         result = fw_crop(state->transposed ? &state->narrow : &state->wide,
                                          data[plan->input_count], &w.tile),
                         to = fw_stand_in(&state->sums, workspace, &result);

@@ -30,8 +30,10 @@ typedef struct {
     fw_segmented_axis axes[3];
 
     fw_tiling tiling;
-    bool covered; // The first segments make up all of the narrow tensor, once each.
-    fw_stage sums;
+    bool covered;  // The first segments make up all of the narrow tensor, once each.
+    bool disjoint; // No narrow position is in two boxes.
+    bool patches;  // The layers along W may go as one box.
+    fw_stage source, sums;
 } fw_segments;
 
 // The source is the plan's first tensor, and the result its last.

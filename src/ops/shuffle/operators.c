@@ -3,14 +3,9 @@
 
 #include "core/arguments.h"
 #include "core/layout.h"
-#include "move/remap.h"
+#include "ops/shuffle/weave.h"
 
 typedef enum { PIXELS, PIXELS_BACK, CHANNELS } variety;
-
-typedef struct {
-    fw_remap remap;
-    int64_t factor;
-} shuffle;
 
 static fw_status divide_axis(const fw_plan *plan, int axis, int64_t divisor, int64_t *size) {
     if (*size % divisor != 0)
@@ -34,7 +29,7 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
     int64_t factor = 0, *sizes = result->sizes;
     FW_TRY(fw_check_rank(plan, 0, 3, FW_MAX_RANK));
     FW_TRY(fw_take_int(plan, args, 1, 1, kind == CHANNELS ? INT64_MAX : INT32_MAX, &factor));
-    ((shuffle *)plan->state)->factor = factor;
+    ((fw_shuffle *)plan->state)->factor = factor;
     fw_copy_shape(result, self);
     const int channels = self->rank - 3;
     if (kind == CHANNELS)
@@ -77,7 +72,7 @@ static void add_pixel_axes(const fw_plan *plan, bool from_deep, int64_t r) {
 static fw_status schedule(fw_plan *plan) {
     const variety kind = *(const variety *)plan->overload->op->details;
     const fw_tensor *from = &plan->tensors[0], *to = &plan->tensors[1];
-    shuffle *state = plan->state;
+    fw_shuffle *state = plan->state;
     const int64_t factor = state->factor;
     state->remap.rank = 0;
     for (int axis = 0; axis < from->rank; axis++)
@@ -90,12 +85,12 @@ static fw_status schedule(fw_plan *plan) {
     } else {
         add_pixel_axes(plan, kind == PIXELS, factor);
     }
-    fw_schedule_remap(plan);
+    fw_schedule_shuffle(plan);
     return FW_OK;
 }
 
 static const fw_driver driver = {
-    .state_size = sizeof(shuffle), .infer = infer, .schedule = schedule, .run = fw_run_remap};
+    .state_size = sizeof(fw_shuffle), .infer = infer, .schedule = schedule, .run = fw_run_shuffle};
 
 // clang-format off
 #define SHUFFLE(name, factor, kind)                                                                \
