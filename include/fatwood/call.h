@@ -65,6 +65,8 @@ typedef struct fw_options {
     fw_dtype default_dtype; // As torch.get_default_dtype(); 0 means FW_FLOAT32.
     void *storage;          // Memory to hold the plan, which saves a malloc if it is large enough.
     size_t storage_size;
+    int torch_release; // The one to follow where they differ, such as 214 for 2.14. 0 means the
+                       // newest.
 } fw_options;
 
 // Storage of this size holds the plan of any operator, except for the tables of long axes.

@@ -77,6 +77,7 @@ struct fw_plan {
     // The core sets these.
     const fw_overload *overload;
     fw_dtype default_dtype;
+    int torch_release;
     bool tier_forced;
     bool allocated;          // And not in the caller's storage.
     char *spare, *spare_end; // What is left of that storage.

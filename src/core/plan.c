@@ -1,4 +1,5 @@
 // Making a plan: what all operators check, and all that differs between their forms.
+#include <limits.h>
 #include <stdlib.h>
 
 #include "core/dtype.h"
@@ -10,6 +11,7 @@
 
 static fw_status apply_options(fw_plan *plan, const fw_options *options) {
     const fw_options given = options ? *options : (fw_options){0};
+    plan->torch_release = given.torch_release ? given.torch_release : INT_MAX;
     plan->default_dtype = given.default_dtype ? given.default_dtype : FW_FLOAT32;
     if (fw_kind_of(plan->default_dtype) != FW_SCALAR_FLOAT)
         return FW_REFUSE(plan, FW_ERROR_TYPE, "the option `default_dtype` is %s, not a float type",

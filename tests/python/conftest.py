@@ -13,6 +13,10 @@ hypothesis.settings.load_profile("fatwood")
 torch.set_warn_always(True)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--all-samples", action="store_true", help="thin out no OpInfo's samples")
+
+
 @pytest.fixture(autouse=True)
 def _fresh_start():
     torch.manual_seed(0)

@@ -1,5 +1,6 @@
 """What the tests share: calling with and without fatwood, and knowing which kernel ran."""
 
+import math
 import os
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 import fatwood
 import torch
 from hypothesis import strategies as st
+from torch.utils._pytree import tree_leaves
 
 aten = torch.ops.aten
 
@@ -51,8 +53,24 @@ def attempt(function):
     )
 
 
-def compare(function, **tolerances):
-    """Check that fatwood gives stock's values, strides, warnings or error. Return its outcome."""
+def assert_as_accurate(ours, stock, exact):
+    """Check that no result is further from float64's than stock's is, give or take a rounding."""
+    for got, theirs, wanted in zip(*map(tree_leaves, (ours, stock, exact)), strict=True):
+        if not torch.is_tensor(got) or got.numel() == 0:
+            continue
+        assert (got.dtype, got.stride()) == (theirs.dtype, theirs.stride())
+        assert torch.equal(got.isnan(), wanted.isnan())
+        error, allowed = ((x - wanted).nan_to_num(0).abs().max() for x in (got, theirs))
+        assert (
+            error <= 1.1 * allowed + torch.finfo(got.dtype).eps * wanted.nan_to_num(0).abs().max()
+        )
+
+
+def compare(function, in_float64=None, **tolerances):
+    """Check that fatwood gives stock's values, strides, warnings or error. Return its outcome.
+
+    Given the same call `in_float64`, values that are at least as accurate as stock's pass too.
+    """
     stock = attempt(function)
     fatwood.reset_stats()
     with fatwood.enable():
@@ -60,10 +78,25 @@ def compare(function, **tolerances):
     assert type(ours.error) is type(stock.error), (ours.error, stock.error)
     assert str(ours.error) == str(stock.error)
     assert ours.warnings == stock.warnings
-    torch.testing.assert_close(
-        ours.value, stock.value, equal_nan=True, check_stride=True, **tolerances
-    )
+    try:
+        torch.testing.assert_close(
+            ours.value, stock.value, equal_nan=True, check_stride=True, **tolerances
+        )
+    except AssertionError:
+        if not in_float64:
+            raise
+        assert_as_accurate(ours.value, stock.value, in_float64())
     return ours
+
+
+def ramp(*shape):
+    return torch.arange(math.prod(shape), dtype=torch.float32).view(shape)
+
+
+def grad(function, x, weights=None):
+    x = x.detach().requires_grad_()
+    y = function(x)
+    return torch.autograd.grad(y, x, torch.ones_like(y) if weights is None else weights)[0]
 
 
 @dataclass

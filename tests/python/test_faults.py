@@ -5,19 +5,9 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import aten
+from helpers import aten, grad, ramp
 
 pytestmark = pytest.mark.usefixtures("on_fatwood")
-
-
-def ramp(*shape):
-    return torch.arange(math.prod(shape), dtype=torch.float32).view(shape)
-
-
-def grad(function, x, weights=None):
-    x = x.detach().requires_grad_()
-    y = function(x)
-    return torch.autograd.grad(y, x, torch.ones_like(y) if weights is None else weights)[0]
 
 
 @pytest.mark.parametrize(("method", "change"), [("addcdiv_", 1.5), ("addcmul_", 24)])

@@ -1,7 +1,10 @@
 """PyTorch's own samples and error inputs, for every OpInfo that reaches fatwood's kernels."""
 
 import itertools
+import random
+import re
 import warnings
+from functools import partial
 
 import fatwood
 import pytest
@@ -9,6 +12,10 @@ import torch
 from helpers import DTYPES, FORCED_TIER, TINY, assert_fatwood_ran, attempt, compare, tiers_used
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
+
+# Of each OpInfo in each dtype, unless pytest is given --all-samples.
+MOST_SAMPLES = 40
+POINTWISE = {"lerp", "addcdiv", "addcmul", "sigmoid", "sigmoid_backward"}
 
 
 def operator_of(overload):
@@ -65,75 +72,99 @@ def tolerance(dtype):
     )
 
 
-def check_all(functions, dtype):
-    """Compare each call with stock, and check that fatwood ran those that it must."""
-    reached = set()
-    for function in functions:
-        outcome = compare(function, **tolerance(dtype))
-        reached |= tiers_used()
-        unsupported = dtype.is_complex and any(
-            operator_of(op) == "sigmoid" for op in fatwood.stats()
-        )
-        small = all(tensor.numel() <= TINY for tensor in tensors_in(outcome.value))
-        if fatwood.stats() and not outcome.error and not unsupported and (small or FORCED_TIER):
-            assert_fatwood_ran()
-    return reached
+def in_float64(sample):
+    def widen(x):
+        wide = torch.is_tensor(x) and x.is_floating_point()
+        return x.detach().double().requires_grad_(x.requires_grad) if wide else x
+
+    return sample.transform(widen)
+
+
+def stock_refuses(sample, dtype):
+    """test_spatial_properties.py covers these."""
+    return dtype in (torch.float16, torch.bfloat16) and sample.kwargs.get("antialias")
+
+
+@pytest.fixture
+def check_all(info, dtype, pytestconfig):
+    """Return a function that compares a call on some samples with stock.
+
+    It also checks that fatwood ran those that it must.
+    """
+    # Stock rounds these operators' positions to the dtype, and fatwood does not.
+    resamples = dtype.is_floating_point and re.search("interpolate|upsample|grid_", info.name)
+
+    def check(function, samples):
+        samples = [s for s in samples if not stock_refuses(s, dtype)]
+        if len(samples) > MOST_SAMPLES and not pytestconfig.getoption("all_samples"):
+            samples = random.Random(str(dtype)).sample(samples, MOST_SAMPLES)
+        reached = set()
+        for sample in samples:
+            exact = resamples and (lambda s=sample: function(in_float64(s)))
+            outcome = compare(partial(function, sample), exact, **tolerance(dtype))
+            reached |= tiers_used()
+            used = set(map(operator_of, fatwood.stats()))
+            unsupported = dtype.is_complex and "sigmoid" in used
+            small = all(tensor.numel() <= TINY for tensor in tensors_in(outcome.value))
+            must_run = small or FORCED_TIER or used.isdisjoint(POINTWISE)
+            if used and not outcome.error and not unsupported and must_run:
+                assert_fatwood_ran()
+        # It pools with a kernel of its own unless it needs indices.
+        assert reached or "max_pool1d" in info.name
+
+    return check
 
 
 def test_every_operator_is_reached_by_some_opinfo(enabled):
     for info in INFOS:
-        for sample in info.sample_inputs(
-            "cpu", torch.float32, requires_grad=info.supports_autograd
-        ):
+        samples = list(
+            info.sample_inputs("cpu", torch.float32, requires_grad=info.supports_autograd)
+        )
+        for sample in samples[:: len(samples) // MOST_SAMPLES + 1]:
             gradients(info, sample)
-    assert set(map(operator_of, fatwood.stats())) == set(map(operator_of, fatwood.operators()))
+    missed = set(map(operator_of, fatwood.operators())) - set(map(operator_of, fatwood.stats()))
+    # No OpInfo has samples of this one among its usual ones. test_spatial_properties.py covers it.
+    assert missed <= {"_upsample_bicubic2d_aa", "_upsample_bicubic2d_aa_backward"}
 
 
 @cases(lambda info: info.supported_dtypes("cpu"))
-def test_values(info, dtype):
-    samples = info.reference_inputs("cpu", dtype)
-    assert check_all((lambda s=sample: call(info, s) for sample in samples), dtype)
+def test_values(info, dtype, check_all):
+    check_all(partial(call, info), info.reference_inputs("cpu", dtype))
 
 
 @cases(lambda info: info.supported_dtypes("cpu"))
-def test_noncontiguous_inputs(info, dtype):
-    samples = (sample.noncontiguous() for sample in info.sample_inputs("cpu", dtype))
-    assert check_all((lambda s=sample: call(info, s) for sample in samples), dtype)
+def test_noncontiguous_inputs(info, dtype, check_all):
+    check_all(lambda sample: call(info, sample.noncontiguous()), info.sample_inputs("cpu", dtype))
 
 
 @cases(lambda info: info.supported_backward_dtypes("cpu"))
-def test_gradients(info, dtype):
-    samples = info.sample_inputs("cpu", dtype, requires_grad=True)
-    assert check_all((lambda s=sample: gradients(info, s) for sample in samples), dtype)
+def test_gradients(info, dtype, check_all):
+    check_all(partial(gradients, info), info.sample_inputs("cpu", dtype, requires_grad=True))
 
 
 @cases(lambda info: info.supported_dtypes("cpu") if info.inplace_variant else ())
-def test_in_place(info, dtype):
+def test_in_place(info, dtype, check_all):
     def in_place(sample):
         target = sample.input.clone()
         assert info.inplace_variant(target, *sample.args, **sample.kwargs) is target
         return target, target._version
 
-    assert check_all(
-        (lambda s=sample: in_place(s) for sample in info.sample_inputs("cpu", dtype)), dtype
-    )
+    check_all(in_place, info.sample_inputs("cpu", dtype))
 
 
 @cases(lambda info: info.supported_dtypes("cpu") if info.supports_out else ())
-def test_out(info, dtype):
-    def into(sample, make):
+def test_out(info, dtype, check_all):
+    def into(make, sample):
         out = tree_map_only(torch.Tensor, make, call(info, sample))
         call(info, sample, out=out)
         return out
 
-    makers = (
-        torch.empty_like,
-        lambda y: y.new_empty(0),
-        lambda y: y.new_empty(7, 1),
-        lambda y: y.new_empty(*y.shape, 2)[..., 0],
-    )
-    samples = itertools.product(info.sample_inputs("cpu", dtype), makers)
-    assert check_all((lambda pair=pair: into(*pair) for pair in samples), dtype)
+    makers = [torch.empty_like, lambda y: y.new_empty(0), lambda y: y.new_empty(7, 1)]
+    # Stock's avg_pool3d ignores the strides of `out`.
+    if "avg_pool3d" not in info.name:
+        makers.append(lambda y: y.new_empty(*y.shape, 2)[..., 0])
+    for make in makers:
+        check_all(partial(into, make), info.sample_inputs("cpu", dtype))
 
 
 @pytest.mark.parametrize(

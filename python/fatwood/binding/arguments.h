@@ -83,6 +83,9 @@ class Arguments {
                                                  : fw_int(number.toLong())));
     }
 
+    void add(int64_t number) { add(fw_arg_scalar(fw_int(number))); }
+    void add(bool flag) { add(fw_arg_scalar(fw_bool(flag))); }
+
     void add(std::optional<double> number) {
         add(number ? fw_arg_scalar(fw_float(*number)) : fw_arg_none());
     }

@@ -7,6 +7,7 @@
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/DefaultDtype.h>
 #include <torch/csrc/stable/c/shim.h>
+#include <torch/headeronly/version.h>
 
 #include <memory>
 #include <vector>
@@ -171,7 +172,8 @@ class Call {
                 arguments.allow_resize(i);
         std::array<char, FW_PLAN_STORAGE> storage;
         const fw_options options{FW_TIER_DEFAULT, to_dtype(c10::get_default_dtype_as_scalartype()),
-                                 storage.data(), storage.size()};
+                                 storage.data(), storage.size(),
+                                 TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR};
         fw_plan *plan = nullptr;
         if (fw_plan_create(name, arguments.data(), arguments.size(), &options, &plan) != FW_OK)
             raise_unless_safe();

@@ -67,6 +67,8 @@ template <> inline constexpr const char *spelling<Out> = "Tensor!,";
 template <> inline constexpr const char *spelling<Number> = "Scalar,";
 template <> inline constexpr const char *spelling<Ints> = "int[],";
 template <> inline constexpr const char *spelling<Real> = "float?,";
+template <> inline constexpr const char *spelling<int64_t> = "int,";
+template <> inline constexpr const char *spelling<bool> = "bool,";
 
 template <class Result, class Stock, class... Args>
 Result call_stock(const Stock &stock, Args... args) {
@@ -132,7 +134,9 @@ inline void bind(torch::Library &aten, Overload &overload, const c10::FunctionSc
     for (const auto try_binding :
          {bind_any_form<>, bind_any_form<In>, bind_any_form<In, In>, bind_any_form<In, Number>,
           bind_any_form<In, In, Number>, bind_resampling<Real>, bind_resampling<Real, Real>,
-          bind_resampling<Real, Real, Real>})
+          bind_resampling<Real, Real, Real>, bind_unboxed<In, Ints, Ints, bool, Real, Real>,
+          bind_unboxed<In, In, int64_t, int64_t, bool>,
+          bind_unboxed<In, Ints, Ints, Ints, Ints, Ints>})
         if (try_binding(aten, overload, signature))
             return;
     aten.impl(overload.name,

@@ -51,7 +51,11 @@ typedef struct {
 FW_INLINE axis_point find_point(const fw_sampling *rule, fw_grid_mode mode, real coordinate,
                                 lane size) {
     real slope = splat((size - (lane)rule->align_corners) / 2);
-    real x = (coordinate + 1) * slope - (rule->align_corners ? 0 : (lane)0.5);
+    const real shift = splat(rule->align_corners ? 0 : (lane)-0.5);
+    // This rounds as PyTorch does in each rank, except that rank never changes which element is
+    // nearest.
+    real x = rule->axes == 2 || mode == FW_GRID_NEAREST ? multiply_add(coordinate + 1, slope, shift)
+                                                        : (coordinate + 1) * slope + shift;
     if (mode != FW_GRID_CUBIC)
         x = pad(rule, x, size, &slope);
     const real before = mode == FW_GRID_NEAREST ? round_to_even(x) : round_down(x);

@@ -23,6 +23,9 @@ static fw_status check_sampling(fw_plan *plan, const fw_arg *args, int first, fw
     plan->raises = FW_EXCEPTION_RUNTIME;
     FW_TRY(fw_take_int(plan, args, first + INTERPOLATION_MODE, 0, FW_GRID_CUBIC, &mode));
     FW_TRY(fw_take_int(plan, args, first + PADDING_MODE, 0, FW_GRID_REFLECTION, &padding));
+    if (mode == FW_GRID_CUBIC && axes == 3 && plan->torch_release < 215)
+        return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED,
+                         "cubic sampling of a volume needs PyTorch %s", "2.15");
     FW_TRY(fw_check_dtype(plan, first, FW_FLOATS));
     FW_TRY(fw_check_dtype(plan, first + GRID, 1 << input->dtype));
     const int side = mode == FW_GRID_NEAREST ? 1 : mode == FW_GRID_LINEAR ? 2 : 4;

@@ -1,4 +1,5 @@
 // Linear, cubic and antialiased interpolation: each is a way to fill the resampler's tables.
+#include "core/layout.h"
 #include "ops/interpolate/filters.h"
 #include "separable/separable.h"
 
@@ -7,11 +8,24 @@ typedef struct {
     bool cubic, antialias;
 } variety;
 
+// From PyTorch 2.16, a batch of one image of bytes counts as channels-last whatever its stride.
+static void follow_lone_image(fw_plan *plan) {
+    if (plan->torch_release < 216 || plan->tensors[0].dtype != FW_UINT8 ||
+        plan->tensors[0].sizes[0] != 1)
+        return;
+    fw_tensor image = plan->tensors[0];
+    for (int axis = 1; axis < image.rank; axis++)
+        image.strides[0] =
+            fw_max(axis > 1 ? image.strides[0] : 1, image.strides[axis] * image.sizes[axis]);
+    fw_set_suggested_strides(&plan->tensors[1], &image);
+}
+
 static fw_status infer(fw_plan *plan, const fw_arg *args) {
     const variety *kind = plan->overload->op->details;
     const int axes = kind->resize.axes;
     fw_resize_axis sizes[FW_SPATIAL_AXES];
     FW_TRY(fw_infer_resize(plan, args, &kind->resize, sizes));
+    follow_lone_image(plan);
     const fw_filter filter = {kind->cubic, kind->antialias,
                               args[2 + kind->resize.backward].as.scalar.integer != 0};
     fw_separable *state = plan->state;

@@ -39,9 +39,13 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
         FW_TRY((axis == channels) == (kind == PIXELS) ? divide_axis(plan, axis, by, &sizes[axis])
                                                       : multiply_axis(plan, by, &sizes[axis]));
     }
-    // PyTorch gives an empty tensor back in the shape that it has.
-    plan->prefers_torch = kind == PIXELS_BACK && factor > 1 && plan->spans[0].count == 0;
     fw_set_suggested_strides(result, kind == CHANNELS || self->rank == 4 ? self : NULL);
+    // PyTorch unshuffles an empty tensor by cloning it, which may leave it the wrong shape.
+    if (kind == PIXELS_BACK && plan->spans[0].count == 0) {
+        plan->prefers_torch = !fw_same_shape(result, self);
+        for (int axis = 0; axis < self->rank && !plan->prefers_torch; axis++)
+            result->strides[axis] = self->strides[axis];
+    }
     return FW_OK;
 }
 
