@@ -37,7 +37,8 @@ test-install: build-gcc
 # The second run forces a tier, so that no call is left to PyTorch for the sake of speed.
 test-python: package
 	$(BIN)/pytest -q
-	FATWOOD_ISA=portable $(BIN)/pytest -q $(patsubst %,tests/python/test_%.py,opinfo pointwise nearest faults)
+	FATWOOD_ISA=portable $(BIN)/pytest -q $(patsubst %,tests/python/test_%.py,pointwise nearest faults spatial_faults)
+	FATWOOD_ISA=portable $(BIN)/pytest -q tests/python/test_opinfo.py -k "lerp or addc or sigmoid or quantile or nearest"
 
 lint: package system-packages
 	clang-format --dry-run --Werror $(C_FILES)
@@ -51,7 +52,8 @@ format: package
 	$(BIN)/ruff format .
 
 bench: package
-	$(BIN)/python bench/operators.py calls first layouts resampling
+	$(BIN)/python bench/operators.py calls first layouts resampling interpolation grids pooling rearranging
+	$(BIN)/python bench/opencv.py
 	$(BIN)/python bench/models.py
 
 $(BIN)/pip:

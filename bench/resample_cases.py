@@ -53,7 +53,8 @@ def grid_sample(x: torch.Tensor, mode: str, padding: str = "zeros") -> Iterator[
     rank = x.dim() - 2
     matrix = (torch.eye(rank, rank + 1) * 0.9 + 0.05).expand(len(x), -1, -1)
     grid = F.affine_grid(matrix, list(x.shape), align_corners=False).to(x.dtype)
-    options = F.GRID_SAMPLE_INTERPOLATION_MODES[mode], F.GRID_SAMPLE_PADDING_MODES[padding], False
+    modes, paddings = ["bilinear", "nearest", "bicubic"], ["zeros", "border", "reflection"]
+    options = modes.index(mode), paddings.index(padding), False
     name, sizes = f"grid_sampler_{rank}d", f"{mode} {padding} {describe(x)}"
     yield f"{name} {sizes}", getattr(aten, name).default, (x, grid, *options)
     # In halves, stock's two-dimensional backward writes out of bounds on large images.

@@ -16,7 +16,7 @@ install(DIRECTORY include/fatwood TYPE INCLUDE)
 
 include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/fatwood)
-write_basic_package_version_file(fatwood-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(fatwood-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(EXPORT fatwood-targets NAMESPACE fatwood:: DESTINATION ${package_dir})
 install(FILES cmake/fatwood-config.cmake ${PROJECT_BINARY_DIR}/fatwood-config-version.cmake
         DESTINATION ${package_dir})

@@ -30,11 +30,15 @@ endfunction()
 set(pointwise src/ops/pointwise/loops_tmpl.c)
 set(add src/move/add_tmpl.c)
 set(combine src/separable/combine_tmpl.c)
+set(divide src/separable/divide_tmpl.c)
 set(maximum src/ops/pool/max_tmpl.c)
-set(for_floats ${pointwise} ${add} ${combine} ${maximum} src/ops/nearest/sums_tmpl.c
+set(for_floats ${pointwise} ${add} ${combine} ${divide} ${maximum} src/ops/nearest/sums_tmpl.c
     src/ops/pool/scatter_tmpl.c src/ops/grid/sample_tmpl.c)
 set(once_per_tier src/move/cast_tmpl.c src/move/copy_tmpl.c src/move/gather_tmpl.c
     src/ops/shuffle/weave_tmpl.c)
+
+# These are vectors already. Vectorising their scalar tails too would double the time to compile them.
+set_source_files_properties(${combine} ${maximum} PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
 
 foreach(tier ${tiers})
   add_variant(${tier} f32 ${for_floats} ${once_per_tier})
@@ -43,7 +47,7 @@ foreach(tier ${tiers})
   add_variant(${tier} i8 ${pointwise})
   add_variant(${tier} i16 ${pointwise})
   add_variant(${tier} i32 ${pointwise} ${maximum})
-  add_variant(${tier} i64 ${pointwise} ${combine} ${maximum})
+  add_variant(${tier} i64 ${pointwise} ${combine} ${divide} ${maximum})
 endforeach()
 add_variant(portable c64 ${pointwise} ${add})
 add_variant(portable c128 ${pointwise} ${add})

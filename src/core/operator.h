@@ -14,15 +14,17 @@ typedef struct {
     fw_arg_kind kind;
     bool optional;
     fw_scalar_kind widest; // For a scalar.
+    bool unread;           // For a tensor: only its shape and dtype matter.
 } fw_parameter;
 
 // clang-format off
-#define FW_TENSOR(name) {#name, FW_ARG_TENSOR, false, 0}
-#define FW_SCALAR(name) {#name, FW_ARG_SCALAR, false, FW_SCALAR_COMPLEX}
-#define FW_INTEGER(name) {#name, FW_ARG_SCALAR, false, FW_SCALAR_INT} // ATen's int and bool.
-#define FW_INTS(name) {#name, FW_ARG_INTS, false, 0}
-#define FW_OPTIONAL_FLOAT(name) {#name, FW_ARG_SCALAR, true, FW_SCALAR_FLOAT}
-#define FW_OPTIONAL_INTEGER(name) {#name, FW_ARG_SCALAR, true, FW_SCALAR_INT}
+#define FW_TENSOR(name) {#name, .kind = FW_ARG_TENSOR}
+#define FW_UNREAD_TENSOR(name) {#name, FW_ARG_TENSOR, .unread = true}
+#define FW_SCALAR(name) {#name, FW_ARG_SCALAR, .widest = FW_SCALAR_COMPLEX}
+#define FW_INTEGER(name) {#name, FW_ARG_SCALAR, .widest = FW_SCALAR_INT} // ATen's int and bool.
+#define FW_INTS(name) {#name, .kind = FW_ARG_INTS}
+#define FW_OPTIONAL_FLOAT(name) {#name, FW_ARG_SCALAR, true, .widest = FW_SCALAR_FLOAT}
+#define FW_OPTIONAL_INTEGER(name) {#name, FW_ARG_SCALAR, true, .widest = FW_SCALAR_INT}
 // clang-format on
 
 // The code that a group of operators shares. None of it knows which form was called.

@@ -71,6 +71,8 @@ static fw_status take_inputs(fw_plan *plan, const fw_arg *args, size_t arg_count
             plan->tensor_names[index] = parameter->name;
             FW_TRY(measure(plan, index, args[i].as.tensor));
             copy_descriptor(&plan->tensors[index], args[i].as.tensor);
+            if (parameter->unread)
+                plan->spans[index] = (fw_span){0};
         }
     }
     plan->tensor_count = plan->input_count + overload->output_count;
@@ -84,7 +86,7 @@ static fw_status take_inputs(fw_plan *plan, const fw_arg *args, size_t arg_count
 // Replaces the natural output at `index` with the tensor that the caller gave for it.
 static fw_status adopt_output(fw_plan *plan, int index, const fw_arg *arg) {
     const char *name = plan->tensor_names[index];
-    FW_TRY(check_argument(plan, &(fw_parameter){name, FW_ARG_TENSOR, false, 0}, arg));
+    FW_TRY(check_argument(plan, &(fw_parameter){name, .kind = FW_ARG_TENSOR}, arg));
     const fw_tensor *given = arg->as.tensor;
     fw_tensor *result = &plan->tensors[index];
     FW_TRY(measure(plan, index, given));

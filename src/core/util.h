@@ -3,8 +3,13 @@
 
 #include "fatwood/base.h"
 
-// For functions whose constant arguments must fold away at each call.
+// For functions whose constant arguments must fold away at each call. Instrumented builds of so
+// many copies would take minutes, so they may leave it to the compiler.
+#ifdef FW_FEWER_COPIES
+#define FW_INLINE static inline
+#else
 #define FW_INLINE static inline __attribute__((always_inline))
+#endif
 
 #define FW_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 

@@ -35,18 +35,3 @@ static inline fw_arg fw_window_list(const int64_t *values, int axes, const int64
 static inline fw_status fw_refuse_null(const char *function, const char *argument) {
     return fw_set_error(FW_ERROR_POINTER, "%s: `%s` is null", function, argument);
 }
-
-// A backward's `self` only gives the shape and dtype, which are `grad_input`'s. This stands in for
-// it, with its data in `place`, so that the two do not overlap.
-static inline const fw_tensor *fw_shape_only(fw_tensor *stand_in, const fw_tensor *grad_input,
-                                             void *place) {
-    if (!grad_input)
-        return NULL;
-    *stand_in = *grad_input;
-    stand_in->data = place;
-    for (int axis = 0; axis < FW_MAX_RANK; axis++)
-        stand_in->strides[axis] = 0;
-    return stand_in;
-}
-
-#define SHAPE_OF(grad_input) TENSOR(fw_shape_only(&(fw_tensor){0}, grad_input, (double[2]){0}))

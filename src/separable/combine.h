@@ -19,6 +19,8 @@ typedef struct {
     // It adds `count` items to the `range` of positions that `to` has, in the compute dtype.
     void (*spread)(const fw_tile *to, const fw_tile *from, int64_t rows, int64_t count,
                    int64_t width, const fw_tap_table *table, fw_range range);
-    // Divides a dense volume of the compute dtype by `divisor` and by any that the tables have.
-    void (*divide)(const fw_volume *volume, const fw_tap_table *tables, int64_t divisor);
 } fw_combine_kernels;
+
+// Divides a dense volume of the compute dtype by `divisor` and by any that the tables have.
+typedef void (*fw_divide_kernel)(const fw_volume *volume, const fw_tap_table *tables,
+                                 int64_t divisor);

@@ -4,25 +4,34 @@
 
 enum { BLOCK = UNROLL * LANES };
 
+// How a sheet is summed. Each way is compiled for every pair of dtypes, so there are few.
+typedef enum {
+    SHORT_ROWS, // Which do not fill a vector.
+    FLAT_ROWS,  // With no taps along D.
+    DEEP_ROWS,
+} sheet_kind;
+
 // The last vector steps back to end with the row.
-FW_INLINE void sum_row(fw_dtype to_dtype, fw_dtype from_dtype, char *to, const box *taps,
-                       int64_t count) {
+FW_INLINE void sum_row(fw_dtype to_dtype, fw_dtype from_dtype, sheet_kind kind, char *to,
+                       const box *taps, int64_t count) {
     int64_t at = 0;
-#ifndef FW_REAL_u8
-    for (; LANES > 1 && at + 2 * BLOCK <= count; at += 2 * BLOCK)
+    if (kind == SHORT_ROWS) {
+        for (; at < count; at++)
+            sum_box(to_dtype, from_dtype, to, taps, at, 0);
+        return;
+    }
+#if defined(REAL_IS_FLOAT) && VECTOR_BYTES
+    for (; kind == FLAT_ROWS && at + 2 * BLOCK <= count; at += 2 * BLOCK)
         sum_box(to_dtype, from_dtype, to, taps, at, 2 * UNROLL);
 #endif
     for (; at + BLOCK <= count; at += BLOCK)
         sum_box(to_dtype, from_dtype, to, taps, at, UNROLL);
-    if (UNROLL > 2 && at + BLOCK / 2 <= count) {
+    if (UNROLL > 2 && LANES > 1 && at + BLOCK / 2 <= count) {
         sum_box(to_dtype, from_dtype, to, taps, at, UNROLL / 2);
         at += BLOCK / 2;
     }
-    if (count >= LANES)
-        for (; at < count; at += LANES)
-            sum_box(to_dtype, from_dtype, to, taps, fw_min(at, count - LANES), 1);
-    for (; at < count; at++)
-        sum_box(to_dtype, from_dtype, to, taps, at, 0);
+    for (; at < count; at += LANES)
+        sum_box(to_dtype, from_dtype, to, taps, fw_min(at, count - LANES), 1);
 }
 
 FW_INLINE run run_at(const fw_tap_table *table, int64_t position, int64_t stride) {
@@ -38,22 +47,22 @@ FW_INLINE int64_t offset_at(const fw_tap_table *table, int64_t position, int64_t
 static const weight one = 1;
 #define ONCE ((run){1, 0, &one, 0, 0})
 
-// With `flat` constant and true, the loop over depth folds away.
 FW_INLINE void sum_sheet(fw_dtype to_dtype, fw_dtype from_dtype, fw_tile to, fw_tile from,
-                         int64_t rows, int64_t count, run depth, fw_tap_table table, bool flat) {
+                         int64_t rows, int64_t count, run depth, fw_tap_table table,
+                         sheet_kind kind) {
     for (int64_t row = 0; row < rows; row++) {
-        const box taps = {from.data + offset_at(&table, row, from.row_stride), flat ? ONCE : depth,
+        const box taps = {from.data + offset_at(&table, row, from.row_stride), depth,
                           run_at(&table, row, from.row_stride)};
         char *target = to.data + row * to.row_stride;
         // Two by two is trilinear interpolation, which is mostly overhead unless the loops unroll.
-        if (!flat && taps.outer.count == 2 && taps.inner.count == 2) {
+        if (kind == DEEP_ROWS && LANES > 1 && taps.outer.count == 2 && taps.inner.count == 2) {
             const weight outer[] = {depth.weights[0], depth.weights[depth.weight_step]},
                          inner[] = {taps.inner.weights[0], taps.inner.weights[table.weight_step]};
             const box four = {
                 taps.from, {2, depth.stride, outer, 1, 0}, {2, from.row_stride, inner, 1, 0}};
-            sum_row(to_dtype, from_dtype, target, &four, count);
+            sum_row(to_dtype, from_dtype, kind, target, &four, count);
         } else {
-            sum_row(to_dtype, from_dtype, target, &taps, count);
+            sum_row(to_dtype, from_dtype, kind, target, &taps, count);
         }
     }
 }
@@ -62,14 +71,18 @@ FW_INLINE void sum_sheet(fw_dtype to_dtype, fw_dtype from_dtype, fw_tile to, fw_
 FW_INLINE void sum_sheet_as(fw_dtype to_dtype, fw_dtype from_dtype, const fw_tile *to,
                             const fw_tile *from, int64_t rows, int64_t count, const run *depth,
                             const fw_tap_table *table) {
-    if (depth && REAL_DTYPE != FW_UINT8)
-        sum_sheet(to_dtype, from_dtype, *to, *from, rows, count, *depth, *table, false);
-    else if (count == BLOCK)
-        sum_sheet(to_dtype, from_dtype, *to, *from, rows, BLOCK, ONCE, *table, true);
-    else if (count == 1)
-        sum_sheet(to_dtype, from_dtype, *to, *from, rows, 1, ONCE, *table, true);
+    const bool deep = depth && REAL_DTYPE != FW_UINT8;
+    if (count == 1 && !deep)
+        sum_sheet(to_dtype, from_dtype, *to, *from, rows, 1, ONCE, *table, SHORT_ROWS);
+    else if (count < LANES)
+        sum_sheet(to_dtype, from_dtype, *to, *from, rows, count, deep ? *depth : ONCE, *table,
+                  SHORT_ROWS);
+    else if (deep)
+        sum_sheet(to_dtype, from_dtype, *to, *from, rows, count, *depth, *table, DEEP_ROWS);
+    else if (count == BLOCK && LANES > 1)
+        sum_sheet(to_dtype, from_dtype, *to, *from, rows, BLOCK, ONCE, *table, FLAT_ROWS);
     else
-        sum_sheet(to_dtype, from_dtype, *to, *from, rows, count, ONCE, *table, true);
+        sum_sheet(to_dtype, from_dtype, *to, *from, rows, count, ONCE, *table, FLAT_ROWS);
 }
 
 FW_INLINE void sum_sheet_with(fw_dtype storage, const fw_tile *to, const fw_tile *from,
@@ -122,7 +135,6 @@ static void across(const fw_tile *to, const fw_tile *from, int64_t rows, int64_t
 #ifdef FW_REAL_u8
 #define down_and_across NULL
 #define spread NULL
-#define divide_volume NULL
 #else
 FW_INLINE void fuse_items(fw_dtype to_dtype, fw_dtype from_dtype, char *to, box taps, int64_t count,
                           int64_t width, fw_tap_table table) {
@@ -198,49 +210,6 @@ static void spread(const fw_tile *to, const fw_tile *from, int64_t rows, int64_t
                         fw_shift_tile(*from, row, element).data, count, width, *table, range);
     }
 }
-FW_INLINE lane quotient(lane a, lane b) {
-#ifdef REAL_IS_INTEGER
-    // The lowest integer divided by -1 would trap.
-    return b == -1 ? -a : a / b;
-#else
-    return a / b;
-#endif
-}
-
-static lane divisor_at(const fw_tap_table *table, int64_t position) {
-    return table->divisors ? ((const lane *)table->divisors)[position] : 1;
-}
-
-static void divide_row(lane *restrict row, int64_t count, int64_t width, lane outer,
-                       const lane *restrict divisors) {
-    if (!divisors) {
-        width *= count;
-        count = 1;
-    }
-    if (divisors && width == 1) {
-        for (int64_t i = 0; i < count; i++)
-            row[i] = quotient(row[i], outer * divisors[i]);
-        return;
-    }
-    for (int64_t i = 0; i < count; i++, row += width) {
-        const lane divisor = divisors ? outer * divisors[i] : outer;
-        for (int64_t j = 0; j < width; j++)
-            row[j] = quotient(row[j], divisor);
-    }
-}
-
-static void divide_volume(const fw_volume *volume, const fw_tap_table *tables, int64_t divisor) {
-    const int64_t *sizes = volume->sizes;
-    const int64_t width = volume->strides[FW_AXIS_W] / (int64_t)sizeof(lane);
-    lane *row = (lane *)volume->data;
-    for (const lane *end = row + fw_count_of(sizes); row < end;)
-        for (int64_t d = 0; d < sizes[FW_AXIS_D]; d++)
-            for (int64_t h = 0; h < sizes[FW_AXIS_H]; h++, row += sizes[FW_AXIS_W] * width)
-                divide_row(row, sizes[FW_AXIS_W], width,
-                           (lane)divisor * divisor_at(&tables[0], d) * divisor_at(&tables[1], h),
-                           (const lane *)tables[2].divisors);
-}
 #endif
 
-const fw_combine_kernels FW_VARIANT(fw_combine) = {LANES,           down,   across,
-                                                   down_and_across, spread, divide_volume};
+const fw_combine_kernels FW_VARIANT(fw_combine) = {LANES, down, across, down_and_across, spread};

@@ -105,10 +105,10 @@ static void run_tile(worker *w, char *source, char *result) {
     const fw_volume sums = fw_stand_in(&plan->result, w->workspace, &to);
     w->width = plan->channels_last ? to.sizes[FW_AXIS_C] : 1;
     if (plan->divisor && plan->walk.transposed)
-        plan->kernels->divide(&from, w->tile.tables, plan->divisor);
+        plan->divide(&from, w->tile.tables, plan->divisor);
     resample(w, &sums, &from);
     if (plan->divisor && !plan->walk.transposed)
-        plan->kernels->divide(&sums, w->tile.tables, plan->divisor);
+        plan->divide(&sums, w->tile.tables, plan->divisor);
     fw_stage_out(w->tier, &to, &sums);
 }
 

@@ -6,6 +6,9 @@ FW_DECLARE_VARIANTS(fw_combine_kernels, fw_combine, f32)
 FW_DECLARE_VARIANTS(fw_combine_kernels, fw_combine, f64)
 FW_DECLARE_VARIANTS(fw_combine_kernels, fw_combine, u8)
 FW_DECLARE_VARIANTS(fw_combine_kernels, fw_combine, i64)
+FW_DECLARE_VARIANTS(fw_divide_kernel, fw_divide, f32)
+FW_DECLARE_VARIANTS(fw_divide_kernel, fw_divide, f64)
+FW_DECLARE_VARIANTS(fw_divide_kernel, fw_divide, i64)
 
 enum {
     SMALL_BUFFER = 32 << 10,  // Stays in L1. A tile is this small if that costs nothing.
@@ -25,6 +28,14 @@ static const fw_combine_kernels *choose_kernels(fw_tier tier, fw_dtype compute) 
         [FW_FLOAT32] = FW_VARIANTS(fw_combine, f32),
         [FW_FLOAT64] = FW_VARIANTS(fw_combine, f64)};
     return kernels[compute][tier];
+}
+
+static fw_divide_kernel choose_division(fw_tier tier, fw_dtype compute) {
+    static const fw_divide_kernel *const kernels[][FW_TIER_COUNT] = {
+        [FW_INT64] = FW_VARIANTS(fw_divide, i64),
+        [FW_FLOAT32] = FW_VARIANTS(fw_divide, f32),
+        [FW_FLOAT64] = FW_VARIANTS(fw_divide, f64)};
+    return *kernels[compute][tier];
 }
 
 // The pass across W is the dearer, so it goes where there are fewer rows. With bytes, whose first
@@ -194,6 +205,7 @@ fw_status fw_schedule_separable(fw_plan *plan) {
     state->to = fw_volume_of(&plan->tensors[last], state->axes);
     state->buffer_dtype = fw_compute_dtype(state->to.dtype);
     state->kernels = choose_kernels(plan->tier, state->buffer_dtype);
+    state->divide = state->divisor ? choose_division(plan->tier, state->buffer_dtype) : NULL;
     choose_passes(state);
     choose_layout(state);
     plan->task_count = cut_tiles(state);
@@ -201,9 +213,10 @@ fw_status fw_schedule_separable(fw_plan *plan) {
 
     const int64_t *tile = state->walk.tiling.tile, size = fw_size_of(state->buffer_dtype);
     int64_t source[FW_VOLUME_RANK];
-    fw_largest_source(&state->walk, source);
+
     const bool divides = state->divisor != 0, transposed = state->walk.transposed;
     state->walk.spreads = transposed && has_few_long_rows(state);
+    FW_TRY(fw_make_tables(plan, &state->walk, state->buffer_dtype, source));
     const bool widens = state->walk.spreads && state->to.dtype != state->buffer_dtype;
     state->source = stage(plan, &state->from, source, divides && transposed);
     state->result = stage(plan, &state->to, tile, (divides && !transposed) || widens);
@@ -212,5 +225,5 @@ fw_status fw_schedule_separable(fw_plan *plan) {
     state->buffer = fw_reserve(&plan->workspace_size, need.buffer * size);
     state->turned_source = fw_reserve(&plan->workspace_size, turned * need.source_row);
     state->turned_result = fw_reserve(&plan->workspace_size, turned * need.result_row);
-    return fw_make_tables(plan, &state->walk, state->buffer_dtype, source);
+    return FW_OK;
 }

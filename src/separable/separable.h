@@ -17,6 +17,7 @@ typedef struct {
     int64_t divisor; // Divides the forward's results, with the rules' divisors. 0 if none does.
 
     const fw_combine_kernels *kernels;
+    fw_divide_kernel divide;
     fw_volume from, to;
     bool channels_last; // A row then holds all of a tile's channels, and else one.
     bool goes_down, goes_across, across_first;

@@ -1,5 +1,10 @@
 #include "walk/walk.h"
 
+#include <inttypes.h>
+
+// For one axis. They keep planning under a second, whatever sizes a call asks for.
+enum { MOST_TILES = 1 << 20, MOST_TABLE_BYTES = 256 << 20 };
+
 void fw_start_walk(fw_walk *walk, bool transposed) {
     walk->transposed = transposed;
     walk->spreads = false;
@@ -25,7 +30,7 @@ void fw_estimate_source(const fw_walk *walk, const int64_t *tile, int64_t *sizes
     }
 }
 
-void fw_largest_source(const fw_walk *walk, int64_t *sizes) {
+static void find_largest_source(const fw_walk *walk, int64_t *sizes) {
     const fw_tiling *tiling = &walk->tiling;
     sizes[FW_AXIS_N] = tiling->tile[FW_AXIS_N];
     sizes[FW_AXIS_C] = tiling->tile[FW_AXIS_C];
@@ -39,13 +44,16 @@ void fw_largest_source(const fw_walk *walk, int64_t *sizes) {
     }
 }
 
-static fw_status size_table(fw_plan *plan, const fw_walk *walk, int i, int64_t results,
-                            int64_t sources, int64_t *size) {
-    *size = walk->transposed ? fw_tap_table_size(&walk->rules[i], sources, results)
-                             : fw_tap_table_size(&walk->rules[i], results, 0);
-    return *size >= 0
-               ? FW_OK
-               : FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED, "an axis has more than %s taps", "2^32");
+// Beyond any limit if fw_taps cannot count so many.
+static int64_t table_size(const fw_walk *walk, int i, int64_t results, int64_t sources) {
+    const int64_t size = walk->transposed ? fw_tap_table_size(&walk->rules[i], sources, results)
+                                          : fw_tap_table_size(&walk->rules[i], results, 0);
+    return size < 0 ? INT64_MAX : size;
+}
+
+static fw_status refuse_axis(const fw_plan *plan, int64_t size) {
+    return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED, "an axis of %" PRId64 " positions is too long",
+                     size);
 }
 
 static fw_tap_table make_table(const fw_walk *walk, int i, fw_range results, fw_range sources,
@@ -54,22 +62,29 @@ static fw_tap_table make_table(const fw_walk *walk, int i, fw_range results, fw_
                              walk->transposed ? results : (fw_range){0, 0}, memory);
 }
 
-fw_status fw_make_tables(fw_plan *plan, fw_walk *walk, fw_dtype dtype, const int64_t *source) {
+fw_status fw_make_tables(fw_plan *plan, fw_walk *walk, fw_dtype dtype, int64_t *source) {
     const fw_tiling *tiling = &walk->tiling;
     walk->dtype = dtype;
     walk->table_offset = -1;
+    for (int axis = FW_AXIS_D; axis < FW_VOLUME_RANK; axis++)
+        if (tiling->counts[axis] > MOST_TILES)
+            return refuse_axis(plan, tiling->sizes[axis]);
+    find_largest_source(walk, source);
     for (int i = 0, axis = FW_AXIS_D; i < FW_SPATIAL_AXES; i++, axis++) {
         const fw_range results = {0, tiling->sizes[axis]}, sources = {0, source_size(walk, i)};
-        int64_t size = 0;
+        int64_t size = table_size(walk, i, results.count, sources.count);
+        const bool few_rows = fw_count_of(tiling->counts) == tiling->counts[axis];
         // Fixed-point weights depend on the whole axis.
-        if (axis == FW_AXIS_W && fw_has_long_rows(walk) &&
-            fw_count_of(tiling->counts) == tiling->counts[axis] && dtype != FW_UINT8) {
-            FW_TRY(size_table(plan, walk, i, tiling->tile[axis], source[axis], &size));
+        const bool by_tile = axis == FW_AXIS_W && fw_has_long_rows(walk) && dtype != FW_UINT8 &&
+                             (few_rows || size > MOST_TABLE_BYTES);
+        size = by_tile ? table_size(walk, i, tiling->tile[axis], source[axis]) : size;
+        if (size > MOST_TABLE_BYTES)
+            return refuse_axis(plan, fw_max(results.count, sources.count));
+        if (by_tile) {
             walk->table_offset = fw_reserve(&plan->workspace_size, size);
             return FW_OK;
         }
         void *memory = NULL;
-        FW_TRY(size_table(plan, walk, i, results.count, sources.count, &size));
         FW_TRY(fw_plan_allocate(plan, size, &memory));
         walk->tables[i] = make_table(walk, i, results, sources, memory);
     }

@@ -33,11 +33,8 @@ static inline bool fw_has_long_rows(const fw_walk *walk) {
 // The size of the source of a tile of these sizes: roughly, for choosing a tiling.
 void fw_estimate_source(const fw_walk *walk, const int64_t *tile, int64_t *sizes);
 
-// The same exactly, as the largest over all tiles, along each axis.
-void fw_largest_source(const fw_walk *walk, int64_t *sizes);
-
-// Once the tiling is chosen. `source` is what fw_largest_source() gave.
-fw_status fw_make_tables(fw_plan *plan, fw_walk *walk, fw_dtype dtype, const int64_t *source);
+// Once the tiling is chosen. Also gives the largest source of any tile, along each axis.
+fw_status fw_make_tables(fw_plan *plan, fw_walk *walk, fw_dtype dtype, int64_t *source);
 
 typedef struct {
     fw_region result, source;

@@ -37,11 +37,21 @@ static inline __m256i emulated_cvtepi32_epi16(__m512i x) {
     return (__m256i) __builtin_convertvector((__v16su)x, __v16hu);
 }
 
+static inline __m512i emulated_cvtepi32_epi64(__m256i x) {
+    return (emulated_512){.int_halves = {_mm256_cvtepi32_epi64(_mm256_castsi256_si128(x)),
+                                         _mm256_cvtepi32_epi64(_mm256_extracti128_si256(x, 1))}}
+        .ints;
+}
+
+#undef _mm512_cvtepi32_epi64
+#undef _mm512_madd_epi16 // Its alias takes the wrong arguments.
 #undef _mm512_cvtps_ph
 #undef _mm512_cvtph_ps
 #undef _mm512_cvtepu16_epi32
 #undef _mm512_cvtepi32_epi16
 // NOLINTBEGIN(bugprone-reserved-identifier): standing in for these names is the purpose.
+#define _mm512_cvtepi32_epi64 emulated_cvtepi32_epi64
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
 #define _mm512_cvtph_ps emulated_cvtph_ps
 #define _mm512_cvtps_ph(x, rounding) emulated_cvtps_ph(x)
 #define _mm512_cvtepu16_epi32 emulated_cvtepu16_epi32

@@ -194,6 +194,18 @@ static void test_workspace_does_not_grow_with_the_tensor(void **unused) {
     PLAN("upsample_linear1d", fw_arg_tensor(&plane), LIST(1 << 29), no, none);
 }
 
+static void test_an_absurd_size_is_refused_before_any_table_is_made(void **unused) {
+    (void)unused;
+    const fw_tensor x = fw_contiguous(NULL, FW_FLOAT32, SIZES(1, 9, 4, 4));
+    for (int axis = 0; axis < 2; axis++) {
+        const int64_t sizes[] = {axis ? 3 : 1 << 30, axis ? INT64_C(1) << 40 : 3};
+        const fw_arg args[] = {fw_arg_tensor(&x), fw_arg_ints(sizes, 2)};
+        fw_plan *plan = NULL;
+        assert_refused(fw_plan_create("_adaptive_avg_pool2d", args, 2, NULL, &plan),
+                       FW_ERROR_NOT_SUPPORTED, "too long");
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_interpolation),
@@ -202,6 +214,7 @@ int main(void) {
         cmocka_unit_test(test_padding),
         cmocka_unit_test(test_unfolding_and_shuffling),
         cmocka_unit_test(test_workspace_does_not_grow_with_the_tensor),
+        cmocka_unit_test(test_an_absurd_size_is_refused_before_any_table_is_made),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

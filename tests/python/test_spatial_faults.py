@@ -256,3 +256,10 @@ def test_interpolating_more_than_2_to_the_31_elements(on_fatwood):
     assert y.numel() > 2**31
     for at in (0, 131, 255):
         assert torch.equal(y[:, :, at, at], x[:, :, 0, 0])
+
+
+def test_a_backward_does_not_need_the_data_of_self(on_fatwood):
+    x = torch.ones(1, 2, 4, 4)
+    x.untyped_storage().resize_(0)
+    result = aten.reflection_pad2d_backward(torch.ones(1, 2, 4, 5), x, [1, 0, 0, 0])
+    assert result[0, 0, 0].tolist() == [1, 2, 1, 1]

@@ -43,7 +43,9 @@ inline bool is_plain(const at::Tensor &tensor) {
            !tensor._is_zerotensor() && !has_names(tensor);
 }
 
-inline bool describe(const at::Tensor &tensor, fw_tensor &described) {
+// `missing` is how many bytes its storage lacks: a storage can be shrunk under its tensor.
+inline bool describe(const at::Tensor &tensor, fw_tensor &described, size_t &missing) {
+    missing = 0;
     if (!is_plain(tensor) || tensor.dim() > FW_MAX_RANK)
         return false;
     const at::IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
@@ -56,10 +58,8 @@ inline bool describe(const at::Tensor &tensor, fw_tensor &described) {
         described.strides[axis] = strides[axis];
         last += (sizes[axis] - 1) * strides[axis];
     }
-    // A storage can be shrunk under its tensor, and stock's kernels then run off its end.
     const size_t needed = (last + 1) * tensor.itemsize(), held = tensor.storage().nbytes();
-    TORCH_CHECK(tensor.numel() == 0 || needed <= held, "a tensor of shape ", sizes, " needs ",
-                needed, " bytes of storage, but its storage has ", held);
+    missing = tensor.numel() > 0 && needed > held ? needed - held : 0;
     return described.dtype != FW_DTYPE_COUNT;
 }
 
@@ -116,7 +116,7 @@ class Arguments {
     [[gnu::noinline]] void set(size_t index, const at::Tensor &tensor) {
         tensors[index] = &tensor;
         args[index] = fw_arg_tensor(&descriptors[index]);
-        expressible &= describe(tensor, descriptors[index]);
+        expressible &= describe(tensor, descriptors[index], missing[index]);
     }
 
     void allow_resize(size_t index) { descriptors[index].flags |= FW_TENSOR_RESIZABLE; }
@@ -128,6 +128,17 @@ class Arguments {
     // Null for an argument of another kind.
     const at::Tensor *tensor(size_t index) const { return tensors[index]; }
 
+    // Null if the storage is too short, so that only a call that does not read it runs.
+    void *data_of(size_t index) const {
+        return missing[index] ? nullptr : const_cast<void *>(tensors[index]->const_data_ptr());
+    }
+
+    // Stock's kernels would run off the end.
+    void check_storage(size_t index) const {
+        TORCH_CHECK(!tensors[index] || !missing[index], "the storage of a tensor of shape ",
+                    tensors[index]->sizes(), " is ", missing[index], " bytes too short");
+    }
+
   private:
     void add(fw_arg arg) {
         tensors[count] = nullptr;
@@ -137,6 +148,7 @@ class Arguments {
     std::array<fw_arg, capacity> args;
     std::array<fw_tensor, capacity> descriptors;
     std::array<const at::Tensor *, capacity> tensors;
+    std::array<size_t, capacity> missing;
     size_t count = 0;
     bool expressible = true;
 };

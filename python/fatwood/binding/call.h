@@ -83,6 +83,8 @@ class Call {
             separate_inputs();
             attempt();
         }
+        for (size_t i = 0; i < arguments.size() && tier == torch_tier; i++)
+            arguments.check_storage(i);
         return tier;
     }
 
@@ -135,6 +137,7 @@ class Call {
             return;
         }
         const at::Tensor &given = *arguments.tensor(form.first_written + index);
+        arguments.check_storage(form.first_written + index);
         if (form.resizes && given.sizes() != sizes_of(wanted)) {
             check_overlap(given);
             if (wanted.flags & FW_TENSOR_RESIZED_QUIETLY)
@@ -152,8 +155,8 @@ class Call {
             prepare_output(i, *wanted);
         c10::SmallVector<void *, Arguments::capacity> data;
         for (size_t i = 0; i < arguments.size(); i++)
-            if (const at::Tensor *tensor = arguments.tensor(i))
-                data.push_back(const_cast<void *>(tensor->const_data_ptr()));
+            if (arguments.tensor(i))
+                data.push_back(arguments.data_of(i));
         for (const at::Tensor &result : made)
             data.push_back(result.defined() ? result.mutable_data_ptr() : nullptr);
 

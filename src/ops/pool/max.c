@@ -103,7 +103,7 @@ fw_status fw_schedule_max(fw_plan *plan) {
     plan->cost = plan->spans[SOURCE].count + 4 * plan->spans[VALUES].count;
 
     int64_t source[FW_VOLUME_RANK];
-    fw_largest_source(&state->walk, source);
+    FW_TRY(fw_make_tables(plan, &state->walk, FW_FLOAT64, source));
     // After a cut the last tile may have too few channels for a vector.
     const bool cut = !planar && tiling->counts[FW_AXIS_C] > 1;
     for (int i = 0; i < TENSORS; i++)
@@ -112,7 +112,7 @@ fw_status fw_schedule_max(fw_plan *plan) {
                 ? (fw_stage){.used = false}
                 : fw_reserve_stage(&plan->workspace_size, kernel_dtype(volumes[i].dtype),
                                    fw_count_of(i == SOURCE ? source : tiling->tile), !planar);
-    return fw_make_tables(plan, &state->walk, FW_FLOAT64, source);
+    return FW_OK;
 }
 
 void fw_run_max(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {

@@ -200,7 +200,7 @@ static const fw_driver max_backward = {.state_size = sizeof(fw_max_backward),
 #define AVERAGING SLIDING, FW_INTEGER(ceil_mode), FW_INTEGER(count_include_pad),                   \
                   FW_OPTIONAL_INTEGER(divisor_override)
 #define MAXIMISING SLIDING, FW_INTS(dilation), FW_INTEGER(ceil_mode)
-#define GRADIENT FW_TENSOR(grad_output), FW_TENSOR(self)
+#define GRADIENT FW_TENSOR(grad_output), FW_UNREAD_TENSOR(self)
 
 // The rows of a forward and its backward.
 #define AVERAGE(name, axes)                                                                        \

@@ -32,7 +32,7 @@ fw_status fw_max_pool_backward(const fw_tensor *grad_input, const fw_tensor *gra
                                const fw_runner *runner) {
     FW_TRY(check_window(__func__, window, false));
     return CALL_FOR_AXES("max_pool", "_with_indices_backward.grad_input", 2, window->axes, runner,
-                         TENSOR(grad_output), SHAPE_OF(grad_input), MAXIMISING(window),
+                         TENSOR(grad_output), TENSOR(grad_input), MAXIMISING(window),
                          TENSOR(indices), TENSOR(grad_input));
 }
 
@@ -47,7 +47,7 @@ fw_status fw_avg_pool_backward(const fw_tensor *grad_input, const fw_tensor *gra
                                const fw_window *window, const fw_runner *runner) {
     FW_TRY(check_window(__func__, window, true));
     return CALL_FOR_AXES("avg_pool", "_backward.grad_input", 2, window->axes, runner,
-                         TENSOR(grad_output), SHAPE_OF(grad_input), AVERAGING(window),
+                         TENSOR(grad_output), TENSOR(grad_input), AVERAGING(window),
                          TENSOR(grad_input));
 }
 
@@ -61,7 +61,7 @@ fw_status fw_adaptive_max_pool_backward(const fw_tensor *grad_input, const fw_te
                                         const fw_tensor *indices, int axes,
                                         const fw_runner *runner) {
     return CALL_FOR_AXES("adaptive_max_pool", "_backward.grad_input", 2, axes, runner,
-                         TENSOR(grad_output), SHAPE_OF(grad_input), TENSOR(indices),
+                         TENSOR(grad_output), TENSOR(grad_input), TENSOR(indices),
                          TENSOR(grad_input));
 }
 
@@ -74,5 +74,5 @@ fw_status fw_adaptive_avg_pool(const fw_tensor *out, const fw_tensor *self, int 
 fw_status fw_adaptive_avg_pool_backward(const fw_tensor *grad_input, const fw_tensor *grad_output,
                                         int axes, const fw_runner *runner) {
     return CALL_FOR_AXES("_adaptive_avg_pool", "_backward.out", 2, axes, runner,
-                         TENSOR(grad_output), SHAPE_OF(grad_input), TENSOR(grad_input));
+                         TENSOR(grad_output), TENSOR(grad_input), TENSOR(grad_input));
 }

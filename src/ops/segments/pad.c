@@ -88,7 +88,7 @@ static const fw_driver driver = {.state_size = sizeof(fw_segments),
     {{name, NULL, name ".out"}, {FW_TENSOR(self), FW_INTS(padding)}, {"out"},                      \
      &driver, &(const variety){axes, reflects, false}, FW_RESIZES_##resizing},                     \
     {{name "_backward", NULL, name "_backward.grad_input"},                                        \
-     {FW_TENSOR(grad_output), FW_TENSOR(self), FW_INTS(padding)}, {"grad_input"},                  \
+     {FW_TENSOR(grad_output), FW_UNREAD_TENSOR(self), FW_INTS(padding)}, {"grad_input"},           \
      &driver, &(const variety){axes, reflects, true}, FW_RESIZES_##backward_resizing}
 // clang-format on
 

@@ -12,7 +12,7 @@ fw_status fw_reflection_pad(const fw_tensor *out, const fw_tensor *self, int axe
 fw_status fw_reflection_pad_backward(const fw_tensor *grad_input, const fw_tensor *grad_output,
                                      int axes, const int64_t *padding, const fw_runner *runner) {
     return CALL_FOR_AXES("reflection_pad", "_backward.grad_input", 1, axes, runner,
-                         TENSOR(grad_output), SHAPE_OF(grad_input), PADDING, TENSOR(grad_input));
+                         TENSOR(grad_output), TENSOR(grad_input), PADDING, TENSOR(grad_input));
 }
 
 fw_status fw_replication_pad(const fw_tensor *out, const fw_tensor *self, int axes,
@@ -24,7 +24,7 @@ fw_status fw_replication_pad(const fw_tensor *out, const fw_tensor *self, int ax
 fw_status fw_replication_pad_backward(const fw_tensor *grad_input, const fw_tensor *grad_output,
                                       int axes, const int64_t *padding, const fw_runner *runner) {
     return CALL_FOR_AXES("replication_pad", "_backward.grad_input", 1, axes, runner,
-                         TENSOR(grad_output), SHAPE_OF(grad_input), PADDING, TENSOR(grad_input));
+                         TENSOR(grad_output), TENSOR(grad_input), PADDING, TENSOR(grad_input));
 }
 
 #define WINDOWS(w)                                                                                 \
