@@ -72,14 +72,18 @@ static bool clash(const job *work, int output, int other) {
     return fw_overlap(&plan->tensors[output], &plan->tensors[other], distance);
 }
 
+static fw_status refuse_overlap(const fw_plan *plan, int output, int other) {
+    const fw_status status = FW_REFUSE(plan, FW_ERROR_OVERLAP, "writing `%s` would overwrite `%s`",
+                                       plan->tensor_names[output], plan->tensor_names[other]);
+    return fw_refuse_output(plan, status);
+}
+
 static fw_status check_overlap(const job *work) {
     const fw_plan *plan = work->plan;
     for (int output = plan->input_count; output < plan->tensor_count; output++)
         for (int other = 0; other < output; other++)
             if (clash(work, output, other))
-                return fw_refuse_output(
-                    plan, FW_REFUSE(plan, FW_ERROR_OVERLAP, "writing `%s` would overwrite `%s`",
-                                    plan->tensor_names[output], plan->tensor_names[other]));
+                return refuse_overlap(plan, output, other);
     return FW_OK;
 }
 
@@ -93,7 +97,7 @@ static void run_worker(void *context, int worker) {
                       .shared = work->shares,
                       .share = worker,
                       .finding = known};
-    if (!work->inspecting) {
+    if (!work->inspecting || !driver->inspect) {
         char *workspace = work->workspace ? work->workspace + worker * plan->workspace_size : NULL;
         driver->run(plan, work->data, &tasks, workspace);
         return;

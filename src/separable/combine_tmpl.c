@@ -2,7 +2,7 @@
 #include "separable/combine.h"
 #include "separable/sum.h"
 
-enum { BLOCK = UNROLL * LANES };
+enum { BLOCK = UNROLL * LANES, LONG_BLOCK = 2 * BLOCK };
 
 // How a sheet is summed. Each way is compiled for every pair of dtypes, so there are few.
 typedef enum {
@@ -21,7 +21,7 @@ FW_INLINE void sum_row(fw_dtype to_dtype, fw_dtype from_dtype, sheet_kind kind, 
         return;
     }
 #if defined(REAL_IS_FLOAT) && VECTOR_BYTES
-    for (; kind == FLAT_ROWS && at + 2 * BLOCK <= count; at += 2 * BLOCK)
+    for (; kind == FLAT_ROWS && at + LONG_BLOCK <= count; at += LONG_BLOCK)
         sum_box(to_dtype, from_dtype, to, taps, at, 2 * UNROLL);
 #endif
     for (; at + BLOCK <= count; at += BLOCK)
@@ -71,7 +71,7 @@ FW_INLINE void sum_sheet(fw_dtype to_dtype, fw_dtype from_dtype, fw_tile to, fw_
 FW_INLINE void sum_sheet_as(fw_dtype to_dtype, fw_dtype from_dtype, const fw_tile *to,
                             const fw_tile *from, int64_t rows, int64_t count, const run *depth,
                             const fw_tap_table *table) {
-    const bool deep = depth && REAL_DTYPE != FW_UINT8;
+    const bool deep = depth && to_dtype != FW_UINT8;
     if (count == 1 && !deep)
         sum_sheet(to_dtype, from_dtype, *to, *from, rows, 1, ONCE, *table, SHORT_ROWS);
     else if (count < LANES)

@@ -62,7 +62,7 @@ static bool has_dense_rows(const fw_separable *state, const fw_volume *volume) {
 // are quicker when transposed into channels.
 static void choose_layout(fw_separable *state) {
     const fw_volume *from = &state->from, *to = &state->to;
-    const int lanes = state->kernels->lanes;
+    const int64_t lanes = state->kernels->lanes;
     const bool source_decides =
         fw_count_of(from->sizes) >= fw_count_of(to->sizes) && from->strides[FW_AXIS_C] != 0;
     state->channels_last = fw_has_channels_last(source_decides ? from : to);
@@ -83,6 +83,12 @@ static void choose_layout(fw_separable *state) {
                    along->longest <= along->in / along->out;
 }
 
+// Before any cut, one side's rows times the other's length can overflow.
+static int64_t capped_product(int64_t a, int64_t b) {
+    int64_t product = 0;
+    return __builtin_mul_overflow(a, b, &product) ? FW_MAX_BYTES : fw_min(product, FW_MAX_BYTES);
+}
+
 // What a tile needs, in elements.
 typedef struct {
     int64_t rows; // That go across.
@@ -97,7 +103,8 @@ static needs needs_of(const fw_separable *state, const int64_t *tile, const int6
                       crossing[FW_AXIS_D] * crossing[FW_AXIS_H],
                   source[FW_AXIS_W] * width, tile[FW_AXIS_W] * width, 0};
     if (state->goes_down && state->goes_across && !state->fused)
-        need.buffer = need.rows * (state->across_first ? need.result_row : need.source_row);
+        need.buffer =
+            capped_product(need.rows, state->across_first ? need.result_row : need.source_row);
     return need;
 }
 
@@ -109,10 +116,12 @@ static bool fits(const fw_separable *state, const int64_t *tile, bool snugly) {
     const int64_t size = fw_size_of(state->buffer_dtype);
 
     if (snugly && state->batch)
-        return need.rows < 2 * state->batch || need.rows * row * size <= SMALL_BUFFER;
+        return need.rows < 2 * state->batch ||
+               capped_product(need.rows, row) * size <= SMALL_BUFFER;
     if (snugly)
-        return (need.buffer ? need.buffer : need.rows * row) * size <= SMALL_BUFFER;
-    return fw_max(need.buffer, fw_min(need.rows, state->batch) * row) * size <= LARGE_BUFFER &&
+        return (need.buffer ? need.buffer : capped_product(need.rows, row)) * size <= SMALL_BUFFER;
+    return fw_max(need.buffer, capped_product(fw_min(need.rows, state->batch), row)) * size <=
+               LARGE_BUFFER &&
            fw_max(fw_count_of(tile), fw_count_of(source)) <= MOST_ELEMENTS;
 }
 

@@ -42,7 +42,7 @@ FW_INLINE pair load_unzipped(fw_dtype storage, const char *from) {
     }
     const void *granules[2][GRANULES];
 #pragma GCC unroll 8
-    for (int64_t g = 0; g < 2 * GRANULES; g++)
+    for (int64_t g = 0; g < INT64_C(2) * GRANULES; g++)
         granules[g % 2][g / 2] = from + g * GRANULE;
     const real a = (real)load_granules(granules[0]), b = (real)load_granules(granules[1]);
     return (pair){even_lanes(a, b), odd_lanes(a, b)};

@@ -185,7 +185,7 @@ static void test_max_pooling(void **unused) {
 
 static void test_an_index_out_of_range_touches_nothing(void **unused) {
     (void)unused;
-    static const int64_t bad[] = {-2, 400 * 300, INT64_MAX, INT64_MIN};
+    static const int64_t bad[] = {-2, 120000, INT64_MAX, INT64_MIN};
     const fw_window window = {.axes = 2, .kernel_size = {2, 2}};
     fw_runner *pool = NULL;
     assert_int_equal(fw_thread_pool_create(3, &pool), FW_OK);

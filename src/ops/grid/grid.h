@@ -21,7 +21,7 @@ typedef struct {
     // A task of the backward is one of a sample's `parts`. Each has a share of the grid's gradient,
     // and some also have all of the input's gradient for `width` channels.
     bool wants_input_gradient;
-    int64_t parts, width;
+    int64_t parts, parts_per_group, width;
     fw_stage sums;
 } fw_grid;
 

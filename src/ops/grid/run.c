@@ -163,12 +163,8 @@ void fw_run_grid_backward(const fw_plan *plan, char *const *data, fw_tasks *task
     const int64_t each = fw_ceil_div(state->block_count, state->parts);
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
         const int64_t sample = task / state->parts, part = task % state->parts;
-        if (state->wants_input_gradient) {
-            const int64_t spacing =
-                state->parts / fw_ceil_div(state->input.sizes[FW_AXIS_C], state->width);
-            if (part % spacing == 0)
-                scatter_channels(&w, sample, part / spacing * state->width, data[3]);
-        }
+        if (state->wants_input_gradient && part % state->parts_per_group == 0)
+            scatter_channels(&w, sample, part / state->parts_per_group * state->width, data[3]);
         for (int64_t block = part * each; block < fw_min((part + 1) * each, state->block_count);
              block++)
             differentiate_block(&w, sample, block, data[4]);

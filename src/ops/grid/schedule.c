@@ -7,6 +7,7 @@ FW_DECLARE_VARIANTS(fw_sample_kernels, fw_sample, f64)
 
 enum {
     BLOCK_TAPS = 1024, // Their arrays stay in L1.
+    LEAST_POINTS = 32,
     MOST_POINTS = 256,
     WIDEST_VECTOR = 16,
 
@@ -66,22 +67,22 @@ static fw_status schedule_points(fw_plan *plan, int input, int output) {
     const int64_t *points = state->grid.sizes;
     state->blocks =
         fw_start_tiling((int64_t[]){1, 1, points[FW_AXIS_D], points[FW_AXIS_H], points[FW_AXIS_W]});
-    rule->capacity = fw_min(fw_max(BLOCK_TAPS / rule->taps, 2 * WIDEST_VECTOR), MOST_POINTS);
+    rule->capacity = fw_min(fw_max(BLOCK_TAPS / rule->taps, LEAST_POINTS), MOST_POINTS);
     state->block_count =
         fw_count_of(state->blocks.sizes) == 0
             ? 0
             : fw_cut_tiles(&state->blocks, cuts, FW_COUNT(cuts), fits, &rule->capacity);
-    rule->capacity = fw_round_up(fw_count_of(state->blocks.tile), WIDEST_VECTOR);
+    rule->capacity = fw_round_up(fw_max(fw_count_of(state->blocks.tile), 1), WIDEST_VECTOR);
     state->coordinates = reserve_arrays(plan, rule->axes);
     for (int i = 0; i < 3; i++) {
         state->along[i] = reserve_arrays(plan, INT64_C(3) * rule->side);
         state->taps[i] = reserve_arrays(plan, rule->taps);
     }
-    state->values =
-        reserve_arrays(plan, fw_min(state->input.sizes[FW_AXIS_C], 2 * FW_PIXEL_CHANNELS_AT_ONCE));
+    state->values = reserve_arrays(
+        plan, fw_min(state->input.sizes[FW_AXIS_C], INT64_C(2) * FW_PIXEL_CHANNELS_AT_ONCE));
     state->slopes = state->products = 0;
-    plan->cost =
-        (plan->spans[output].count + plan->spans[input + 1].count) * fw_min(2 * rule->taps, 16);
+    plan->cost = (plan->spans[output].count + plan->spans[input + 1].count) *
+                 fw_min(INT64_C(2) * rule->taps, 16);
     return FW_OK;
 }
 
@@ -99,9 +100,10 @@ static fw_status schedule_sums(fw_plan *plan, int tensor) {
     const int64_t *sizes = result->sizes;
     const int64_t plane = sizes[FW_AXIS_D] * sizes[FW_AXIS_H] * sizes[FW_AXIS_W];
     const fw_dtype compute = fw_compute_dtype(result->dtype);
-    const bool transposes = sizes[FW_AXIS_C] >= state->kernels->lanes &&
-                            plane <= MOST_TRANSPOSED_SUMS / FW_SCATTERED_CHANNELS &&
-                            plane <= 4 * state->rule.taps * fw_count_of(state->blocks.sizes);
+    const bool transposes =
+        sizes[FW_AXIS_C] >= state->kernels->lanes &&
+        plane <= MOST_TRANSPOSED_SUMS / FW_SCATTERED_CHANNELS &&
+        plane <= fw_min(fw_count_of(state->blocks.sizes), plane) * 4 * state->rule.taps;
     const bool in_place = result->dtype == compute && (!transposes || fw_has_channels_last(result));
     // Channels share the finding of their taps, but fewer of them make more tasks and less staging.
     const int64_t most = transposes || (in_place && fw_has_channels_last(result))
@@ -130,9 +132,9 @@ fw_status fw_schedule_grid_backward(fw_plan *plan) {
     if (state->wants_input_gradient) {
         state->input_gradient = fw_volume_of(&plan->tensors[INPUT_GRADIENT], rule->axes);
         FW_TRY(schedule_sums(plan, INPUT_GRADIENT));
-        // The same number of parts goes with each group of channels.
-        state->parts =
-            fw_round_up(state->parts, fw_ceil_div(state->input.sizes[FW_AXIS_C], state->width));
+        const int64_t groups = fw_ceil_div(state->input.sizes[FW_AXIS_C], state->width);
+        state->parts_per_group = fw_max(fw_ceil_div(state->parts, groups), 1);
+        state->parts = state->parts_per_group * groups;
     }
     plan->task_count = state->input.sizes[FW_AXIS_N] * state->parts;
     return FW_OK;

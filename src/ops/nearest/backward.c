@@ -82,8 +82,9 @@ static void sum_down(const worker *w, const fw_row *rows, int64_t row_count, int
                 from.data =
                     (char *)rows[i].from + d * format->depth_stride + h * format->height_stride;
                 fw_copy_tile(w->tier, &dense, &from, count, format->width);
-                w->plan->kernels->add(w->items + i * elements * w->lane_size, dense.data,
-                                      format->storage, elements);
+                const fw_tile sums = {w->items + i * elements * w->lane_size,
+                                      fw_compute_dtype(format->storage), 0, w->lane_size};
+                fw_add_tile(w->tier, &sums, &dense, 1, elements);
             }
         }
     }

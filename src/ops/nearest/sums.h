@@ -40,8 +40,6 @@ typedef struct {
     // Sums each row's box over `count` dense elements, one row after another in `sums`.
     void (*sum_down)(void *sums, const fw_row *rows, int64_t row_count, const fw_row_format *format,
                      int64_t count);
-    // Adds `count` dense elements to `sums`.
-    void (*add)(void *sums, const char *from, fw_dtype storage, int64_t count);
     // The portable tier lacks the next three.
     void (*prepare_runs)(fw_runs *runs, int64_t count);
     // Sums across items of one element, in the compute dtype, and stores `count` results.

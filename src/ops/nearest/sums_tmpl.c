@@ -78,19 +78,6 @@ static void sum_down(void *sums, const fw_row *rows, int64_t row_count, const fw
     FOR_STORAGE(format->storage, sum_down_as, sums, rows, row_count, *format, count);
 }
 
-FW_INLINE void add_as(fw_dtype storage, lane *sums, const char *from, int64_t count) {
-    int64_t at = 0;
-    for (; at + LANES <= count; at += LANES)
-        store(REAL_DTYPE, sums + at,
-              load(REAL_DTYPE, sums + at) + load(storage, from + at * fw_size_of(storage)));
-    for (; at < count; at++)
-        sums[at] += (lane)fw_load_element(storage, from, at).real;
-}
-
-static void add(void *sums, const char *from, fw_dtype storage, int64_t count) {
-    FOR_STORAGE(storage, add_as, sums, from, count);
-}
-
 #if VECTOR_BYTES
 enum { SIDE = GRANULE / sizeof(lane) };
 typedef int32_t lane_counts __attribute__((vector_size(LANES * sizeof(int32_t))));
@@ -305,5 +292,5 @@ static void scatter(void *sums, const void *items, int64_t width, const fw_index
     }
 }
 
-const fw_sum_kernels FW_VARIANT(fw_sums) = {LANES,      sum_down,      add,       prepare_runs,
-                                            sum_across, sum_even_runs, sum_items, scatter};
+const fw_sum_kernels FW_VARIANT(fw_sums) = {LANES,         sum_down,  prepare_runs, sum_across,
+                                            sum_even_runs, sum_items, scatter};

@@ -122,9 +122,13 @@ static void search_plane(const sheet *job) {
     for (int64_t w = begin ? 0 : end; w < job->count; w = w + 1 == begin ? end : w + 1)
         FOR_STORAGE(job->storage, search_alone, *job, w);
 }
+
+static void search_sheet(const sheet *job) {
+    (job->windows->planar ? search_plane : search_pixels)(job);
+}
 #define TAKES_PLANES true
 #else
-#define search_plane search_pixels
+#define search_sheet search_pixels
 #define TAKES_PLANES false
 #endif
 
@@ -162,7 +166,7 @@ static void search_volume(const fw_volume *values, const fw_volume *indices, con
             for (int64_t d = 0; d < sizes[FW_AXIS_D]; d++) {
                 job.taps.counts[0] = tables[0].taps[d].count;
                 job.corner = place_at(channel, steps[FW_AXIS_D], tables[0].taps[d].first, d);
-                (windows->planar ? search_plane : search_pixels)(&job);
+                search_sheet(&job);
             }
         }
     }

@@ -5,7 +5,7 @@
 #include "simd/storage.h"
 #include "simd/transpose.h"
 
-enum { UNROLL = 4 };
+enum { UNROLL = 4, BLOCK = UNROLL * LANES };
 
 typedef struct {
     int64_t counts[FW_SPATIAL_AXES];
@@ -56,7 +56,7 @@ FW_INLINE void store_found(fw_dtype storage, lane_use use, char *value, char *in
         return;
     }
 
-    const int vectors = sizeof(int64_t) / sizeof(lane);
+    const int vectors = sizeof(lane) == 4 ? 2 : 1;
     mask starts = {0};
 #pragma GCC unroll 16
     for (int i = 0; i < LANES; i++)
@@ -191,13 +191,13 @@ FW_INLINE void search_lanes(fw_dtype storage, lane_use use, tensors data, const 
     const int64_t size = fw_size_of(storage), stride = use == EVERY_SECOND ? 2 : 1;
     const place lane_step = {size * stride, size, sizeof(int64_t), use == CHANNELS ? 0 : stride};
     const place step = advance((place){0}, lane_step, LANES);
-    for (int64_t done = 0; done < count; done += UNROLL * LANES) {
-        const int64_t end = fw_min(count, done + UNROLL * LANES);
+    for (int64_t done = 0; done < count; done += BLOCK) {
+        const int64_t end = fw_min(count, done + BLOCK);
         const place first = advance(at, lane_step, done),
                     last = advance(at, lane_step, fw_max(end - LANES, 0));
-        if (end - done > 3 * LANES)
+        if (end - done > BLOCK - LANES)
             search(storage, use, data, taps, (spacing){4, first, step, last});
-        else if (end - done > 2 * LANES)
+        else if (end - done > BLOCK / 2)
             search(storage, use, data, taps, (spacing){3, first, step, last});
         else if (end - done > LANES)
             search(storage, use, data, taps, (spacing){2, first, step, last});

@@ -52,7 +52,7 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
                              "`padding` of %" PRId64 " and %" PRId64
                              " is too much for an axis of %" PRId64 " in `self`",
                              before, after, size);
-        padded.sizes[self->rank - 1 - back] += before + after;
+        padded.sizes[self->rank - 1 - back] = before + size + after;
         state->axes[2 - back] = pad_axis(size, before, after, kind->reflects);
     }
     if (kind->backward) {
