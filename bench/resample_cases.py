@@ -57,17 +57,17 @@ def grid_sample(x: torch.Tensor, mode: str, padding: str = "zeros") -> Iterator[
     options = modes.index(mode), paddings.index(padding), False
     name, sizes = f"grid_sampler_{rank}d", f"{mode} {padding} {describe(x)}"
     yield f"{name} {sizes}", getattr(aten, name).default, (x, grid, *options)
-    # In halves, stock's two-dimensional backward writes out of bounds on large images.
-    if x.element_size() > 2 or rank == 3:
-        arguments = rand(*x.shape, dtype=x.dtype), x, grid, *options, [True, True]
-        yield f"{name}_backward {sizes}", getattr(aten, f"{name}_backward").default, arguments
+    arguments = rand(*x.shape, dtype=x.dtype), x, grid, *options, [True, True]
+    yield f"{name}_backward {sizes}", getattr(aten, f"{name}_backward").default, arguments
 
 
 def grids(n: Extent) -> Iterator[Case]:
     """Warps of feature maps, images and volumes."""
     for shape in ([2, 32, n(64), n(64)], [1, 3, n(384), n(512)], [1, 1, n(64), n(64), n(64)]):
         for x in varieties(*shape):
-            yield from grid_sample(x, "bilinear")
+            # In halves, stock's two-dimensional kernels can run out of bounds.
+            if x.dim() == 5 or x.dtype != BF16:
+                yield from grid_sample(x, "bilinear")
         yield from grid_sample(rand(*shape), "nearest", "border")
     yield from grid_sample(rand(1, 3, n(384), n(512)), "bicubic", "reflection")
     yield from grid_sample(rand(2, 16, n(24), n(24), n(24), dtype=BF16), "bilinear", "border")

@@ -4,9 +4,16 @@ set -euo pipefail
 python=$1 jobs=$2
 tidy=(clang-tidy --quiet --extra-arg=-fno-caret-diagnostics)
 
-# The compilation database lists each template once per variant, so every variant is linted.
+# The compilation database lists each template once per variant. AVX-512's variants are the same lines
+# as AVX2's, so one of them is enough to cover that tier's header.
 cmake --preset clang >/dev/null
-find src tests -name '*.c' | xargs -P "$jobs" -n 1 "${tidy[@]}" -p build/clang
+mkdir -p build/tidy
+"$python" -c '
+import json, sys
+json.dump([entry for entry in json.load(sys.stdin)
+           if "FW_ISA_avx512" not in entry["command"] or "gather" in entry["file"]], sys.stdout)
+' <build/clang/compile_commands.json >build/tidy/compile_commands.json
+find src tests -name '*.c' | xargs -P "$jobs" -n 1 "${tidy[@]}" -p build/tidy
 
 c_flags=(-std=c11 -D_GNU_SOURCE -Iinclude -Isrc)
 "${tidy[@]}" examples/*.c -- "${c_flags[@]}"

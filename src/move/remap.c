@@ -91,9 +91,11 @@ static fw_gather make_pattern(const fw_remap *remap, int64_t first, char *worksp
     }
     fw_gather gather = fw_gather_create(workspace, remap->line_items / remap->chunk * chunk,
                                         remap->item_size, inner->to_stride);
-    int64_t *offsets = gather.offsets, count = 1;
-    offsets[0] = 0;
-    for (const fw_mapped_axis *axis = inner; axis <= last; axis++) {
+    const fw_mapped_axis innermost = *inner;
+    int64_t *offsets = gather.offsets, count = last == inner ? chunk : innermost.map.out;
+    for (int64_t i = 0, begin = last == inner ? first : 0; i < count; i++)
+        offsets[i] = fw_source(&innermost.map, begin + i) * innermost.from_stride;
+    for (const fw_mapped_axis *axis = inner + 1; axis <= last; axis++) {
         const fw_mapped_axis along = *axis;
         const int64_t begin = axis == last ? first : 0, size = axis == last ? chunk : along.map.out;
         // Backwards, because every position is made from the first.

@@ -222,7 +222,6 @@ fw_status fw_schedule_separable(fw_plan *plan) {
 
     const int64_t *tile = state->walk.tiling.tile, size = fw_size_of(state->buffer_dtype);
     int64_t source[FW_VOLUME_RANK];
-
     const bool divides = state->divisor != 0, transposed = state->walk.transposed;
     state->walk.spreads = transposed && has_few_long_rows(state);
     FW_TRY(fw_make_tables(plan, &state->walk, state->buffer_dtype, source));

@@ -9,7 +9,16 @@ from functools import partial
 import fatwood
 import pytest
 import torch
-from helpers import DTYPES, FORCED_TIER, TINY, assert_fatwood_ran, attempt, compare, tiers_used
+from helpers import (
+    DTYPES,
+    FORCED_TIER,
+    TINY,
+    Outcome,
+    assert_fatwood_ran,
+    attempt,
+    compare,
+    tiers_used,
+)
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -80,9 +89,19 @@ def in_float64(sample):
     return sample.transform(widen)
 
 
-def stock_refuses(sample, dtype):
-    """test_spatial_properties.py covers these."""
-    return dtype in (torch.float16, torch.bfloat16) and sample.kwargs.get("antialias")
+def stock_cannot(info, sample, dtype):
+    """In halves, stock refuses to antialias, and its grid sampling can run out of bounds."""
+    halves = dtype in (torch.float16, torch.bfloat16)
+    return halves and (sample.kwargs.get("antialias") or "grid_" in info.name)
+
+
+def compare_with_float64(function, sample, dtype):
+    exact = tree_map_only(torch.Tensor, lambda y: y.to(dtype), function(in_float64(sample)))
+    fatwood.reset_stats()
+    with fatwood.enable():
+        ours = function(sample)
+    torch.testing.assert_close(ours, exact, equal_nan=True, **tolerance(dtype))
+    return Outcome(ours)
 
 
 @pytest.fixture
@@ -95,13 +114,16 @@ def check_all(info, dtype, pytestconfig):
     resamples = dtype.is_floating_point and re.search("interpolate|upsample|grid_", info.name)
 
     def check(function, samples):
-        samples = [s for s in samples if not stock_refuses(s, dtype)]
+        samples = list(samples)
         if len(samples) > MOST_SAMPLES and not pytestconfig.getoption("all_samples"):
             samples = random.Random(str(dtype)).sample(samples, MOST_SAMPLES)
         reached = set()
         for sample in samples:
-            exact = resamples and (lambda s=sample: function(in_float64(s)))
-            outcome = compare(partial(function, sample), exact, **tolerance(dtype))
+            if stock_cannot(info, sample, dtype):
+                outcome = compare_with_float64(function, sample, dtype)
+            else:
+                exact = resamples and (lambda s=sample: function(in_float64(s)))
+                outcome = compare(partial(function, sample), exact, **tolerance(dtype))
             reached |= tiers_used()
             used = set(map(operator_of, fatwood.stats()))
             unsupported = dtype.is_complex and "sigmoid" in used

@@ -56,14 +56,14 @@ def assert_agrees(name, arguments):
         else a
         for a in arguments
     ]
-    exact, stock = as_list(operator(*wide)), attempt(lambda: as_list(operator(*arguments)))
+    exact = as_list(operator(*wide))
+    # In halves, stock's grid sampling can run out of bounds.
+    unsafe = "grid" in name and arguments[0].element_size() == 2
+    stock = None if unsafe else attempt(lambda: as_list(operator(*arguments))).value
     with fatwood.enable():
         ours = as_list(operator(*arguments))
     for i, (got, wanted) in enumerate(zip(ours, exact, strict=True)):
-        assert stock.error or (got.dtype, got.stride()) == (
-            stock.value[i].dtype,
-            stock.value[i].stride(),
-        )
+        assert not stock or (got.dtype, got.stride()) == (stock[i].dtype, stock[i].stride())
         limits = {"rtol": 0, "atol": 0}
         if got.is_floating_point() or got.is_complex():
             limits = {
@@ -89,9 +89,7 @@ def test_values_and_strides_are_stocks(call, data):
     dtype = data.draw(st.sampled_from(call.dtypes))
     x = data.draw(views(dtype, call.shape)).make()
     y, *indices = assert_agrees(call.name, call.arguments(x))
-    # In halves, stock's backward of a grid can write out of bounds.
-    unsafe = "grid" in call.name and dtype.itemsize == 2
-    if (dtype.is_floating_point or dtype.is_complex or "avg" in call.name) and not unsafe:
+    if dtype.is_floating_point or dtype.is_complex or "avg" in call.name:
         gradient = data.draw(views(dtype, y.shape)).make()
         assert_agrees(*call.backward_call(gradient, x, indices))
     assert_fatwood_ran()

@@ -10,7 +10,13 @@ FW_DECLARE_VARIANTS(fw_max_kernel, fw_max, i32)
 FW_DECLARE_VARIANTS(fw_max_kernel, fw_max, i64)
 
 enum { SOURCE, VALUES, INDICES, TENSORS };
-enum { STAGED_CHANNELS = 32, TILE_BYTES = 128 << 10, SHORT_ROW = 32, LONG_ROW = 256 };
+enum {
+    STAGED_CHANNELS = 32,
+    TILE_BYTES = 128 << 10,
+    SHORT_ROW = 32,
+    LONG_ROW = 256,
+    WHOLE_PER_CUT = 6
+};
 
 static const fw_max_kernel *choose_kernel(fw_tier tier, fw_dtype dtype) {
     static const fw_max_kernel *const kernels[][FW_TIER_COUNT] = {
@@ -32,19 +38,20 @@ static bool serves_as_it_is(const fw_max_forward *state, const fw_volume *volume
            (volume->sizes[FW_AXIS_C] == 1 || fw_has_channels_last(volume));
 }
 
+// Windows make better lanes than channels do if few of them are cut by the padding, or if there are
+// too few channels.
 static void choose_lanes(fw_max_forward *state) {
     const fw_tap_rule *rule = &state->walk.rules[2];
-    const int64_t kernel = rule->window.kernel, stride = rule->window.stride,
-                  lanes = state->kernel->lanes;
-    const int64_t cut = 2 * fw_ceil_div(rule->window.padding, fw_max(stride, 1)),
-                  whole = rule->out - cut;
-    const bool few_planes = state->volumes[SOURCE].sizes[FW_AXIS_C] < lanes;
+    const fw_volume *source = &state->volumes[SOURCE];
+    const int64_t kernel = rule->window.kernel, stride = rule->window.stride;
+    const int64_t lanes = state->kernel->lanes, channels = source->sizes[FW_AXIS_C];
+    const int64_t cut = 2 * fw_ceil_div(rule->window.padding, fw_max(stride, 1));
+    const int64_t whole = rule->out - cut;
     const bool suits = stride == 1 || (stride == 2 && kernel > 1 && rule->window.dilation == 1);
-    state->windows.planar =
-        state->kernel->takes_planes && suits && whole >= lanes &&
-        (few_planes ? state->volumes[SOURCE].sizes[FW_AXIS_C] * 2 < lanes ||
-                          !fw_has_channels_last(&state->volumes[SOURCE])
-                    : whole >= 6 * cut && !fw_has_channels_last(&state->volumes[SOURCE]));
+    const bool pays = fw_has_channels_last(source)
+                          ? 2 * channels < lanes
+                          : channels < lanes || whole >= WHOLE_PER_CUT * cut;
+    state->windows.planar = state->kernel->takes_planes && suits && whole >= lanes && pays;
     state->windows.kernel = kernel;
     state->windows.stride = stride;
 }
@@ -89,10 +96,9 @@ fw_status fw_schedule_max(fw_plan *plan) {
     fw_tiling *tiling = &state->walk.tiling;
     *tiling = fw_start_tiling(volumes[VALUES].sizes);
     const bool last = fw_has_channels_last(&volumes[SOURCE]);
+    const int64_t planes = planar ? 1 : STAGED_CHANNELS;
     const fw_cut cuts[] = {{FW_AXIS_N, 1},
-                           {FW_AXIS_C, last     ? FW_MAX_BYTES
-                                       : planar ? 1
-                                                : STAGED_CHANNELS},
+                           {FW_AXIS_C, last ? FW_MAX_BYTES : planes},
                            {FW_AXIS_D, 1},
                            {FW_AXIS_H, 4},
                            {FW_AXIS_W, planar ? LONG_ROW : SHORT_ROW},

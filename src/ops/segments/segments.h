@@ -30,7 +30,7 @@ typedef struct {
     fw_segmented_axis axes[3];
 
     fw_tiling tiling;
-    bool covered;  // The first segments make up all of the narrow tensor, once each.
+    bool covered;  // The first box, or all if they are disjoint, fills the narrow tensor.
     bool disjoint; // No narrow position is in two boxes.
     bool patches;  // The layers along W may go as one box.
     fw_stage source, sums;
@@ -42,4 +42,12 @@ void fw_run_segments(const fw_plan *plan, char *const *data, fw_tasks *tasks, ch
 
 static inline fw_segmented_axis fw_unchanged_axis(int64_t size) {
     return (fw_segmented_axis){.layers = 1, .count = 1, .segments = {{0, size, 0, 1}}};
+}
+
+// The narrow positions that some of im2col's wide ones read, with padding.
+static inline fw_range fw_segment_reach(const fw_segmented_axis *along, int64_t first,
+                                        int64_t count) {
+    const fw_segment *segment = along->segments;
+    return (fw_range){segment->source + first * segment->step,
+                      (count - 1) * segment->step + (along->layers - 1) * along->dilation + 1};
 }

@@ -1,80 +1,5 @@
+// Copying or adding the boxes of one tile after another.
 #include "ops/segments/segments.h"
-
-enum {
-    TILE_BYTES = 256 << 10,
-    LAYERED_TILE_BYTES = 64 << 10,
-    LAST_CHANNELS = 16,
-    MOST_STAGED = 1 << 18
-};
-
-static bool is_layered(const fw_segments *state) {
-    return state->axes[1].layers * state->axes[2].layers > 1;
-}
-
-static bool fits(const void *context, const int64_t *tile) {
-    const fw_segments *state = context;
-    return fw_count_of(tile) * fw_size_of(fw_compute_dtype(state->wide.dtype)) <=
-           (is_layered(state) ? LAYERED_TILE_BYTES : TILE_BYTES);
-}
-
-// The narrow positions that some of im2col's wide ones read, with padding.
-static fw_range reach_of(const fw_segmented_axis *along, int64_t first, int64_t count) {
-    const fw_segment *segment = along->segments;
-    return (fw_range){segment->source + first * segment->step,
-                      (count - 1) * segment->step + (along->layers - 1) * along->dilation + 1};
-}
-
-// Transposing a source once is quicker than doing so for every layer that reads it.
-static fw_stage stage_source(fw_plan *plan) {
-    const fw_segments *state = plan->state;
-    const int64_t *tile = state->tiling.tile;
-    int64_t count = tile[FW_AXIS_N] * tile[FW_AXIS_C];
-    if (state->transposed || !is_layered(state) || state->disjoint ||
-        !fw_has_channels_last(&state->narrow))
-        return (fw_stage){.used = false};
-    for (int axis = FW_AXIS_H; axis < FW_VOLUME_RANK; axis++)
-        count *= fw_min(reach_of(&state->axes[axis - FW_AXIS_D], 0, tile[axis]).count,
-                        state->narrow.sizes[axis]);
-    return count > MOST_STAGED
-               ? (fw_stage){.used = false}
-               : fw_reserve_stage(&plan->workspace_size, state->narrow.dtype, count, false);
-}
-
-void fw_schedule_segments(fw_plan *plan) {
-    fw_segments *state = plan->state;
-    const fw_volume *result = state->transposed ? &state->narrow : &state->wide;
-    const bool last = fw_has_channels_last(result);
-    const bool turns = fw_has_channels_last(&state->narrow) != fw_has_channels_last(&state->wide);
-    const fw_cut cuts[] = {{FW_AXIS_N, 1},
-                           {FW_AXIS_C, last    ? FW_MAX_BYTES
-                                       : turns ? LAST_CHANNELS
-                                               : 1},
-                           {FW_AXIS_D, 1},
-                           {FW_AXIS_H, 1},
-                           {FW_AXIS_W, 1}};
-    state->tiling = fw_start_tiling(result->sizes);
-    plan->task_count = fw_cut_tiles(&state->tiling, cuts, FW_COUNT(cuts), fits, state);
-    plan->cost = fw_max(plan->spans[0].count, plan->spans[plan->input_count].count);
-
-    state->covered = state->disjoint = true;
-    for (int i = 0; i < 3; i++) {
-        const fw_segmented_axis *along = &state->axes[i];
-        const fw_segment *first = along->segments;
-        state->disjoint &= along->count == 1 && along->dilation * (along->layers - 1) < first->step;
-        state->covered &= first->source == 0 && first->step == along->layers &&
-                          along->dilation <= 1 &&
-                          first->count * first->step == state->narrow.sizes[FW_AXIS_D + i];
-    }
-    state->covered &= state->disjoint || !is_layered(state);
-    // With sums, the layers must keep their order.
-    state->patches = state->axes[2].layers > 1 && state->axes[2].segments->step > 1 &&
-                     (!state->transposed || state->disjoint);
-    state->source = stage_source(plan);
-    state->sums = state->transposed && !state->disjoint && fw_is_half(result->dtype)
-                      ? fw_reserve_stage(&plan->workspace_size, FW_FLOAT32,
-                                         fw_count_of(state->tiling.tile), last)
-                      : (fw_stage){.used = false};
-}
 
 // The values of i from `low` up to `high`.
 static fw_segment keep(fw_segment segment, int64_t low, int64_t high) {
@@ -179,7 +104,7 @@ static bool move_layers_together(worker *w, const fw_volume *narrow, const fw_vo
 }
 
 // If the rows of both follow one another, one run through them all is quicker than a run in each.
-// What it leaves between the segment's rows is then cleared or overwritten.
+// What it leaves between the segment's rows is cleared afterwards.
 static void join_rows(fw_volume *narrow, fw_volume *wide, int64_t row_size) {
     const int64_t size = fw_size_of(wide->dtype), row = row_size * size;
     if (narrow->strides[FW_AXIS_W] == size && wide->strides[FW_AXIS_W] == size &&
@@ -221,8 +146,8 @@ static void find_source(worker *w, const fw_volume *source) {
     for (int axis = FW_AXIS_D; axis < FW_VOLUME_RANK; axis++) {
         const int64_t size = source->sizes[axis];
         const fw_range reach = w->plan->source.used
-                                   ? reach_of(&w->plan->axes[axis - FW_AXIS_D], w->tile.begin[axis],
-                                              w->tile.sizes[axis])
+                                   ? fw_segment_reach(&w->plan->axes[axis - FW_AXIS_D],
+                                                      w->tile.begin[axis], w->tile.sizes[axis])
                                    : (fw_range){0, size};
         w->source.begin[axis] = fw_min(fw_max(reach.first, 0), size);
         w->source.sizes[axis] =
