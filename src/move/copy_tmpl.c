@@ -92,8 +92,10 @@ FW_INLINE void transpose(fw_tile to, fw_tile from, int64_t rows, int64_t columns
                          bool narrow) {
     const int64_t height = (narrow ? VECTOR_BYTES : GRANULE) / size,
                   width = (narrow ? GRANULE : VECTOR_BYTES) / size;
-    // The side whose lines lie far apart is walked along them, or they would evict each other.
-    if (!narrow && fw_abs(to.row_stride) > fw_abs(from.column_stride)) {
+    // From a compact source, the target is written along its rows, which would else evict each
+    // other.
+    enum { COMPACT = 512 };
+    if (!narrow && fw_abs(from.column_stride) < fw_min(fw_abs(to.row_stride), COMPACT + 1)) {
         for (int64_t top = 0; top < rows; top += height) {
             const int64_t row = fw_min(top, rows - height);
             for (int64_t left = 0; left < columns - width; left += width)
