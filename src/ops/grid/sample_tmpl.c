@@ -352,7 +352,9 @@ FW_INLINE void scatter_as(fw_sampling rule, fw_points points, const lane *gradie
 static void scatter(const fw_sampling *rule, const fw_points *points, const void *gradients,
                     int64_t width, int64_t stride, void *to) {
     enum { COLOURS = 3 };
-    if (rule->taps == 1)
+    if (rule->taps == 1 && width == COLOURS)
+        scatter_as(*rule, *points, gradients, COLOURS, stride, 1, to);
+    else if (rule->taps == 1)
         scatter_as(*rule, *points, gradients, width, stride, 1, to);
     else if (width == 1)
         scatter_as(*rule, *points, gradients, 1, 1, GROUP, to);

@@ -132,7 +132,7 @@ fw_status fw_schedule_grid_backward(fw_plan *plan) {
     if (state->wants_input_gradient) {
         state->input_gradient = fw_volume_of(&plan->tensors[INPUT_GRADIENT], rule->axes);
         FW_TRY(schedule_sums(plan, INPUT_GRADIENT));
-        const int64_t groups = fw_ceil_div(state->input.sizes[FW_AXIS_C], state->width);
+        const int64_t groups = fw_max(fw_ceil_div(state->input.sizes[FW_AXIS_C], state->width), 1);
         state->parts_per_group = fw_max(fw_ceil_div(state->parts, groups), 1);
         state->parts = state->parts_per_group * groups;
     }
