@@ -47,15 +47,14 @@ def test_layout_and_threads_change_no_bit(call, data):
     assert_fatwood_ran()
 
 
+def widen(x):
+    return x if x.is_complex() else x.double() if x.is_floating_point() else x.long()
+
+
 def assert_agrees(name, arguments):
     """Values are stock's in float64, and strides are stock's in the dtype, if it has that."""
     operator = getattr(aten, name).default
-    wide = [
-        a.to(torch.float64 if a.is_floating_point() else a.dtype).contiguous()
-        if torch.is_tensor(a)
-        else a
-        for a in arguments
-    ]
+    wide = [widen(a).contiguous() if torch.is_tensor(a) else a for a in arguments]
     exact = as_list(operator(*wide))
     # In halves, stock's grid sampling can run out of bounds.
     unsafe = "grid" in name and arguments[0].element_size() == 2
