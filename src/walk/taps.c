@@ -55,7 +55,7 @@ static int64_t numbers_per_output(const fw_tap_rule *rule) {
 int64_t fw_tap_table_size(const fw_tap_rule *rule, int64_t outputs, int64_t inputs) {
     const int64_t each = numbers_per_output(rule);
     if (rule->longest > UINT32_MAX || outputs > UINT32_MAX / fw_max(each, 1))
-        return -1;
+        return INT64_MAX;
     const int64_t copies = inputs && rule->numbers == FW_WITH_WEIGHTS ? 2 : 1;
     return (outputs + inputs) * (int64_t)sizeof(fw_taps) +
            (1 + copies * outputs * each) * (int64_t)sizeof(double);

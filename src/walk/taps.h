@@ -62,7 +62,7 @@ typedef struct {
 } fw_tap_table;
 
 // The memory for a table whose forward has `outputs` positions. `inputs` is 0 unless it is
-// transposed. -1 if it is beyond what fw_taps can count.
+// transposed. INT64_MAX if it is beyond what fw_taps can count.
 int64_t fw_tap_table_size(const fw_tap_rule *rule, int64_t outputs, int64_t inputs);
 
 // `outputs` is what fw_reach() gives for `inputs`, unless that is empty and the table is forward.

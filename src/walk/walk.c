@@ -44,11 +44,9 @@ static void find_largest_source(const fw_walk *walk, int64_t *sizes) {
     }
 }
 
-// Beyond any limit if fw_taps cannot count so many.
 static int64_t table_size(const fw_walk *walk, int i, int64_t results, int64_t sources) {
-    const int64_t size = walk->transposed ? fw_tap_table_size(&walk->rules[i], sources, results)
-                                          : fw_tap_table_size(&walk->rules[i], results, 0);
-    return size < 0 ? INT64_MAX : size;
+    return walk->transposed ? fw_tap_table_size(&walk->rules[i], sources, results)
+                            : fw_tap_table_size(&walk->rules[i], results, 0);
 }
 
 static fw_status refuse_axis(const fw_plan *plan, int64_t size) {

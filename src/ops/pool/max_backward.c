@@ -7,7 +7,7 @@
 FW_DECLARE_VARIANTS(fw_scatter_kernels, fw_scatter, f32)
 FW_DECLARE_VARIANTS(fw_scatter_kernels, fw_scatter, f64)
 
-enum { GRADIENTS, INDICES, RESULT, VOLUMES };
+enum { GRADIENTS, INDICES, RESULT };
 enum { INDICES_TENSOR = 2, RESULT_TENSOR = 3 };
 enum {
     TILE_ELEMENTS = 1 << 16,
