@@ -6,6 +6,7 @@ project(fatwood VERSION ${version} LANGUAGES C
         DESCRIPTION "PyTorch's operator semantics on tuned kernels, for C programs")
 
 option(FATWOOD_TESTS "Build the C tests, which need cmocka" OFF)
+option(FATWOOD_RUNNABLE_TIERS "For tests: leave out AVX-512 unless this processor has it" OFF)
 option(FATWOOD_EMULATE_AVX512 "For tests: run the AVX-512 tier on AVX2, through SIMDe" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
@@ -20,7 +21,8 @@ include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 
 # A fused multiply-add happens only where a formula asks for one.
-add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off -fno-math-errno -fno-semantic-interposition)
+add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off -fno-math-errno -fno-trapping-math
+                    -fno-semantic-interposition)
 add_compile_definitions(_GNU_SOURCE)
 include_directories(include src)
 

@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define FW_VERSION "0.2.0"
+#define FW_VERSION "0.3.0"
 
 #ifdef __cplusplus
 #define FW_API extern "C" __attribute__((visibility("default")))
@@ -41,6 +41,7 @@ typedef enum fw_exception {
     FW_EXCEPTION_NONE = 0, // That is safe.
     FW_EXCEPTION_RUNTIME,  // PyTorch might run the call, out of bounds. Raise RuntimeError.
     FW_EXCEPTION_VALUE,    // Likewise, ValueError.
+    FW_EXCEPTION_INDEX,    // Likewise, IndexError.
 } fw_exception;
 
 // What this thread's latest failure asks of such a binding.

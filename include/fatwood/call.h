@@ -6,17 +6,26 @@
 #ifndef FATWOOD_CALL_H
 #define FATWOOD_CALL_H
 
+#include <string.h>
+
 #include "fatwood/tensor.h"
 #include "fatwood/threads.h"
 
 // The name of each overload in turn, without "aten::", and NULL after the last.
 FW_API const char *fw_operator_name(size_t index);
 
+// The dtypes that this overload's main input may have, with the bit 1 << dtype for each.
+FW_API uint32_t fw_operator_dtypes(size_t index);
+
 typedef enum fw_arg_kind {
     FW_ARG_NONE = 0, // An optional argument that is absent.
     FW_ARG_TENSOR,
     FW_ARG_SCALAR, // ATen's Scalar, and its plain int, float and bool.
     FW_ARG_INTS,   // A list of ints or of bools.
+    FW_ARG_TENSORS,
+    FW_ARG_SCALARS,
+    FW_ARG_TEXT,
+    FW_ARG_DTYPE, // ATen's ScalarType.
 } fw_arg_kind;
 
 typedef struct fw_arg {
@@ -28,6 +37,19 @@ typedef struct fw_arg {
             const int64_t *values;
             size_t count;
         } ints;
+        struct {
+            const fw_tensor *items;
+            size_t count;
+        } tensors;
+        struct {
+            const fw_scalar *items;
+            size_t count;
+        } scalars;
+        struct {
+            const char *characters;
+            size_t length;
+        } text;
+        fw_dtype dtype;
     } as;
 } fw_arg;
 
@@ -54,8 +76,36 @@ static inline fw_arg fw_arg_ints(const int64_t *values, size_t count) {
     return arg;
 }
 
-// Plans and runs one call. A functional form fills in `results`, one per output, with memory that
-// the caller passes to fw_free(). The other forms ignore `results`.
+static inline fw_arg fw_arg_tensors(const fw_tensor *items, size_t count) {
+    fw_arg arg = {FW_ARG_TENSORS, {NULL}};
+    arg.as.tensors.items = items;
+    arg.as.tensors.count = count;
+    return arg;
+}
+
+static inline fw_arg fw_arg_scalars(const fw_scalar *items, size_t count) {
+    fw_arg arg = {FW_ARG_SCALARS, {NULL}};
+    arg.as.scalars.items = items;
+    arg.as.scalars.count = count;
+    return arg;
+}
+
+static inline fw_arg fw_arg_text(const char *text) {
+    fw_arg arg = {FW_ARG_TEXT, {NULL}};
+    arg.as.text.characters = text;
+    arg.as.text.length = text ? strlen(text) : 0;
+    return arg;
+}
+
+static inline fw_arg fw_arg_dtype(fw_dtype dtype) {
+    fw_arg arg = {FW_ARG_DTYPE, {NULL}};
+    arg.as.dtype = dtype;
+    return arg;
+}
+
+// Plans and runs one call. A functional form fills in `results`, one per output or per item of a
+// list of outputs, with memory that the caller passes to fw_free(). The other forms ignore
+// `results`.
 FW_API fw_status fw_call(const char *name, const fw_arg *args, size_t arg_count, fw_tensor *results,
                          const fw_runner *runner);
 
@@ -69,8 +119,9 @@ typedef struct fw_options {
                        // newest.
 } fw_options;
 
-// Storage of this size holds the plan of any operator, except for the tables of long axes.
-#define FW_PLAN_STORAGE 4096
+// Storage of this size holds the plan of any operator, except for long lists and the tables of long
+// axes.
+#define FW_PLAN_STORAGE 16384
 
 // A validated call with its kernel chosen. It is immutable, so threads may run it at once.
 typedef struct fw_plan fw_plan;
@@ -86,10 +137,14 @@ FW_API void fw_plan_destroy(fw_plan *plan);
 // that the caller must allocate is dense: it takes fw_element_count() elements.
 FW_API const fw_tensor *fw_plan_output(const fw_plan *plan, size_t index);
 
+// Whether a run may write this argument although it is no output, as with a running mean.
+FW_API bool fw_plan_updates(const fw_plan *plan, size_t argument);
+
 // The tier that will run it.
 FW_API fw_tier fw_plan_tier(const fw_plan *plan);
 
-// Whether PyTorch's own kernel is faster on this call, by a fixed rule. Never so on a forced tier.
+// Whether PyTorch's own kernel is faster on this call, by a fixed rule that a forced tier
+// overrides, or has a warning to give.
 FW_API bool fw_plan_prefers_torch(const fw_plan *plan);
 
 // The most threads that a run would use.
@@ -98,8 +153,8 @@ FW_API int fw_plan_max_threads(const fw_plan *plan);
 // The bytes of workspace that a run on this runner needs, at any alignment. Often 0.
 FW_API size_t fw_plan_workspace_size(const fw_plan *plan, const fw_runner *runner);
 
-// `data` holds a pointer for each tensor argument in order and then, in a functional form, one for
-// each output. Checks them for overlap, and allocates nothing.
+// `data` holds a pointer for each tensor among the arguments, in order, and then in a functional
+// form one for each output. Checks them for overlap, and allocates nothing.
 FW_API fw_status fw_plan_run(const fw_plan *plan, void *const *data, size_t data_count,
                              void *workspace, size_t workspace_size, const fw_runner *runner);
 

@@ -4,9 +4,19 @@
 
 fw_status fw_check_dtype(const fw_plan *plan, int tensor, unsigned allowed) {
     const fw_dtype dtype = plan->tensors[tensor].dtype;
-    return allowed >> dtype & 1 ? FW_OK
-                                : FW_REFUSE(plan, FW_ERROR_TYPE, "`%s` cannot be %s",
-                                            plan->tensor_names[tensor], fw_dtype_name(dtype));
+    return allowed >> dtype & 1 || !fw_is_given(plan, tensor)
+               ? FW_OK
+               : FW_REFUSE(plan, FW_ERROR_TYPE, "`%s` cannot be %s", plan->tensor_names[tensor],
+                           fw_dtype_name(dtype));
+}
+
+fw_status fw_check_same_dtype(const fw_plan *plan, int tensor, int model) {
+    const fw_dtype wanted = plan->tensors[model].dtype, given = plan->tensors[tensor].dtype;
+    if (given != wanted && fw_is_given(plan, tensor))
+        return FW_REFUSE(plan, FW_ERROR_TYPE, "`%s` is %s, but `%s` is %s",
+                         plan->tensor_names[tensor], fw_dtype_name(given),
+                         plan->tensor_names[model], fw_dtype_name(wanted));
+    return FW_OK;
 }
 
 fw_status fw_check_rank(const fw_plan *plan, int tensor, int least, int most) {
@@ -63,4 +73,54 @@ fw_status fw_take_int(const fw_plan *plan, const fw_arg *args, int parameter, in
                       int64_t most, int64_t *value) {
     *value = args[parameter].as.scalar.integer;
     return check_range(plan, parameter, "is", *value, least, most);
+}
+
+fw_status fw_wrap_axis(const fw_plan *plan, const char *name, int64_t given,
+                       const fw_tensor *tensor, int *axis) {
+    const int64_t rank = fw_max(tensor->rank, 1);
+    if (given < -rank || given >= rank)
+        return FW_REFUSE(plan, FW_ERROR_VALUE, "`%s` names axis %" PRId64 " of a tensor of rank %d",
+                         name, given, tensor->rank);
+    *axis = (int)(given < 0 ? given + rank : given);
+    return FW_OK;
+}
+
+fw_status fw_take_axes(const fw_plan *plan, const fw_arg *args, int parameter,
+                       const fw_tensor *tensor, unsigned *axes) {
+    const fw_arg *arg = &args[parameter];
+    const char *name = plan->overload->op->parameters[parameter].name;
+    const bool list = arg->kind == FW_ARG_INTS;
+    *axes = 0;
+    for (size_t i = 0; i < (list ? arg->as.ints.count : arg->kind == FW_ARG_SCALAR); i++) {
+        int axis = 0;
+        FW_TRY(fw_wrap_axis(plan, name, list ? arg->as.ints.values[i] : arg->as.scalar.integer,
+                            tensor, &axis));
+        if (*axes >> axis & 1)
+            return FW_REFUSE(plan, FW_ERROR_VALUE, "`%s` names axis %d twice", name, axis);
+        *axes |= 1U << axis;
+    }
+    return FW_OK;
+}
+
+const fw_arg *fw_named_argument(const fw_plan *plan, const fw_arg *args, const char *name) {
+    const fw_parameter *parameters = plan->overload->op->parameters;
+    for (int i = 0; i < plan->overload->parameter_count; i++)
+        if (parameters[i].name[0] == name[0] && strcmp(parameters[i].name, name) == 0)
+            return args[i].kind == FW_ARG_NONE ? NULL : &args[i];
+    return NULL;
+}
+
+unsigned fw_takes_floats(const fw_operator *op) {
+    (void)op;
+    return FW_FLOATS;
+}
+
+unsigned fw_takes_reals(const fw_operator *op) {
+    (void)op;
+    return FW_REALS;
+}
+
+unsigned fw_takes_any_dtype(const fw_operator *op) {
+    (void)op;
+    return FW_ANY_DTYPE;
 }

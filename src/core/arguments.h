@@ -4,16 +4,15 @@
 #include "core/dtype.h"
 #include "core/operator.h"
 
-// Sets of dtypes.
-enum {
-    FW_FLOATS = 1 << FW_FLOAT16 | 1 << FW_BFLOAT16 | 1 << FW_FLOAT32 | 1 << FW_FLOAT64,
-    FW_INTEGERS = 1 << FW_UINT8 | 1 << FW_INT8 | 1 << FW_INT16 | 1 << FW_INT32 | 1 << FW_INT64,
-    FW_COMPLEXES = 1 << FW_COMPLEX64 | 1 << FW_COMPLEX128,
-};
-
 // `tensor` is an index into the plan's tensors, and `parameter` one into its arguments.
 
 fw_status fw_check_dtype(const fw_plan *plan, int tensor, unsigned allowed);
+
+fw_status fw_check_same_dtype(const fw_plan *plan, int tensor, int model);
+
+static inline fw_status fw_refuse_scalar(const fw_plan *plan, const char *name, fw_dtype dtype) {
+    return FW_REFUSE(plan, FW_ERROR_VALUE, "`%s` does not fit in %s", name, fw_dtype_name(dtype));
+}
 
 fw_status fw_check_rank(const fw_plan *plan, int tensor, int least, int most);
 
@@ -34,6 +33,27 @@ fw_status fw_take_ints(const fw_plan *plan, const fw_arg *args, int parameter, f
 
 fw_status fw_take_int(const fw_plan *plan, const fw_arg *args, int parameter, int64_t least,
                       int64_t most, int64_t *value);
+
+// An axis of `tensor`, counted from the end if it is negative. A tensor of rank 0 has the axis 0.
+fw_status fw_wrap_axis(const fw_plan *plan, const char *name, int64_t given,
+                       const fw_tensor *tensor, int *axis);
+
+// An int or a list of distinct axes of `tensor`, as a bit for each. None gives no bit.
+fw_status fw_take_axes(const fw_plan *plan, const fw_arg *args, int parameter,
+                       const fw_tensor *tensor, unsigned *axes);
+
+// The argument of this name, or NULL if the operator has no such parameter or it is none.
+const fw_arg *fw_named_argument(const fw_plan *plan, const fw_arg *args, const char *name);
+
+static inline bool fw_text_is(const fw_arg *arg, const char *text) {
+    return arg->kind == FW_ARG_TEXT && arg->as.text.length == strlen(text) &&
+           memcmp(arg->as.text.characters, text, strlen(text)) == 0;
+}
+
+// For a driver's `dtypes`.
+unsigned fw_takes_floats(const fw_operator *op);
+unsigned fw_takes_reals(const fw_operator *op);
+unsigned fw_takes_any_dtype(const fw_operator *op);
 
 // Gives `result` the dtype, rank and sizes of `model`.
 static inline void fw_copy_shape(fw_tensor *result, const fw_tensor *model) {

@@ -2,11 +2,10 @@
 #include <stdlib.h>
 
 #include "core/operator.h"
-#include "core/util.h"
 #include "fatwood/memory.h"
 
-static fw_status run_once(const fw_plan *plan, void *const *data, size_t count,
-                          const fw_runner *runner) {
+static fw_status run_once(const fw_plan *plan, void *const *data, const fw_runner *runner) {
+    const size_t count = (size_t)plan->whole->data_count;
     const size_t size = fw_plan_workspace_size(plan, runner);
     void *workspace = size ? malloc(size) : NULL;
     if (size && !workspace)
@@ -20,40 +19,49 @@ static fw_status run_into_new_tensors(const fw_plan *plan, void **data, fw_tenso
                                       const fw_runner *runner) {
     if (!results)
         return FW_REFUSE(plan, FW_ERROR_POINTER, "`%s` is null", "results");
+    const int count = plan->tensor_count - plan->input_count;
+    const fw_tensor *outputs = plan->tensors + plan->input_count;
+    void **made = data + plan->whole->data_count - count;
     fw_status status = FW_OK;
-    for (int i = plan->input_count; i < plan->tensor_count; i++) {
-        data[i] = fw_alloc((size_t)plan->spans[i].end);
-        if (!data[i])
+    for (int i = 0; i < count; i++) {
+        made[i] = fw_alloc((size_t)plan->spans[plan->input_count + i].end);
+        if (!made[i])
             status = FW_REFUSE(plan, FW_ERROR_MEMORY, "no memory for a result of shape %s",
-                               fw_show_shape(&plan->tensors[i]).text);
+                               fw_show_shape(&outputs[i]).text);
     }
     if (status == FW_OK)
-        status = run_once(plan, data, (size_t)plan->tensor_count, runner);
-    for (int i = plan->input_count; i < plan->tensor_count; i++) {
+        status = run_once(plan, data, runner);
+    for (int i = 0; i < count; i++) {
         if (status == FW_OK) {
-            results[i - plan->input_count] = plan->tensors[i];
-            results[i - plan->input_count].data = data[i];
+            results[i] = outputs[i];
+            results[i].data = made[i];
         } else {
-            fw_free(data[i]);
+            fw_free(made[i]);
         }
     }
     return status;
 }
 
-static fw_status run_plan(const fw_plan *plan, const fw_arg *args, size_t arg_count,
-                          fw_tensor *results, const fw_runner *runner) {
-    void *data[FW_MAX_TENSORS] = {NULL};
-    size_t count = 0;
-    for (size_t i = 0; i < arg_count; i++) {
-        if (args[i].kind != FW_ARG_TENSOR)
-            continue;
-        if (!fw_same_shape(args[i].as.tensor, &plan->tensors[count]))
-            return FW_REFUSE(plan, FW_ERROR_PARAMETER, "only a plan can resize `%s`",
-                             plan->tensor_names[count]);
-        data[count++] = args[i].as.tensor->data;
+static fw_status run_plan(fw_plan *plan, const fw_arg *args, size_t arg_count, fw_tensor *results,
+                          const fw_runner *runner) {
+    void *memory = NULL;
+    FW_TRY(fw_plan_allocate(plan, plan->whole->data_count * (int64_t)sizeof(void *), &memory));
+    void **data = memory, **next = data;
+    int output = plan->input_count;
+    for (const fw_arg *arg = args; arg < args + arg_count; arg++) {
+        const bool list = arg->kind == FW_ARG_TENSORS;
+        const size_t count = list ? arg->as.tensors.count : arg->kind == FW_ARG_TENSOR;
+        for (size_t i = 0; i < count; i++) {
+            const fw_tensor *tensor = list ? &arg->as.tensors.items[i] : arg->as.tensor;
+            if (arg - args >= plan->overload->parameter_count &&
+                !fw_same_shape(tensor, &plan->tensors[output++]))
+                return FW_REFUSE(plan, FW_ERROR_PARAMETER, "only a plan can resize `%s`",
+                                 plan->tensor_names[output - 1]);
+            *next++ = tensor->data;
+        }
     }
     return plan->overload->form == FW_FUNCTIONAL ? run_into_new_tensors(plan, data, results, runner)
-                                                 : run_once(plan, data, count, runner);
+                                                 : run_once(plan, data, runner);
 }
 
 fw_status fw_call(const char *name, const fw_arg *args, size_t arg_count, fw_tensor *results,

@@ -56,7 +56,24 @@ fw_dtype fw_result_dtype(const fw_tensor *tensors, int count, fw_dtype default_d
     return combine(ranked, combine(rank_zero, numbers));
 }
 
-static bool fits_float32(double value) { return !isfinite(value) || fabs(value) <= FLT_MAX; }
+double fw_largest_float(fw_dtype dtype) {
+    return dtype == FW_FLOAT16                            ? 65504
+           : dtype == FW_BFLOAT16                         ? 0x1.fep127
+           : dtype == FW_FLOAT32 || dtype == FW_COMPLEX64 ? FLT_MAX
+                                                          : DBL_MAX;
+}
+
+fw_scalar fw_load_scalar(fw_dtype dtype, const void *element) {
+    return fw_load_element(dtype, element, 0);
+}
+
+void fw_store_scalar(fw_dtype dtype, void *element, fw_scalar value) {
+    fw_store_element(dtype, element, 0, value);
+}
+
+static bool fits_float(double value, fw_dtype dtype) {
+    return !isfinite(value) || fabs(value) <= fw_largest_float(dtype);
+}
 
 static bool fits_integer(fw_scalar scalar, fw_dtype dtype) {
     const int64_t most = dtype == FW_UINT8 ? UINT8_MAX : INT64_MAX >> (64 - 8 * fw_size_of(dtype));
@@ -70,15 +87,13 @@ static bool fits_integer(fw_scalar scalar, fw_dtype dtype) {
 bool fw_convert_scalar(fw_scalar scalar, fw_dtype dtype, void *element) {
     if (scalar.kind != FW_SCALAR_COMPLEX)
         scalar.imaginary = 0;
-    if (scalar.imaginary != 0 && fw_kind_of(dtype) != FW_SCALAR_COMPLEX)
-        return false;
-    if (fw_kind_of(dtype) == FW_SCALAR_INT && !fits_integer(scalar, dtype))
-        return false;
-    if ((dtype == FW_FLOAT32 || dtype == FW_COMPLEX64) && scalar.kind >= FW_SCALAR_FLOAT &&
-        !(fits_float32(scalar.real) && fits_float32(scalar.imaginary)))
-        return false;
     if (isnan(scalar.real))
         scalar.real = NAN; // With no payload, on which store_result() relies.
-    fw_store_element(dtype, element, 0, scalar);
-    return true;
+    fw_store_scalar(dtype, element, scalar);
+    switch (fw_kind_of(dtype)) {
+    case FW_SCALAR_BOOL: return true;
+    case FW_SCALAR_INT: return scalar.imaginary == 0 && fits_integer(scalar, dtype);
+    case FW_SCALAR_FLOAT: return scalar.imaginary == 0 && fits_float(fw_real_part(scalar), dtype);
+    default: return fits_float(fw_real_part(scalar), dtype) && fits_float(scalar.imaginary, dtype);
+    }
 }

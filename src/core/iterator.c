@@ -4,33 +4,28 @@
 #include "core/shape.h"
 #include "core/util.h"
 
-static bool continues(const fw_axis *inner, const fw_axis *outer, int operands) {
+static bool continues(const fw_axis *inner, const fw_axis *outer) {
     bool all = true;
-    for (int i = 0; i < operands; i++)
+    for (int i = 0; i < FW_MAX_OPERANDS; i++)
         all &= outer->strides[i] == inner->strides[i] * inner->size;
     return all;
 }
 
-void fw_iterator_create(fw_iterator *iterator, const fw_tensor *tensors, int count) {
-    const int lead = count - 1;
-    const fw_tensor *shape = &tensors[lead];
+void fw_iterator_add(fw_iterator *iterator, const fw_axis *axis, int lead) {
+    if (axis->size == 1)
+        return;
     fw_axis *axes = iterator->axes;
-    int rank = 0;
-    for (int axis = shape->rank - 1; axis >= 0; axis--) {
-        if (shape->sizes[axis] == 1)
-            continue;
-        const int64_t stride = fw_abs(shape->strides[axis]) * fw_size_of(shape->dtype);
-        int at = rank++;
-        for (; at > 0 && fw_abs(axes[at - 1].strides[lead]) > stride; at--)
-            axes[at] = axes[at - 1];
-        axes[at].size = shape->sizes[axis];
-        for (int i = 0; i < count; i++)
-            axes[at].strides[i] =
-                fw_broadcast_stride(&tensors[i], shape, axis) * fw_size_of(tensors[i].dtype);
-    }
-    int merged = rank > 0;
-    for (int axis = 1; axis < rank; axis++) {
-        if (continues(&axes[merged - 1], &axes[axis], count))
+    int at = iterator->rank++;
+    for (; at > 0 && fw_abs(axes[at - 1].strides[lead]) > fw_abs(axis->strides[lead]); at--)
+        axes[at] = axes[at - 1];
+    axes[at] = *axis;
+}
+
+void fw_iterator_finish(fw_iterator *iterator) {
+    fw_axis *axes = iterator->axes;
+    int merged = iterator->rank > 0;
+    for (int axis = 1; axis < iterator->rank; axis++) {
+        if (continues(&axes[merged - 1], &axes[axis]))
             axes[merged - 1].size *= axes[axis].size;
         else
             axes[merged++] = axes[axis];
@@ -38,4 +33,17 @@ void fw_iterator_create(fw_iterator *iterator, const fw_tensor *tensors, int cou
     for (; merged < 2; merged++)
         axes[merged] = (fw_axis){.size = 1};
     iterator->rank = merged;
+}
+
+void fw_iterator_create(fw_iterator *iterator, const fw_tensor *const *tensors, int count) {
+    const fw_tensor *shape = tensors[count - 1];
+    iterator->rank = 0;
+    for (int axis = shape->rank - 1; axis >= 0; axis--) {
+        fw_axis next = {.size = shape->sizes[axis]};
+        for (int i = 0; i < count; i++)
+            next.strides[i] =
+                fw_broadcast_stride(tensors[i], shape, axis) * fw_size_of(tensors[i]->dtype);
+        fw_iterator_add(iterator, &next, count - 1);
+    }
+    fw_iterator_finish(iterator);
 }

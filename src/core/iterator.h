@@ -2,12 +2,13 @@
 #pragma once
 
 #include "core/layout.h"
+#include "core/util.h"
 
 enum { FW_MAX_OPERANDS = FW_MAX_ELEMENTWISE_INPUTS + 1 };
 
 typedef struct {
     int64_t size;
-    int64_t strides[FW_MAX_OPERANDS]; // In bytes.
+    int64_t strides[FW_MAX_OPERANDS]; // In bytes, and 0 for operands that are not there.
 } fw_axis;
 
 typedef struct {
@@ -15,8 +16,20 @@ typedef struct {
     fw_axis axes[FW_MAX_RANK]; // Innermost first.
 } fw_iterator;
 
+// Adds an axis, unless its size is 1, in its place by the strides of the operand `lead`.
+void fw_iterator_add(fw_iterator *iterator, const fw_axis *axis, int lead);
+
+// Ends the adding: joins the axes that continue each other, and makes up the least rank.
+void fw_iterator_finish(fw_iterator *iterator);
+
 // The last tensor, which is not empty, gives the shape and the order. The others broadcast to it.
-void fw_iterator_create(fw_iterator *iterator, const fw_tensor *tensors, int count);
+void fw_iterator_create(fw_iterator *iterator, const fw_tensor *const *tensors, int count);
+
+// Moves an axis inwards to `place`. Those that it passes keep their order.
+static inline void fw_promote_axis(fw_iterator *iterator, int axis, int place) {
+    for (; axis > place; axis--)
+        FW_SWAP(fw_axis, iterator->axes[axis], iterator->axes[axis - 1]);
+}
 
 // Turns a flat position into an index along each of `rank` axes, innermost first.
 static inline void fw_unravel(int64_t position, const int64_t *sizes, int rank, int64_t *index) {

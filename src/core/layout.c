@@ -47,6 +47,8 @@ static bool is_packed(const fw_tensor *tensor, order by) {
 // Whether the elements fill a block of memory, in some order of the axes.
 static bool is_dense(const fw_tensor *tensor) {
     order by = row_major(tensor->rank);
+    if (is_packed(tensor, by))
+        return true;
     for (int i = 1; i < tensor->rank; i++)
         for (int j = i; j > 0 && tensor->strides[by.axes[j]] < tensor->strides[by.axes[j - 1]]; j--)
             FW_SWAP(uint8_t, by.axes[j], by.axes[j - 1]);
@@ -65,7 +67,19 @@ fw_tensor fw_contiguous(void *data, fw_dtype dtype, int rank, const int64_t *siz
     return tensor;
 }
 
-static bool looks_channels_last(const fw_tensor *tensor) {
+bool fw_is_contiguous(const fw_tensor *tensor) {
+    return is_packed(tensor, row_major(tensor->rank));
+}
+
+bool fw_is_channels_last(const fw_tensor *tensor) {
+    return tensor->rank >= 2 && is_packed(tensor, channels_last(tensor->rank));
+}
+
+void fw_set_channels_last_strides(fw_tensor *result) {
+    pack(result, channels_last(result->rank), 1);
+}
+
+bool fw_looks_channels_last(const fw_tensor *tensor) {
     if ((tensor->rank != 4 && tensor->rank != 5) || tensor->strides[1] == 0)
         return false;
     const order by = channels_last(tensor->rank);
@@ -83,8 +97,8 @@ static bool looks_channels_last(const fw_tensor *tensor) {
 
 void fw_set_suggested_strides(fw_tensor *result, const fw_tensor *model) {
     pack(result,
-         model && looks_channels_last(model) ? channels_last(result->rank)
-                                             : row_major(result->rank),
+         model && fw_looks_channels_last(model) ? channels_last(result->rank)
+                                                : row_major(result->rank),
          1);
 }
 
@@ -146,7 +160,17 @@ static bool adopt_shared_layout(fw_tensor *result, const fw_tensor *const *input
     return true;
 }
 
-void fw_set_elementwise_strides(fw_tensor *result, const fw_tensor *inputs, int count) {
+void fw_set_preserved_strides(fw_tensor *result, const fw_tensor *model) {
+    if (!is_dense(model)) {
+        pack(result, infer_order(model, &model, 1), 1);
+        return;
+    }
+    for (int axis = 0; axis < model->rank; axis++)
+        result->strides[axis] = model->strides[axis];
+}
+
+void fw_set_elementwise_strides(fw_tensor *result, const fw_tensor *const *inputs, int count,
+                                unsigned cast) {
     if (result->rank <= 1) {
         result->strides[0] = 1;
         return;
@@ -155,10 +179,10 @@ void fw_set_elementwise_strides(fw_tensor *result, const fw_tensor *inputs, int 
     fw_tensor copies[FW_MAX_ELEMENTWISE_INPUTS];
     const fw_tensor *models[FW_MAX_ELEMENTWISE_INPUTS] = {NULL};
     for (int i = 0; i < count; i++) {
-        models[i] = &inputs[i];
-        if (inputs[i].dtype != result->dtype && !is_dense(&inputs[i])) {
-            copies[i] = inputs[i];
-            pack(&copies[i], infer_order(models[i], &models[i], 1), 1);
+        models[i] = inputs[i];
+        if (cast >> i & 1 && !is_dense(inputs[i])) {
+            fw_copy_descriptor(&copies[i], inputs[i]);
+            fw_set_preserved_strides(&copies[i], inputs[i]);
             models[i] = &copies[i];
         }
     }

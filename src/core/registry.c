@@ -5,15 +5,23 @@
 #include "core/operator.h"
 #include "core/util.h"
 
-static const fw_operator *const families[] = {
-    fw_pointwise_operators, fw_nearest_operators, fw_interpolation_operators, fw_grid_operators,
-    fw_pool_operators,      fw_pad_operators,     fw_unfold_operators,        fw_shuffle_operators};
+// Each family's table ends with a row that has no driver.
+#define EACH_FAMILY(X)                                                                             \
+    X(pointwise)                                                                                   \
+    X(nearest)                                                                                     \
+    X(interpolation) X(grid) X(pool) X(pad) X(unfold) X(shuffle) X(compound) X(copy) X(cat)        \
+        X(foreach) X(optimizer) X(reduce) X(scan) X(softmax) X(layer_norm) X(channel_norm) X(loss) \
+            X(nll)
+#define DECLARE(family) extern const fw_operator fw_##family##_operators[];
+#define LIST(family) fw_##family##_operators,
+EACH_FAMILY(DECLARE)
+static const fw_operator *const families[] = {EACH_FAMILY(LIST)};
 
-enum { MAX_OVERLOADS = 1024, SLOTS = 2 * MAX_OVERLOADS };
+enum { MAX_OVERLOADS = 2048, SLOTS = 2 * MAX_OVERLOADS };
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static fw_overload overloads[MAX_OVERLOADS];
-static size_t overload_count;
+static size_t public_count, internal_count; // They fill `overloads` from its two ends.
 static const fw_overload *slots[SLOTS];
 
 // A hash table, because the lookup is on the path of every call from PyTorch.
@@ -34,10 +42,13 @@ static void add_overloads(const fw_operator *op) {
         overload.output_count += op->outputs[i] != NULL;
     for (overload.form = 0; overload.form < FW_FORM_COUNT; overload.form++) {
         overload.name = op->names[overload.form];
-        if (overload.name && overload_count < MAX_OVERLOADS) {
-            overloads[overload_count] = overload;
-            *slot_for(overload.name) = &overloads[overload_count++];
-        }
+        if (!overload.name || public_count + internal_count == MAX_OVERLOADS)
+            continue;
+        overload.internal = strncmp(overload.name, FW_INTERNAL, strlen(FW_INTERNAL)) == 0;
+        fw_overload *entry =
+            &overloads[overload.internal ? MAX_OVERLOADS - ++internal_count : public_count++];
+        *entry = overload;
+        *slot_for(overload.name) = entry;
     }
 }
 
@@ -56,5 +67,10 @@ const fw_overload *fw_find_overload(const char *name) {
 
 const char *fw_operator_name(size_t index) {
     pthread_once(&once, initialise);
-    return index < overload_count ? overloads[index].name : NULL;
+    return index < public_count ? overloads[index].name : NULL;
+}
+
+uint32_t fw_operator_dtypes(size_t index) {
+    const fw_operator *op = fw_operator_name(index) ? overloads[index].op : NULL;
+    return op ? op->driver->dtypes(op) : 0;
 }

@@ -1,8 +1,6 @@
-// Running a plan: checking its pointers, and sharing its tasks among workers.
-#include "core/dtype.h"
-#include "core/operator.h"
-#include "core/overlap.h"
-#include "core/util.h"
+// Running a plan: sharing the tasks of each stage among workers.
+#include "core/hazards.h"
+#include "core/steps.h"
 
 // PyTorch's own grain. With a smaller one, a forked child that never needed its OpenMP threads,
 // and has lost them, would hang waiting for them.
@@ -11,11 +9,14 @@ enum { COST_PER_WORKER = 32768 };
 // Enough that claiming it, and restarting the prefetchers, takes a percent or two.
 enum { COST_PER_CLAIM = 65536 };
 
-int fw_plan_max_threads(const fw_plan *plan) {
-    if (!plan || plan->cost <= COST_PER_WORKER)
+static int useful_workers(int64_t task_count, int64_t cost) {
+    if (cost <= COST_PER_WORKER)
         return 1;
-    return (int)fw_min(fw_min(plan->task_count, FW_MAX_THREADS),
-                       fw_ceil_div(plan->cost, COST_PER_WORKER));
+    return (int)fw_min(fw_min(task_count, FW_MAX_THREADS), fw_ceil_div(cost, COST_PER_WORKER));
+}
+
+int fw_plan_max_threads(const fw_plan *plan) {
+    return plan ? useful_workers(plan->whole->task_count, plan->whole->cost) : 1;
 }
 
 static int count_workers(const fw_plan *plan, const fw_runner *runner) {
@@ -24,125 +25,155 @@ static int count_workers(const fw_plan *plan, const fw_runner *runner) {
 }
 
 size_t fw_plan_workspace_size(const fw_plan *plan, const fw_runner *runner) {
-    if (!plan || plan->workspace_size == 0)
+    if (!plan || (plan->whole->workspace_size == 0 && plan->whole->commons_size == 0))
         return 0;
-    return (size_t)(plan->workspace_size * count_workers(plan, runner) + FW_ALIGNMENT);
+    int64_t private_size = 0;
+    if (__builtin_mul_overflow(plan->whole->workspace_size, count_workers(plan, runner),
+                               &private_size))
+        private_size = INT64_MAX;
+    return (size_t)private_size + (size_t)plan->whole->commons_size + FW_ALIGNMENT;
 }
 
 typedef struct {
-    const fw_plan *plan;
-    char *data[FW_MAX_TENSORS];
+    const fw_whole *whole;
+    const fw_runner *runner;
+    fw_memory memory;
     char *workspace;
-    int workers;
-    fw_shares *shares;
-    bool inspecting;
+    int most_workers;
     _Atomic fw_finding finding;
+
+    // What the workers share now: the steps of `stage`, from `first` on.
+    const fw_plan_step *first;
+    int stage, workers;
+    int64_t task_count;
+    fw_shares *shares;
 } job;
 
-static fw_status take_pointers(job *work, void *const *data, size_t data_count) {
-    const fw_plan *plan = work->plan;
-    const int wanted = plan->overload->form == FW_IN_PLACE ? plan->input_count : plan->tensor_count;
-    if (data_count != (size_t)wanted)
-        return FW_REFUSE(plan, FW_ERROR_PARAMETER, "runs on %d data pointers, not %zu", wanted,
-                         data_count);
-    if (!data)
-        return FW_REFUSE(plan, FW_ERROR_POINTER, "`%s` is null", "data");
-    for (int i = 0; i < plan->tensor_count; i++) {
-        const fw_dtype dtype = plan->tensors[i].dtype;
-        const int64_t alignment = fw_size_of(dtype) >> (fw_kind_of(dtype) == FW_SCALAR_COMPLEX);
-        char *pointer = work->data[i] = data[i < wanted ? i : i - wanted];
-        if (plan->spans[i].count > 0 && (!pointer || ((uintptr_t)pointer & (alignment - 1))))
-            return FW_REFUSE(plan, FW_ERROR_POINTER, "the data of `%s` is %s",
-                             plan->tensor_names[i], pointer ? "misaligned" : "null");
-    }
-    return FW_OK;
-}
-
-static bool clash(const job *work, int output, int other) {
-    const fw_plan *plan = work->plan;
-    const fw_span *a = &plan->spans[output], *b = &plan->spans[other];
-    const int64_t distance =
-        (int64_t)((uintptr_t)work->data[other] - (uintptr_t)work->data[output]);
-    if (a->count == 0 || b->count == 0 || distance >= a->end - b->begin ||
-        distance <= a->begin - b->end)
-        return false;
-    if (distance == 0 && other < plan->input_count && plan->overload->op->driver->elementwise &&
-        fw_same_positions(&plan->tensors[output], &plan->tensors[other]))
-        return false;
-    return fw_overlap(&plan->tensors[output], &plan->tensors[other], distance);
-}
-
-static fw_status refuse_overlap(const fw_plan *plan, int output, int other) {
-    const fw_status status = FW_REFUSE(plan, FW_ERROR_OVERLAP, "writing `%s` would overwrite `%s`",
-                                       plan->tensor_names[output], plan->tensor_names[other]);
-    return fw_refuse_output(plan, status);
-}
-
-static fw_status check_overlap(const job *work) {
-    const fw_plan *plan = work->plan;
-    for (int output = plan->input_count; output < plan->tensor_count; output++)
-        for (int other = 0; other < output; other++)
-            if (clash(work, output, other))
-                return refuse_overlap(plan, output, other);
-    return FW_OK;
-}
-
-static void run_worker(void *context, int worker) {
-    job *work = context;
-    const fw_plan *plan = work->plan;
-    const fw_driver *driver = plan->overload->op->driver;
+static void run_step(job *work, const fw_plan_step *step, fw_tasks *tasks, int worker) {
+    const fw_plan *plan = step->plan;
+    char *resolved[FW_MAX_TENSORS];
+    // Only a list makes more, and then each is one of the caller's pointers, in order.
+    const bool listed = plan->tensor_count > FW_MAX_TENSORS;
+    for (int i = 0; i < plan->tensor_count && !listed; i++)
+        resolved[i] = fw_resolve(&work->memory, &plan->origins[i]);
+    for (const fw_stand_in *each = plan->stand_ins; each && step->run; each = each->next)
+        resolved[each->tensor] = fw_resolve(&work->memory, &each->view.origin);
+    char *const *data = listed ? (char *const *)work->memory.data : resolved;
+    char *workspace =
+        work->workspace ? work->workspace + worker * work->whole->workspace_size : NULL;
     fw_finding known = atomic_load_explicit(&work->finding, memory_order_relaxed);
-    fw_tasks tasks = {.expected = work->shares ? fw_ceil_div(plan->task_count, work->workers)
-                                               : plan->task_count,
-                      .shared = work->shares,
-                      .share = worker,
-                      .finding = known};
-    if (!work->inspecting || !driver->inspect) {
-        char *workspace = work->workspace ? work->workspace + worker * plan->workspace_size : NULL;
-        driver->run(plan, work->data, &tasks, workspace);
+    tasks->finding = known;
+    tasks->commons = work->memory.commons;
+    if (step->run) {
+        step->run(plan, data, tasks, workspace);
         return;
     }
-    const fw_finding found = driver->inspect(plan, work->data, &tasks);
+    const fw_finding found = plan->overload->op->driver->inspect(plan, data, tasks, workspace);
     while (known < found && !atomic_compare_exchange_weak(&work->finding, &known, found)) {
     }
 }
 
-static void run_in_parallel(job *work, const fw_runner *runner) {
-    const fw_plan *plan = work->plan;
+static void run_alone(job *work, const fw_plan_step *step) {
+    run_step(work, step, &(fw_tasks){.expected = step->task_count}, 0);
+}
+
+// The tasks of a stage are numbered through its steps.
+static void run_worker(void *context, int worker) {
+    job *work = context;
+    fw_tasks tasks = {.expected = fw_ceil_div(work->task_count, work->workers),
+                      .shared = work->shares,
+                      .share = worker};
+    if (work->first->task_count == work->task_count) {
+        run_step(work, work->first, &tasks, worker);
+        return;
+    }
+    while (fw_claim_tasks(&tasks)) {
+        int64_t start = 0;
+        for (const fw_plan_step *step = work->first; start < tasks.end; step = step->next) {
+            if (step->stage != work->stage)
+                continue;
+            const int64_t begin = fw_max(tasks.begin - start, 0),
+                          end = fw_min(tasks.end - start, step->task_count);
+            if (begin < end)
+                run_step(work, step, &(fw_tasks){begin, begin, .expected = end}, worker);
+            start += step->task_count;
+        }
+    }
+}
+
+static void run_stage(job *work, int stage, const fw_plan_step *first, const fw_plan_step *last) {
+    int64_t task_count = 0, cost = 0;
+    for (const fw_plan_step *step = first; step != last; step = step->next) {
+        if (step->stage != stage)
+            continue;
+        first = task_count ? first : step;
+        task_count += step->task_count;
+        cost += step->cost;
+    }
+    work->workers = (int)fw_min(work->most_workers, useful_workers(task_count, cost));
+    if (work->workers == 1) {
+        for (const fw_plan_step *step = first; step != last; step = step->next)
+            if (step->stage == stage)
+                run_alone(work, step);
+        return;
+    }
     fw_shares shares;
+    work->first = first;
+    work->stage = stage;
+    work->task_count = task_count;
     work->shares = &shares;
-    const int64_t least = fw_max(COST_PER_CLAIM / fw_max(plan->cost / plan->task_count, 1), 1);
-    fw_divide_tasks(&shares, plan->task_count, work->workers, least);
-    runner->run(runner->context, work->workers, run_worker, work);
+    fw_divide_tasks(&shares, task_count, work->workers,
+                    fw_max(COST_PER_CLAIM / fw_max(cost / task_count, 1), 1));
+    work->runner->run(work->runner->context, work->workers, run_worker, work);
     work->shares = NULL;
 }
 
-static void run_workers(job *work, const fw_runner *runner) {
-    if (work->workers > 1)
-        run_in_parallel(work, runner);
-    else if (work->plan->task_count > 0)
-        run_worker(work, 0);
+static fw_status inspect(job *work) {
+    run_stage(work, FW_INSPECTION, work->whole->steps, NULL);
+    if (work->finding != FW_INVALID)
+        return FW_OK;
+    // The message belongs to this thread, and is about the first fault whoever found one.
+    work->finding = FW_USUAL;
+    for (const fw_plan_step *step = work->whole->steps; step; step = step->next) {
+        if (step->stage == FW_INSPECTION)
+            run_alone(work, step);
+        if (work->finding == FW_INVALID)
+            return fw_raise(step->plan->raises, FW_ERROR_VALUE);
+    }
+    return FW_ERROR_VALUE;
 }
 
-static fw_status inspect(job *work, const fw_runner *runner) {
-    work->inspecting = true;
-    run_workers(work, runner);
-    if (work->finding == FW_INVALID) {
-        // The message belongs to this thread, and is about the first fault whoever found one.
-        run_worker(work, 0);
-        return fw_raise(FW_EXCEPTION_RUNTIME, FW_ERROR_VALUE);
+static void run_steps(job *work, const fw_plan *plan) {
+    const fw_whole *whole = work->whole;
+    const bool in_order = work->most_workers == 1 || (plan->overload->op->driver->per_item &&
+                                                      fw_items_interfere(plan, &work->memory));
+    for (int stage = 0; stage < whole->stage_count && !in_order; stage++)
+        run_stage(work, stage, whole->steps, NULL);
+    for (const fw_plan_step *step = whole->steps; step && in_order; step = step->next) {
+        if (step->run && work->most_workers == 1)
+            run_alone(work, step);
+        else if (step->run)
+            run_stage(work, step->stage, step, step->next);
     }
-    work->inspecting = false;
-    return FW_OK;
 }
 
 fw_status fw_plan_run(const fw_plan *plan, void *const *data, size_t data_count, void *workspace,
                       size_t workspace_size, const fw_runner *runner) {
     if (!plan)
         return fw_set_error(FW_ERROR_POINTER, "fw_plan_run: `plan` is null");
-    job work = {.plan = plan, .workers = count_workers(plan, runner)};
-    FW_TRY(take_pointers(&work, data, data_count));
-    FW_TRY(check_overlap(&work));
+    if (data_count != (size_t)plan->whole->data_count)
+        return FW_REFUSE(plan, FW_ERROR_PARAMETER, "runs on %d data pointers, not %zu",
+                         plan->whole->data_count, data_count);
+    if (!data)
+        return FW_REFUSE(plan, FW_ERROR_POINTER, "`%s` is null", "data");
+    job work;
+    work.whole = plan->whole;
+    work.runner = runner;
+    work.memory = (fw_memory){data, NULL};
+    work.workspace = NULL;
+    work.most_workers = count_workers(plan, runner);
+    atomic_init(&work.finding, FW_USUAL);
+    FW_TRY(fw_check_pointers(plan, &work.memory));
     const size_t needed = fw_plan_workspace_size(plan, runner);
     if (needed > 0) {
         if (workspace_size < needed)
@@ -150,10 +181,12 @@ fw_status fw_plan_run(const fw_plan *plan, void *const *data, size_t data_count,
                              workspace_size, needed);
         if (!workspace)
             return FW_REFUSE(plan, FW_ERROR_POINTER, "`%s` is null", "workspace");
-        work.workspace = fw_align(workspace);
+        work.memory.commons = fw_align(workspace);
+        work.workspace = work.memory.commons + plan->whole->commons_size;
     }
-    if (plan->overload->op->driver->inspect)
-        FW_TRY(inspect(&work, runner));
-    run_workers(&work, runner);
+    FW_TRY(fw_check_overlap(plan, &work.memory));
+    if (plan->whole->inspects)
+        FW_TRY(inspect(&work));
+    run_steps(&work, plan);
     return FW_OK;
 }

@@ -15,6 +15,18 @@ typedef struct {
 // Validates a descriptor and measures it. On failure `*problem` completes the sentence "It ...".
 fw_status fw_measure(const fw_tensor *tensor, fw_span *span, const char **problem);
 
+// Copies only the axes in use: on a tiny tensor, whole descriptors would be much of the cost.
+static inline void fw_copy_descriptor(fw_tensor *to, const fw_tensor *from) {
+    to->data = NULL;
+    to->dtype = from->dtype;
+    to->rank = from->rank;
+    to->flags = from->flags;
+    for (int axis = 0; axis < from->rank; axis++) {
+        to->sizes[axis] = from->sizes[axis];
+        to->strides[axis] = from->strides[axis];
+    }
+}
+
 bool fw_same_shape(const fw_tensor *a, const fw_tensor *b);
 
 // Widens the rank and sizes of `shape` to cover `tensor`. False, with no change, if they clash.

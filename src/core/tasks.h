@@ -28,10 +28,11 @@ typedef enum { FW_USUAL, FW_UNUSUAL, FW_INVALID } fw_finding;
 // One worker's place in the work.
 typedef struct {
     int64_t begin, end; // The tasks last claimed.
-    int64_t expected;   // About how many it will run in all.
+    int64_t expected;   // About how many it will run in all. A lone worker stops there.
     fw_shares *shared;  // NULL for a lone worker.
     int share, emptied;
     fw_finding finding;
+    char *commons; // The workspace that all workers share.
 } fw_tasks;
 
 void fw_divide_tasks(fw_shares *shared, int64_t task_count, int workers, int64_t least);

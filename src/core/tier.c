@@ -25,9 +25,9 @@ static void detect_processor(void) {
     __builtin_cpu_init();
     available[FW_TIER_AVX2] =
         __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && (ecx & bit_F16C);
-#ifdef FW_EMULATE_AVX512
+#if defined(FW_EMULATE_AVX512)
     available[FW_TIER_AVX512] = available[FW_TIER_AVX2];
-#else
+#elif defined(FW_HAS_avx512)
     available[FW_TIER_AVX512] = available[FW_TIER_AVX2] && __builtin_cpu_supports("avx512f") &&
                                 __builtin_cpu_supports("avx512bw") &&
                                 __builtin_cpu_supports("avx512dq") &&

@@ -6,17 +6,20 @@
 
 #include "fatwood/tensor.h"
 
-// Calls X(tier, suffix, ...) for each tier in this build.
-#if defined(__x86_64__)
-#define FW_EACH_TIER(X, ...)                                                                       \
-    X(FW_TIER_PORTABLE, portable, __VA_ARGS__)                                                     \
+#if defined(FW_HAS_avx512)
+#define FW_VECTOR_TIERS(X, ...)                                                                    \
     X(FW_TIER_AVX2, avx2, __VA_ARGS__) X(FW_TIER_AVX512, avx512, __VA_ARGS__)
-#elif defined(__aarch64__)
-#define FW_EACH_TIER(X, ...)                                                                       \
-    X(FW_TIER_PORTABLE, portable, __VA_ARGS__) X(FW_TIER_NEON, neon, __VA_ARGS__)
+#elif defined(FW_HAS_avx2)
+#define FW_VECTOR_TIERS(X, ...) X(FW_TIER_AVX2, avx2, __VA_ARGS__)
+#elif defined(FW_HAS_neon)
+#define FW_VECTOR_TIERS(X, ...) X(FW_TIER_NEON, neon, __VA_ARGS__)
 #else
-#define FW_EACH_TIER(X, ...) X(FW_TIER_PORTABLE, portable, __VA_ARGS__)
+#define FW_VECTOR_TIERS(X, ...)
 #endif
+
+// Calls X(tier, suffix, ...) for each tier in this build.
+#define FW_EACH_TIER(X, ...)                                                                       \
+    X(FW_TIER_PORTABLE, portable, __VA_ARGS__) FW_VECTOR_TIERS(X, __VA_ARGS__)
 
 #define FW_DECLARE_VARIANT(tier, suffix, type, name, real)                                         \
     extern const type name##_##suffix##_##real;
@@ -26,6 +29,21 @@
 #define FW_DECLARE_VARIANTS(type, name, real) FW_EACH_TIER(FW_DECLARE_VARIANT, type, name, real)
 #define FW_VARIANTS(name, real)                                                                    \
     { FW_EACH_TIER(FW_POINT_TO_VARIANT, name, real) }
+
+// The same for every real compute type, as rows of an array indexed by dtype and then by tier.
+// clang-format off
+#define FW_DECLARE_REAL_VARIANTS(type, name)                                                       \
+    FW_DECLARE_VARIANTS(type, name, u8) FW_DECLARE_VARIANTS(type, name, i8)                        \
+    FW_DECLARE_VARIANTS(type, name, i16) FW_DECLARE_VARIANTS(type, name, i32)                      \
+    FW_DECLARE_VARIANTS(type, name, i64) FW_DECLARE_FLOAT_VARIANTS(type, name)
+#define FW_REAL_VARIANTS(name)                                                                     \
+    [FW_UINT8] = FW_VARIANTS(name, u8), [FW_INT8] = FW_VARIANTS(name, i8),                         \
+    [FW_INT16] = FW_VARIANTS(name, i16), [FW_INT32] = FW_VARIANTS(name, i32),                      \
+    [FW_INT64] = FW_VARIANTS(name, i64), FW_FLOAT_VARIANTS(name)
+#define FW_DECLARE_FLOAT_VARIANTS(type, name)                                                      \
+    FW_DECLARE_VARIANTS(type, name, f32) FW_DECLARE_VARIANTS(type, name, f64)
+#define FW_FLOAT_VARIANTS(name) [FW_FLOAT32] = FW_VARIANTS(name, f32), [FW_FLOAT64] = FW_VARIANTS(name, f64)
+// clang-format on
 
 // Resolves FW_TIER_DEFAULT, checks that the tier can run, and says whether the user chose it.
 fw_status fw_choose_tier(fw_tier wanted, fw_tier *tier, bool *forced);

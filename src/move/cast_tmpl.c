@@ -5,13 +5,14 @@
 
 FW_INLINE void cast_elements(fw_dtype to, char *restrict target, fw_dtype from,
                              const char *restrict source, int64_t count) {
-    if (fw_can_cast(from, to) && from != to)
+    if (from != to)
         for (int64_t i = 0; i < count; i++)
             fw_store_element(to, target, i, fw_load_element(from, source, i));
 }
 
 FW_INLINE void cast_from(fw_dtype to, char *target, fw_dtype from, const char *source, int64_t n) {
     switch (to) {
+    case FW_BOOL: cast_elements(FW_BOOL, target, from, source, n); break;
     case FW_UINT8: cast_elements(FW_UINT8, target, from, source, n); break;
     case FW_INT8: cast_elements(FW_INT8, target, from, source, n); break;
     case FW_INT16: cast_elements(FW_INT16, target, from, source, n); break;

@@ -32,12 +32,26 @@ void fw_add_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t r
     kernel(to, from, rows, columns);
 }
 
+void fw_load_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,
+                  int64_t columns, char *scratch) {
+    const int64_t size = fw_size_of(from->dtype);
+    if (to->dtype == from->dtype) {
+        fw_copy_tile(tier, to, from, rows, columns);
+    } else if (from->column_stride == size || columns == 1) {
+        fw_cast_tile(tier, to, from, rows, columns);
+    } else {
+        const fw_tile dense = {scratch, from->dtype, columns * size, size};
+        fw_copy_tile(tier, &dense, from, rows, columns);
+        fw_cast_tile(tier, to, &dense, rows, columns);
+    }
+}
+
 void fw_store_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,
                    int64_t columns, char *scratch) {
     const int64_t size = fw_size_of(to->dtype);
     if (to->dtype == from->dtype) {
         fw_copy_tile(tier, to, from, rows, columns);
-    } else if (to->column_stride == size) {
+    } else if (to->column_stride == size || columns == 1) {
         fw_cast_tile(tier, to, from, rows, columns);
     } else {
         const fw_tile cast = {scratch, to->dtype, columns * size, size};

@@ -28,13 +28,18 @@ typedef void (*fw_tile_kernel)(const fw_tile *to, const fw_tile *from, int64_t r
 void fw_copy_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,
                   int64_t columns);
 
-// Between dtypes that fw_can_cast() allows. In both tiles each row is dense.
+// Between different dtypes. In both tiles each row is dense.
 void fw_cast_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,
                   int64_t columns);
 
 // Adds each element to one of its compute dtype, in row-major order. It is not for integers.
 void fw_add_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,
                  int64_t columns);
+
+// From any tile to one whose rows are dense, casting if need be. A cast that also changes the
+// layout goes through `scratch`, which has room for the source.
+void fw_load_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,
+                  int64_t columns, char *scratch);
 
 // From a tile whose rows are dense to any tile, casting if need be. A cast that also changes the
 // layout goes through `scratch`, which has room for the result.

@@ -17,6 +17,34 @@ FW_INLINE vec_f64 fma_f64(vec_f64 a, vec_f64 b, vec_f64 c) { return _mm256_fmadd
 FW_INLINE vec_f32 max_f32(vec_f32 a, vec_f32 b) { return _mm256_max_ps(a, b); }
 FW_INLINE vec_f64 max_f64(vec_f64 a, vec_f64 b) { return _mm256_max_pd(a, b); }
 
+FW_INLINE vec_f32 min_f32(vec_f32 a, vec_f32 b) { return _mm256_min_ps(a, b); }
+FW_INLINE vec_f64 min_f64(vec_f64 a, vec_f64 b) { return _mm256_min_pd(a, b); }
+
+FW_INLINE vec_f32 sqrt_f32(vec_f32 x) { return _mm256_sqrt_ps(x); }
+FW_INLINE vec_f64 sqrt_f64(vec_f64 x) { return _mm256_sqrt_pd(x); }
+
+FW_INLINE vec_f32 round_f32(vec_f32 x, rounding way) {
+    return way == TO_EVEN     ? _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT)
+           : way == DOWNWARDS ? _mm256_round_ps(x, _MM_FROUND_TO_NEG_INF)
+           : way == UPWARDS   ? _mm256_round_ps(x, _MM_FROUND_TO_POS_INF)
+                              : _mm256_round_ps(x, _MM_FROUND_TO_ZERO);
+}
+
+FW_INLINE vec_f64 round_f64(vec_f64 x, rounding way) {
+    return way == TO_EVEN     ? _mm256_round_pd(x, _MM_FROUND_TO_NEAREST_INT)
+           : way == DOWNWARDS ? _mm256_round_pd(x, _MM_FROUND_TO_NEG_INF)
+           : way == UPWARDS   ? _mm256_round_pd(x, _MM_FROUND_TO_POS_INF)
+                              : _mm256_round_pd(x, _MM_FROUND_TO_ZERO);
+}
+
+FW_INLINE vec_f64 widen_f32(vec_f32 x, bool high) {
+    return _mm256_cvtps_pd(high ? _mm256_extractf128_ps(x, 1) : _mm256_castps256_ps128(x));
+}
+
+FW_INLINE vec_f32 narrow_f64(vec_f64 low, vec_f64 high) {
+    return _mm256_set_m128(_mm256_cvtpd_ps(high), _mm256_cvtpd_ps(low));
+}
+
 FW_INLINE vec_f32 load_f16(const void *from) { return _mm256_cvtph_ps(_mm_loadu_si128(from)); }
 
 FW_INLINE float from_f16(uint16_t half) { return _cvtsh_ss(half); }
@@ -48,6 +76,11 @@ FW_INLINE void store_granules(void *const *to, vec_bytes x) {
     _mm_storeu_si128(to[1], _mm256_extracti128_si256(x, 1));
 }
 
+FW_INLINE vec_bytes swap_granules(vec_bytes x, int bytes) {
+    (void)bytes;
+    return _mm256_permute2x128_si256(x, x, 1);
+}
+
 FW_INLINE vec_bytes shuffle_granules(vec_bytes x, vec_bytes control) {
     return _mm256_shuffle_epi8(x, control);
 }
@@ -71,6 +104,19 @@ FW_INLINE vec_f32 odd_f32(vec_f32 a, vec_f32 b) { return _mm256_shuffle_ps(a, b,
 
 FW_INLINE vec_bytes blend_words(vec_bytes m, vec_bytes a, vec_bytes b) {
     return (vec_bytes)_mm256_blendv_ps((vec_f32)b, (vec_f32)a, (vec_f32)m);
+}
+
+FW_INLINE vec_bytes widen_bytes(const void *from, int size) {
+    int32_t four = 0;
+    memcpy(&four, from, sizeof four);
+    return size == 1   ? _mm256_loadu_si256(from)
+           : size == 2 ? _mm256_cvtepu8_epi16(_mm_loadu_si128(from))
+           : size == 4 ? _mm256_cvtepu8_epi32(_mm_loadl_epi64(from))
+                       : _mm256_cvtepu8_epi64(_mm_cvtsi32_si128(four));
+}
+
+FW_INLINE vec_bytes pack_masks(vec_bytes a, vec_bytes b) {
+    return _mm256_permute4x64_epi64(_mm256_packs_epi16(a, b), 0xD8);
 }
 
 FW_INLINE bool any_set(vec_bytes m) { return _mm256_movemask_epi8(m) != 0; }

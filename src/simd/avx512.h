@@ -17,6 +17,36 @@ FW_INLINE vec_f64 fma_f64(vec_f64 a, vec_f64 b, vec_f64 c) { return _mm512_fmadd
 FW_INLINE vec_f32 max_f32(vec_f32 a, vec_f32 b) { return _mm512_max_ps(a, b); }
 FW_INLINE vec_f64 max_f64(vec_f64 a, vec_f64 b) { return _mm512_max_pd(a, b); }
 
+FW_INLINE vec_f32 min_f32(vec_f32 a, vec_f32 b) { return _mm512_min_ps(a, b); }
+FW_INLINE vec_f64 min_f64(vec_f64 a, vec_f64 b) { return _mm512_min_pd(a, b); }
+
+FW_INLINE vec_f32 sqrt_f32(vec_f32 x) { return _mm512_sqrt_ps(x); }
+FW_INLINE vec_f64 sqrt_f64(vec_f64 x) { return _mm512_sqrt_pd(x); }
+
+FW_INLINE vec_f32 round_f32(vec_f32 x, rounding way) {
+    return way == TO_EVEN     ? _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT)
+           : way == DOWNWARDS ? _mm512_roundscale_ps(x, _MM_FROUND_TO_NEG_INF)
+           : way == UPWARDS   ? _mm512_roundscale_ps(x, _MM_FROUND_TO_POS_INF)
+                              : _mm512_roundscale_ps(x, _MM_FROUND_TO_ZERO);
+}
+
+FW_INLINE vec_f64 round_f64(vec_f64 x, rounding way) {
+    return way == TO_EVEN     ? _mm512_roundscale_pd(x, _MM_FROUND_TO_NEAREST_INT)
+           : way == DOWNWARDS ? _mm512_roundscale_pd(x, _MM_FROUND_TO_NEG_INF)
+           : way == UPWARDS   ? _mm512_roundscale_pd(x, _MM_FROUND_TO_POS_INF)
+                              : _mm512_roundscale_pd(x, _MM_FROUND_TO_ZERO);
+}
+
+FW_INLINE vec_f64 widen_f32(vec_f32 x, bool high) {
+    return _mm512_cvtps_pd(high ? (__m256)_mm512_extracti64x4_epi64((vec_bytes)x, 1)
+                                : _mm512_castps512_ps256(x));
+}
+
+FW_INLINE vec_f32 narrow_f64(vec_f64 low, vec_f64 high) {
+    return _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps(low)), _mm512_cvtpd_ps(high),
+                              1);
+}
+
 FW_INLINE vec_f32 load_f16(const void *from) { return _mm512_cvtph_ps(_mm256_loadu_si256(from)); }
 
 FW_INLINE float from_f16(uint16_t half) { return _cvtsh_ss(half); }
@@ -52,6 +82,10 @@ FW_INLINE void store_granules(void *const *to, vec_bytes x) {
     _mm_storeu_si128(to[3], _mm512_extracti32x4_epi32(x, 3));
 }
 
+FW_INLINE vec_bytes swap_granules(vec_bytes x, int bytes) {
+    return _mm512_permutexvar_epi64(_mm512_set_epi64(7, 6, 5, 4, 3, 2, 1, 0) ^ bytes / 8, x);
+}
+
 FW_INLINE vec_bytes shuffle_granules(vec_bytes x, vec_bytes control) {
     return _mm512_shuffle_epi8(x, control);
 }
@@ -75,6 +109,18 @@ FW_INLINE vec_f32 odd_f32(vec_f32 a, vec_f32 b) { return _mm512_shuffle_ps(a, b,
 
 FW_INLINE vec_bytes blend_words(vec_bytes m, vec_bytes a, vec_bytes b) {
     return (m & a) | (~m & b);
+}
+
+FW_INLINE vec_bytes widen_bytes(const void *from, int size) {
+    return size == 1   ? _mm512_loadu_si512(from)
+           : size == 2 ? _mm512_cvtepu8_epi16(_mm256_loadu_si256(from))
+           : size == 4 ? _mm512_cvtepu8_epi32(_mm_loadu_si128(from))
+                       : _mm512_cvtepu8_epi64(_mm_loadl_epi64(from));
+}
+
+FW_INLINE vec_bytes pack_masks(vec_bytes a, vec_bytes b) {
+    return _mm512_permutexvar_epi64(_mm512_set_epi64(7, 5, 3, 1, 6, 4, 2, 0),
+                                    _mm512_packs_epi16(a, b));
 }
 
 FW_INLINE bool any_set(vec_bytes m) { return _mm512_movepi8_mask(m) != 0; }

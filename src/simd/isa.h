@@ -5,20 +5,27 @@
 //
 //   fma_f32, fma_f64      a * b + c, rounded once
 //   max_f32, max_f64      a > b ? a : b
+//   min_f32, min_f64      a < b ? a : b
+//   sqrt_f32, sqrt_f64    the square root
+//   round_f32, round_f64  to a whole number, in one of the directions below
+//   widen_f32             the low or the high half of the lanes, as double
+//   narrow_f64            the reverse, from both halves
 //   load_f16, store_f16   one vec_f32 from or to float16
 //   from_f16              one float from float16
 //   load_u16, store_u16   the same for the low halves of its lanes; the high halves are zero
 //   pack_u16              the low halves of the lanes of a and then b; the high halves are zero
 //   load_granules         one vector from GRANULES addresses. A granule is 16 bytes
 //   store_granules        the reverse
-//   shuffle_granules      bytes picked within each granule; the control byte 0x80 picks zero
-//   zip_low, zip_high     elements of `size` bytes, interleaved within each granule
-//   even_f32, odd_f32     in each granule, those lanes of a's granule and then those of b's
-//   blend_words           a where a mask's 32-bit lanes are set, and b elsewhere
-//   any_set               whether any lane of a mask is set
-//   widen_i32             the low or the high half of the int32 lanes, as int64
-//   dot_pairs             in each int32 lane, the dot product of a's two int16 and b's
-//   pack_u8               in each granule, the int32 lanes of four vectors, clamped to bytes
+//   swap_granules         each run of `bytes`, a multiple of a granule, exchanged with its
+//   neighbour shuffle_granules      bytes picked within each granule; the control byte 0x80 picks
+//   zero zip_low, zip_high     elements of `size` bytes, interleaved within each granule even_f32,
+//   odd_f32     in each granule, those lanes of a's granule and then those of b's blend_words a
+//   where a mask's 32-bit lanes are set, and b elsewhere widen_bytes           a vector of lanes of
+//   `size` bytes, from a byte each pack_masks            the lanes of two masks in order, each half
+//   as wide any_set               whether any lane of a mask is set widen_i32             the low
+//   or the high half of the int32 lanes, as int64 dot_pairs             in each int32 lane, the dot
+//   product of a's two int16 and b's pack_u8               in each granule, the int32 lanes of four
+//   vectors, clamped to bytes
 //
 // The portable tier has none of them, and VECTOR_BYTES is 0.
 #pragma once
@@ -26,6 +33,8 @@
 #include <string.h>
 
 #include "core/util.h"
+
+typedef enum { TO_EVEN, DOWNWARDS, UPWARDS, TOWARDS_ZERO } rounding;
 
 #if defined(FW_ISA_avx512)
 #include "simd/avx512.h"

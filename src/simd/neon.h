@@ -17,6 +17,34 @@ FW_INLINE vec_f64 fma_f64(vec_f64 a, vec_f64 b, vec_f64 c) { return vfmaq_f64(c,
 FW_INLINE vec_f32 max_f32(vec_f32 a, vec_f32 b) { return vbslq_f32(vcgtq_f32(a, b), a, b); }
 FW_INLINE vec_f64 max_f64(vec_f64 a, vec_f64 b) { return vbslq_f64(vcgtq_f64(a, b), a, b); }
 
+FW_INLINE vec_f32 min_f32(vec_f32 a, vec_f32 b) { return vbslq_f32(vcltq_f32(a, b), a, b); }
+FW_INLINE vec_f64 min_f64(vec_f64 a, vec_f64 b) { return vbslq_f64(vcltq_f64(a, b), a, b); }
+
+FW_INLINE vec_f32 sqrt_f32(vec_f32 x) { return vsqrtq_f32(x); }
+FW_INLINE vec_f64 sqrt_f64(vec_f64 x) { return vsqrtq_f64(x); }
+
+FW_INLINE vec_f32 round_f32(vec_f32 x, rounding way) {
+    return way == TO_EVEN     ? vrndnq_f32(x)
+           : way == DOWNWARDS ? vrndmq_f32(x)
+           : way == UPWARDS   ? vrndpq_f32(x)
+                              : vrndq_f32(x);
+}
+
+FW_INLINE vec_f64 round_f64(vec_f64 x, rounding way) {
+    return way == TO_EVEN     ? vrndnq_f64(x)
+           : way == DOWNWARDS ? vrndmq_f64(x)
+           : way == UPWARDS   ? vrndpq_f64(x)
+                              : vrndq_f64(x);
+}
+
+FW_INLINE vec_f64 widen_f32(vec_f32 x, bool high) {
+    return high ? vcvt_high_f64_f32(x) : vcvt_f64_f32(vget_low_f32(x));
+}
+
+FW_INLINE vec_f32 narrow_f64(vec_f64 low, vec_f64 high) {
+    return vcvt_high_f32_f64(vcvt_f32_f64(low), high);
+}
+
 FW_INLINE vec_f32 load_f16(const void *from) { return vcvt_f32_f16((float16x4_t)vld1_u16(from)); }
 FW_INLINE float from_f16(uint16_t half) { return vcvt_f32_f16((float16x4_t)vdup_n_u16(half))[0]; }
 FW_INLINE void store_f16(void *to, vec_f32 x) { vst1_u16(to, (uint16x4_t)vcvt_f16_f32(x)); }
@@ -30,6 +58,11 @@ FW_INLINE vec_bytes pack_u16(vec_bytes a, vec_bytes b) {
 
 FW_INLINE vec_bytes load_granules(const void *const *from) { return vld1q_u8(from[0]); }
 FW_INLINE void store_granules(void *const *to, vec_bytes x) { vst1q_u8(to[0], x); }
+
+FW_INLINE vec_bytes swap_granules(vec_bytes x, int bytes) {
+    (void)bytes;
+    return x;
+}
 
 FW_INLINE vec_bytes shuffle_granules(vec_bytes x, vec_bytes control) {
     return vqtbl1q_u8(x, control);
@@ -53,6 +86,16 @@ FW_INLINE vec_f32 even_f32(vec_f32 a, vec_f32 b) { return vuzp1q_f32(a, b); }
 FW_INLINE vec_f32 odd_f32(vec_f32 a, vec_f32 b) { return vuzp2q_f32(a, b); }
 
 FW_INLINE vec_bytes blend_words(vec_bytes m, vec_bytes a, vec_bytes b) { return vbslq_u8(m, a, b); }
+
+FW_INLINE vec_bytes widen_bytes(const void *from, int size) {
+    vec_bytes x = vdupq_n_u8(0);
+    memcpy(&x, from, VECTOR_BYTES / size);
+    for (int width = 1; width < size; width *= 2)
+        x = zip_low(x, vdupq_n_u8(0), width);
+    return x;
+}
+
+FW_INLINE vec_bytes pack_masks(vec_bytes a, vec_bytes b) { return vuzp1q_u8(a, b); }
 
 FW_INLINE bool any_set(vec_bytes m) { return vmaxvq_u8(m) != 0; }
 

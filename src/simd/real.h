@@ -5,6 +5,7 @@
 //   multiply, divide       as * and /, which would not give PyTorch's results on complex numbers
 //   multiply_add(a, b, c)  a * b + c; floats are rounded once, on every tier
 //   choose(mask, a, b)     a where a comparison held, and b elsewhere; choose_bits for two masks
+//   unless(mask)           its opposite. Masks also take &, | and ^, but not ~
 //   magnitude, conjugate   for floats and complex numbers
 #pragma once
 
@@ -31,18 +32,23 @@ typedef double lane_part;
 #define REAL_DTYPE FW_COMPLEX128
 #elif defined(FW_REAL_u8)
 typedef uint8_t lane;
+typedef uint8_t lane_bits;
 #define REAL_DTYPE FW_UINT8
 #elif defined(FW_REAL_i8)
 typedef int8_t lane;
+typedef uint8_t lane_bits;
 #define REAL_DTYPE FW_INT8
 #elif defined(FW_REAL_i16)
 typedef int16_t lane;
+typedef uint16_t lane_bits;
 #define REAL_DTYPE FW_INT16
 #elif defined(FW_REAL_i32)
 typedef int32_t lane;
+typedef uint32_t lane_bits;
 #define REAL_DTYPE FW_INT32
 #elif defined(FW_REAL_i64)
 typedef int64_t lane;
+typedef uint64_t lane_bits;
 #define REAL_DTYPE FW_INT64
 #endif
 
@@ -76,11 +82,20 @@ FW_INLINE mask choose_bits(mask m, mask a, mask b) {
     return sizeof(lane) < 4 ? (m & a) | (~m & b)
                             : (mask)blend_words((vec_bytes)m, (vec_bytes)a, (vec_bytes)b);
 }
+#define LANE(x, i) ((x)[i])
+FW_INLINE mask unless(mask m) { return ~m; }
+// A formula's way to give a bool.
+FW_INLINE real truth(mask m) { return (real)m; }
+FW_INLINE mask as_mask(real x) { return (mask)x; }
 FW_INLINE bool any(mask m) { return any_set((vec_bytes)m); }
 FW_INLINE real choose(mask m, real a, real b) { return (real)choose_bits(m, (mask)a, (mask)b); }
 #else
 FW_INLINE real splat(lane x) { return x; }
 FW_INLINE mask choose_bits(mask m, mask a, mask b) { return m ? a : b; }
+#define LANE(x, i) (x)
+FW_INLINE mask unless(mask m) { return !m; }
+FW_INLINE real truth(mask m) { return (real)m; }
+FW_INLINE mask as_mask(real x) { return x != 0; }
 FW_INLINE bool any(mask m) { return m; }
 FW_INLINE real choose(mask m, real a, real b) { return (real)(m ? a : b); }
 #endif
@@ -88,6 +103,8 @@ FW_INLINE real choose(mask m, real a, real b) { return (real)(m ? a : b); }
 #ifdef REAL_IS_COMPLEX
 #include "simd/complex_real.h"
 #else
+typedef VECTOR_OF(lane_bits) real_bits;
+
 FW_INLINE real multiply(real a, real b) { return (real)(a * b); }
 FW_INLINE real divide(real a, real b) { return (real)(a / b); }
 
@@ -101,6 +118,28 @@ FW_INLINE real larger_of(real a, real b) {
     return choose(a > b, a, b);
 #endif
 }
+
+FW_INLINE real smaller_of(real a, real b) {
+#if defined(FW_REAL_f32) && VECTOR_BYTES
+    return min_f32(a, b);
+#elif defined(FW_REAL_f64) && VECTOR_BYTES
+    return min_f64(a, b);
+#else
+    return choose(a < b, a, b);
+#endif
+}
+
+// A NaN in x stays.
+FW_INLINE real limit(real x, real low, real high) { return smaller_of(high, larger_of(low, x)); }
+
+FW_INLINE mask is_nan(real x) {
+    const real same = x;
+    return x != same;
+}
+
+// NaN if either is, and `a` if they are equal.
+FW_INLINE real maximum(real a, real b) { return choose(is_nan(b), b, larger_of(b, a)); }
+FW_INLINE real minimum(real a, real b) { return choose(is_nan(b), b, smaller_of(b, a)); }
 
 FW_INLINE real multiply_add(real a, real b, real c) {
 #if defined(REAL_IS_INTEGER)
@@ -118,7 +157,6 @@ FW_INLINE real multiply_add(real a, real b, real c) {
 #endif
 
 #ifdef REAL_IS_FLOAT
-typedef VECTOR_OF(lane_bits) real_bits;
 
 typedef union {
     real value;
@@ -130,17 +168,39 @@ FW_INLINE real from_bits(real_bits bits) { return (real_pun){.bits = bits}.value
 
 FW_INLINE real magnitude(real x) { return from_bits(bits_of(x) & (~(lane_bits)0 >> 1)); }
 FW_INLINE real conjugate(real x) { return x; }
-FW_INLINE mask is_nan(real x) { return x != x; } // NOLINT(misc-redundant-expression)
 
-// From 1 / epsilon on, every float is whole, so adding that rounds.
-FW_INLINE real round_to_even(real x) {
-    const lane whole = sizeof(lane) == 4 ? 0x1p23F : 0x1p52F;
-    const real size = magnitude(x), rounded = size + whole - whole;
-    return choose(size < whole, from_bits(bits_of(rounded) | (bits_of(x) ^ bits_of(size))), x);
+FW_INLINE real_bits sign_bit(real x) { return bits_of(x) & ~(~(lane_bits)0 >> 1); }
+FW_INLINE real flip_sign(real x, real by) { return from_bits(bits_of(x) ^ sign_bit(by)); }
+// Sets the sign bit of x if `model` has it.
+FW_INLINE real add_sign(real x, real model) { return from_bits(bits_of(x) | sign_bit(model)); }
+FW_INLINE real with_sign_of(real x, real model) { return add_sign(magnitude(x), model); }
+FW_INLINE mask has_sign(real x) { return sign_bit(x) != 0; }
+
+FW_INLINE real square_root(real x) {
+#if defined(FW_REAL_f32) && VECTOR_BYTES
+    return sqrt_f32(x);
+#elif VECTOR_BYTES
+    return sqrt_f64(x);
+#else
+    return (real)sqrt((double)x);
+#endif
 }
 
-FW_INLINE real round_down(real x) {
-    const real nearest = round_to_even(x);
-    return choose(nearest > x, nearest - 1, nearest);
+FW_INLINE real round_whole(real x, rounding way) {
+#if defined(FW_REAL_f32) && VECTOR_BYTES
+    return round_f32(x, way);
+#elif VECTOR_BYTES
+    return round_f64(x, way);
+#else
+    return (real)(way == TO_EVEN     ? rint
+                  : way == DOWNWARDS ? floor
+                  : way == UPWARDS   ? ceil
+                                     : trunc)((double)x);
+#endif
 }
+
+FW_INLINE real round_to_even(real x) { return round_whole(x, TO_EVEN); }
+FW_INLINE real round_down(real x) { return round_whole(x, DOWNWARDS); }
+FW_INLINE real round_up(real x) { return round_whole(x, UPWARDS); }
+FW_INLINE real round_towards_zero(real x) { return round_whole(x, TOWARDS_ZERO); }
 #endif

@@ -14,10 +14,25 @@
 #define FOR_STORAGE(storage, function, ...) ((void)(storage), function(REAL_DTYPE, __VA_ARGS__))
 #endif
 
+// The same for code whose speed on the portable tier does not repay three copies.
+#if VECTOR_BYTES
+#define FOR_VECTOR_STORAGE FOR_STORAGE
+#else
+#define FOR_VECTOR_STORAGE(storage, function, ...) function(ANY_STORAGE(storage), __VA_ARGS__)
+#endif
+
+// A storage that is not a constant, unless this variant has only one.
+#define ANY_STORAGE(storage) (REAL_DTYPE == FW_FLOAT32 ? (storage) : REAL_DTYPE)
+
 #if defined(FW_REAL_f32) && VECTOR_BYTES
 // Leaves the nearest bfloat16 in the high half of each lane. A NaN's low half must be zero.
 FW_INLINE real_bits round_to_bf16(real x) { return bits_of(x) + 0x7FFF + (bits_of(x) >> 16 & 1); }
 #endif
+
+// Bytes per element. Unlike fw_size_of(), it folds to a constant in most variants.
+FW_INLINE int64_t size_in(fw_dtype storage) {
+    return REAL_DTYPE == FW_FLOAT32 && storage != FW_FLOAT32 ? 2 : sizeof(lane);
+}
 
 FW_INLINE lane load_lane(fw_dtype storage, const void *from) {
 #if defined(FW_REAL_f32) && VECTOR_BYTES
@@ -91,7 +106,7 @@ FW_INLINE void store_two(fw_dtype storage, char *to, real a, real b) {
     }
 #endif
     store_result(storage, to, a);
-    store_result(storage, to + LANES * fw_size_of(storage), b);
+    store_result(storage, to + LANES * size_in(storage), b);
 }
 
 // For a value that this storage holds exactly.
@@ -118,7 +133,7 @@ FW_INLINE pair load_pair(fw_dtype storage, const char *from) {
         return (pair){from_bits(both << 16), from_bits(both & 0xFFFF0000)};
     }
 #endif
-    return (pair){load(storage, from), load(storage, from + LANES * fw_size_of(storage))};
+    return (pair){load(storage, from), load(storage, from + LANES * size_in(storage))};
 }
 
 // As store_result().
@@ -132,5 +147,40 @@ FW_INLINE void store_pair(fw_dtype storage, char *to, pair x) {
     }
 #endif
     store(storage, to, x.first);
-    store(storage, to + LANES * fw_size_of(storage), x.second);
+    store(storage, to + LANES * size_in(storage), x.second);
+}
+
+// Two reals' worth of bools, each lane 0 or not. It is not for bfloat16.
+FW_INLINE pair load_bools(const char *from) {
+#if VECTOR_BYTES
+    return (pair){(real)widen_bytes(from, sizeof(lane)),
+                  (real)widen_bytes(from + LANES, sizeof(lane))};
+#else
+    return (pair){(real)(from[0] != 0), (real)(from[1] != 0)};
+#endif
+}
+
+// Stores two results of truth() that came from a pair of this storage.
+FW_INLINE void store_bools(fw_dtype storage, char *to, pair x) {
+    (void)storage;
+#if VECTOR_BYTES
+    const vec_bytes first = (vec_bytes)x.first, second = (vec_bytes)x.second;
+    typedef VECTOR_OF(uint8_t) bytes;
+    if (storage == FW_BFLOAT16) {
+        typedef VECTOR_OF(uint32_t) words;
+        store_u16(to, (vec_bytes)(((words)first & 1) | ((words)second & 0x100)));
+    } else if (sizeof(lane) == 1) {
+        store_bytes(to, (vec_bytes)((bytes)first & 1));
+        store_bytes(to + LANES, (vec_bytes)((bytes)second & 1));
+    } else {
+        vec_bytes packed = pack_masks(first, second);
+        for (size_t width = sizeof(lane); width > 2; width /= 2)
+            packed = pack_masks(packed, packed);
+        const bytes bools = (bytes)packed & 1;
+        memcpy(to, &bools, (size_t)2 * LANES);
+    }
+#else
+    to[0] = (char)as_mask(x.first);
+    to[1] = (char)as_mask(x.second);
+#endif
 }

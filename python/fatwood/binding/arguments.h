@@ -7,7 +7,10 @@
 #include <fatwood/fatwood.h>
 
 #include <array>
+#include <memory>
 #include <optional>
+#include <string_view>
+#include <vector>
 
 namespace fatwood {
 
@@ -66,91 +69,155 @@ inline bool describe(const at::Tensor &tensor, fw_tensor &described, size_t &mis
 // A call's arguments in fatwood's terms. Tensors are borrowed, and the fw_args point into this.
 class Arguments {
   public:
-    static constexpr size_t capacity = 12;
+    static constexpr size_t capacity = 18, usual_tensors = 12;
 
-    void add(const at::Tensor &tensor) { set(count++, tensor); }
+    // Each tensor among the arguments, in order, whether it is alone or in a list.
+    struct Entry {
+        const at::Tensor *tensor;
+        size_t argument;
+        size_t missing; // The bytes that its storage lacks.
 
-    void add(const at::Scalar &number) {
-        if (number.isSymbolic() || number.type() == at::kUInt64)
-            expressible = false;
-        else if (number.isFloatingPoint())
-            add(fw_arg_scalar(fw_float(number.toDouble())));
-        else if (number.isComplex())
-            add(fw_arg_scalar(
-                fw_complex(number.toComplexDouble().real(), number.toComplexDouble().imag())));
-        else
-            add(fw_arg_scalar(number.isBoolean() ? fw_bool(number.toBool())
-                                                 : fw_int(number.toLong())));
+        // Null if the storage is too short, so that only a call that does not read it runs.
+        void *data() const {
+            return missing ? nullptr : const_cast<void *>(tensor->const_data_ptr());
+        }
+
+        // Stock's kernels would run off the end.
+        void check_storage() const {
+            TORCH_CHECK(!missing, "the storage of a tensor of shape ", tensor->sizes(), " is ",
+                        missing, " bytes too short");
+        }
+    };
+
+    Arguments() {} // Defaulting it could zero the arrays.
+    Arguments(const Arguments &) = delete;
+
+    // It must come first, if there are lists of tensors.
+    void reserve(size_t tensors) {
+        if (tensors <= usual_tensors)
+            return;
+        more_descriptors.reset(descriptors = new fw_tensor[tensors]);
+        more_entries.reset(entries = new Entry[tensors]);
     }
+
+    [[gnu::noinline]] void add(const at::Tensor &tensor) {
+        add(tensor.defined() ? fw_arg_tensor(append(tensor)) : fw_arg_none());
+    }
+
+    [[gnu::noinline]] void add(const at::Scalar &number) { add(fw_arg_scalar(convert(number))); }
 
     void add(int64_t number) { add(fw_arg_scalar(fw_int(number))); }
     void add(bool flag) { add(fw_arg_scalar(fw_bool(flag))); }
+    void add(double number) { add(fw_arg_scalar(fw_float(number))); }
 
-    void add(std::optional<double> number) {
-        add(number ? fw_arg_scalar(fw_float(*number)) : fw_arg_none());
-    }
+    void add(at::ScalarType type) { add(fw_arg_dtype(to_dtype(type))); }
 
-    // The list must outlive this object.
+    // A list or text must outlive this object.
     void add(at::IntArrayRef list) { add(fw_arg_ints(list.data(), list.size())); }
 
-    void add(const c10::IValue &value) {
-        if (value.isTensor()) {
-            add(value.toTensor());
-        } else if (value.isNone()) {
+    void add(std::string_view text) {
+        fw_arg arg = fw_arg_text(nullptr);
+        arg.as.text = {text.data(), text.size()};
+        add(arg);
+    }
+
+    template <class T> void add(const std::optional<T> &value) {
+        if (value)
+            add(*value);
+        else
             add(fw_arg_none());
-        } else if (value.isScalar()) {
+    }
+
+    void add(const c10::IValue &value) {
+        if (value.isTensor())
+            add(value.toTensor());
+        else if (value.isNone())
+            add(fw_arg_none());
+        else if (value.isScalar())
             add(value.toScalar());
-        } else if ((value.isIntList() || value.isBoolList()) &&
-                   value.toListRef().size() <= FW_MAX_RANK) {
-            // A boxed list is no array of ints, so it is copied to its unused descriptor.
-            const c10::ArrayRef<c10::IValue> items = value.toListRef();
-            int64_t *ints = descriptors[count].sizes;
-            for (size_t i = 0; i < items.size(); i++)
-                ints[i] = items[i].isBool() ? items[i].toBool() : items[i].toInt();
-            add(at::IntArrayRef(ints, items.size()));
-        } else {
+        else if (value.isString())
+            add(std::string_view(value.toStringRef()));
+        else if (value.isTensorList())
+            add_tensors(value.toListRef());
+        else if (value.isIntList() || value.isBoolList())
+            add_ints(value.toListRef());
+        else if (value.isList())
+            add_scalars(value.toListRef());
+        else
             expressible = false;
-        }
     }
 
-    [[gnu::noinline]] void set(size_t index, const at::Tensor &tensor) {
-        tensors[index] = &tensor;
-        args[index] = fw_arg_tensor(&descriptors[index]);
-        expressible &= describe(tensor, descriptors[index], missing[index]);
+    // Describes an entry again, as this tensor.
+    void set(size_t entry, const at::Tensor &tensor) {
+        entries[entry].tensor = &tensor;
+        expressible &= describe(tensor, descriptors[entry], entries[entry].missing);
     }
 
-    void allow_resize(size_t index) { descriptors[index].flags |= FW_TENSOR_RESIZABLE; }
+    void allow_resize(size_t entry) { descriptors[entry].flags |= FW_TENSOR_RESIZABLE; }
 
-    // Whether fatwood has a way to express every value. If not, nothing else here may be read.
+    // Whether fatwood has a way to express every value. If not, only tensors() may be read.
     bool valid() const { return expressible; }
+    bool has_lists() const { return listed; }
     size_t size() const { return count; }
     const fw_arg *data() const { return args.data(); }
-    // Null for an argument of another kind.
-    const at::Tensor *tensor(size_t index) const { return tensors[index]; }
-
-    // Null if the storage is too short, so that only a call that does not read it runs.
-    void *data_of(size_t index) const {
-        return missing[index] ? nullptr : const_cast<void *>(tensors[index]->const_data_ptr());
-    }
-
-    // Stock's kernels would run off the end.
-    void check_storage(size_t index) const {
-        TORCH_CHECK(!tensors[index] || !missing[index], "the storage of a tensor of shape ",
-                    tensors[index]->sizes(), " is ", missing[index], " bytes too short");
-    }
+    c10::ArrayRef<Entry> tensors() const { return {entries, entry_count}; }
 
   private:
-    void add(fw_arg arg) {
-        tensors[count] = nullptr;
-        args[count++] = arg;
+    void add(fw_arg arg) { args[count++] = arg; }
+
+    const fw_tensor *append(const at::Tensor &tensor) {
+        entries[entry_count].argument = count;
+        set(entry_count, tensor);
+        return &descriptors[entry_count++];
     }
 
+    fw_scalar convert(const at::Scalar &number) {
+        if (number.isSymbolic() || number.type() == at::kUInt64) {
+            expressible = false;
+            return fw_int(0);
+        }
+        if (number.isFloatingPoint())
+            return fw_float(number.toDouble());
+        if (number.isComplex())
+            return fw_complex(number.toComplexDouble().real(), number.toComplexDouble().imag());
+        return number.isBoolean() ? fw_bool(number.toBool()) : fw_int(number.toLong());
+    }
+
+    void add_tensors(c10::ArrayRef<c10::IValue> items) {
+        listed = true;
+        for (const c10::IValue &item : items)
+            append(item.toTensor());
+        add(fw_arg_tensors(descriptors + entry_count - items.size(), items.size()));
+    }
+
+    // A boxed list is no array of ints.
+    void add_ints(c10::ArrayRef<c10::IValue> items) {
+        expressible &= items.size() <= FW_MAX_RANK;
+        for (size_t i = 0; i < items.size() && expressible; i++)
+            ints[count][i] = items[i].isBool() ? items[i].toBool() : items[i].toInt();
+        add(fw_arg_ints(ints[count].data(), items.size()));
+    }
+
+    // No operator has two such lists.
+    void add_scalars(c10::ArrayRef<c10::IValue> items) {
+        for (const c10::IValue &item : items) {
+            expressible &= item.isScalar();
+            scalars.push_back(expressible ? convert(item.toScalar()) : fw_int(0));
+        }
+        add(fw_arg_scalars(scalars.data(), scalars.size()));
+    }
+
+    size_t count = 0, entry_count = 0;
+    bool expressible = true, listed = false;
+    std::unique_ptr<fw_tensor[]> more_descriptors;
+    std::unique_ptr<Entry[]> more_entries;
+    std::vector<fw_scalar> scalars;
     std::array<fw_arg, capacity> args;
-    std::array<fw_tensor, capacity> descriptors;
-    std::array<const at::Tensor *, capacity> tensors;
-    std::array<size_t, capacity> missing;
-    size_t count = 0;
-    bool expressible = true;
+    std::array<Entry, usual_tensors> usual_entries;
+    std::array<fw_tensor, usual_tensors> usual_descriptors;
+    Entry *entries = usual_entries.data();
+    fw_tensor *descriptors = usual_descriptors.data();
+    std::array<std::array<int64_t, FW_MAX_RANK>, capacity> ints;
 };
 
 } // namespace fatwood

@@ -19,12 +19,14 @@ namespace fatwood {
 // FW_TIER_DEFAULT runs nothing, so it stands for PyTorch's own kernel.
 inline constexpr fw_tier torch_tier = FW_TIER_DEFAULT;
 
-// What an overload's schema says of its arguments. Those that it writes are consecutive.
+// What an overload's schema says of its arguments.
 struct Form {
-    size_t first_written = 0, written = 0;
-    bool resizes = false; // They are `out=` arguments.
+    size_t first_output = 0, outputs = 0; // Those that take the results are consecutive.
+    bool resizes = false;                 // They are `out=` arguments.
+    bool bumps_versions = false;          // No kernel above this one does it for them.
+    uint32_t dtypes = 0;                  // A bit for each that is boxed as an int.
 
-    bool writes(size_t index) const { return index - first_written < written; }
+    bool is_output(size_t argument) const { return argument - first_output < outputs; }
 };
 
 inline void run_on_torch_threads(void * /*context*/, int workers, fw_work *work, void *job) {
@@ -67,6 +69,7 @@ inline at::TensorBase allocate(const fw_tensor &wanted) {
 // Raises the latest refusal if PyTorch's kernel cannot be trusted to refuse the call too.
 inline void raise_unless_safe() {
     TORCH_CHECK_VALUE(fw_last_exception() != FW_EXCEPTION_VALUE, fw_last_error());
+    TORCH_CHECK_INDEX(fw_last_exception() != FW_EXCEPTION_INDEX, fw_last_error());
     TORCH_CHECK(fw_last_exception() == FW_EXCEPTION_NONE, fw_last_error());
 }
 
@@ -75,94 +78,111 @@ class Call {
     Call(const char *name, const Form &form) : name(name), form(form) {}
 
     Arguments arguments;
-    c10::SmallVector<at::Tensor, 2> made; // A functional form's results.
+    c10::SmallVector<at::Tensor, 3> made; // A functional form's results.
 
     // Returns the tier that ran the call, or torch_tier if fatwood declines it.
     [[gnu::noinline]] fw_tier run() {
-        if (arguments.valid() && attempt() == FW_ERROR_OVERLAP) {
+        // PyTorch takes a list an item at a time, and each comes back here.
+        if (arguments.valid() && attempt() == FW_ERROR_OVERLAP && !arguments.has_lists()) {
             separate_inputs();
             attempt();
         }
-        for (size_t i = 0; i < arguments.size() && tier == torch_tier; i++)
-            arguments.check_storage(i);
+        for (const Entry &entry : arguments.tensors()) {
+            if (tier == torch_tier)
+                entry.check_storage();
+            else if (form.bumps_versions && form.is_output(entry.argument))
+                entry.tensor->unsafeGetTensorImpl()->bump_version();
+        }
         return tier;
     }
 
   private:
+    using Entry = Arguments::Entry;
+
     bool is_also_read(const at::Tensor &output) const {
-        for (size_t i = 0; i < arguments.size(); i++)
-            if (arguments.tensor(i) && !form.writes(i) && arguments.tensor(i)->is_same(output))
+        for (const Entry &entry : arguments.tensors())
+            if (!form.is_output(entry.argument) && entry.tensor->is_same(output))
                 return true;
         return false;
     }
 
     // Being right outranks being quick, and stock mishandles some overlap.
     bool may_overlap() const {
-        for (size_t output = form.first_written; form.writes(output); output++)
-            for (size_t i = 0; i < arguments.size(); i++)
-                if (const at::Tensor *other = arguments.tensor(i))
-                    if (!other->is_same(*arguments.tensor(output)) &&
-                        other->is_alias_of(*arguments.tensor(output)))
-                        return true;
+        if (arguments.has_lists())
+            return false;
+        for (const Entry &output : arguments.tensors())
+            for (const Entry &other : arguments.tensors())
+                if (form.is_output(output.argument) && !other.tensor->is_same(*output.tensor) &&
+                    other.tensor->is_alias_of(*output.tensor))
+                    return true;
         return !copies.empty();
     }
 
     // Raises where stock would.
     void check_overlap(const at::Tensor &output) const {
         at::assert_no_internal_overlap(output);
-        for (size_t i = 0; i < arguments.size(); i++)
-            if (arguments.tensor(i))
-                at::assert_no_partial_overlap(output, *arguments.tensor(i));
+        for (const Entry &entry : arguments.tensors())
+            at::assert_no_partial_overlap(output, *entry.tensor);
     }
 
     // Stock's check misses overlap between views that are not dense, and its result then depends on
     // the order of its loop. Reading from copies gives the result that the formula means.
     void separate_inputs() {
-        for (size_t i = 0; i < form.written; i++)
-            check_overlap(*arguments.tensor(form.first_written + i));
-        copies.resize(arguments.size());
-        for (size_t i = 0; i < arguments.size(); i++) {
-            const at::Tensor *tensor = arguments.tensor(i);
-            if (tensor && !form.writes(i) && !tensor->unsafeGetTensorImpl()->is_wrapped_number())
+        const c10::ArrayRef<Entry> entries = arguments.tensors();
+        for (const Entry &entry : entries)
+            if (form.is_output(entry.argument))
+                check_overlap(*entry.tensor);
+        copies.resize(entries.size());
+        for (size_t i = 0; i < entries.size(); i++) {
+            const at::Tensor *tensor = entries[i].tensor;
+            const bool written =
+                form.is_output(entries[i].argument) || updated >> entries[i].argument & 1;
+            if (!written && !tensor->unsafeGetTensorImpl()->is_wrapped_number())
                 tensor = &(copies[i] = tensor->clone());
             // An output is described again too, as it may have been resized.
-            if (tensor)
-                arguments.set(i, *tensor);
+            arguments.set(i, *tensor);
         }
     }
 
-    void prepare_output(size_t index, const fw_tensor &wanted) {
-        if (form.written == 0) {
-            made.push_back(wanted.flags & FW_TENSOR_ABSENT ? at::TensorBase() : allocate(wanted));
-            return;
+    void resize(const at::Tensor &given, const fw_tensor &wanted) const {
+        check_overlap(given);
+        if (wanted.flags & FW_TENSOR_RESIZED_QUIETLY)
+            given.unsafeGetTensorImpl()->set_sizes_contiguous({0});
+        at::native::resize_output(given, sizes_of(wanted));
+        given.unsafeGetTensorImpl()->set_sizes_and_strides(sizes_of(wanted), strides_of(wanted));
+    }
+
+    void prepare_outputs(const fw_plan *plan) {
+        size_t index = 0;
+        for (const Entry &entry : arguments.tensors()) {
+            const bool output = form.is_output(entry.argument);
+            if (!output && !fw_plan_updates(plan, entry.argument))
+                continue;
+            entry.check_storage();
+            if (!output)
+                updated |= 1U << entry.argument;
+            else if (const fw_tensor &wanted = *fw_plan_output(plan, index++);
+                     form.resizes && entry.tensor->sizes() != sizes_of(wanted))
+                resize(*entry.tensor, wanted);
+            entry.tensor->mutable_data_ptr(); // Ends copy-on-write.
         }
-        const at::Tensor &given = *arguments.tensor(form.first_written + index);
-        arguments.check_storage(form.first_written + index);
-        if (form.resizes && given.sizes() != sizes_of(wanted)) {
-            check_overlap(given);
-            if (wanted.flags & FW_TENSOR_RESIZED_QUIETLY)
-                given.unsafeGetTensorImpl()->set_sizes_contiguous({0});
-            at::native::resize_output(given, sizes_of(wanted));
-            given.unsafeGetTensorImpl()->set_sizes_and_strides(sizes_of(wanted),
-                                                               strides_of(wanted));
-        }
-        given.mutable_data_ptr(); // Ends copy-on-write.
+        made.clear();
+        while (const fw_tensor *wanted = fw_plan_output(plan, index++))
+            made.push_back(wanted->flags & FW_TENSOR_ABSENT ? at::TensorBase() : allocate(*wanted));
     }
 
     fw_status execute(const fw_plan *plan) {
         // Outputs first, since preparing one may move the data of an input that it aliases.
-        for (size_t i = 0; const fw_tensor *wanted = fw_plan_output(plan, i); i++)
-            prepare_output(i, *wanted);
-        c10::SmallVector<void *, Arguments::capacity> data;
-        for (size_t i = 0; i < arguments.size(); i++)
-            if (arguments.tensor(i))
-                data.push_back(arguments.data_of(i));
+        prepare_outputs(plan);
+        c10::SmallVector<void *, Arguments::usual_tensors> data;
+        for (const Entry &entry : arguments.tensors())
+            data.push_back(entry.data());
         for (const at::Tensor &result : made)
             data.push_back(result.defined() ? result.mutable_data_ptr() : nullptr);
 
         const fw_runner threads = fw_plan_max_threads(plan) > 1 ? torch_runner() : fw_runner{};
         const size_t size = fw_plan_workspace_size(plan, &threads);
-        alignas(64) std::array<char, 4096> nearby;
+        alignas(64) std::array<char, 8192> nearby;
         if (size <= nearby.size())
             return fw_plan_run(plan, data.data(), data.size(), nearby.data(), size, &threads);
         const c10::DataPtr workspace = c10::GetCPUAllocator()->allocate(size);
@@ -170,8 +190,12 @@ class Call {
     }
 
     fw_status attempt() {
-        for (size_t i = form.first_written; form.resizes && form.writes(i); i++)
-            if (!is_also_read(*arguments.tensor(i)))
+        const c10::ArrayRef<Entry> entries = arguments.tensors();
+        // PyTorch resizes the items of a list itself.
+        const bool resizes =
+            form.resizes && arguments.data()[form.first_output].kind == FW_ARG_TENSOR;
+        for (size_t i = 0; resizes && i < entries.size(); i++)
+            if (form.is_output(entries[i].argument) && !is_also_read(*entries[i].tensor))
                 arguments.allow_resize(i);
         std::array<char, FW_PLAN_STORAGE> storage;
         const fw_options options{FW_TIER_DEFAULT, to_dtype(c10::get_default_dtype_as_scalartype()),
@@ -194,6 +218,7 @@ class Call {
     const char *name;
     const Form &form;
     std::vector<at::Tensor> copies; // Of the inputs, if they overlap an output.
+    uint32_t updated = 0;           // A bit for each argument that is written but is no output.
     fw_tier tier = torch_tier;
 };
 

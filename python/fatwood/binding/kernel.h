@@ -35,17 +35,29 @@ struct BoxedKernel final : c10::OperatorKernel {
         const size_t arity = op.schema().arguments().size();
         c10::IValue *values = stack->data() + stack->size() - arity;
         Call call(overload.name, overload.form);
+        size_t tensors = 0;
         for (size_t i = 0; i < arity; i++)
-            call.arguments.add(values[i]);
+            tensors += values[i].isList() ? values[i].toListRef().size() : values[i].isTensor();
+        call.arguments.reserve(tensors);
+        for (size_t i = 0; i < arity; i++) {
+            if (overload.form.dtypes >> i & 1 && values[i].isInt())
+                call.arguments.add(values[i].toScalarType());
+            else
+                call.arguments.add(values[i]);
+        }
         if (!overload.run(call)) {
             overload.stock.load()->callBoxed(op, keys, stack);
             return;
         }
-        for (size_t i = 0; i < overload.form.written; i++)
-            call.made.push_back(std::move(values[overload.form.first_written + i]).toTensor());
+        const std::vector<c10::Argument> &returns = op.schema().returns();
+        for (size_t i = 0; i < overload.form.outputs && !returns.empty(); i++)
+            call.made.push_back(std::move(values[overload.form.first_output + i]).toTensor());
         torch::jit::drop(*stack, arity);
-        for (at::Tensor &result : call.made)
-            stack->emplace_back(std::move(result));
+        if (!returns.empty() && returns[0].type()->kind() == c10::TypeKind::ListType)
+            stack->emplace_back(at::TensorList(call.made));
+        else
+            for (at::Tensor &result : call.made)
+                stack->emplace_back(std::move(result));
     }
 
     Overload &bound;

@@ -29,9 +29,15 @@ fatwood::Form form_of(const c10::FunctionSchema &schema) {
     TORCH_CHECK(arguments.size() <= fatwood::Arguments::capacity, schema.name(),
                 " has too many arguments");
     fatwood::Form form;
-    for (size_t i = arguments.size(); i-- > 0;)
-        if (fatwood::is_written(arguments[i]))
-            form = {i, form.written + 1, arguments[i].is_out()};
+    for (size_t i = 0; i < arguments.size(); i++) {
+        const bool out = arguments[i].is_out();
+        if (out || (i == 0 && fatwood::is_written(arguments[i])))
+            form.first_output = i - form.outputs++;
+        form.resizes |= out;
+        form.dtypes |= arguments[i].real_type()->str().starts_with("ScalarType") << i;
+    }
+    // Stock's fused optimizers leave the version counters alone.
+    form.bumps_versions = schema.name().starts_with("aten::_foreach_");
     return form;
 }
 

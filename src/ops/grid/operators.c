@@ -23,7 +23,7 @@ static fw_status check_sampling(fw_plan *plan, const fw_arg *args, int first, fw
     plan->raises = FW_EXCEPTION_RUNTIME;
     FW_TRY(fw_take_int(plan, args, first + INTERPOLATION_MODE, 0, FW_GRID_CUBIC, &mode));
     FW_TRY(fw_take_int(plan, args, first + PADDING_MODE, 0, FW_GRID_REFLECTION, &padding));
-    if (mode == FW_GRID_CUBIC && axes == 3 && plan->torch_release < 215)
+    if (mode == FW_GRID_CUBIC && axes == 3 && plan->whole->torch_release < 215)
         return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED,
                          "cubic sampling of a volume needs PyTorch %s", "2.15");
     FW_TRY(fw_check_dtype(plan, first, FW_FLOATS));
@@ -72,11 +72,13 @@ static fw_status infer_backward(fw_plan *plan, const fw_arg *args) {
 }
 
 static const fw_driver forward = {.state_size = sizeof(fw_grid),
+                                  .dtypes = fw_takes_floats,
                                   .infer = infer_forward,
                                   .schedule = fw_schedule_grid,
                                   .run = fw_run_grid};
 
 static const fw_driver backward = {.state_size = sizeof(fw_grid),
+                                   .dtypes = fw_takes_floats,
                                    .infer = infer_backward,
                                    .schedule = fw_schedule_grid_backward,
                                    .run = fw_run_grid_backward};

@@ -10,7 +10,7 @@ typedef struct {
 
 // From PyTorch 2.16, a batch of one image of bytes counts as channels-last whatever its stride.
 static void follow_lone_image(fw_plan *plan) {
-    if (plan->torch_release < 216 || plan->tensors[0].dtype != FW_UINT8 ||
+    if (plan->whole->torch_release < 216 || plan->tensors[0].dtype != FW_UINT8 ||
         plan->tensors[0].sizes[0] != 1)
         return;
     fw_tensor image = plan->tensors[0];
@@ -48,6 +48,7 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
 }
 
 static const fw_driver driver = {.state_size = sizeof(fw_separable),
+                                 .dtypes = fw_resize_dtypes,
                                  .infer = infer,
                                  .schedule = fw_schedule_separable,
                                  .run = fw_run_separable};

@@ -1,48 +1,58 @@
-// The table as the registry sees it, and the conditions that single operators add.
-#include "core/dtype.h"
-#include "core/util.h"
+// The table as the registry and the driver see it.
+#include "ops/pointwise/overloads.h"
 #include "ops/pointwise/pointwise.h"
 
-static fw_status require_dtype_of_self(const fw_plan *plan, int input) {
-    const fw_dtype wanted = plan->tensors[0].dtype, given = plan->tensors[input].dtype;
-    if (given != wanted)
-        return FW_REFUSE(plan, FW_ERROR_TYPE, "`%s` is %s, but `self` is %s",
-                         plan->tensor_names[input], fw_dtype_name(given), fw_dtype_name(wanted));
-    return FW_OK;
-}
+enum {
+    DOMAIN_FLOATS = FW_FLOATS,
+    DOMAIN_HALVES = 1 << FW_FLOAT16 | 1 << FW_BFLOAT16,
+    DOMAIN_INEXACT = FW_FLOATS | FW_COMPLEXES,
+    DOMAIN_INTEGERS = FW_INTEGERS,
+    DOMAIN_BYTES = 1 << FW_UINT8,
+    DOMAIN_REALS = FW_FLOATS | FW_INTEGERS,
+    DOMAIN_NUMBERS = DOMAIN_REALS | FW_COMPLEXES,
+    DOMAIN_BITS = FW_ANY_DTYPE,
+};
 
-// Only a weight that is a scalar or has rank 0 lets dtypes differ at all.
-fw_status fw_check_lerp(fw_plan *plan) {
-    FW_TRY(require_dtype_of_self(plan, 1));
-    plan->casts_outputs = plan->input_count == 2 || plan->tensors[2].rank == 0;
-    return plan->casts_outputs ? FW_OK : require_dtype_of_self(plan, 2);
-}
+const fw_formula_shape fw_formula_shapes[FW_FORMULA_COUNT] = {
+#define FORMULA(formula, tensors, scalars, domain, traits)                                         \
+    [FW_FORMULA(formula, tensors, scalars)] = {                                                    \
+        tensors, scalars, (traits) | (DOMAIN_##domain ^ DOMAIN_BITS ? 0 : ON_BITS)},
+#define OVERLOADS(...)
+#include "ops/pointwise/table.h"
+};
 
-fw_status fw_check_addcdiv(fw_plan *plan) {
-    const fw_dtype above = plan->tensors[1].dtype, below = plan->tensors[2].dtype;
-    if (fw_is_integral(above) && fw_is_integral(below))
-        return FW_REFUSE(plan, FW_ERROR_TYPE,
-                         "`tensor1` is %s and `tensor2` is %s, but integer division is not allowed",
-                         fw_dtype_name(above), fw_dtype_name(below));
-    return FW_OK;
+static unsigned dtypes(const fw_operator *op) {
+    const fw_pointwise_rules *rules = op->details;
+    return rules->dtypes | (rules->traits & (BOOLS | TO_FLOAT) ? FW_BOOLS : 0) |
+           (rules->traits & (KEEPS_INTEGERS | TO_FLOAT) ? FW_INTEGERS : 0);
 }
 
 static const fw_driver driver = {.state_size = sizeof(fw_pointwise_state),
                                  .elementwise = true,
                                  .reads_copies = true,
+                                 .dtypes = dtypes,
                                  .infer = fw_pointwise_infer,
                                  .schedule = fw_pointwise_schedule,
+                                 .inspect = fw_pointwise_inspect,
                                  .run = fw_pointwise_run};
 
+// clang-format off
 #define UNWRAP(...) __VA_ARGS__
+#define APPLY(macro, ...) macro(__VA_ARGS__)
+#define FIELDS(rules, functional, in_place, out_form, output, resizing, ...)                       \
+    {{functional, in_place, out_form}, {__VA_ARGS__}, {output}, &driver,                           \
+     &(const fw_pointwise_rules){UNWRAP rules}, resizing},
+#define ROWS_1(rules, tuple) APPLY(FIELDS, rules, UNWRAP tuple)
+#define ROWS_2(rules, tuple, ...) ROWS_1(rules, tuple) ROWS_1(rules, __VA_ARGS__)
+#define ROWS_3(rules, tuple, ...) ROWS_1(rules, tuple) ROWS_2(rules, __VA_ARGS__)
+#define FOURTH(a, b, c, d, ...) d
+#define ROWS(rules, ...) FOURTH(__VA_ARGS__, ROWS_3, ROWS_2, ROWS_1, )(rules, __VA_ARGS__)
 
 const fw_operator fw_pointwise_operators[] = {
-#define POINTWISE(id, formula, tensors, scalars, domain, names, output, parameters, ...)           \
-    {{UNWRAP names},                                                                               \
-     {UNWRAP parameters},                                                                          \
-     {#output},                                                                                    \
-     &driver,                                                                                      \
-     .details = &(const fw_pointwise_rules){.index = FW_POINTWISE_##id, __VA_ARGS__}},
+#define FORMULA(...)
+#define OVERLOADS(formula, tensors, scalars, domain, traits, adapt, ...)                           \
+    ROWS((FW_FORMULA(formula, tensors, scalars), traits, DOMAIN_##domain, adapt), __VA_ARGS__)
 #include "ops/pointwise/table.h"
     {.driver = NULL},
 };
+// clang-format on

@@ -4,44 +4,9 @@
 // an operand that is anything else is staged through a buffer, a tile at a time.
 #pragma once
 
-#include "core/iterator.h"
-#include "core/operator.h"
+#include "ops/pointwise/rules.h"
 
-enum {
-#define POINTWISE(id, ...) FW_POINTWISE_##id,
-#include "ops/pointwise/table.h"
-#undef POINTWISE
-    FW_POINTWISE_COUNT
-};
-
-enum { FW_MAX_SCALARS = 2, FW_MAX_BLOCK_BYTES = 128, FW_DENSE_TASK = 1024 };
-
-// Rows of whole blocks. A block is two vectors' worth of elements.
-typedef struct {
-    char *data[FW_MAX_OPERANDS];        // The inputs, then the output.
-    int64_t steps[FW_MAX_OPERANDS];     // Bytes from one block of an input to the next, or 0.
-    int64_t row_steps[FW_MAX_OPERANDS]; // Bytes from one row to the next.
-    const void *scalars;                // In the compute dtype.
-    fw_dtype storage;
-} fw_pointwise_rows;
-
-typedef void fw_pointwise_loop(const fw_pointwise_rows *operands, int64_t rows, int64_t blocks);
-
-// One tier's loops for one compute dtype.
-typedef struct {
-    int block_shift;                              // log2 of the elements in a block.
-    fw_pointwise_loop *loops[FW_POINTWISE_COUNT]; // NULL outside the operator's domain.
-} fw_pointwise_loops;
-
-typedef struct {
-    int index;
-    bool integers_to_float;            // Integer and bool inputs give the default dtype.
-    bool costly;                       // The arithmetic outweighs moving the data.
-    fw_status (*check)(fw_plan *plan); // The operator's own conditions on its inputs.
-} fw_pointwise_rules;
-
-fw_status fw_check_lerp(fw_plan *plan);
-fw_status fw_check_addcdiv(fw_plan *plan);
+enum { FW_DENSE_TASK = 1024 };
 
 typedef enum {
     FW_ACCESS_DIRECT,   // The loop uses the tensor's own memory.
@@ -52,33 +17,56 @@ typedef enum {
 
 typedef struct {
     fw_access access;
+    fw_dtype dtype;         // As the loop sees it.
+    int64_t pitch;          // Bytes between the rows of its buffer.
     int64_t buffer, gather; // Offsets into the workspace.
 } fw_pointwise_operand;
 
 typedef struct {
-    fw_dtype dtype; // Inputs are cast to it, and the result is rounded to it.
-    fw_pointwise_loop *loop;
+    fw_formula formula;
+    unsigned traits;  // The formula's.
+    fw_dtype dtype;   // Inputs are cast to it, and the result is rounded to it.
+    fw_dtype storage; // What the loop takes that for.
+    fw_pointwise_loop *loop, *guard;
     int block_shift;
-    double scalars[2 * FW_MAX_SCALARS];
 
-    // The operands all lie alike in memory, with no gaps and in that dtype. A task is then
-    // FW_DENSE_TASK elements, and what follows is not set.
+    // The operands are that many streams of elements and then the output. Each has its tensor.
+    int streams;
+    uint8_t sources[FW_MAX_OPERANDS];
+    fw_pointwise_operand operands[FW_MAX_OPERANDS];
+
+    double scalars[2 * FW_MAX_SCALARS];
+    fw_dtype scalar_dtype;
+    bool checks_scalars;
+    int gauge; // A tensor whose one element is the first scalar, or -1.
+
+    // Each operand is one element, or lies as the output does with no gaps and needs no cast. A
+    // task is then FW_DENSE_TASK elements, and what follows is not set.
     bool dense;
 
     fw_iterator iterator;       // Axis 0 gives a tile's columns, and axis 1 its rows.
     int64_t tiles[FW_MAX_RANK]; // Along each axis.
     int64_t tile_columns, tile_rows;
-    bool flat;     // Rows are too short, so the loop takes a tile as one row.
-    int64_t pitch; // Bytes between the rows of a buffer.
+    bool flat; // Rows are too short, so the loop takes a tile as one row.
+
+    bool copies_directly; // The formula changes nothing, so the input is staged into the output.
     int64_t period;
     int64_t scratch; // The offset of a buffer for casts.
-    fw_pointwise_operand operands[FW_MAX_OPERANDS];
 } fw_pointwise_state;
+
+static inline const fw_tensor *fw_operand_tensor(const fw_plan *plan, int operand) {
+    return &plan->tensors[((const fw_pointwise_state *)plan->state)->sources[operand]];
+}
 
 static inline int64_t fw_gather_line_items(const fw_pointwise_state *state) {
     return state->period * (state->flat ? state->tile_columns : 1);
 }
 
+// Converts the scalar at this place among the formula's. False if the call must be refused for it.
+bool fw_put_scalar(const fw_pointwise_state *state, fw_scalar value, int place, void *scalars);
+
 fw_status fw_pointwise_infer(fw_plan *plan, const fw_arg *args);
 fw_status fw_pointwise_schedule(fw_plan *plan);
-void fw_pointwise_run(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace);
+fw_finding fw_pointwise_inspect(const fw_plan *plan, char *const *data, fw_tasks *tasks,
+                                char *workspace);
+fw_kernel fw_pointwise_run;

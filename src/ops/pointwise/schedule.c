@@ -17,15 +17,15 @@ enum {
 };
 
 // If an input is dense along an outer axis, makes that axis the tiles' rows.
-static bool face_transposed_input(const fw_plan *plan, fw_iterator *iterator) {
-    for (int i = 0; i < plan->input_count; i++) {
-        const int64_t size = fw_size_of(plan->tensors[i].dtype);
+static bool face_transposed_input(const fw_plan *plan, fw_pointwise_state *state) {
+    fw_iterator *iterator = &state->iterator;
+    for (int i = 0; i < state->streams; i++) {
+        const int64_t size = fw_size_of(fw_operand_tensor(plan, i)->dtype);
         if (fw_abs(iterator->axes[0].strides[i]) <= size)
             continue;
         for (int axis = 1; axis < iterator->rank; axis++) {
             if (iterator->axes[axis].strides[i] == size) {
-                for (; axis > 1; axis--)
-                    FW_SWAP(fw_axis, iterator->axes[axis], iterator->axes[axis - 1]);
+                fw_promote_axis(iterator, axis, 1);
                 return true;
             }
         }
@@ -53,21 +53,17 @@ static void shape_tiles(fw_pointwise_state *state, bool transposed) {
     }
     state->tile_columns = fw_min(state->tile_columns, columns);
     state->tile_rows = fw_min(state->tile_rows, rows);
-    // The padding keeps a column's elements out of one cache set.
-    state->pitch = state->flat
-                       ? columns * size
-                       : fw_round_up(state->tile_columns * size, FW_ALIGNMENT) | FW_ALIGNMENT;
 }
 
 static fw_access choose_access(const fw_plan *plan, const fw_pointwise_state *state, int operand) {
     const fw_axis *columns = &state->iterator.axes[0], *rows = &state->iterator.axes[1];
     const int64_t across = columns->strides[operand], down = rows->strides[operand];
-    const fw_dtype dtype = plan->tensors[operand].dtype;
+    const fw_dtype dtype = fw_operand_tensor(plan, operand)->dtype;
     const int64_t size = fw_size_of(dtype);
-    const bool input = operand < plan->input_count;
+    const bool input = operand < state->streams;
     const bool dense =
         columns->size == 1 || (across == size && (!state->flat || down == columns->size * size));
-    if (dense && dtype == state->dtype)
+    if (dense && dtype == state->operands[operand].dtype)
         return FW_ACCESS_DIRECT;
     if (input && across == 0 && (!state->flat || down == 0))
         return FW_ACCESS_REPEATED;
@@ -81,38 +77,59 @@ static fw_access choose_access(const fw_plan *plan, const fw_pointwise_state *st
 
 static void reserve_buffers(fw_plan *plan, fw_pointwise_state *state) {
     int64_t widest_cast = 0;
-    for (int i = 0; i < plan->tensor_count; i++) {
+    for (int i = 0; i <= state->streams; i++) {
         fw_pointwise_operand *operand = &state->operands[i];
-        const int64_t size = fw_size_of(plan->tensors[i].dtype);
+        const fw_dtype dtype = fw_operand_tensor(plan, i)->dtype;
+        const int64_t size = fw_size_of(dtype),
+                      row = state->tile_columns * fw_size_of(operand->dtype);
         operand->access = choose_access(plan, state, i);
         if (operand->access == FW_ACCESS_DIRECT || operand->access == FW_ACCESS_REPEATED)
             continue;
-        operand->buffer = fw_reserve(&plan->workspace_size, state->tile_rows * state->pitch);
+        // The padding keeps a column's elements out of one cache set.
+        operand->pitch = state->flat ? row : fw_round_up(row, FW_ALIGNMENT) | FW_ALIGNMENT;
+        operand->buffer = fw_reserve(&plan->workspace_size, state->tile_rows * operand->pitch);
         if (operand->access == FW_ACCESS_GATHERED)
             operand->gather = fw_reserve(&plan->workspace_size,
                                          fw_gather_size(fw_gather_line_items(state), size));
-        if (plan->tensors[i].dtype != state->dtype)
+        if (dtype != operand->dtype)
             widest_cast = fw_max(widest_cast, size);
     }
     state->scratch =
         fw_reserve(&plan->workspace_size, state->tile_rows * state->tile_columns * widest_cast);
 }
 
-static bool is_dense(const fw_plan *plan, fw_dtype dtype) {
+// Gives each operand its dtype, and its access if the call is dense.
+static bool describe_operands(const fw_plan *plan, fw_pointwise_state *state) {
     const fw_tensor *output = &plan->tensors[plan->input_count];
     const fw_span *span = &plan->spans[plan->input_count];
-    bool dense =
-        output->dtype == dtype && span->begin == 0 && span->end == span->count * fw_size_of(dtype);
-    for (int i = 0; dense && i < plan->input_count; i++)
-        dense = plan->tensors[i].dtype == dtype && fw_same_positions(output, &plan->tensors[i]);
+    bool dense = span->begin == 0 && span->end == span->count * fw_size_of(output->dtype);
+    for (int i = 0; i <= state->streams; i++) {
+        fw_pointwise_operand *operand = &state->operands[i];
+        const fw_tensor *tensor = fw_operand_tensor(plan, i);
+        const bool input = i < state->streams;
+        const bool bools = input ? fw_reads_bools(state->traits, i) : state->traits & GIVES_BOOL;
+        const fw_span *own = &plan->spans[state->sources[i]];
+        const bool single = input && own->end - own->begin <= fw_size_of(tensor->dtype);
+        operand->dtype = bools ? FW_BOOL : state->dtype;
+        operand->access = single ? FW_ACCESS_REPEATED : FW_ACCESS_DIRECT;
+        dense = dense && (single || (tensor->dtype == operand->dtype &&
+                                     (!input || fw_same_strides(output, tensor))));
+    }
     return dense;
 }
 
 static void schedule_tiles(fw_plan *plan, fw_pointwise_state *state) {
     fw_iterator *iterator = &state->iterator;
-    fw_iterator_create(iterator, plan->tensors, plan->tensor_count);
-    shape_tiles(state, face_transposed_input(plan, iterator));
+    const fw_tensor *tensors[FW_MAX_OPERANDS];
+    for (int i = 0; i <= state->streams; i++)
+        tensors[i] = fw_operand_tensor(plan, i);
+    fw_iterator_create(iterator, tensors, state->streams + 1);
+    shape_tiles(state, face_transposed_input(plan, state));
     reserve_buffers(plan, state);
+    state->copies_directly = state->formula == FW_FORMULA(identity, 1, 0) &&
+                             state->operands[0].access >= FW_ACCESS_STAGED &&
+                             state->operands[1].access == FW_ACCESS_DIRECT &&
+                             state->iterator.axes[0].size > 1;
     // With no buffers to fit, a tile need only be small enough to share the work evenly.
     if (plan->workspace_size == 0 && !state->flat) {
         const int64_t elements = fw_max(state->tile_rows * state->tile_columns, UNBUFFERED_TILE);
@@ -130,7 +147,7 @@ static void schedule_tiles(fw_plan *plan, fw_pointwise_state *state) {
 
 // The time to stage an element of this operand, in quarters of a scalar copy.
 static int64_t staging_cost(const fw_plan *plan, const fw_pointwise_state *state, int operand) {
-    const int64_t size = fw_size_of(plan->tensors[operand].dtype);
+    const int64_t size = fw_size_of(fw_operand_tensor(plan, operand)->dtype);
     const int64_t across = fw_abs(state->iterator.axes[0].strides[operand]);
     if (state->operands[operand].access == FW_ACCESS_GATHERED)
         return fw_min(fw_max(size, across) / 2, size == 8 ? 8 : 4);
@@ -141,11 +158,10 @@ static int64_t staging_cost(const fw_plan *plan, const fw_pointwise_state *state
 // On strided data PyTorch runs one scalar loop. Where the arithmetic is a few instructions, that
 // beats staging which moves little at a time. On short rows of floats it has less overhead too.
 static bool tiles_lose(const fw_plan *plan, const fw_pointwise_state *state) {
-    const fw_pointwise_rules *rules = plan->overload->op->details;
-    if (rules->costly || fw_is_half(state->dtype))
+    if (state->traits & COSTLY || fw_is_half(state->dtype))
         return false;
     int64_t cost = 0;
-    for (int i = 0; i < plan->tensor_count; i++)
+    for (int i = 0; i <= state->streams; i++)
         cost += staging_cost(plan, state, i);
     const bool short_float_rows =
         plan->workspace_size == 0 && fw_kind_of(state->dtype) == FW_SCALAR_FLOAT &&
@@ -155,15 +171,17 @@ static bool tiles_lose(const fw_plan *plan, const fw_pointwise_state *state) {
 
 fw_status fw_pointwise_schedule(fw_plan *plan) {
     // Below this a call is mostly overhead, of which PyTorch has more.
-    enum { TINY = 256 };
+    enum { TINY = 256, TINY_FOR_LIBM = 32 };
     fw_pointwise_state *state = plan->state;
     plan->cost = plan->spans[plan->input_count].count;
-    state->dense = is_dense(plan, state->dtype);
+    state->dense = describe_operands(plan, state);
     if (state->dense)
         plan->task_count = fw_ceil_div(plan->cost, FW_DENSE_TASK);
     else
         schedule_tiles(plan, state);
     plan->prefers_torch = plan->cost > TINY && (plan->tier == FW_TIER_PORTABLE ||
                                                 (!state->dense && tiles_lose(plan, state)));
+    if (state->traits & LIBM_IN_DOUBLE && state->dtype == FW_FLOAT64)
+        plan->prefers_torch = plan->cost > TINY_FOR_LIBM;
     return FW_OK;
 }

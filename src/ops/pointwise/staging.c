@@ -4,13 +4,14 @@
 
 fw_tile fw_tensor_tile(const fw_stage *stage, int operand, char *corner) {
     const fw_axis *axes = stage->state->iterator.axes;
-    return (fw_tile){corner, stage->plan->tensors[operand].dtype, axes[1].strides[operand],
-                     axes[0].strides[operand]};
+    return (fw_tile){corner, fw_operand_tensor(stage->plan, operand)->dtype,
+                     axes[1].strides[operand], axes[0].strides[operand]};
 }
 
 fw_tile fw_buffer_tile(const fw_stage *stage, int operand) {
-    return (fw_tile){stage->workspace + stage->state->operands[operand].buffer, stage->state->dtype,
-                     stage->state->pitch, stage->size};
+    const fw_pointwise_operand *staged = &stage->state->operands[operand];
+    return (fw_tile){stage->workspace + staged->buffer, staged->dtype, staged->pitch,
+                     fw_size_of(staged->dtype)};
 }
 
 static void create_gather(fw_stage *stage, int input, int64_t tiles) {
@@ -32,8 +33,7 @@ void fw_stage_create(fw_stage *stage, const fw_plan *plan, char *workspace,
     stage->plan = plan;
     stage->state = plan->state;
     stage->workspace = workspace;
-    stage->size = fw_size_of(stage->state->dtype);
-    for (int i = 0; i < plan->input_count; i++) {
+    for (int i = 0; i < stage->state->streams; i++) {
         stage->held[i] = (fw_contents){NULL, 0, 0};
         if (stage->state->operands[i].access == FW_ACCESS_GATHERED)
             create_gather(stage, i, expected_tiles);
@@ -84,12 +84,9 @@ static bool is_new(fw_stage *stage, int input, fw_contents wanted) {
     return true;
 }
 
-void fw_stage_input(fw_stage *stage, int input, fw_tile from) {
-    if (!is_new(stage, input, (fw_contents){from.data, stage->rows, stage->columns}))
-        return;
-    const fw_tile buffer = fw_buffer_tile(stage, input);
-    if (from.dtype == buffer.dtype) {
-        copy_input(stage, input, buffer, from);
+void fw_deliver_input(const fw_stage *stage, int input, fw_tile to, fw_tile from) {
+    if (from.dtype == to.dtype) {
+        copy_input(stage, input, to, from);
         return;
     }
     const int64_t size = fw_size_of(from.dtype);
@@ -100,13 +97,19 @@ void fw_stage_input(fw_stage *stage, int input, fw_tile from) {
         copy_input(stage, input, dense, from);
         from = dense;
     }
-    fw_cast_tile(stage->plan->tier, &buffer, &from, stage->rows, stage->columns);
+    fw_cast_tile(stage->plan->tier, &to, &from, stage->rows, stage->columns);
+}
+
+void fw_stage_input(fw_stage *stage, int input, fw_tile from) {
+    if (is_new(stage, input, (fw_contents){from.data, stage->rows, stage->columns}))
+        fw_deliver_input(stage, input, fw_buffer_tile(stage, input), from);
 }
 
 fw_tile fw_repeat_elements(fw_stage *stage, int input, fw_tile from, int64_t rows) {
     const bool constant = from.row_stride == 0;
-    const fw_tile to = {stage->repeated[input].rows[0], stage->state->dtype,
-                        constant ? 0 : FW_MAX_BLOCK_BYTES, stage->size};
+    const fw_dtype dtype = stage->state->operands[input].dtype;
+    const fw_tile to = {stage->repeated[input].rows[0], dtype, constant ? 0 : FW_MAX_BLOCK_BYTES,
+                        fw_size_of(dtype)};
     rows = constant ? 1 : rows;
     if (!is_new(stage, input, (fw_contents){from.data, rows, 1}))
         return to;

@@ -24,7 +24,7 @@ typedef struct {
     const fw_plan *plan;
     const fw_pointwise_state *state;
     char *workspace;
-    int64_t size;          // Of an element as the loop sees it.
+
     int64_t rows, columns; // Of the current tile.
     fw_contents held[FW_MAX_ELEMENTWISE_INPUTS];
     fw_gather gathers[FW_MAX_ELEMENTWISE_INPUTS];
@@ -36,7 +36,11 @@ void fw_stage_create(fw_stage *stage, const fw_plan *plan, char *workspace, int6
 fw_tile fw_tensor_tile(const fw_stage *stage, int operand, char *corner);
 fw_tile fw_buffer_tile(const fw_stage *stage, int operand);
 
-// Fills a staged or gathered input's buffer.
+// Copies or casts a staged or gathered input to a tile that is laid out as its buffer is, but for
+// the pitch.
+void fw_deliver_input(const fw_stage *stage, int input, fw_tile to, fw_tile from);
+
+// The same into its buffer.
 void fw_stage_input(fw_stage *stage, int input, fw_tile from);
 
 // For a repeated input: returns a block of the one element of each of `rows` rows.

@@ -60,5 +60,6 @@ typedef struct {
 } fw_max_backward;
 
 fw_status fw_schedule_max_backward(fw_plan *plan);
-fw_finding fw_inspect_max_indices(const fw_plan *plan, char *const *data, fw_tasks *tasks);
+fw_finding fw_inspect_max_indices(const fw_plan *plan, char *const *data, fw_tasks *tasks,
+                                  char *workspace);
 void fw_run_max_backward(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace);

@@ -101,7 +101,9 @@ static fw_finding report(const fw_plan *plan, const fw_volume *indices, int64_t 
     return FW_INVALID;
 }
 
-fw_finding fw_inspect_max_indices(const fw_plan *plan, char *const *data, fw_tasks *tasks) {
+fw_finding fw_inspect_max_indices(const fw_plan *plan, char *const *data, fw_tasks *tasks,
+                                  char *workspace) {
+    (void)workspace;
     const fw_max_backward *state = plan->state;
     const fw_tiling *tiling = &state->walk.tiling;
     const int axis = band_axis(state);

@@ -89,7 +89,8 @@ static fw_status adapt(const fw_plan *plan, const fw_arg *args, const int64_t *i
     return FW_OK;
 }
 
-static unsigned dtypes_of(const variety *kind) {
+static unsigned dtypes(const fw_operator *op) {
+    const variety *kind = op->details;
     if (kind->adaptive)
         return FW_FLOATS;
     return FW_FLOATS | (kind->average ? 1 << FW_INT64 : kind->backward ? 0 : FW_INTEGERS);
@@ -123,7 +124,7 @@ static fw_status infer_pool(fw_plan *plan, const fw_arg *args, fw_walk *walk) {
         }
         FW_TRY(fw_check_dtype(plan, 0, 1 << self->dtype));
     }
-    FW_TRY(fw_check_dtype(plan, self_of(plan), dtypes_of(kind)));
+    FW_TRY(fw_check_dtype(plan, self_of(plan), dtypes(plan->overload->op)));
     fw_copy_shape(result, kind->backward ? self : &pooled);
     // In three dimensions only the sliding maximum keeps channels last.
     const bool keeps = first == 2 && (kind->axes == 2 || !(kind->average || kind->adaptive));
@@ -180,16 +181,19 @@ static fw_status infer_average(fw_plan *plan, const fw_arg *args) {
 }
 
 static const fw_driver average = {.state_size = sizeof(fw_separable),
+                                  .dtypes = dtypes,
                                   .infer = infer_average,
                                   .schedule = fw_schedule_separable,
                                   .run = fw_run_separable};
 
 static const fw_driver maximum = {.state_size = sizeof(fw_max_forward),
+                                  .dtypes = dtypes,
                                   .infer = infer_max,
                                   .schedule = fw_schedule_max,
                                   .run = fw_run_max};
 
 static const fw_driver max_backward = {.state_size = sizeof(fw_max_backward),
+                                       .dtypes = dtypes,
                                        .infer = infer_max_backward,
                                        .schedule = fw_schedule_max_backward,
                                        .inspect = fw_inspect_max_indices,

@@ -52,3 +52,7 @@ fw_status fw_infer_resize(fw_plan *plan, const fw_arg *args, const fw_resize_rul
     fw_set_suggested_strides(result, rules->keeps_channels_last ? given : NULL);
     return FW_OK;
 }
+
+unsigned fw_resize_dtypes(const fw_operator *op) {
+    return ((const fw_resize_rules *)op->details)->dtypes;
+}

@@ -15,6 +15,9 @@ typedef struct {
     double scale; // Finite. As in PyTorch, one that is not positive counts as not given.
 } fw_resize_axis;
 
+// For an operator whose details start with its rules.
+unsigned fw_resize_dtypes(const fw_operator *op);
+
 // Checks a call, describes its result, and gives its spatial axes, outermost first.
 fw_status fw_infer_resize(fw_plan *plan, const fw_arg *args, const fw_resize_rules *rules,
                           fw_resize_axis *axes);

@@ -25,6 +25,10 @@ static fw_segmented_axis pad_axis(int64_t size, int64_t before, int64_t after, b
     return axis;
 }
 
+static unsigned dtypes(const fw_operator *op) {
+    return FW_FLOATS | FW_COMPLEXES | (((const variety *)op->details)->backward ? 0 : FW_INTEGERS);
+}
+
 static fw_status infer(fw_plan *plan, const fw_arg *args) {
     const variety *kind = plan->overload->op->details;
     fw_segments *state = plan->state;
@@ -59,8 +63,7 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
         FW_TRY(fw_check_shape(plan, 0, &padded));
         FW_TRY(fw_check_dtype(plan, 0, 1 << self->dtype));
     }
-    FW_TRY(fw_check_dtype(plan, self_index,
-                          FW_FLOATS | FW_COMPLEXES | (kind->backward ? 0 : FW_INTEGERS)));
+    FW_TRY(fw_check_dtype(plan, self_index, dtypes(plan->overload->op)));
     fw_copy_shape(result, kind->backward ? self : &padded);
     fw_set_suggested_strides(result, self);
     return FW_OK;
@@ -78,6 +81,7 @@ static fw_status schedule(fw_plan *plan) {
 }
 
 static const fw_driver driver = {.state_size = sizeof(fw_segments),
+                                 .dtypes = dtypes,
                                  .infer = infer,
                                  .schedule = schedule,
                                  .run = fw_run_segments};

@@ -38,6 +38,11 @@ static fw_status take_windows(fw_plan *plan, const fw_arg *args, int first, cons
     return FW_OK;
 }
 
+// col2im adds, which bools cannot. Only it has an `output_size`, before the four lists of both.
+static unsigned dtypes(const fw_operator *op) {
+    return FW_FLOATS | FW_COMPLEXES | (op->parameters[5].name ? 0 : FW_BOOLS);
+}
+
 static fw_status infer_unfold(fw_plan *plan, const fw_arg *args) {
     const fw_tensor *self = &plan->tensors[0];
     fw_tensor *result = &plan->tensors[1];
@@ -45,7 +50,7 @@ static fw_status infer_unfold(fw_plan *plan, const fw_arg *args) {
     FW_TRY(fw_check_rank(plan, 0, 3, 4));
     FW_TRY(fw_check_not_empty(plan, 0, self->rank == 4));
     FW_TRY(take_windows(plan, args, 1, self->sizes + self->rank - 2, &taps, &blocks));
-    FW_TRY(fw_check_dtype(plan, 0, FW_FLOATS | FW_COMPLEXES | 1 << FW_BOOL));
+    FW_TRY(fw_check_dtype(plan, 0, dtypes(plan->overload->op)));
     fw_copy_shape(result, self);
     int64_t *sizes = result->sizes + --result->rank - 2;
     sizes[1] = blocks;
@@ -73,7 +78,7 @@ static fw_status infer_fold(fw_plan *plan, const fw_arg *args) {
                          fw_show_shape(self).text, blocks, taps);
     if (self->dtype == FW_BOOL)
         return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED, "`%s` is bool", "self");
-    FW_TRY(fw_check_dtype(plan, 0, FW_FLOATS | FW_COMPLEXES));
+    FW_TRY(fw_check_dtype(plan, 0, dtypes(plan->overload->op)));
     sizes[0] /= taps;
     fw_set_contiguous_strides(result);
     ((fw_segments *)plan->state)->transposed = true;
@@ -99,11 +104,13 @@ static fw_status schedule(fw_plan *plan) {
 }
 
 static const fw_driver unfold = {.state_size = sizeof(fw_segments),
+                                 .dtypes = dtypes,
                                  .infer = infer_unfold,
                                  .schedule = schedule,
                                  .run = fw_run_segments};
 
 static const fw_driver fold = {.state_size = sizeof(fw_segments),
+                               .dtypes = dtypes,
                                .infer = infer_fold,
                                .schedule = schedule,
                                .run = fw_run_segments};

@@ -93,8 +93,11 @@ static fw_status schedule(fw_plan *plan) {
     return FW_OK;
 }
 
-static const fw_driver driver = {
-    .state_size = sizeof(fw_shuffle), .infer = infer, .schedule = schedule, .run = fw_run_shuffle};
+static const fw_driver driver = {.state_size = sizeof(fw_shuffle),
+                                 .dtypes = fw_takes_any_dtype,
+                                 .infer = infer,
+                                 .schedule = schedule,
+                                 .run = fw_run_shuffle};
 
 // clang-format off
 #define SHUFFLE(name, factor, kind)                                                                \

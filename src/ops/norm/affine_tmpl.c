@@ -1,0 +1,74 @@
+// The last pass of batch and group normalisation.
+#include "ops/norm/channels.h"
+#include "simd/storage.h"
+
+typedef struct {
+    const char *x, *grad;
+    char *result;
+    const char *coefficients[FW_COEFFICIENTS];
+    real shared[FW_COEFFICIENTS]; // The row's, unless each column has its own.
+} affine_row;
+
+FW_INLINE real affine(bool backward, const real *c, real x, real grad) {
+    const real y = multiply_add(x - c[FW_CENTRES], c[FW_SLOPES], c[FW_LEVELS]);
+    return backward ? multiply_add(grad, c[FW_GAINS], y) : y;
+}
+
+// A vector of results, or only the first of them.
+FW_INLINE real result_at(fw_dtype storage, bool backward, bool per_column, const affine_row *row,
+                         int64_t column, bool whole) {
+    real c[FW_COEFFICIENTS];
+#pragma GCC unroll 4
+    for (int i = 0; i < FW_GAINS + backward; i++) {
+        const char *own = row->coefficients[i] + column * sizeof(lane);
+        c[i] = !per_column ? row->shared[i]
+               : whole     ? load(REAL_DTYPE, own)
+                           : splat(load_lane(REAL_DTYPE, own));
+    }
+    const char *x = row->x + column * size_in(storage),
+               *grad = row->grad + column * size_in(storage);
+    return whole
+               ? affine(backward, c, load(storage, x), load(storage, grad))
+               : affine(backward, c, splat(load_lane(storage, x)), splat(load_lane(storage, grad)));
+}
+
+FW_INLINE void apply(fw_dtype storage, bool backward, bool per_column,
+                     const fw_affine_rows *given) {
+    const fw_affine_rows all = *given; // The stores below cannot alias a copy.
+    const int64_t size = size_in(storage), columns = all.columns, block = INT64_C(2) * LANES;
+    for (int64_t index = 0; index < all.rows; index++) {
+        const int64_t offset = index * all.pitch * size;
+        affine_row row = {all.x + offset, (backward ? all.grad : all.x) + offset,
+                          .result = all.result + offset};
+#pragma GCC unroll 4
+        for (int i = 0; i < FW_GAINS + backward; i++) {
+            row.coefficients[i] = all.coefficients[i];
+            row.shared[i] = splat(per_column ? 0 : ((const lane *)all.coefficients[i])[index]);
+        }
+        int64_t column = 0;
+        for (; column + block <= columns; column += block)
+            store_two(storage, row.result + column * size,
+                      result_at(storage, backward, per_column, &row, column, true),
+                      result_at(storage, backward, per_column, &row, column + LANES, true));
+        // The last vector steps back over its neighbour.
+        for (; column < columns && columns >= LANES; column += LANES) {
+            const int64_t at = fw_min(column, columns - LANES);
+            store_result(storage, row.result + at * size,
+                         result_at(storage, backward, per_column, &row, at, true));
+        }
+        for (; column < columns; column++)
+            store_lane(storage, row.result + column * size,
+                       LANE(result_at(storage, backward, per_column, &row, column, false), 0));
+    }
+}
+
+FW_INLINE void specialise(fw_dtype storage, const fw_affine_rows *rows) {
+    if (rows->grad)
+        rows->per_column ? apply(storage, true, true, rows) : apply(storage, true, false, rows);
+    else
+        rows->per_column ? apply(storage, false, true, rows) : apply(storage, false, false, rows);
+}
+
+static void run(const fw_affine_rows *rows) { FOR_VECTOR_STORAGE(rows->storage, specialise, rows); }
+
+const fw_affine_kernel FW_VARIANT(fw_affine) = run;

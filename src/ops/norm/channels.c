@@ -1,0 +1,147 @@
+// The steps of a channel norm.
+#include "ops/norm/channels.h"
+
+#include "core/layout.h"
+#include "core/tier.h"
+
+FW_DECLARE_FLOAT_VARIANTS(fw_affine_kernel, fw_affine)
+
+// Sees a dense tensor as [sample, group, channel of the group, position].
+static void split_channels(const fw_channel_norm *norm, fw_view *view) {
+    fw_reshape(view, 4,
+               (int64_t[]){norm->samples, norm->groups, norm->group_size, norm->positions});
+    if (!norm->channels_last)
+        return;
+    view->tensor.strides[1] = norm->group_size;
+    view->tensor.strides[2] = 1;
+    view->tensor.strides[3] = norm->channels;
+}
+
+// The large tensors all take one dense layout, and the small ones are contiguous.
+static fw_status arrange(fw_plan *plan, fw_channel_norm *norm, fw_view *x, fw_view *grad,
+                         fw_view *centre) {
+    const fw_norm_tensors *at = &norm->at;
+    const fw_tensor *input = &plan->tensors[at->input];
+    fw_tensor dense;
+    fw_copy_shape(&dense, input);
+    dense.flags = 0;
+    const bool last =
+        !fw_is_contiguous(input) && (fw_is_channels_last(input) || fw_looks_channels_last(input));
+    last ? fw_set_channels_last_strides(&dense) : fw_set_contiguous_strides(&dense);
+    norm->channels_last = last || norm->positions == 1;
+    for (int i = 0; i < plan->tensor_count; i++) {
+        if (i == at->input || i == at->grad || i == at->result)
+            FW_TRY(fw_require_layout(plan, i, &dense,
+                                     i == at->input  ? x
+                                     : i == at->grad ? grad
+                                                     : NULL));
+        else
+            FW_TRY(fw_require_contiguous(
+                plan, i, i == (norm->uses_running ? at->running_mean : at->mean) ? centre : NULL));
+    }
+    split_channels(norm, x);
+    if (at->grad >= 0)
+        split_channels(norm, grad);
+    return FW_OK;
+}
+
+static fw_status add_sums(fw_plan *plan, fw_channel_norm *norm, const fw_view *x,
+                          const fw_view *grad, fw_view *centre) {
+    const bool backward = norm->at.grad >= 0;
+    // A group's elements are one run unless its channels lie last.
+    const bool by_channel = backward || (norm->channels_last && norm->positions > 1);
+    norm->parts = by_channel ? norm->group_size : 1;
+    int64_t axes[3] = {3};
+    size_t count = 1;
+    if (!norm->per_sample)
+        axes[count++] = 0;
+    if (!by_channel)
+        axes[count++] = 2;
+    const int64_t sizes[] = {norm->sets, norm->groups, norm->parts};
+    fw_view sums[2];
+    for (int i = 0; i < 2; i++) {
+        sums[i].tensor.dtype = FW_FLOAT64;
+        fw_reshape(&sums[i], 1 + norm->per_sample + by_channel, sizes + !norm->per_sample);
+        FW_TRY(fw_place_temporary(plan, &sums[i]));
+        norm->sums[i] = sums[i].origin.offset;
+    }
+    if (!backward)
+        return fw_add_inner(plan, "var_mean.correction",
+                            FW_ARGS(fw_arg_view(x), fw_arg_ints(axes, count),
+                                    fw_arg_scalar(fw_int(0)), fw_arg_scalar(fw_bool(false))),
+                            sums);
+    fw_reshape(centre, 4, (int64_t[]){norm->sets, norm->groups, 1, 1});
+    return fw_add_inner(
+        plan, FW_INTERNAL "comoments",
+        FW_ARGS(fw_arg_view(x), fw_arg_view(grad), fw_arg_view(centre), fw_arg_ints(axes, count)),
+        sums);
+}
+
+// A task is a tile of one sample's matrix, or of the whole batch's if its rows are all alike.
+static void run_affine(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
+    const fw_channel_norm *norm = plan->state;
+    const fw_norm_tensors *at = &norm->at;
+    const fw_dtype dtype = plan->tensors[at->input].dtype;
+    const bool only_scales = at->grad >= 0 && norm->uses_running;
+    const int64_t counts[] = {norm->column_cut.count, norm->row_cut.count, norm->samples};
+    (void)workspace;
+    for (int64_t task = 0, index[3]; fw_next_task(tasks, &task);) {
+        fw_unravel(task, counts, 3, index);
+        const int64_t column = index[0] * norm->column_cut.length,
+                      row = index[1] * norm->row_cut.length;
+        const int64_t offset =
+            ((index[2] * norm->row_cut.size + row) * norm->column_cut.size + column) *
+            fw_size_of(dtype);
+        const int64_t first = (norm->per_sample ? index[2] * norm->channels : 0) +
+                              (norm->channels_last ? column : row);
+        fw_affine_rows rows = {data[only_scales ? at->grad : at->input] + offset,
+                               at->grad < 0 || only_scales ? NULL : data[at->grad] + offset,
+                               data[at->result] + offset,
+                               fw_piece_length(&norm->row_cut, index[1]),
+                               fw_piece_length(&norm->column_cut, index[0]),
+                               norm->column_cut.size,
+                               dtype,
+                               .per_column = norm->channels_last};
+        for (int i = 0; i < FW_COEFFICIENTS; i++)
+            rows.coefficients[i] = tasks->commons + norm->coefficients +
+                                   i * norm->coefficient_pitch +
+                                   first * fw_size_of(fw_compute_dtype(dtype));
+        norm->kernel(&rows);
+    }
+}
+
+static fw_status add_affine(fw_plan *plan, fw_channel_norm *norm, fw_dtype compute) {
+    enum { TILE = 8192, SHORTEST = 64 };
+    static const fw_affine_kernel *const variants[FW_DTYPE_COUNT][FW_TIER_COUNT] = {
+        FW_FLOAT_VARIANTS(fw_affine)};
+    const int64_t matrices = norm->channels_last && !norm->per_sample ? 1 : norm->samples;
+    const int64_t columns = norm->channels_last ? norm->channels : norm->positions,
+                  elements = plan->spans[norm->at.input].count;
+    norm->kernel = *variants[compute][plan->tier];
+    norm->column_cut = fw_cut_axis(columns, TILE, SHORTEST);
+    norm->row_cut = fw_cut_axis(elements / matrices / columns, fw_max(TILE / columns, 1), 1);
+    return fw_add_kernel(plan, run_affine, matrices * norm->row_cut.count * norm->column_cut.count,
+                         elements);
+}
+
+fw_status fw_schedule_channel_norm(fw_plan *plan) {
+    enum { COST_PER_CHANNEL = 32 };
+    fw_channel_norm *norm = plan->state;
+    const fw_norm_tensors *at = &norm->at;
+    const fw_dtype compute = fw_compute_dtype(plan->tensors[at->input].dtype);
+    norm->sets = norm->per_sample ? norm->samples : 1;
+    norm->group_size = norm->channels / norm->groups;
+    fw_view x, grad, centre;
+    FW_TRY(arrange(plan, norm, &x, &grad, &centre));
+    if (!norm->uses_running || fw_has_tensor(plan, at->grad_weight) ||
+        fw_has_tensor(plan, at->grad_bias))
+        FW_TRY(add_sums(plan, norm, &x, &grad, &centre));
+    norm->coefficient_pitch =
+        fw_round_up(norm->sets * norm->channels * fw_size_of(compute), FW_ALIGNMENT);
+    norm->coefficients = fw_reserve_commons(plan, FW_COEFFICIENTS * norm->coefficient_pitch);
+    FW_TRY(fw_add_kernel(plan, at->grad < 0 ? fw_forward_coefficients : fw_backward_coefficients,
+                         norm->groups, COST_PER_CHANNEL * norm->sets * norm->channels));
+    // Stock's variances can cancel, so speed has no say.
+    plan->prefers_torch = false;
+    return fw_has_tensor(plan, at->result) ? add_affine(plan, norm, compute) : FW_OK;
+}

@@ -1,0 +1,55 @@
+// Batch and group normalisation, forward and backward. Each takes three steps:
+//
+// 1. A reduction finds two sums for each channel, of the batch or of each sample.
+// 2. Those give each channel its coefficients, and the small outputs their values.
+// 3. One pass makes (x - centre) slope + level, to which a backward adds grad gain.
+#pragma once
+
+#include "move/faces.h"
+#include "ops/norm/parameters.h"
+
+enum { FW_CENTRES, FW_SLOPES, FW_LEVELS, FW_GAINS, FW_COEFFICIENTS };
+
+typedef struct {
+    const char *x, *grad; // `grad` is NULL if there is no such term.
+    char *result;
+    int64_t rows, columns, pitch; // In elements.
+    fw_dtype storage;
+    bool per_column; // Otherwise each row has the next coefficients.
+    const char *coefficients[FW_COEFFICIENTS];
+} fw_affine_rows;
+
+typedef void (*fw_affine_kernel)(const fw_affine_rows *rows);
+
+// The places of the tensors in the plan. Those that an operator lacks are -1.
+typedef struct {
+    int grad, input, weight, bias;
+    int running_mean, running_var;
+    int mean, rstd; // Outputs of a forward.
+    int result, grad_weight, grad_bias;
+} fw_norm_tensors;
+
+typedef struct {
+    // `infer` sets these.
+    fw_norm_tensors at;
+    int64_t samples, channels, positions, groups;
+    bool per_sample;
+    bool uses_running; // The statistics are the running ones, and not the input's.
+    double eps, momentum;
+
+    bool channels_last;
+    int64_t sets, group_size; // Samples that have statistics of their own, and channels that share.
+    int64_t parts;            // Of a group, each with its own moments.
+    int64_t sums[2], coefficients, coefficient_pitch; // Offsets into the commons, and bytes.
+    fw_affine_kernel kernel;
+    fw_cut row_cut, column_cut;
+} fw_channel_norm;
+
+static inline bool fw_has_tensor(const fw_plan *plan, int tensor) {
+    return tensor >= 0 && plan->spans[tensor].count > 0;
+}
+
+fw_status fw_schedule_channel_norm(fw_plan *plan);
+
+// The second step. A task is a group.
+fw_kernel fw_forward_coefficients, fw_backward_coefficients;

@@ -1,0 +1,159 @@
+// Formulas for arithmetic. Operations come in PyTorch's order, so that overflow and special values
+// come out the same.
+#pragma once
+
+#include "simd/real.h"
+
+FW_INLINE real identity(real self) { return self; }
+
+FW_INLINE real addcmul(real self, real tensor1, real tensor2, real value) {
+    return multiply_add(multiply(value, tensor1), tensor2, self);
+}
+
+#ifndef REAL_IS_INTEGER
+FW_INLINE real addcdiv(real self, real tensor1, real tensor2, real value) {
+    return self + divide(multiply(value, tensor1), tensor2);
+}
+
+// Stepping from the nearer end makes both ends exact.
+FW_INLINE real lerp(real self, real end, real weight) {
+    const mask near_self = magnitude(weight) < 0.5F;
+    return multiply_add(choose(near_self, weight, weight - 1), end - self,
+                        choose(near_self, self, end));
+}
+#endif
+
+#ifndef REAL_IS_COMPLEX
+FW_INLINE mask is_negative(real x) { return x < splat(0); }
+
+FW_INLINE real add(real self, real other, real alpha) { return multiply_add(alpha, other, self); }
+FW_INLINE real negative(real self) { return (real)-self; }
+FW_INLINE real square(real self) { return multiply(self, self); }
+
+FW_INLINE real sign(real self) {
+    return choose(self > 0, splat(1), choose(is_negative(self), splat((lane)-1), splat(0)));
+}
+
+FW_INLINE real clamp(real self, real min, real max) { return minimum(maximum(self, min), max); }
+
+// Whether a truncated division that left `rest` has stopped above the floor.
+FW_INLINE mask is_above_floor(real rest, real other) {
+    return (rest != 0) & (is_negative(rest) ^ is_negative(other));
+}
+#endif
+
+#ifdef REAL_IS_INTEGER
+FW_INLINE real magnitude(real self) { return choose(is_negative(self), negative(self), self); }
+
+FW_INLINE real has_zero_divisor(real self, real other) {
+    (void)self;
+    return truth(other == 0);
+}
+
+// The least value over -1 wraps round, where the instruction would trap. Double holds the narrower
+// integers exactly, and has a vector division.
+static __attribute__((noinline)) real divide_truncated(real self, real other) {
+    const mask flips = is_negative(other) & (other == splat((lane)-1));
+    other = choose(flips | (other == 0), splat(1), other);
+    lane above[LANES], below[LANES];
+    memcpy(above, &self, sizeof self);
+    memcpy(below, &other, sizeof other);
+    for (int i = 0; i < LANES; i++)
+        above[i] = sizeof(lane) == 8 ? (lane)(above[i] / below[i])
+                                     : (lane)((double)above[i] / (double)below[i]);
+    memcpy(&self, above, sizeof self);
+    return choose(flips, negative(self), self);
+}
+
+FW_INLINE real truncated_remainder(real self, real other) {
+    return (real)(self - divide_truncated(self, other) * other);
+}
+
+FW_INLINE real divide_floored(real self, real other) {
+    const real quotient = divide_truncated(self, other);
+    return choose(is_above_floor((real)(self - quotient * other), other), (real)(quotient - 1),
+                  quotient);
+}
+
+// With a negative exponent only 1 and -1 give more than 0.
+FW_INLINE real power(real self, real exponent) {
+    const mask inverse = is_negative(exponent);
+    real result = choose(inverse & (magnitude(self) != 1), splat(0), splat(1));
+    for (exponent = choose(inverse, exponent & 1, exponent); any(exponent != 0); exponent >>= 1) {
+        result = choose((exponent & 1) != 0, multiply(result, self), result);
+        self = square(self);
+    }
+    return result;
+}
+#endif
+
+#ifdef REAL_IS_FLOAT
+#include "simd/maths/erf.h"
+#include "simd/maths/pow.h"
+#include "simd/maths/trig.h"
+
+FW_INLINE real reciprocal(real self) { return 1 / self; }
+FW_INLINE real reciprocal_root(real self) { return 1 / square_root(self); }
+FW_INLINE real reciprocal_square(real self) { return 1 / (self * self); }
+FW_INLINE real cube(real self) { return self * self * self; }
+FW_INLINE real fraction(real self) { return self - round_towards_zero(self); }
+FW_INLINE real divide_truncated(real self, real other) { return round_towards_zero(self / other); }
+
+// Python's way: the division is of a multiple of `other`, and so is whole but for rounding.
+FW_INLINE real divide_floored(real self, real other) {
+    const real rest = truncated_remainder(self, other), plain = self / other;
+    const real nearly =
+        (self - rest) / other - choose(is_above_floor(rest, other), splat(1), splat(0));
+    const real below = round_down(nearly), whole = choose(nearly - below > 0.5F, below + 1, below);
+    return choose(other == 0, plain, choose(nearly == 0, add_sign(splat(0), plain), whole));
+}
+
+// One of the two powers of ten is 1.
+FW_INLINE real round_decimals(real self, real up, real down) {
+    return round_to_even(self * up / down) * down / up;
+}
+
+FW_INLINE real nan_to_num(real self, real nan, real posinf, real neginf) {
+    return choose(is_nan(self), nan,
+                  choose(self == INFINITY, posinf, choose(self == -INFINITY, neginf, self)));
+}
+
+FW_INLINE real zero_nan(real self) { return choose(is_nan(self), splat(0), self); }
+FW_INLINE real power_of_magnitude(real self, real exponent) {
+    return power(magnitude(self), exponent);
+}
+
+// Two infinities of one sign have no difference.
+FW_INLINE real minus_distance(real a, real b) {
+    return choose(a == b, splat(0), -magnitude(a - b));
+}
+
+FW_INLINE real logaddexp(real self, real other) {
+    return maximum(self, other) + logarithm_of_one_plus(exponential(minus_distance(self, other)));
+}
+
+FW_INLINE real logaddexp2(real self, real other) {
+    return multiply_add(logarithm_of_one_plus(exponential2(minus_distance(self, other))),
+                        splat(M_LOG2E), maximum(self, other));
+}
+
+FW_INLINE real xlogy(real self, real other) {
+    return choose((self == 0) & unless(is_nan(other)), splat(0), self * logarithm(other));
+}
+
+// Nothing is clamped if `eps` is NaN.
+FW_INLINE real logit(real self, real eps) {
+    return log_odds(choose(self < eps, eps, choose(self > 1 - eps, 1 - eps, self)));
+}
+
+FW_INLINE real logit_backward(real grad_output, real self, real eps, real outside) {
+    return choose((self < eps) | (self > 1 - eps), outside, grad_output / (self * (1 - self)));
+}
+#endif
+
+#ifndef REAL_IS_COMPLEX
+FW_INLINE real floored_remainder(real self, real other) {
+    const real rest = truncated_remainder(self, other);
+    return choose(is_above_floor(rest, other), (real)(rest + other), rest);
+}
+#endif

@@ -1,0 +1,53 @@
+// The loops that the formulas are compiled into.
+#pragma once
+
+#include "core/iterator.h"
+
+// A formula's number, from its name and the counts of its arguments.
+#define FW_FORMULA(formula, tensors, scalars) FW_FORMULA_##formula##_##tensors##_##scalars
+
+typedef enum {
+    FW_NO_FORMULA,
+#define FORMULA(formula, tensors, scalars, ...) FW_FORMULA(formula, tensors, scalars),
+#define OVERLOADS(...)
+#include "ops/pointwise/table.h"
+    FW_FORMULA_COUNT
+} fw_formula;
+
+// The traits of a formula. rules.h has those of an operator.
+enum {
+    GIVES_BOOL = 1 << 0,
+    BOOL_FIRST = 1 << 1, // That input is a bool, whatever the others are.
+    BOOL_SECOND = 1 << 2,
+    FINDS_FAULT = 1 << 3,    // It gives a bool that is not stored, and is true for invalid input.
+    COSTLY = 1 << 4,         // The arithmetic outweighs moving the data.
+    LIBM_IN_DOUBLE = 1 << 5, // In float64 it takes a lane at a time.
+    ON_BITS = 1 << 6,        // It runs on the integer of its dtype's size. The domain BITS sets it.
+};
+
+FW_INLINE bool fw_reads_bools(unsigned traits, int input) {
+    return input < 2 && traits & BOOL_FIRST << input;
+}
+
+enum { FW_MAX_SCALARS = 3, FW_MAX_BLOCK_BYTES = 128 };
+
+// Rows of whole blocks. A block is two vectors' worth of elements.
+typedef struct {
+    char *data[FW_MAX_OPERANDS];        // The inputs, then the output.
+    int64_t steps[FW_MAX_OPERANDS];     // Bytes from one block of an input to the next, or 0.
+    int64_t row_steps[FW_MAX_OPERANDS]; // Bytes from one row to the next.
+    const void *scalars;                // In the compute dtype.
+    fw_dtype storage;
+} fw_pointwise_rows;
+
+// Returns whether it found a fault.
+typedef bool fw_pointwise_loop(const fw_pointwise_rows *operands, int64_t rows, int64_t blocks);
+
+// One tier's loops for one compute dtype.
+typedef struct {
+    int block_shift;                            // log2 of the elements in a block.
+    fw_pointwise_loop *loops[FW_FORMULA_COUNT]; // NULL outside the formula's domain.
+} fw_pointwise_loops;
+
+// NULL if there are none. The tier becomes the portable one if only that has them.
+const fw_pointwise_loops *fw_find_loops(fw_dtype compute, fw_tier *tier);

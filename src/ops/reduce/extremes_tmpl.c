@@ -1,0 +1,161 @@
+// Largest and smallest elements, and where they first occur.
+#include "ops/reduce/across.h"
+
+FW_INLINE bool has_index(fw_reducer kind) { return kind >= FW_FIRST_LARGEST; }
+FW_INLINE int value_parts(fw_reducer kind) { return kind == FW_RANGE ? 2 : 1; }
+
+FW_INLINE bool seeks_largest(fw_reducer kind, int part) {
+    return kind == FW_LARGEST || kind == FW_FIRST_LARGEST || part == 1;
+}
+
+FW_INLINE real better_of(bool largest, real best, real x) {
+    return largest ? maximum(best, x) : minimum(best, x);
+}
+
+FW_INLINE mask beats(bool largest, real x, real best) {
+    return unless((largest ? x <= best : x >= best) | is_nan(best));
+}
+
+// The first column of a row, from this one on, that holds its extreme. Any NaN is that.
+static __attribute__((noinline)) int64_t
+find_in_group(fw_dtype storage, const char *row, int64_t column, int64_t columns, lane extreme) {
+    for (; column + 1 < columns; column++) {
+        const lane x = load_lane(storage, row + column * size_in(storage));
+        if (x == extreme || isnan((double)x))
+            break;
+    }
+    return column;
+}
+
+FW_INLINE int64_t find(fw_dtype storage, const char *row, int64_t columns, lane extreme) {
+    int64_t column = 0;
+    for (; column < columns - GROUP; column += GROUP) {
+        mask found = {0};
+        EACH(i, REALS) {
+            const real x = load_part(storage, row + column * size_in(storage), i);
+            found |= (x == extreme) | is_nan(x);
+        }
+        if (any(found))
+            break;
+    }
+    return find_in_group(storage, row, column, columns, extreme);
+}
+
+FW_INLINE lane extreme_of_row(fw_dtype storage, bool largest, const char *row, int64_t columns) {
+    const int64_t step = GROUP * size_in(storage);
+    const char *last = row + (columns - GROUP) * size_in(storage);
+    real best[REALS];
+    EACH(i, REALS) best[i] = load_part(storage, last, i);
+    for (; last - row > step; row += 2 * step)
+        EACH(i, REALS)
+    best[i] = better_of(
+        largest, best[i],
+        better_of(largest, load_part(storage, row, i), load_part(storage, row + step, i)));
+    if (row < last)
+        EACH(i, REALS) best[i] = better_of(largest, best[i], load_part(storage, row, i));
+    return largest ? fold_group(best, maximum) : fold_group(best, minimum);
+}
+
+FW_INLINE void along(fw_dtype storage, fw_reducer kind, const fw_fold *fold) {
+    for (int64_t row = 0; row < fold->rows; row++) {
+        const char *x = fold->x + row * fold->x_step;
+        lane *first = (lane *)fold->parts[0] + row;
+        *first = extreme_of_row(storage, seeks_largest(kind, 0), x, fold->columns);
+        if (kind == FW_RANGE)
+            ((lane *)fold->parts[1])[row] = extreme_of_row(storage, true, x, fold->columns);
+        if (has_index(kind)) {
+            const int64_t column = find(storage, x, fold->columns, *first);
+            *first =
+                load_lane(storage, x + column * size_in(storage)); // With its own sign, if zero.
+            ((int64_t *)fold->parts[1])[row] = fold->first_index + column * fold->index_step;
+        }
+    }
+}
+
+// The second part is the largest, or the number of the best row as a lane.
+FW_INLINE void take_rows(fw_dtype storage, fw_reducer kind, const fw_fold *fold, int64_t top,
+                         int64_t place) {
+    const char *x = fold->x + top * fold->x_step + column_of(fold, place) * size_in(storage);
+    char *first = fold->parts[0] + place * sizeof(lane),
+         *second = fold->parts[1] + place * sizeof(lane);
+    const bool largest = seeks_largest(kind, 0), two = kind >= FW_RANGE;
+    real best[REALS], other[REALS];
+    EACH(i, REALS) {
+        best[i] = top ? load_part(REAL_DTYPE, first, i) : load_part(storage, x, i);
+        other[i] = top && two        ? load_part(REAL_DTYPE, second, i)
+                   : has_index(kind) ? splat(0)
+                                     : best[i];
+    }
+    real number = splat((lane)top);
+    for (int64_t left = fw_min(BATCH_ROWS, fold->rows - top); left > 0; left--) {
+        EACH(i, REALS) {
+            const real next = load_part(storage, x, i);
+            const mask wins = beats(largest, next, best[i]);
+            best[i] =
+                has_index(kind) ? choose(wins, next, best[i]) : better_of(largest, best[i], next);
+            other[i] = has_index(kind) ? choose(wins, number, other[i]) : maximum(other[i], next);
+        }
+        number += 1;
+        x += left > 1 ? fold->x_step : 0;
+    }
+    EACH(i, REALS) {
+        store(REAL_DTYPE, first + i * sizeof(real), best[i]);
+        if (two)
+            store(REAL_DTYPE, second + i * sizeof(real), other[i]);
+    }
+}
+
+// In place, and so from the last on.
+static __attribute__((noinline)) void number_rows(const fw_fold *fold) {
+    for (int64_t i = fold->columns; i-- > 0;) {
+        lane row;
+        memcpy(&row, fold->parts[1] + i * sizeof row, sizeof row);
+        const int64_t index = fold->first_index + (int64_t)row * fold->index_step;
+        memcpy(fold->parts[1] + i * sizeof index, &index, sizeof index);
+    }
+}
+
+FW_INLINE void across(fw_dtype storage, fw_reducer kind, const fw_fold *given) {
+    const fw_fold fold = *given; // The stores below cannot alias a copy.
+    for (int64_t top = 0; top < fold.rows; top += BATCH_ROWS)
+        for (int64_t place = 0; place < fold.columns; place += GROUP)
+            take_rows(storage, kind, &fold, top, place);
+    for (int part = 0; part <= (kind >= FW_RANGE); part++)
+        settle_last_group(&fold, fold.parts[part], sizeof(lane));
+    if (has_index(kind))
+        number_rows(given);
+}
+
+// Whole vectors, since the arrays have room. The later one's indices need not be the larger.
+FW_INLINE void merge(fw_reducer kind, char *const *into, char *const *later, int64_t count) {
+    for (int64_t at = 0; at < count; at += LANES) {
+#pragma GCC unroll 2
+        for (int part = 0; part < value_parts(kind); part++) {
+            const bool largest = seeks_largest(kind, part);
+            char *place = into[part] + at * sizeof(lane);
+            const real best = load(REAL_DTYPE, place),
+                       next = load(REAL_DTYPE, later[part] + at * sizeof(lane));
+            mask wins = beats(largest, next, best);
+            const mask loses = beats(largest, best, next);
+            for (int i = 0; i < LANES && at + i < count && has_index(kind); i++) {
+                int64_t *index = (int64_t *)into[1] + at + i;
+                const int64_t other = ((const int64_t *)later[1])[at + i];
+                const bool takes =
+                    (LANE(wins, i) != 0) | ((LANE(loses, i) == 0) & (other < *index));
+                LANE(wins, i) = (mask_lane)(VECTOR_BYTES ? -takes : takes);
+                *index = takes ? other : *index;
+            }
+            store(REAL_DTYPE, place, choose(wins, next, best));
+        }
+    }
+}
+
+FOLDER(FW_LARGEST)
+FOLDER(FW_SMALLEST)
+FOLDER(FW_RANGE)
+FOLDER(FW_FIRST_LARGEST)
+FOLDER(FW_FIRST_SMALLEST)
+
+const fw_folders FW_VARIANT(fw_extremes) = {{LISTED(FW_LARGEST), LISTED(FW_SMALLEST),
+                                             LISTED(FW_RANGE), LISTED(FW_FIRST_LARGEST),
+                                             LISTED(FW_FIRST_SMALLEST)}};

@@ -1,0 +1,45 @@
+// The kernels of the reductions. Each folds a tile with dense rows into partial results, either
+// along each row or across the rows. A partial result has one or two parts.
+#pragma once
+
+#include "fatwood/tensor.h"
+
+typedef enum {
+    // Totals. Their parts are float64, or int64 for integers.
+    FW_SUM,
+    FW_PRODUCT,
+    FW_SQUARES,
+    FW_MOMENTS,   // Of d = x - centre: the sum of d, and of its square.
+    FW_COMOMENTS, // The sum of y, and of y d.
+    // Extremes. Their parts are of the compute dtype, or an int64 index. A NaN beats any number.
+    FW_LARGEST,
+    FW_SMALLEST,
+    FW_RANGE,         // The smallest, and the largest.
+    FW_FIRST_LARGEST, // It, and its index.
+    FW_FIRST_SMALLEST,
+    FW_REDUCER_COUNT,
+} fw_reducer;
+
+// A tile has at least a group of columns. A fold across has at most FW_MOST_FOLDED_ROWS rows, so
+// that int8 can number them, and uses a group of elements after each array of results.
+enum { FW_FOLD_GROUP_BYTES = 64, FW_MOST_FOLDED_ROWS = 128 };
+
+typedef struct {
+    const char *x, *y;
+    int64_t x_step, y_step; // Bytes from one row to the next.
+    int64_t rows, columns;
+    fw_dtype storage;
+    const double *centres;           // One for each result. The compute dtype holds them exactly.
+    int64_t first_index, index_step; // Of the elements that go into a result.
+    char *parts[2];                  // Each is an array of results.
+} fw_fold;
+
+typedef struct {
+    void (*along)(const fw_fold *fold), (*across)(const fw_fold *fold);
+    // Makes each of `into` the partial result of itself and of a later one.
+    void (*merge)(char *const *into, char *const *later, int64_t count);
+} fw_folder;
+
+typedef struct {
+    fw_folder folders[FW_REDUCER_COUNT];
+} fw_folders;

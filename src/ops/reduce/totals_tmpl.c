@@ -1,0 +1,172 @@
+// Sums and products. Floats are added four at a time in the compute type, and from there in double.
+#include "ops/reduce/across.h"
+#include "simd/wide.h"
+
+enum { RUN = 4, TOTALS = REALS * WIDES };
+
+typedef struct {
+    wide first[TOTALS], second[TOTALS];
+    real centres[REALS];
+} running;
+
+FW_INLINE bool has_two_parts(fw_reducer kind) { return kind == FW_MOMENTS || kind == FW_COMOMENTS; }
+
+FW_INLINE void start(fw_reducer kind, running *sums) {
+    EACH(i, TOTALS) {
+        sums->first[i] = (wide){0} + (kind == FW_PRODUCT);
+        sums->second[i] = (wide){0};
+    }
+}
+
+// Takes in `count` groups. Lanes before the place `skipped` are left out.
+FW_INLINE void take(fw_reducer kind, fw_dtype storage, running *sums, const char *x, int64_t x_step,
+                    const char *y, int64_t y_step, int count, bool masked, int64_t skipped) {
+    EACH(part, REALS) {
+        const real centre = sums->centres[part],
+                   neutral = has_two_parts(kind) ? centre : splat(kind == FW_PRODUCT);
+        real a[RUN], b[RUN];
+#pragma GCC unroll 4
+        for (int i = 0; i < count; i++) {
+            a[i] = load_part(storage, x + i * x_step, part);
+            b[i] = kind == FW_COMOMENTS ? load_part(storage, y + i * y_step, part) : a[i];
+            if (masked) {
+                a[i] = choose(lanes_from(skipped, part), a[i], neutral);
+                b[i] = choose(lanes_from(skipped, part), b[i], splat(0));
+            }
+        }
+        real plain = b[0], weighted = b[0] * (kind == FW_COMOMENTS ? a[0] - centre : a[0]);
+        if (count == RUN)
+            plain = (b[0] + b[1]) + (b[2] + b[3]);
+#pragma GCC unroll 4
+        for (int i = 1; i < count; i++)
+            weighted = multiply_add(b[i], kind == FW_COMOMENTS ? a[i] - centre : a[i], weighted);
+#pragma GCC unroll 2
+        for (int half = 0; half < WIDES; half++) {
+            wide *first = &sums->first[part * WIDES + half],
+                 *second = &sums->second[part * WIDES + half];
+            if (kind == FW_PRODUCT) {
+                *first *= widen(a[0], half);
+            } else if (kind == FW_MOMENTS) {
+                const wide deviation = widen(a[0], half) - widen(centre, half);
+                *first += deviation;
+                *second = wide_multiply_add(deviation, deviation, *second);
+            } else {
+                *first += widen(kind == FW_SQUARES ? weighted : plain, half);
+                *second += widen(weighted, half);
+            }
+        }
+    }
+}
+
+FW_INLINE void take_groups(fw_reducer kind, fw_dtype storage, running *sums, const char *x,
+                           int64_t x_step, const char *y, int64_t y_step, int64_t count) {
+    int64_t i = 0;
+    if (kind != FW_PRODUCT && kind != FW_MOMENTS)
+        for (; i + RUN <= count; i += RUN)
+            take(kind, storage, sums, x + i * x_step, x_step, y + i * y_step, y_step, RUN, false,
+                 0);
+    for (; i < count; i++)
+        take(kind, storage, sums, x + i * x_step, 0, y + i * y_step, 0, 1, false, 0);
+}
+
+FW_INLINE wide_lane fold_totals(fw_reducer kind, wide *group) {
+#pragma GCC unroll 4
+    for (int half = TOTALS / 2; half > 0; half /= 2)
+        EACH(i, half)
+    group[i] = kind == FW_PRODUCT ? group[i] * group[i + half] : group[i] + group[i + half];
+#if VECTOR_BYTES
+#pragma GCC unroll 3
+    for (int bytes = VECTOR_BYTES / 2; bytes >= (int)sizeof(wide_lane); bytes /= 2) {
+        const wide upper = (wide)lower_half((vec_bytes)group[0], bytes);
+        group[0] = kind == FW_PRODUCT ? group[0] * upper : group[0] + upper;
+    }
+#endif
+    return LANE(group[0], 0);
+}
+
+FW_INLINE void along(fw_dtype storage, fw_reducer kind, const fw_fold *fold) {
+    const int64_t step = GROUP * size_in(storage), extra = fold->columns % GROUP,
+                  last = (fold->columns - GROUP) * size_in(storage);
+    for (int64_t row = 0; row < fold->rows; row++) {
+        const char *x = fold->x + row * fold->x_step, *y = fold->y + row * fold->y_step;
+        running sums;
+        start(kind, &sums);
+        EACH(i, REALS) sums.centres[i] = splat(has_two_parts(kind) ? (lane)fold->centres[row] : 0);
+        take_groups(kind, storage, &sums, x, step, y, step, fold->columns / GROUP);
+        if (extra)
+            take(kind, storage, &sums, x + last, 0, y + last, 0, 1, true, GROUP - extra);
+        ((wide_lane *)fold->parts[0])[row] = fold_totals(kind, sums.first);
+        if (has_two_parts(kind))
+            ((wide_lane *)fold->parts[1])[row] = fold_totals(kind, sums.second);
+    }
+}
+
+FW_INLINE real load_centres(fw_reducer kind, const double *from) {
+#ifdef REAL_IS_FLOAT
+    wide centres[WIDES];
+    if (has_two_parts(kind)) {
+        EACH(half, WIDES) centres[half] = load_wide(from + (int64_t)half * WIDE_LANES);
+        return narrow(centres);
+    }
+#endif
+    (void)kind, (void)from;
+    return splat(0);
+}
+
+FW_INLINE void across(fw_dtype storage, fw_reducer kind, const fw_fold *given) {
+    const fw_fold fold = *given; // The stores below cannot alias a copy.
+    for (int64_t top = 0; top < fold.rows; top += BATCH_ROWS) {
+        for (int64_t place = 0; place < fold.columns; place += GROUP) {
+            const int64_t column = column_of(&fold, place), offset = column * size_in(storage);
+            char *first = fold.parts[0] + place * sizeof(wide_lane),
+                 *second = fold.parts[1] + place * sizeof(wide_lane);
+            running sums;
+            start(kind, &sums);
+            EACH(i, TOTALS) {
+                if (top > 0)
+                    memcpy(&sums.first[i], first + i * sizeof(wide), sizeof(wide));
+                if (top > 0 && has_two_parts(kind))
+                    memcpy(&sums.second[i], second + i * sizeof(wide), sizeof(wide));
+            }
+            EACH(i, REALS)
+            sums.centres[i] = load_centres(kind, fold.centres + column + (int64_t)i * LANES);
+            take_groups(kind, storage, &sums, fold.x + top * fold.x_step + offset, fold.x_step,
+                        fold.y + top * fold.y_step + offset, fold.y_step,
+                        fw_min(BATCH_ROWS, fold.rows - top));
+            EACH(i, TOTALS) {
+                memcpy(first + i * sizeof(wide), &sums.first[i], sizeof(wide));
+                if (has_two_parts(kind))
+                    memcpy(second + i * sizeof(wide), &sums.second[i], sizeof(wide));
+            }
+        }
+    }
+    for (int part = 0; part <= has_two_parts(kind); part++)
+        settle_last_group(&fold, fold.parts[part], sizeof(wide_lane));
+}
+
+FW_INLINE void merge(fw_reducer kind, char *const *into, char *const *later, int64_t count) {
+    for (int part = 0; part <= has_two_parts(kind); part++) {
+        wide_lane *restrict totals = (wide_lane *)into[part];
+        const wide_lane *restrict more = (const wide_lane *)later[part];
+        for (int64_t i = 0; i < count; i++)
+            totals[i] = kind == FW_PRODUCT ? totals[i] * more[i] : totals[i] + more[i];
+    }
+}
+
+FOLDER(FW_SUM)
+FOLDER(FW_PRODUCT)
+#ifdef REAL_IS_FLOAT
+FOLDER(FW_SQUARES)
+FOLDER(FW_MOMENTS)
+FOLDER(FW_COMOMENTS)
+#endif
+
+const fw_folders FW_VARIANT(fw_totals) = {{
+    LISTED(FW_SUM),
+    LISTED(FW_PRODUCT),
+#ifdef REAL_IS_FLOAT
+    LISTED(FW_SQUARES),
+    LISTED(FW_MOMENTS),
+    LISTED(FW_COMOMENTS),
+#endif
+}};

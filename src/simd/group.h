@@ -1,0 +1,49 @@
+// A group: GROUP_BYTES of lanes, which whoever includes this defines. Sums keep a running total in
+// each lane of a group and not of a vector, so that every tier adds in the same order.
+#pragma once
+
+#include "simd/storage.h"
+
+enum { GROUP = GROUP_BYTES / sizeof(lane), REALS = GROUP / LANES };
+
+// A loop over a group's vectors, which stay in registers. On the portable tier it stays a loop.
+#if VECTOR_BYTES
+#define EACH(index, count) _Pragma("GCC unroll 16") for (int index = 0; index < (count); index++)
+#else
+#define EACH(index, count) _Pragma("GCC unroll 1") for (int index = 0; index < (count); index++)
+#endif
+
+// One of the vectors of the group at `from`.
+FW_INLINE real load_part(fw_dtype storage, const char *from, int part) {
+    return load(storage, from + size_in(storage) * LANES * part);
+}
+
+// Which lanes of that vector have a place in the group of at least `first`.
+FW_INLINE mask lanes_from(int64_t first, int part) {
+    real places = splat(0);
+    for (int i = 0; i < LANES; i++)
+        LANE(places, i) = (lane)(part * LANES + i);
+    return places >= (lane)first;
+}
+
+#if VECTOR_BYTES
+// Brings the upper half of the lowest 2 * `bytes` down.
+FW_INLINE vec_bytes lower_half(vec_bytes x, int bytes) {
+    return bytes >= GRANULE ? swap_granules(x, bytes)
+           : bytes == 8     ? zip_high(x, x, 8)
+                            : (vec_bytes)((VECTOR_OF(uint64_t))x >> 8 * bytes);
+}
+#endif
+
+// Combines a group's lanes by halves. It overwrites the group.
+FW_INLINE lane fold_group(real *group, real (*combine)(real, real)) {
+#pragma GCC unroll 4
+    for (int half = REALS / 2; half > 0; half /= 2)
+        EACH(i, half) group[i] = combine(group[i], group[i + half]);
+#if VECTOR_BYTES
+#pragma GCC unroll 6
+    for (int bytes = VECTOR_BYTES / 2; bytes >= (int)sizeof(lane); bytes /= 2)
+        group[0] = combine(group[0], (real)lower_half((vec_bytes)group[0], bytes));
+#endif
+    return LANE(group[0], 0);
+}

@@ -1,0 +1,60 @@
+// What the elementary functions share. tools/fit_polynomials.py makes their float32 coefficients,
+// and `make check-maths` tries them on every float32.
+//
+// A function may branch to a slower path when any lane is unusual, but that path gives the other
+// lanes the same bits as the quick one.
+#pragma once
+
+#include "simd/real.h"
+
+#ifdef FW_REAL_f32
+enum { FRACTION_BITS = 23, EXPONENT_BIAS = 127 };
+#define BY_TYPE(for_f32, for_f64) (for_f32)
+#else
+enum { FRACTION_BITS = 52, EXPONENT_BIAS = 1023 };
+#define BY_TYPE(for_f32, for_f64) (for_f64)
+#endif
+
+#define RARELY(lanes) __builtin_expect(any(lanes), 0)
+#define OUT_OF_LINE static __attribute__((noinline, unused))
+
+// Adding this to a small number rounds it to an integer, and leaves that in the low bits.
+#define ROUNDER BY_TYPE(0x1.8p23F, 0x1.8p52)
+
+// The terms start with the constant one.
+FW_INLINE real polynomial(real x, const lane *terms, int count) {
+    real sum = splat(terms[count - 1]);
+#pragma GCC unroll 16
+    for (int k = count - 2; k >= 0; k--)
+        sum = multiply_add(sum, x, splat(terms[k]));
+    return sum;
+}
+
+#define POLYNOMIAL(x, terms) polynomial(x, terms, FW_COUNT(terms))
+
+// x + x^3 P(x^2).
+#define ODD_POLYNOMIAL(x, terms) multiply_add((x) * (x) * (x), POLYNOMIAL((x) * (x), terms), x)
+
+// `usual`, except in the chosen lanes, which get a function of double.
+OUT_OF_LINE real patch_lanes(mask chosen, real usual, double (*function)(double), real x) {
+    for (int i = 0; i < LANES; i++)
+        if (LANE(chosen, i))
+            LANE(usual, i) = (lane)function(LANE(x, i));
+    return usual;
+}
+
+OUT_OF_LINE real patch_lane_pairs(mask chosen, real usual, double (*function)(double, double),
+                                  real x, real y) {
+    for (int i = 0; i < LANES; i++)
+        if (LANE(chosen, i))
+            LANE(usual, i) = (lane)function(LANE(x, i), LANE(y, i));
+    return usual;
+}
+
+FW_INLINE real each_lane(double (*function)(double), real x) {
+    return patch_lanes(unless((mask){0}), x, function, x);
+}
+
+FW_INLINE real each_lane_pair(double (*function)(double, double), real x, real y) {
+    return patch_lane_pairs(unless((mask){0}), x, function, x, y);
+}
