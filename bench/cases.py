@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import torch
+from everyday_cases import copies, norms, optimizers, pointwise, reductions, small
 from inputs import BF16, F16, F32, Case, Extent, aten, label, rand
 from resample_cases import grid_sample, grids, interpolate, interpolation
 from window_cases import pad, pool, pooling, rearranging, unfold
@@ -129,5 +130,5 @@ def resampling(n: Extent) -> Iterator[Case]:
 
 GROUPS = {
     group.__name__: group
-    for group in (calls, first, layouts, resampling, interpolation, grids, pooling, rearranging)
+    for group in (*(calls, first, layouts, resampling, interpolation, grids, pooling, rearranging), *(small, pointwise, copies, reductions, norms, optimizers))
 }

@@ -52,6 +52,12 @@ set(once_per_tier src/move/cast_tmpl.c src/move/copy_tmpl.c src/move/gather_tmpl
 # These are vectors already. Vectorising their scalar tails too would double the time to compile them.
 set_source_files_properties(${combine} ${maximum} PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
 
+# Long formulas wait on their own results, unless gcc interleaves those of neighbouring vectors.
+if(CMAKE_C_COMPILER_ID STREQUAL GNU)
+  set_source_files_properties(${pointwise} src/ops/softmax/softmax_tmpl.c PROPERTIES
+    COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
+endif()
+
 foreach(tier ${tiers})
   add_variant(${tier} f32 ${for_floats} ${once_per_tier})
   add_variant(${tier} f64 ${for_floats})

@@ -47,9 +47,9 @@ def erf_exponent(x: Any) -> tuple[Any, Any, Any]:
     return x, -mp.log(mp.erfc(x)) / x - 1, x * mp.erfc(x) / mp.erf(x)
 
 
-def tail(scaled: Callable[[Any], Any], pivot: int) -> Sampler:
-    """For P(t - 1/2) / (x + pivot), where t = pivot / (x + pivot)."""
-    return lambda t: relative(t - 0.5, scaled(pivot / t - pivot) * pivot / t)
+def tail(scaled: Callable[[Any], Any], pivot: int, centre: float) -> Sampler:
+    """For P(s - centre) / (x + pivot), where s = x / (x + pivot)."""
+    return lambda s: relative(s - centre, scaled(pivot * s / (1 - s)) * pivot / (1 - s))
 
 
 def erfinv_ratio(w: Any) -> Any:
@@ -68,8 +68,8 @@ FITS = [
     Fit("atan", 9, 0, 1, odd(mp.atan)),
     Fit("sinc", 4, 0, 0.5, odd(lambda x: mp.sinpi(x) / mp.pi)),
     Fit("erf", 8, 0, 4, erf_exponent),
-    Fit("erfc", 11, 2 / 12.1, 1, tail(lambda x: mp.erfc(x) * mp.exp(x * x), 2)),
-    Fit("normal", 10, 3 / 17.5, 1, tail(lambda x: mp.ncdf(-x) * mp.exp(x * x / 2), 3)),
+    Fit("erfc", 11, 0, 10.1 / 12.1, tail(lambda x: mp.erfc(x) * mp.exp(x * x), 2, 0.5)),
+    Fit("normal", 10, 0, 14.5 / 17.5, tail(lambda x: mp.ncdf(-x) * mp.exp(x * x / 2), 3, 9 / 32)),
     Fit("erfinv_centre", 10, 0, 5, lambda w: relative(w, erfinv_ratio(w))),
     Fit("erfinv_edge", 10, 2.236, 4, lambda s: relative(s - 3, erfinv_ratio(s * s))),
     # log2((1 + s) / (1 - s)) = s P(s^2), for powers.

@@ -140,6 +140,9 @@ FW_API const fw_tensor *fw_plan_output(const fw_plan *plan, size_t index);
 // Whether a run may write this argument although it is no output, as with a running mean.
 FW_API bool fw_plan_updates(const fw_plan *plan, size_t argument);
 
+// The bytes that it has taken from malloc.
+FW_API size_t fw_plan_size(const fw_plan *plan);
+
 // The tier that will run it.
 FW_API fw_tier fw_plan_tier(const fw_plan *plan);
 

@@ -15,7 +15,7 @@ from fatwood._library import LIBRARY, PACKAGE
 _SOURCES = PACKAGE / "binding"
 _HEADERS = PACKAGE / "include"
 _FLAGS = (
-    *("-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden"),
+    *("-std=c++20", "-O1", "-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden"),
     "-DAT_PER_OPERATOR_HEADERS",  # Without it, ATen's headers declare every operator, slowly.
 )
 _OLDEST_TORCH = "2.10.0.dev0"

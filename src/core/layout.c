@@ -1,35 +1,33 @@
 #include "core/layout.h"
 
-#include <string.h>
-
 #include "core/shape.h"
 #include "core/util.h"
 
-// A permutation of a tensor's axes, innermost first.
-typedef struct {
-    uint8_t axes[FW_MAX_RANK];
-} order;
+// A permutation of a tensor's axes, innermost first, in four bits each.
+typedef uint64_t order;
 
-static order row_major(int rank) {
-    order result = {{0}};
-    for (int i = 0; i < rank; i++)
-        result.axes[i] = (uint8_t)(rank - 1 - i);
-    return result;
+static int axis_at(order by, int place) { return (int)(by >> 4 * place & 15); }
+
+static order swap_places(order by, int a, int b) {
+    const order difference = (order)(axis_at(by, a) ^ axis_at(by, b));
+    return by ^ difference << 4 * a ^ difference << 4 * b;
 }
 
+static order row_major(int rank) {
+    return rank > 0 ? UINT64_C(0x0123456789ABCDEF) >> 4 * (FW_MAX_RANK - rank) : 0;
+}
+
+// The channels take the place of the last axis, and the others but the batch move out by one.
 static order channels_last(int rank) {
-    order result = {{1}};
-    for (int i = 1; i < rank - 1; i++)
-        result.axes[i] = (uint8_t)(rank - i);
-    return result;
+    return rank > 2 ? (row_major(rank) ^ (order)1 << 4 * (rank - 2)) << 4 | 1 : 1;
 }
 
 // Unsigned, so that absurd sizes wrap round here and are refused when the tensor is measured.
 static void pack(fw_tensor *tensor, order by, int64_t least_size) {
     uint64_t stride = 1;
     for (int i = 0; i < tensor->rank; i++) {
-        tensor->strides[by.axes[i]] = (int64_t)stride;
-        stride *= (uint64_t)fw_max(tensor->sizes[by.axes[i]], least_size);
+        tensor->strides[axis_at(by, i)] = (int64_t)stride;
+        stride *= (uint64_t)fw_max(tensor->sizes[axis_at(by, i)], least_size);
     }
 }
 
@@ -37,8 +35,8 @@ static bool is_packed(const fw_tensor *tensor, order by) {
     int64_t stride = 1;
     bool packed = true;
     for (int i = 0; i < tensor->rank; i++) {
-        const int64_t size = tensor->sizes[by.axes[i]];
-        packed &= size == 1 || tensor->strides[by.axes[i]] == stride;
+        const int64_t size = tensor->sizes[axis_at(by, i)];
+        packed &= size == 1 || tensor->strides[axis_at(by, i)] == stride;
         stride *= size;
     }
     return packed || stride == 0;
@@ -50,8 +48,9 @@ static bool is_dense(const fw_tensor *tensor) {
     if (is_packed(tensor, by))
         return true;
     for (int i = 1; i < tensor->rank; i++)
-        for (int j = i; j > 0 && tensor->strides[by.axes[j]] < tensor->strides[by.axes[j - 1]]; j--)
-            FW_SWAP(uint8_t, by.axes[j], by.axes[j - 1]);
+        for (int j = i;
+             j > 0 && tensor->strides[axis_at(by, j)] < tensor->strides[axis_at(by, j - 1)]; j--)
+            by = swap_places(by, j, j - 1);
     return is_packed(tensor, by);
 }
 
@@ -85,7 +84,7 @@ bool fw_looks_channels_last(const fw_tensor *tensor) {
     const order by = channels_last(tensor->rank);
     int64_t extent = 0;
     for (int i = 0; i < tensor->rank; i++) {
-        const int axis = by.axes[i];
+        const int axis = axis_at(by, i);
         // Where all inside the batch axis is one element, the layout counts as contiguous.
         if (tensor->sizes[axis] == 0 || tensor->strides[axis] < extent ||
             (axis == 0 && extent == tensor->strides[1]))
@@ -125,11 +124,12 @@ static order infer_order(const fw_tensor *shape, const fw_tensor *const *inputs,
     for (int i = 1; i < shape->rank; i++) {
         int moving = i;
         for (int j = i - 1; j >= 0; j--) {
-            const int verdict = compare_axes(shape, inputs, count, by.axes[j], by.axes[moving]);
+            const int verdict =
+                compare_axes(shape, inputs, count, axis_at(by, j), axis_at(by, moving));
             if (verdict < 0)
                 break;
             if (verdict > 0) {
-                FW_SWAP(uint8_t, by.axes[j], by.axes[moving]);
+                by = swap_places(by, j, moving);
                 moving = j;
             }
         }
@@ -190,5 +190,5 @@ void fw_set_elementwise_strides(fw_tensor *result, const fw_tensor *const *input
         return;
     const order by = infer_order(result, models, count), plain = row_major(result->rank);
     // Only in a permuted result does a size of 0 make the outer strides 0.
-    pack(result, by, memcmp(&by, &plain, sizeof by) == 0);
+    pack(result, by, by == plain);
 }

@@ -54,8 +54,8 @@ static fw_status measure(fw_plan *plan, int index, const fw_tensor *tensor) {
                            : FW_REFUSE(plan, status, "`%s` %s", plan->tensor_names[index], problem);
 }
 
-static fw_origin next_pointer(const fw_plan *plan, int item) {
-    return (fw_origin){.source = plan->whole->data_count++, .item = item};
+static void take_pointer(const fw_plan *plan, int index, int item) {
+    plan->origins[index] = (fw_origin){.source = plan->whole->data_count++, .item = item};
 }
 
 static fw_status take_tensor(fw_plan *plan, const fw_parameter *parameter, const fw_tensor *tensor,
@@ -65,8 +65,10 @@ static fw_status take_tensor(fw_plan *plan, const fw_parameter *parameter, const
     FW_TRY(measure(plan, index, tensor));
     fw_copy_descriptor(&plan->tensors[index], tensor);
     plan->tensors[index].flags &= ~FW_TENSOR_ABSENT;
-    plan->origins[index] =
-        plan->outer ? ((const fw_view *)tensor)->origin : next_pointer(plan, item);
+    if (plan->outer)
+        plan->origins[index] = ((const fw_view *)tensor)->origin;
+    else
+        take_pointer(plan, index, item);
     plan->origins[index].written = parameter->updated;
     if (parameter->unread)
         plan->spans[index] = (fw_span){0};
@@ -216,8 +218,10 @@ fw_status fw_settle_outputs(fw_plan *plan, const fw_arg *args) {
     for (int i = 0, index = plan->input_count; index < plan->tensor_count; i++, index++) {
         plan->tensor_names[index] =
             in_place ? plan->tensor_names[i] : overload->op->outputs[listed ? 0 : i];
-        plan->origins[index] =
-            in_place ? plan->origins[i] : next_pointer(plan, listed ? i : FW_NO_ITEM);
+        if (in_place)
+            plan->origins[index] = plan->origins[i];
+        else
+            take_pointer(plan, index, listed ? i : FW_NO_ITEM);
         plan->origins[index].written = true;
         if (overload->form == FW_FUNCTIONAL)
             FW_TRY(measure(plan, index, &plan->tensors[index]));

@@ -129,6 +129,7 @@ typedef struct {
     bool allocated;          // And not in the caller's storage.
     char *spare, *spare_end; // What is left of that storage, or of the latest block.
     struct fw_block *blocks; // What fw_plan_allocate() has had to take from malloc.
+    size_t size;             // Of all that came from malloc.
     int data_count;          // Of the pointers that the caller gives a run.
 
     fw_plan_step *steps, **last_step;

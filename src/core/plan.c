@@ -45,6 +45,7 @@ static fw_plan *allocate(const fw_overload *overload, const fw_options *options)
     plan->state = whole + 1;
     whole->name = overload->name;
     whole->allocated = !fits;
+    whole->size = fits ? 0 : room;
     whole->spare = (char *)plan + fw_round_up((int64_t)size, sizeof(int64_t));
     whole->spare_end = memory + room;
     whole->blocks = NULL;
@@ -74,6 +75,7 @@ fw_status fw_plan_allocate(fw_plan *plan, int64_t bytes, void **memory) {
                              (size_t)bytes);
         block->next = whole->blocks;
         whole->blocks = block;
+        whole->size += (size_t)(alone ? bytes : BLOCK);
         *memory = block->memory;
         if (alone)
             return FW_OK;
@@ -126,6 +128,8 @@ bool fw_plan_updates(const fw_plan *plan, size_t argument) {
     return plan && argument < (size_t)plan->overload->parameter_count &&
            plan->overload->op->parameters[argument].updated;
 }
+
+size_t fw_plan_size(const fw_plan *plan) { return plan ? plan->whole->size : 0; }
 
 fw_tier fw_plan_tier(const fw_plan *plan) { return plan ? plan->tier : FW_TIER_DEFAULT; }
 

@@ -35,15 +35,19 @@ FW_INLINE vec_bytes lower_half(vec_bytes x, int bytes) {
 }
 #endif
 
+// Folding `count` things by halves as one flat loop, which compilers unroll early enough to keep
+// them in registers: the distance between the two that each step combines.
+FW_INLINE int half_at(int count, int step) { return 1 << (31 - __builtin_clz(count - 1 - step)); }
+
 // Combines a group's lanes by halves. It overwrites the group.
 FW_INLINE lane fold_group(real *group, real (*combine)(real, real)) {
-#pragma GCC unroll 4
-    for (int half = REALS / 2; half > 0; half /= 2)
-        EACH(i, half) group[i] = combine(group[i], group[i + half]);
+    EACH(step, REALS - 1) {
+        const int half = half_at(REALS, step), i = step - (REALS - 2 * half);
+        group[i] = combine(group[i], group[i + half]);
+    }
 #if VECTOR_BYTES
-#pragma GCC unroll 6
-    for (int bytes = VECTOR_BYTES / 2; bytes >= (int)sizeof(lane); bytes /= 2)
-        group[0] = combine(group[0], (real)lower_half((vec_bytes)group[0], bytes));
+    EACH(round, __builtin_ctz(LANES))
+    group[0] = combine(group[0], (real)lower_half((vec_bytes)group[0], VECTOR_BYTES / 2 >> round));
 #endif
     return LANE(group[0], 0);
 }

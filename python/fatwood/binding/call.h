@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "arguments.h"
+#include "plans.h"
 
 namespace fatwood {
 
@@ -197,14 +198,12 @@ class Call {
         for (size_t i = 0; resizes && i < entries.size(); i++)
             if (form.is_output(entries[i].argument) && !is_also_read(*entries[i].tensor))
                 arguments.allow_resize(i);
-        std::array<char, FW_PLAN_STORAGE> storage;
-        const fw_options options{FW_TIER_DEFAULT, to_dtype(c10::get_default_dtype_as_scalartype()),
-                                 storage.data(), storage.size(),
-                                 TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR};
-        fw_plan *plan = nullptr;
-        if (fw_plan_create(name, arguments.data(), arguments.size(), &options, &plan) != FW_OK)
+        const Plan owner(name, {arguments.data(), arguments.size()},
+                         {FW_TIER_DEFAULT, to_dtype(c10::get_default_dtype_as_scalartype()),
+                          nullptr, 0, TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR});
+        const fw_plan *plan = owner.get();
+        if (!plan)
             raise_unless_safe();
-        const std::unique_ptr<fw_plan, void (*)(fw_plan *)> owner(plan, fw_plan_destroy);
         if (!plan || (fw_plan_prefers_torch(plan) && !may_overlap()))
             return FW_ERROR_NOT_SUPPORTED;
         const fw_status status = execute(plan);

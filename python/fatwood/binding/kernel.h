@@ -71,6 +71,7 @@ using Out = at::Tensor &;
 using Number = const at::Scalar &;
 using Ints = at::IntArrayRef;
 using Real = std::optional<double>;
+using Bound = const std::optional<at::Scalar> &;
 
 // Each type as a schema prints it, with "!" after an argument that is written.
 template <class T> constexpr const char *spelling = nullptr;
@@ -79,6 +80,7 @@ template <> inline constexpr const char *spelling<Out> = "Tensor!,";
 template <> inline constexpr const char *spelling<Number> = "Scalar,";
 template <> inline constexpr const char *spelling<Ints> = "int[],";
 template <> inline constexpr const char *spelling<Real> = "float?,";
+template <> inline constexpr const char *spelling<Bound> = "Scalar?,";
 template <> inline constexpr const char *spelling<int64_t> = "int,";
 template <> inline constexpr const char *spelling<bool> = "bool,";
 
@@ -145,8 +147,11 @@ inline void bind(torch::Library &aten, Overload &overload, const c10::FunctionSc
             signature += argument.type()->str() + (is_written(argument) ? "!," : ",");
     for (const auto try_binding :
          {bind_any_form<>, bind_any_form<In>, bind_any_form<In, In>, bind_any_form<In, Number>,
-          bind_any_form<In, In, Number>, bind_resampling<Real>, bind_resampling<Real, Real>,
-          bind_resampling<Real, Real, Real>, bind_unboxed<In, Ints, Ints, bool, Real, Real>,
+          bind_any_form<In, In, Number>, bind_any_form<Number>, bind_unboxed<Out, In, bool>,
+          bind_unboxed<In, Number, Number>, bind_unboxed<In, Number, Number, Number>,
+          bind_unboxed<In, Bound, Bound>, bind_unboxed<In, int64_t, bool>, bind_resampling<Real>,
+          bind_resampling<Real, Real>, bind_resampling<Real, Real, Real>,
+          bind_unboxed<In, Ints, Ints, bool, Real, Real>,
           bind_unboxed<In, In, int64_t, int64_t, bool>,
           bind_unboxed<In, Ints, Ints, Ints, Ints, Ints>})
         if (try_binding(aten, overload, signature))

@@ -54,9 +54,12 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
         FW_TRY(check_weighted(plan, self, result));
         fw_set_preserved_strides(result, &plan->tensors[self]);
     } else if (kind->backward) {
-        FW_TRY(fw_check_dtype(plan, self, 1U << result->dtype));
         FW_TRY(fw_check_shape(plan, self, result));
-        fw_set_contiguous_strides(result);
+        // PyTorch's functional form makes the result first, and then calls the out form.
+        if (plan->overload->form == FW_FUNCTIONAL) {
+            result->dtype = plan->tensors[self].dtype;
+            fw_set_contiguous_strides(result);
+        }
     }
     if (!kind->backward && state->reduction != FW_NO_REDUCTION)
         result->rank = 0;

@@ -66,7 +66,10 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
     if (plan->spans[4].count != 1)
         return FW_REFUSE(plan, FW_ERROR_PARAMETER, "`%s` must have one element", "total_weight");
     fw_copy_shape(result, &plan->tensors[1]);
-    fw_set_contiguous_strides(result);
+    if (result->rank == 4 && fw_is_contiguous(&plan->tensors[1]))
+        fw_set_preserved_strides(result, &plan->tensors[1]);
+    else
+        fw_set_contiguous_strides(result);
     // PyTorch's backward would write out of bounds for some targets.
     plan->raises = FW_EXCEPTION_INDEX;
     return FW_OK;
@@ -250,7 +253,7 @@ static const fw_driver driver = {.state_size = sizeof(nll_state),
 #define CHOICES FW_TENSOR(target), FW_OPTIONAL_TENSOR(weight), FW_INTEGER(reduction), FW_INTEGER(ignore_index)
 #define NLL(name, images, resizing)                                                                \
     {{name "_forward", NULL, name "_forward.output"}, {FW_TENSOR(self), CHOICES},                  \
-     {"output", "total_weight"}, &driver, &(const bool){images}, resizing},                        \
+     {"output", "total_weight"}, &driver, .details = &(const bool){images}},                        \
     {{name "_backward", NULL, name "_backward.grad_input"},                                        \
      {FW_TENSOR(grad_output), FW_UNREAD_TENSOR(self), CHOICES, FW_TENSOR(total_weight)},           \
      {"grad_input"}, &driver, &(const bool){images}, resizing}

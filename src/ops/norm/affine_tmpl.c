@@ -1,6 +1,6 @@
-// The last pass of batch and group normalisation.
+// The kernels of batch and group normalisation.
 #include "ops/norm/channels.h"
-#include "simd/storage.h"
+#include "ops/norm/moments.h"
 
 typedef struct {
     const char *x, *grad;
@@ -71,4 +71,17 @@ FW_INLINE void specialise(fw_dtype storage, const fw_affine_rows *rows) {
 
 static void run(const fw_affine_rows *rows) { FOR_VECTOR_STORAGE(rows->storage, specialise, rows); }
 
-const fw_affine_kernel FW_VARIANT(fw_affine) = run;
+FW_INLINE fw_moments moments_of(fw_dtype storage, const char *row, const char *next, int64_t length,
+                                double eps) {
+    const row_groups groups = groups_of(length);
+    const moments found =
+        find_moments(storage, row, next, &groups, length, 1 / (double)length, eps);
+    return (fw_moments){found.centre + found.shift, found.variance};
+}
+
+static fw_moments row_moments(fw_dtype storage, const char *row, const char *next, int64_t length,
+                              double eps) {
+    return FOR_VECTOR_STORAGE(storage, moments_of, row, next, length, eps);
+}
+
+const fw_channel_kernels FW_VARIANT(fw_channel) = {run, row_moments};

@@ -4,7 +4,7 @@
 #include "core/layout.h"
 #include "core/tier.h"
 
-FW_DECLARE_FLOAT_VARIANTS(fw_affine_kernel, fw_affine)
+FW_DECLARE_FLOAT_VARIANTS(fw_channel_kernels, fw_channel)
 
 // Sees a dense tensor as [sample, group, channel of the group, position].
 static void split_channels(const fw_channel_norm *norm, fw_view *view) {
@@ -77,47 +77,84 @@ static fw_status add_sums(fw_plan *plan, fw_channel_norm *norm, const fw_view *x
         sums);
 }
 
-// A task is a tile of one sample's matrix, or of the whole batch's if its rows are all alike.
-static void run_affine(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
+// A sample is a matrix whose rows are planes, or else pixels. A tile may run on into the next
+// sample if that has the same coefficients for each row.
+static void apply_to_tile(const fw_plan *plan, char *const *data, char *commons, int64_t sample,
+                          int64_t row, int64_t column, int64_t rows, int64_t columns) {
     const fw_channel_norm *norm = plan->state;
     const fw_norm_tensors *at = &norm->at;
     const fw_dtype dtype = plan->tensors[at->input].dtype;
     const bool only_scales = at->grad >= 0 && norm->uses_running;
+    const int64_t pitch = norm->channels_last ? norm->channels : norm->positions;
+    const int64_t offset =
+        (sample * norm->channels * norm->positions + row * pitch + column) * fw_size_of(dtype);
+    const int64_t first =
+        (norm->per_sample ? sample * norm->channels : 0) + (norm->channels_last ? column : row);
+    fw_affine_rows tile = {data[only_scales ? at->grad : at->input] + offset,
+                           at->grad < 0 || only_scales ? NULL : data[at->grad] + offset,
+                           data[at->result] + offset,
+                           rows,
+                           columns,
+                           pitch,
+                           dtype,
+                           .per_column = norm->channels_last};
+    for (int i = 0; i < FW_COEFFICIENTS; i++)
+        tile.coefficients[i] = commons + norm->coefficients + i * norm->coefficient_pitch +
+                               first * fw_size_of(fw_compute_dtype(dtype));
+    norm->kernels->affine(&tile);
+}
+
+static void run_affine(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
+    const fw_channel_norm *norm = plan->state;
     const int64_t counts[] = {norm->column_cut.count, norm->row_cut.count, norm->samples};
     (void)workspace;
     for (int64_t task = 0, index[3]; fw_next_task(tasks, &task);) {
         fw_unravel(task, counts, 3, index);
-        const int64_t column = index[0] * norm->column_cut.length,
-                      row = index[1] * norm->row_cut.length;
-        const int64_t offset =
-            ((index[2] * norm->row_cut.size + row) * norm->column_cut.size + column) *
-            fw_size_of(dtype);
-        const int64_t first = (norm->per_sample ? index[2] * norm->channels : 0) +
-                              (norm->channels_last ? column : row);
-        fw_affine_rows rows = {data[only_scales ? at->grad : at->input] + offset,
-                               at->grad < 0 || only_scales ? NULL : data[at->grad] + offset,
-                               data[at->result] + offset,
-                               fw_piece_length(&norm->row_cut, index[1]),
-                               fw_piece_length(&norm->column_cut, index[0]),
-                               norm->column_cut.size,
-                               dtype,
-                               .per_column = norm->channels_last};
-        for (int i = 0; i < FW_COEFFICIENTS; i++)
-            rows.coefficients[i] = tasks->commons + norm->coefficients +
-                                   i * norm->coefficient_pitch +
-                                   first * fw_size_of(fw_compute_dtype(dtype));
-        norm->kernel(&rows);
+        apply_to_tile(plan, data, tasks->commons, index[2], index[1] * norm->row_cut.length,
+                      index[0] * norm->column_cut.length, fw_piece_length(&norm->row_cut, index[1]),
+                      fw_piece_length(&norm->column_cut, index[0]));
     }
 }
 
-static fw_status add_affine(fw_plan *plan, fw_channel_norm *norm, fw_dtype compute) {
+// A task is a group of one sample, or a channel of all.
+static void run_whole_groups(const fw_plan *plan, char *const *data, fw_tasks *tasks,
+                             char *workspace) {
+    const fw_channel_norm *norm = plan->state;
+    const fw_dtype dtype = plan->tensors[0].dtype;
+    const int64_t length = norm->group_size * norm->positions, samples = norm->samples / norm->sets;
+    (void)workspace;
+    for (int64_t task = 0; fw_next_task(tasks, &task);) {
+        const int64_t set = task / norm->groups, group = task % norm->groups;
+        fw_moments pooled = {0};
+        for (int64_t sample = 0; sample < samples; sample++) {
+            const int64_t offset = (task + sample * norm->groups) * length * fw_size_of(dtype);
+            fw_pool_moments(&pooled, sample,
+                            norm->kernels->moments(dtype, data[0] + offset,
+                                                   data[norm->at.result] + offset, length,
+                                                   norm->eps));
+        }
+        fw_normalise_group(plan, data, tasks->commons, set, group, pooled);
+        for (int64_t sample = samples; sample-- > 0;)
+            apply_to_tile(plan, data, tasks->commons, set + sample, group * norm->group_size, 0,
+                          norm->group_size, norm->positions);
+    }
+}
+
+static bool takes_whole_groups(const fw_plan *plan, const fw_channel_norm *norm) {
+    enum { SHORTEST_ROW = 128, FEWEST_TASKS = 16, SMALL = 32768 };
+    return norm->at.grad < 0 && !norm->uses_running && !norm->channels_last &&
+           norm->group_size * norm->positions >=
+               (norm->per_sample ? SHORTEST_ROW / 4 : SHORTEST_ROW) &&
+           (norm->sets * norm->groups >= FEWEST_TASKS || plan->spans[0].count <= SMALL);
+}
+
+static fw_status add_affine(fw_plan *plan, fw_channel_norm *norm) {
     enum { TILE = 8192, SHORTEST = 64 };
-    static const fw_affine_kernel *const variants[FW_DTYPE_COUNT][FW_TIER_COUNT] = {
-        FW_FLOAT_VARIANTS(fw_affine)};
+
     const int64_t matrices = norm->channels_last && !norm->per_sample ? 1 : norm->samples;
     const int64_t columns = norm->channels_last ? norm->channels : norm->positions,
                   elements = plan->spans[norm->at.input].count;
-    norm->kernel = *variants[compute][plan->tier];
+
     norm->column_cut = fw_cut_axis(columns, TILE, SHORTEST);
     norm->row_cut = fw_cut_axis(elements / matrices / columns, fw_max(TILE / columns, 1), 1);
     return fw_add_kernel(plan, run_affine, matrices * norm->row_cut.count * norm->column_cut.count,
@@ -126,6 +163,8 @@ static fw_status add_affine(fw_plan *plan, fw_channel_norm *norm, fw_dtype compu
 
 fw_status fw_schedule_channel_norm(fw_plan *plan) {
     enum { COST_PER_CHANNEL = 32 };
+    static const fw_channel_kernels *const variants[FW_DTYPE_COUNT][FW_TIER_COUNT] = {
+        FW_FLOAT_VARIANTS(fw_channel)};
     fw_channel_norm *norm = plan->state;
     const fw_norm_tensors *at = &norm->at;
     const fw_dtype compute = fw_compute_dtype(plan->tensors[at->input].dtype);
@@ -133,15 +172,19 @@ fw_status fw_schedule_channel_norm(fw_plan *plan) {
     norm->group_size = norm->channels / norm->groups;
     fw_view x, grad, centre;
     FW_TRY(arrange(plan, norm, &x, &grad, &centre));
-    if (!norm->uses_running || fw_has_tensor(plan, at->grad_weight) ||
-        fw_has_tensor(plan, at->grad_bias))
-        FW_TRY(add_sums(plan, norm, &x, &grad, &centre));
+    norm->kernels = variants[compute][plan->tier];
     norm->coefficient_pitch =
         fw_round_up(norm->sets * norm->channels * fw_size_of(compute), FW_ALIGNMENT);
     norm->coefficients = fw_reserve_commons(plan, FW_COEFFICIENTS * norm->coefficient_pitch);
+    if (takes_whole_groups(plan, norm))
+        return fw_add_kernel(plan, run_whole_groups, norm->sets * norm->groups,
+                             2 * plan->spans[0].count);
+    if (!norm->uses_running || fw_has_tensor(plan, at->grad_weight) ||
+        fw_has_tensor(plan, at->grad_bias))
+        FW_TRY(add_sums(plan, norm, &x, &grad, &centre));
     FW_TRY(fw_add_kernel(plan, at->grad < 0 ? fw_forward_coefficients : fw_backward_coefficients,
                          norm->groups, COST_PER_CHANNEL * norm->sets * norm->channels));
     // Stock's variances can cancel, so speed has no say.
     plan->prefers_torch = false;
-    return fw_has_tensor(plan, at->result) ? add_affine(plan, norm, compute) : FW_OK;
+    return fw_has_tensor(plan, at->result) ? add_affine(plan, norm) : FW_OK;
 }

@@ -3,6 +3,8 @@
 // 1. A reduction finds two sums for each channel, of the batch or of each sample.
 // 2. Those give each channel its coefficients, and the small outputs their values.
 // 3. One pass makes (x - centre) slope + level, to which a backward adds grad gain.
+//
+// A forward on long planes takes all three for one group at a time, while that is in the cache.
 #pragma once
 
 #include "move/faces.h"
@@ -19,7 +21,16 @@ typedef struct {
     const char *coefficients[FW_COEFFICIENTS];
 } fw_affine_rows;
 
-typedef void (*fw_affine_kernel)(const fw_affine_rows *rows);
+typedef struct {
+    double mean, variance;
+} fw_moments;
+
+typedef struct {
+    void (*affine)(const fw_affine_rows *rows);
+    // Of a dense row of at least FW_LINE_GROUP_BYTES. It prefetches as much of `next`.
+    fw_moments (*moments)(fw_dtype storage, const char *row, const char *next, int64_t length,
+                          double eps);
+} fw_channel_kernels;
 
 // The places of the tensors in the plan. Those that an operator lacks are -1.
 typedef struct {
@@ -41,7 +52,7 @@ typedef struct {
     int64_t sets, group_size; // Samples that have statistics of their own, and channels that share.
     int64_t parts;            // Of a group, each with its own moments.
     int64_t sums[2], coefficients, coefficient_pitch; // Offsets into the commons, and bytes.
-    fw_affine_kernel kernel;
+    const fw_channel_kernels *kernels;
     fw_cut row_cut, column_cut;
 } fw_channel_norm;
 
@@ -51,5 +62,20 @@ static inline bool fw_has_tensor(const fw_plan *plan, int tensor) {
 
 fw_status fw_schedule_channel_norm(fw_plan *plan);
 
-// The second step. A task is a group.
+// Takes in the moments of one more part, of as many elements as each of the `count` before it.
+static inline void fw_pool_moments(fw_moments *pooled, int64_t count, fw_moments part) {
+    if (count == 0) {
+        *pooled = part;
+        return;
+    }
+    const double share = 1 / (double)(count + 1), gap = part.mean - pooled->mean;
+    pooled->mean = isfinite(gap) ? pooled->mean + gap * share : pooled->mean + part.mean;
+    pooled->variance = (1 - share) * (pooled->variance + gap * gap * share) + part.variance * share;
+}
+
+// The second step for one group of a forward.
+void fw_normalise_group(const fw_plan *plan, char *const *data, char *commons, int64_t set,
+                        int64_t group, fw_moments moments);
+
+// The whole second step. A task is a group.
 fw_kernel fw_forward_coefficients, fw_backward_coefficients;

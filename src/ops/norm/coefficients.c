@@ -38,36 +38,18 @@ static void set_coefficients(const context *c, int64_t index, double centre, dou
                        fw_without_payload(values[i]));
 }
 
-// The parts have equal counts.
-static void pool_moments(const context *c, int64_t group, double *mean, double *variance) {
-    const int64_t parts = c->norm->parts;
-    const double *variances = sums_of(c, 0) + group * parts, *means = sums_of(c, 1) + group * parts;
-    *mean = means[0];
-    *variance = variances[0];
-    if (parts == 1)
-        return;
-    for (int64_t i = 1; i < parts; i++) {
-        *mean += means[i];
-        *variance += variances[i];
-    }
-    *mean /= (double)parts;
-    for (int64_t i = 0; i < parts; i++)
-        *variance += (means[i] - *mean) * (means[i] - *mean);
-    *variance /= (double)parts;
-}
-
 static void update_running(const context *c, int tensor, int64_t channel, double latest) {
     const double momentum = c->norm->momentum;
     put(c, tensor, channel, momentum * latest + (1 - momentum) * get(c, tensor, channel, 0));
 }
 
-static void forward_group(const context *c, int64_t set, int64_t group) {
-    const fw_channel_norm *norm = c->norm;
+void fw_normalise_group(const fw_plan *plan, char *const *data, char *commons, int64_t set,
+                        int64_t group, fw_moments moments) {
+    const fw_channel_norm *norm = plan->state;
+    const context *c = &(context){plan, norm, data, commons};
     const fw_norm_tensors *at = &norm->at;
     const int64_t index = set * norm->groups + group;
-    double mean = get(c, at->running_mean, group, 0), variance = get(c, at->running_var, group, 0);
-    if (!norm->uses_running)
-        pool_moments(c, index, &mean, &variance);
+    const double mean = moments.mean, variance = moments.variance;
     const bool degenerate =
         !norm->per_sample && !norm->uses_running && variance == 0 && norm->eps == 0;
     const double rstd = degenerate ? 0 : 1 / sqrt(variance + norm->eps),
@@ -84,13 +66,25 @@ static void forward_group(const context *c, int64_t set, int64_t group) {
                          rstd * get(c, at->weight, channel, 1), get(c, at->bias, channel, 0), 0);
 }
 
+static fw_moments moments_of(const context *c, int64_t index) {
+    const fw_channel_norm *norm = c->norm;
+    if (norm->uses_running)
+        return (fw_moments){get(c, norm->at.running_mean, index, 0),
+                            get(c, norm->at.running_var, index, 0)};
+    fw_moments pooled = {0};
+    for (int64_t part = 0, place = index * norm->parts; part < norm->parts; part++, place++)
+        fw_pool_moments(&pooled, part, (fw_moments){sums_of(c, 1)[place], sums_of(c, 0)[place]});
+    return pooled;
+}
+
 void fw_forward_coefficients(const fw_plan *plan, char *const *data, fw_tasks *tasks,
                              char *workspace) {
     const context c = {plan, plan->state, data, tasks->commons};
     (void)workspace;
     for (int64_t group = 0; fw_next_task(tasks, &group);)
         for (int64_t set = 0; set < c.norm->sets; set++)
-            forward_group(&c, set, group);
+            fw_normalise_group(plan, data, c.commons, set, group,
+                               moments_of(&c, set * c.norm->groups + group));
 }
 
 static double rstd_of(const context *c, int64_t index) {

@@ -1,49 +1,6 @@
-// Layer normalisation. Deviations are taken from a centre near the mean, so nothing large cancels.
+// Layer normalisation.
 #include "ops/norm/layer.h"
-#include "simd/line.h"
-
-typedef struct {
-    lane centre;
-    double shift, variance; // The mean is centre + shift.
-} moments;
-
-FW_INLINE moments moments_about(fw_dtype storage, const char *row, const char *result,
-                                const row_groups *groups, double share, lane centre) {
-    real sums[REALS], squares[REALS], deviations[REALS];
-    sum_levels levels[2];
-    clear(sums);
-    clear(squares);
-    for (int64_t at = 0; at < groups->count; at++) {
-        const int64_t offset = start_of(groups, at) * size_in(storage);
-        prefetch_group(storage, result + offset);
-        EACH(i, REALS) deviations[i] = load_part(storage, row + offset, i) - centre;
-        drop_stale(groups, at, deviations);
-        EACH(i, REALS) {
-            sums[i] += deviations[i];
-            squares[i] = multiply_add(deviations[i], deviations[i], squares[i]);
-        }
-        carry(sums, &levels[0], at);
-        carry(squares, &levels[1], at);
-    }
-    const double shift = total_of(sums, &levels[0], groups->count) * share;
-    const double variance = total_of(squares, &levels[1], groups->count) * share - shift * shift;
-    return (moments){centre, shift, variance < 0 ? 0 : variance};
-}
-
-// The first group's mean is nearly always near enough, which saves a pass.
-FW_INLINE moments find_moments(fw_dtype storage, const char *row, const char *result,
-                               const row_groups *groups, int64_t length, double share) {
-    real first[REALS];
-    EACH(i, REALS) first[i] = load_part(storage, row, i);
-    lane centre = fold_group(first, plus) * (lane)(length < GROUP ? share : 1.0 / GROUP);
-    for (int tries = 0;; tries++) {
-        const moments found =
-            moments_about(storage, row, result, groups, share, isfinite(centre) ? centre : 0);
-        if (tries == 1 || !(4 * found.shift * found.shift > found.variance))
-            return found;
-        centre = (lane)(found.centre + found.shift);
-    }
-}
+#include "ops/norm/moments.h"
 
 FW_INLINE void forward(fw_dtype storage, const fw_line_tile *tile) {
     const fw_layer_context context = *(const fw_layer_context *)tile->context;
@@ -53,7 +10,8 @@ FW_INLINE void forward(fw_dtype storage, const fw_line_tile *tile) {
     for (int64_t line = 0; line < tile->lines; line++) {
         const char *row = tile->data[0] + line * ahead;
         char *result = tile->data[1] + line * tile->steps[1];
-        const moments found = find_moments(storage, row, result, &groups, tile->length, share);
+        const moments found =
+            find_moments(storage, row, result, &groups, tile->length, share, context.eps);
         const double rstd = 1 / sqrt(found.variance + context.eps);
         const real scale = splat((lane)rstd), shift = splat((lane)(-found.shift * rstd));
         for (int64_t at = 0; at < groups.count; at++) {

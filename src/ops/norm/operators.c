@@ -84,6 +84,9 @@ static fw_status infer_batch(fw_plan *plan, const fw_arg *args) {
     for (int output = 1; output < 3; output++)
         fw_describe_output(plan, output, dtype, 1,
                            (int64_t[]){norm->uses_running ? 0 : norm->channels});
+    // PyTorch's out form then leaves those two as they are.
+    if (norm->uses_running && plan->overload->form == FW_OUT)
+        plan->tensors[at->mean].flags = plan->tensors[at->rstd].flags = FW_TENSOR_ABSENT;
     return FW_OK;
 }
 

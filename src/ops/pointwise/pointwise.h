@@ -43,6 +43,7 @@ typedef struct {
     // Each operand is one element, or lies as the output does with no gaps and needs no cast. A
     // task is then FW_DENSE_TASK elements, and what follows is not set.
     bool dense;
+    bool looks_up; // It may use a table (lookup.h).
 
     fw_iterator iterator;       // Axis 0 gives a tile's columns, and axis 1 its rows.
     int64_t tiles[FW_MAX_RANK]; // Along each axis.

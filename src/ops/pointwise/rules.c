@@ -120,10 +120,7 @@ ADAPTER(addcdiv) {
 
 ADAPTER(decimals) {
     const double decimals = fw_real_part(call->scalars[0]);
-    if (decimals == 0) {
-        call->dtypes |= FW_INTEGERS;
-        call->traits |= KEEPS_INTEGERS;
-    }
+
     call->traits |= UNCHECKED_SCALARS;
     call->scalars[0] = fw_float(pow(10, fmax(decimals, 0)));
     call->scalars[1] = fw_float(pow(10, fmax(-decimals, 0)));

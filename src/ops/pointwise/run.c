@@ -1,5 +1,6 @@
 // Running a pointwise call: calling the loop on rows of any length, a tile at a time.
 #include "move/bytes.h"
+#include "ops/pointwise/lookup.h"
 #include "ops/pointwise/staging.h"
 
 // One worker's pass over the elements, with the formula's loop or with its guard's.
@@ -168,7 +169,12 @@ static void run_dense(pass *work, const fw_plan *plan, fw_tasks *tasks) {
         for (int i = 0; i <= state->streams; i++)
             operands.data[i] =
                 operands.steps[i] ? work->data[i] + first * work->sizes[i] : blocks[i];
-        run_rows(work, &operands, 1, fw_min(tasks->end * FW_DENSE_TASK, plan->cost) - first);
+        const int64_t count = fw_min(tasks->end * FW_DENSE_TASK, plan->cost) - first;
+        const uint16_t *table = state->looks_up ? fw_lookup_table(state) : NULL;
+        if (table)
+            fw_look_up(table, operands.data[1], operands.data[0], count);
+        else
+            run_rows(work, &operands, 1, count);
     }
 }
 

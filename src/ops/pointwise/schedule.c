@@ -3,7 +3,7 @@
 #include "core/overlap.h"
 #include "core/util.h"
 #include "move/gather.h"
-#include "ops/pointwise/pointwise.h"
+#include "ops/pointwise/lookup.h"
 
 enum {
     TILE_BYTES = 16384,    // Enough to bury a tile's overhead, and still near the L1 cache.
@@ -179,6 +179,7 @@ fw_status fw_pointwise_schedule(fw_plan *plan) {
         plan->task_count = fw_ceil_div(plan->cost, FW_DENSE_TASK);
     else
         schedule_tiles(plan, state);
+    state->looks_up = fw_suits_lookup(plan);
     plan->prefers_torch = plan->cost > TINY && (plan->tier == FW_TIER_PORTABLE ||
                                                 (!state->dense && tiles_lose(plan, state)));
     if (state->traits & LIBM_IN_DOUBLE && state->dtype == FW_FLOAT64)

@@ -80,7 +80,7 @@ POINTWISE(clamp, 1, 2, REALS, ROUNDS_SCALARS | NO_CAST, fw_adapt_clamp,
 POINTWISE(clamp, 3, 0, REALS, 0, fw_adapt_clamp,
           FORMS("clamp.Tensor", "clamp_.Tensor", "clamp.Tensor_out", SELF, FW_OPTIONAL_TENSOR(min), FW_OPTIONAL_TENSOR(max)))
 POINTWISE(nan_to_num, 1, 3, FLOATS, KEEPS_INTEGERS | BOOLS | LIKE_SELF | NO_CAST, fw_adapt_nan_to_num,
-          USUAL(nan_to_num, SELF, FW_OPTIONAL_FLOAT(nan), FW_OPTIONAL_FLOAT(posinf), FW_OPTIONAL_FLOAT(neginf)))
+          COPIED("nan_to_num", "nan_to_num_", "nan_to_num.out", SELF, FW_OPTIONAL_FLOAT(nan), FW_OPTIONAL_FLOAT(posinf), FW_OPTIONAL_FLOAT(neginf)))
 
 // Elementary functions.
 POINTWISE(exponential, 1, 0, FLOATS, ELEMENTARY, NULL, UNARY(exp))
@@ -175,7 +175,7 @@ FORMULA(gelu_tanh_backward, 2, 0, FLOATS, COSTLY)
 POINTWISE(silu, 1, 0, FLOATS, COSTLY | NO_CAST, NULL, UNARY(silu))
 POINTWISE(silu_backward, 2, 0, FLOATS, COSTLY, NULL, BACKWARD(silu, SELF))
 POINTWISE(mish, 1, 0, FLOATS, COSTLY | NO_CAST, NULL, UNARY(mish))
-POINTWISE(mish_backward, 2, 0, FLOATS, COSTLY, NULL, FORMS("mish_backward", NULL, NULL, GRAD, SELF))
+POINTWISE(mish_backward, 2, 0, FLOATS, COSTLY | SAME_DTYPES, NULL, FORMS("mish_backward", NULL, NULL, GRAD, SELF))
 POINTWISE(glu, 2, 0, FLOATS, COSTLY, NULL, INTERNAL(glu, SELF, FW_TENSOR(gate)))
 POINTWISE(glu_gate_backward, 3, 0, FLOATS, COSTLY | SAME_DTYPES, NULL, INTERNAL(glu_gate_backward, GRAD, SELF, FW_TENSOR(gate)))
 POINTWISE(softplus, 1, 2, FLOATS, COSTLY | NO_CAST, NULL, PURE(softplus, SELF, FW_SCALAR(beta), FW_SCALAR(threshold)))

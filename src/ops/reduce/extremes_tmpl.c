@@ -8,10 +8,6 @@ FW_INLINE bool seeks_largest(fw_reducer kind, int part) {
     return kind == FW_LARGEST || kind == FW_FIRST_LARGEST || part == 1;
 }
 
-FW_INLINE real better_of(bool largest, real best, real x) {
-    return largest ? maximum(best, x) : minimum(best, x);
-}
-
 FW_INLINE mask beats(bool largest, real x, real best) {
     return unless((largest ? x <= best : x >= best) | is_nan(best));
 }
@@ -29,31 +25,48 @@ find_in_group(fw_dtype storage, const char *row, int64_t column, int64_t columns
 
 FW_INLINE int64_t find(fw_dtype storage, const char *row, int64_t columns, lane extreme) {
     int64_t column = 0;
-    for (; column < columns - GROUP; column += GROUP) {
+    for (; column < columns - GROUP && !isnan((double)extreme); column += GROUP) {
         mask found = {0};
-        EACH(i, REALS) {
-            const real x = load_part(storage, row + column * size_in(storage), i);
-            found |= (x == extreme) | is_nan(x);
-        }
+        EACH(i, REALS) found |= load_part(storage, row + column * size_in(storage), i) == extreme;
         if (any(found))
             break;
     }
     return find_in_group(storage, row, column, columns, extreme);
 }
 
+// The quick ways below pass over NaNs. They also add up what they read, and look again only if that
+// sum is NaN.
+FW_INLINE real quickly_better(bool largest, real best, real x) {
+    return largest ? larger_of(x, best) : smaller_of(x, best);
+}
+
+static __attribute__((noinline)) lane nan_if_any(fw_dtype storage, const char *row, int64_t columns,
+                                                 lane otherwise) {
+    for (int64_t column = 0; column < columns; column++) {
+        const lane x = load_lane(storage, row + column * size_in(storage));
+        if (isnan((double)x))
+            return x;
+    }
+    return otherwise;
+}
+
 FW_INLINE lane extreme_of_row(fw_dtype storage, bool largest, const char *row, int64_t columns) {
     const int64_t step = GROUP * size_in(storage);
-    const char *last = row + (columns - GROUP) * size_in(storage);
-    real best[REALS];
-    EACH(i, REALS) best[i] = load_part(storage, last, i);
-    for (; last - row > step; row += 2 * step)
-        EACH(i, REALS)
-    best[i] = better_of(
-        largest, best[i],
-        better_of(largest, load_part(storage, row, i), load_part(storage, row + step, i)));
-    if (row < last)
-        EACH(i, REALS) best[i] = better_of(largest, best[i], load_part(storage, row, i));
-    return largest ? fold_group(best, maximum) : fold_group(best, minimum);
+    const char *next = row, *last = row + (columns - GROUP) * size_in(storage);
+    real best[REALS], sums[REALS];
+    EACH(i, REALS) sums[i] = best[i] = load_part(storage, last, i);
+    for (; next < last; next += 2 * step) {
+        const char *after = last - next > step ? next + step : last;
+        EACH(i, REALS) {
+            const real a = load_part(storage, next, i), b = load_part(storage, after, i);
+            best[i] = quickly_better(largest, best[i], quickly_better(largest, a, b));
+            sums[i] += a + b;
+        }
+    }
+    mask suspect = {0};
+    EACH(i, REALS) suspect |= is_nan(sums[i]);
+    const lane extreme = largest ? fold_group(best, larger_of) : fold_group(best, smaller_of);
+    return any(suspect) ? nan_if_any(storage, row, columns, extreme) : extreme;
 }
 
 FW_INLINE void along(fw_dtype storage, fw_reducer kind, const fw_fold *fold) {
@@ -72,37 +85,52 @@ FW_INLINE void along(fw_dtype storage, fw_reducer kind, const fw_fold *fold) {
     }
 }
 
-// The second part is the largest, or the number of the best row as a lane.
-FW_INLINE void take_rows(fw_dtype storage, fw_reducer kind, const fw_fold *fold, int64_t top,
-                         int64_t place) {
+// The second part is the largest, or the number of the best row as a lane. Unless it is `careful`,
+// it gives up, with nothing stored, if it may have met a NaN.
+FW_INLINE bool take_rows(fw_dtype storage, fw_reducer kind, bool careful, const fw_fold *fold,
+                         int64_t top, int64_t place) {
     const char *x = fold->x + top * fold->x_step + column_of(fold, place) * size_in(storage);
     char *first = fold->parts[0] + place * sizeof(lane),
          *second = fold->parts[1] + place * sizeof(lane);
     const bool largest = seeks_largest(kind, 0), two = kind >= FW_RANGE;
-    real best[REALS], other[REALS];
+    real best[REALS], other[REALS], sums[REALS], number = splat((lane)top);
     EACH(i, REALS) {
         best[i] = top ? load_part(REAL_DTYPE, first, i) : load_part(storage, x, i);
         other[i] = top && two        ? load_part(REAL_DTYPE, second, i)
                    : has_index(kind) ? splat(0)
                                      : best[i];
+        sums[i] = splat(0);
     }
-    real number = splat((lane)top);
-    for (int64_t left = fw_min(BATCH_ROWS, fold->rows - top); left > 0; left--) {
+    const int64_t rows = fw_min(BATCH_ROWS, fold->rows - top);
+    for (int64_t row = 0; row < rows; row++, number += 1) {
         EACH(i, REALS) {
-            const real next = load_part(storage, x, i);
-            const mask wins = beats(largest, next, best[i]);
+            const real next = load_part(storage, x + row * fold->x_step, i);
+            const mask wins = careful   ? beats(largest, next, best[i])
+                              : largest ? next > best[i]
+                                        : next < best[i];
             best[i] =
-                has_index(kind) ? choose(wins, next, best[i]) : better_of(largest, best[i], next);
-            other[i] = has_index(kind) ? choose(wins, number, other[i]) : maximum(other[i], next);
+                careful ? choose(wins, next, best[i]) : quickly_better(largest, best[i], next);
+            other[i] = has_index(kind) ? choose(wins, number, other[i])
+                       : careful       ? maximum(other[i], next)
+                                       : larger_of(next, other[i]);
+            sums[i] += next;
         }
-        number += 1;
-        x += left > 1 ? fold->x_step : 0;
     }
+    mask suspect = {0};
+    EACH(i, REALS) suspect |= is_nan(sums[i]);
+    if (!careful && any(suspect))
+        return false;
     EACH(i, REALS) {
         store(REAL_DTYPE, first + i * sizeof(real), best[i]);
         if (two)
             store(REAL_DTYPE, second + i * sizeof(real), other[i]);
     }
+    return true;
+}
+
+static __attribute__((noinline)) void take_rows_carefully(fw_reducer kind, const fw_fold *fold,
+                                                          int64_t top, int64_t place) {
+    take_rows(ANY_STORAGE(fold->storage), kind, true, fold, top, place);
 }
 
 // In place, and so from the last on.
@@ -119,7 +147,8 @@ FW_INLINE void across(fw_dtype storage, fw_reducer kind, const fw_fold *given) {
     const fw_fold fold = *given; // The stores below cannot alias a copy.
     for (int64_t top = 0; top < fold.rows; top += BATCH_ROWS)
         for (int64_t place = 0; place < fold.columns; place += GROUP)
-            take_rows(storage, kind, &fold, top, place);
+            if (!take_rows(storage, kind, false, &fold, top, place))
+                take_rows_carefully(kind, given, top, place);
     for (int part = 0; part <= (kind >= FW_RANGE); part++)
         settle_last_group(&fold, fold.parts[part], sizeof(lane));
     if (has_index(kind))

@@ -71,7 +71,7 @@ static fw_status describe_truth(fw_plan *plan, const fw_arg *args, fw_reduction 
     return FW_OK;
 }
 
-// Float32 adds four ones exactly, and is narrower than int64.
+// Float32 adds a few ones exactly, and is narrower than int64.
 static fw_status describe_count(fw_plan *plan, const fw_arg *args, fw_reduction *what) {
     (void)args;
     what->dtype = FW_BOOL;

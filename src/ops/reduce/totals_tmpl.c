@@ -1,8 +1,9 @@
-// Sums and products. Floats are added four at a time in the compute type, and from there in double.
+// Sums and products. Floats are added eight at a time in the compute type, and from there in
+// double.
 #include "ops/reduce/across.h"
 #include "simd/wide.h"
 
-enum { RUN = 4, TOTALS = REALS * WIDES };
+enum { RUN = 8, TOTALS = REALS * WIDES };
 
 typedef struct {
     wide first[TOTALS], second[TOTALS];
@@ -25,7 +26,7 @@ FW_INLINE void take(fw_reducer kind, fw_dtype storage, running *sums, const char
         const real centre = sums->centres[part],
                    neutral = has_two_parts(kind) ? centre : splat(kind == FW_PRODUCT);
         real a[RUN], b[RUN];
-#pragma GCC unroll 4
+#pragma GCC unroll 8
         for (int i = 0; i < count; i++) {
             a[i] = load_part(storage, x + i * x_step, part);
             b[i] = kind == FW_COMOMENTS ? load_part(storage, y + i * y_step, part) : a[i];
@@ -36,8 +37,8 @@ FW_INLINE void take(fw_reducer kind, fw_dtype storage, running *sums, const char
         }
         real plain = b[0], weighted = b[0] * (kind == FW_COMOMENTS ? a[0] - centre : a[0]);
         if (count == RUN)
-            plain = (b[0] + b[1]) + (b[2] + b[3]);
-#pragma GCC unroll 4
+            plain = ((b[0] + b[1]) + (b[2] + b[3])) + ((b[4] + b[5]) + (b[6] + b[7]));
+#pragma GCC unroll 8
         for (int i = 1; i < count; i++)
             weighted = multiply_add(b[i], kind == FW_COMOMENTS ? a[i] - centre : a[i], weighted);
 #pragma GCC unroll 2
@@ -47,7 +48,9 @@ FW_INLINE void take(fw_reducer kind, fw_dtype storage, running *sums, const char
             if (kind == FW_PRODUCT) {
                 *first *= widen(a[0], half);
             } else if (kind == FW_MOMENTS) {
-                const wide deviation = widen(a[0], half) - widen(centre, half);
+                // The conversions keep the adders busy, so a multiplier subtracts.
+                const wide deviation =
+                    wide_multiply_add(widen(centre, half), splat_wide(-1), widen(a[0], half));
                 *first += deviation;
                 *second = wide_multiply_add(deviation, deviation, *second);
             } else {
@@ -70,14 +73,13 @@ FW_INLINE void take_groups(fw_reducer kind, fw_dtype storage, running *sums, con
 }
 
 FW_INLINE wide_lane fold_totals(fw_reducer kind, wide *group) {
-#pragma GCC unroll 4
-    for (int half = TOTALS / 2; half > 0; half /= 2)
-        EACH(i, half)
-    group[i] = kind == FW_PRODUCT ? group[i] * group[i + half] : group[i] + group[i + half];
+    EACH(step, TOTALS - 1) {
+        const int half = half_at(TOTALS, step), i = step - (TOTALS - 2 * half);
+        group[i] = kind == FW_PRODUCT ? group[i] * group[i + half] : group[i] + group[i + half];
+    }
 #if VECTOR_BYTES
-#pragma GCC unroll 3
-    for (int bytes = VECTOR_BYTES / 2; bytes >= (int)sizeof(wide_lane); bytes /= 2) {
-        const wide upper = (wide)lower_half((vec_bytes)group[0], bytes);
+    EACH(round, __builtin_ctz(WIDE_LANES)) {
+        const wide upper = (wide)lower_half((vec_bytes)group[0], VECTOR_BYTES / 2 >> round);
         group[0] = kind == FW_PRODUCT ? group[0] * upper : group[0] + upper;
     }
 #endif

@@ -47,18 +47,23 @@ static fw_status schedule(fw_plan *plan) {
     lines->group = STAGED_LINES;
     fw_find_lines(plan, lines, state->axis);
     lines->group = 1;
-    // One line is a chain of additions, so several are worth transposing. An integer's is quick.
+    // Short lines and those of float16 are transposed through a buffer. The kernel transposes the
+    // rest.
     const int64_t count = lines->others.axes[0].size, length = lines->line.size,
                   elements = plan->spans[0].count;
     const bool dense_lines = lines->line.strides[0] == fw_size_of(plan->tensors[0].dtype);
-    lines->along =
-        count < FEW_LINES || (dense_lines && (elements <= TINY || count < STAGED_LINES / 2 ||
-                                              fw_size_of(lines->storage) == 8));
+    lines->along = count < FEW_LINES ||
+                   (dense_lines && (elements <= TINY || count < STAGED_LINES / 2 ||
+                                    (length >= STAGED_LINES && lines->storage != FW_FLOAT16)));
     const bool staged = fw_needs_staging(plan, lines, 0) || fw_needs_staging(plan, lines, 1);
     int64_t batch = WIDEST_TILE;
     while (batch > STAGED_LINES && (staged ? batch * length > STAGED_ELEMENTS : 2 * batch > count))
         batch /= 2;
-    batch = lines->along ? fw_max(STAGED_ELEMENTS / length, 1) : batch;
+    batch = lines->along ? fw_round_up(fw_max(STAGED_ELEMENTS / length, 1), count < FEW_LINES ? 1
+                                                                            : count < STAGED_LINES
+                                                                                ? FEW_LINES
+                                                                                : 2 * FEW_LINES)
+                         : batch;
     fw_cut_lines(plan, lines, batch, staged ? fw_max(STAGED_ELEMENTS / batch, 1) : length,
                  fw_min(batch, count) * 8);
     plan->cost = elements;

@@ -1,6 +1,6 @@
 // Each line is taken strictly in order, and floats are carried in double.
 #include "ops/scan/scan.h"
-#include "simd/storage.h"
+#include "simd/transpose.h"
 #include "simd/wide.h"
 
 enum { BATCH_ROWS = 8, BLOCK = 2 * LANES };
@@ -40,15 +40,86 @@ FW_INLINE void scan_block(fw_dtype storage, bool multiplies, const char *from, i
         store_wide(carried + (ptrdiff_t)i * WIDE_LANES, totals[i / WIDES][i % WIDES]);
 }
 
+#if VECTOR_BYTES
+enum { SIDE = GRANULE / sizeof(lane), SQUARES = FW_ALIGNMENT / GRANULE };
+
+// A lane of bfloat16 holds two elements in a row.
+FW_INLINE vec_bytes advance_words(fw_dtype storage, bool multiplies, wide *totals,
+                                  vec_bytes words) {
+    if (storage != FW_BFLOAT16)
+        return (vec_bytes)advance(multiplies, totals, (real)words);
+    const pair x = load_pair(storage, (const char *)&words);
+    const real first = advance(multiplies, totals, x.first);
+    store_pair(storage, (char *)&words, (pair){first, advance(multiplies, totals, x.second)});
+    return words;
+}
+
+// A cache line from each of LANES lines, which become the lanes by transposing in registers. All is
+// loaded before any is stored, since lines a power of two apart evict each other.
+FW_INLINE void scan_squares(fw_dtype storage, bool multiplies, const char *from, int64_t from_step,
+                            char *to, int64_t to_step, wide *totals) {
+    vec_bytes x[SQUARES][SIDE];
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < (int64_t)SQUARES * SIDE; i++) {
+        const void *granules[GRANULES];
+#pragma GCC unroll 4
+        for (int64_t g = 0; g < GRANULES; g++)
+            granules[g] = from + (g * SIDE + i / SQUARES) * from_step + i % SQUARES * GRANULE;
+        x[i % SQUARES][i / SQUARES] = load_granules(granules);
+    }
+#pragma GCC unroll 4
+    for (int square = 0; square < SQUARES; square++) {
+        transpose_granules(x[square], sizeof(lane));
+#pragma GCC unroll 4
+        for (int i = 0; i < SIDE; i++)
+            x[square][i] = advance_words(storage, multiplies, totals, x[square][i]);
+        transpose_granules(x[square], sizeof(lane));
+    }
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < (int64_t)SQUARES * SIDE; i++) {
+        void *granules[GRANULES];
+#pragma GCC unroll 4
+        for (int64_t g = 0; g < GRANULES; g++)
+            granules[g] = to + (g * SIDE + i / SQUARES) * to_step + i % SQUARES * GRANULE;
+        store_granules(granules, x[i % SQUARES][i / SQUARES]);
+    }
+}
+#endif
+
+// Returns how far it got along these LANES lines.
+FW_INLINE int64_t scan_lines_together(fw_dtype storage, bool multiplies, const fw_line_tile *tile,
+                                      int64_t line) {
+    int64_t at = 0;
+#if VECTOR_BYTES
+    const int64_t from_step = tile->steps[0], to_step = tile->steps[1],
+                  bytes = tile->length * size_in(storage);
+    const char *from = tile->data[0] + line * from_step;
+    char *to = tile->data[1] + line * to_step;
+    wide totals[WIDES];
+    memcpy(totals, (wide_lane *)tile->scratch + line, sizeof totals);
+    for (; at + FW_ALIGNMENT <= bytes && storage != FW_FLOAT16; at += FW_ALIGNMENT)
+        scan_squares(storage, multiplies, from + at, from_step, to + at, to_step, totals);
+    memcpy((wide_lane *)tile->scratch + line, totals, sizeof totals);
+#endif
+    (void)multiplies, (void)tile, (void)line;
+    return at / size_in(storage);
+}
+
 FW_INLINE void scan(fw_dtype storage, bool multiplies, const fw_line_tile *tile) {
     const int64_t size = size_in(storage), from_step = tile->steps[0], to_step = tile->steps[1],
                   lines = tile->lines;
     wide_lane *carried = (wide_lane *)tile->scratch;
     for (int64_t line = 0; line < lines && tile->first == 0; line++)
         carried[line] = multiplies;
-    for (int64_t line = 0; line < lines && tile->along; line++)
-        scan_line(storage, multiplies, tile->data[0] + line * from_step, size,
-                  tile->data[1] + line * to_step, size, tile->length, &carried[line]);
+    for (int64_t line = 0, done = 0; line < lines && tile->along; line++) {
+        if (line % LANES == 0)
+            done = line + LANES <= lines && sizeof(lane) == 4
+                       ? scan_lines_together(storage, multiplies, tile, line)
+                       : 0;
+        scan_line(storage, multiplies, tile->data[0] + line * from_step + done * size, size,
+                  tile->data[1] + line * to_step + done * size, size, tile->length - done,
+                  &carried[line]);
+    }
     for (int64_t top = 0; top < tile->length && !tile->along; top += BATCH_ROWS) {
         const char *from = tile->data[0] + top * from_step;
         char *to = tile->data[1] + top * to_step;

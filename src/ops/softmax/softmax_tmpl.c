@@ -25,6 +25,16 @@ FW_INLINE void spread(const walk *path, real *group, real (*combine)(real, real)
     }
 }
 
+// Of a group of numbers that are not positive, with one test for all.
+FW_INLINE void exponentials(real *results, const real *x) {
+    real least = splat(0);
+    EACH(i, REALS) least = smaller_of(x[i], least);
+    if (RARELY(least < -exp_usual))
+        EACH(i, REALS) results[i] = unusual_exp_times(x[i], splat(1));
+    else
+        EACH(i, REALS) results[i] = moderate_exp(x[i]);
+}
+
 // Copies the line to `kept`. A NaN may be missed here, and still reaches every result.
 FW_INLINE void find_largest(fw_dtype storage, const walk *path, real *kept, real *largest) {
     EACH(i, REALS) largest[i] = splat(-INFINITY);
@@ -43,11 +53,10 @@ FW_INLINE void sum_exponentials(fw_dtype storage, bool of_log, const walk *path,
         real terms[REALS];
         prefetch_group(storage, place_of(path, 0, at) + path->ahead[0]);
         prefetch_group(storage, place_of(path, 1, at));
-        EACH(i, REALS) {
-            const real lowered = kept[i] - largest[i];
-            terms[i] = exponential(lowered);
-            kept[i] = of_log ? lowered : terms[i];
-        }
+        real lowered[REALS];
+        EACH(i, REALS) lowered[i] = kept[i] - largest[i];
+        exponentials(terms, lowered);
+        EACH(i, REALS) kept[i] = of_log ? lowered[i] : terms[i];
         drop_stale(&path->groups, at, terms);
         EACH(i, REALS) sums[i] += terms[i];
         carry(sums, &levels, at);

@@ -21,11 +21,19 @@ enum { FRACTION_BITS = 52, EXPONENT_BIAS = 1023 };
 // Adding this to a small number rounds it to an integer, and leaves that in the low bits.
 #define ROUNDER BY_TYPE(0x1.8p23F, 0x1.8p52)
 
-// The terms start with the constant one.
+// The terms start with the constant one. The high ones go in pairs, which halves the chain of
+// dependent steps, and the lowest singly, which rounds least.
 FW_INLINE real polynomial(real x, const lane *terms, int count) {
-    real sum = splat(terms[count - 1]);
-#pragma GCC unroll 16
-    for (int k = count - 2; k >= 0; k--)
+    const int singles = count < 5 ? count - 1 : count < 8 ? 1 : 2;
+    int k = count - 1;
+    real sum = splat(terms[k]);
+    if ((count - singles) % 2 == 0)
+        sum = multiply_add(sum, x, splat(terms[--k]));
+#pragma GCC unroll 8
+    for (; k > singles; k -= 2)
+        sum = multiply_add(sum, x * x, multiply_add(splat(terms[k - 1]), x, splat(terms[k - 2])));
+#pragma GCC unroll 4
+    for (k = singles - 1; k >= 0; k--)
         sum = multiply_add(sum, x, splat(terms[k]));
     return sum;
 }

@@ -16,12 +16,12 @@ typedef struct {
 #ifdef FW_REAL_f32
 static const float erf_terms[] = {0.12837921F,    0.63661623F,   0.10281739F,     -0.01933354F,
                                   0.00022703387F, 0.0012328627F, -0.00037303052F, 3.9433853e-05F};
-static const float erfc_terms[] = {1.0215827F,   1.3743213F,   1.1178833F,  0.29153845F,
-                                   -0.343939F,   -0.20738088F, 0.19401987F, 0.10890368F,
-                                   -0.14338332F, -0.0360859F,  0.070119716F};
-static const float normal_terms[] = {0.7290837F,   1.018664F,    0.9200668F,  0.37808698F,
-                                     -0.16728407F, -0.222405F,   0.06403612F, 0.12418693F,
-                                     -0.04921821F, -0.034019597F};
+static const float erfc_terms[] = {1.0215827F,   -1.3743213F, 1.1178833F,  -0.29153845F,
+                                   -0.343939F,   0.20738088F, 0.19401987F, -0.10890368F,
+                                   -0.14338332F, 0.0360859F,  0.070119716F};
+static const float normal_terms[] = {0.999416F,    -1.466195F,   1.1002032F,  -0.14699566F,
+                                     -0.32910326F, 0.053058233F, 0.15711035F, 0.0160749F,
+                                     -0.1037901F,  0.025774708F};
 static const float erfinv_centre_terms[] = {
     0.8862269F,     0.23201483F,   0.011542693F,    -0.0023210624F, -0.00014201364F,
     5.3441316e-05F, 8.232931e-07F, -1.3249245e-06F, 1.48958e-07F,   -5.4831535e-09F};
@@ -30,8 +30,8 @@ static const float erfinv_edge_terms[] = {
     -0.0035815728F, 0.00149281F, -8.2595456e-05F, -0.00031647208F, 0.00013067065F};
 
 FW_INLINE real error_function(real x) {
-    const real minus = larger_of(splat(-4), -magnitude(x));
-    return with_sign_of(moderate_expm1(multiply_add(minus, POLYNOMIAL(-minus, erf_terms), minus)),
+    const real size = smaller_of(splat(4), magnitude(x));
+    return with_sign_of(saturating_expm1(multiply_add(-size, POLYNOMIAL(size, erf_terms), -size)),
                         x);
 }
 
@@ -47,7 +47,7 @@ FW_INLINE real complementary_error_function(real x) {
     const real size = smaller_of(splat(10.1F), magnitude(x)), shifted = size + 2;
     // What rounding that sum lost would otherwise be the largest error.
     const real ratio = size / shifted, lost = (shifted - 2 - size) / shifted;
-    const real scaled = POLYNOMIAL(multiply_add(-ratio, lost, 0.5F - ratio), erfc_terms);
+    const real scaled = POLYNOMIAL(multiply_add(ratio, lost, ratio - 0.5F), erfc_terms);
     exp_parts bell = split_bell(size, 1);
     bell.fraction += multiply_add(bell.fraction, lost, lost);
     const real tail = times_parts(scaled / shifted, bell);
@@ -57,7 +57,7 @@ FW_INLINE real complementary_error_function(real x) {
 FW_INLINE normal_point normal_below(real size) {
     const real bounded = smaller_of(splat(14.5F), size), ratio = bounded / (bounded + 3);
     const exp_parts bell = split_bell(bounded, 0.5F);
-    const real scaled = POLYNOMIAL(0.5F - ratio, normal_terms),
+    const real scaled = POLYNOMIAL(ratio - 0.28125F, normal_terms),
                both = multiply_add(scaled, bell.fraction, scaled);
     const real density =
         multiply_add(splat(INVERSE_ROOT_TWO_PI), bell.fraction, splat(INVERSE_ROOT_TWO_PI));

@@ -75,12 +75,14 @@ FW_INLINE real exp_times(real x, real factor) {
     return multiply_add(factor, parts.fraction, factor) * power_of_two(parts.biased);
 }
 
-FW_INLINE real exponential(real x) {
-    if (RARELY(magnitude(x) > exp_usual))
-        return unusual_exp_times(x, splat(1));
+FW_INLINE real moderate_exp(real x) {
     const exp_parts parts = split_exp(x);
     const real scale = power_of_two(parts.biased);
     return multiply_add(scale, parts.fraction, scale);
+}
+
+FW_INLINE real exponential(real x) {
+    return RARELY(magnitude(x) > exp_usual) ? unusual_exp_times(x, splat(1)) : moderate_exp(x);
 }
 
 FW_INLINE real exponential2(real x) {
@@ -90,10 +92,18 @@ FW_INLINE real exponential2(real x) {
 }
 
 // For |x| up to exp_usual. The sign of a zero is lost.
-FW_INLINE real moderate_expm1(real x) {
-    const exp_parts parts = split_exp(x);
+FW_INLINE real parts_minus_one(exp_parts parts) {
     const real scale = power_of_two(parts.biased);
     return multiply_add(scale, parts.fraction, scale - 1);
+}
+
+FW_INLINE real moderate_expm1(real x) { return parts_minus_one(split_exp(x)); }
+
+// For a function that levels off as |x| grows, and so hides the rounding of ln(2).
+FW_INLINE real saturating_expm1(real x) {
+    const real biased = exp_biased(x);
+    return parts_minus_one((exp_parts){
+        biased, expm1_near_zero(multiply_add(biased - BIASED_ROUNDER, splat(-M_LN2), x))});
 }
 
 FW_INLINE real exponential_minus_one(real x) {
@@ -104,7 +114,7 @@ FW_INLINE real exponential_minus_one(real x) {
 
 FW_INLINE real hyperbolic_tangent(real x) {
     const real size = smaller_of(splat(BY_TYPE(10, 20)), magnitude(x));
-    const real grown = moderate_expm1(size + size);
+    const real grown = saturating_expm1(size + size);
     return add_sign(grown / (grown + 2), x);
 }
 

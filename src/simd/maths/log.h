@@ -5,6 +5,9 @@
 
 #include "simd/maths/base.h"
 
+typedef __typeof__(BY_TYPE((int32_t)0, (int64_t)0)) signed_lane;
+typedef VECTOR_OF(signed_lane) signed_bits;
+
 // 2^exponent (1 + fraction), where |fraction| <= 1/3.
 typedef struct {
     real exponent, fraction;
@@ -30,7 +33,10 @@ OUT_OF_LINE log_parts split_unusual(real x) {
 }
 
 FW_INLINE mask is_positive_normal(real x) {
-    return (x >= BY_TYPE(FLT_MIN, DBL_MIN)) & (x < INFINITY);
+    // One signed comparison, after the bits of the least such number are moved to the least
+    // integer.
+    const lane_bits least = (lane_bits)1 << FRACTION_BITS, sign = ~(~(lane_bits)0 >> 1);
+    return (signed_bits)(bits_of(x) + (sign - least)) < (signed_lane)(0 - 2 * least);
 }
 
 FW_INLINE log_parts split_log(real x) {

@@ -34,7 +34,7 @@ FW_INLINE real binary_entropy(real self, real target, real weight) {
 
 FW_INLINE real binary_entropy_backward(real self, real target, real grad_output, real weight,
                                        real norm) {
-    return grad_output * (self - target) / larger_of(splat(1e-12), (1 - self) * self) * weight *
+    return grad_output * (self - target) / larger_of(splat(1e-12F), (1 - self) * self) * weight *
            norm;
 }
 #endif

@@ -1,0 +1,153 @@
+// Each thread keeps the plans of its latest small calls, since planning is most of what those cost.
+#pragma once
+
+#include <fatwood/fatwood.h>
+
+#include <array>
+#include <bit>
+#include <cstring>
+#include <memory>
+#include <span>
+
+namespace fatwood {
+
+// All that a plan depends on, as words.
+class PlanKey {
+  public:
+    PlanKey() {} // Defaulting it could zero the array.
+
+    PlanKey(const char *name, std::span<const fw_arg> args, fw_dtype default_dtype) {
+        add(reinterpret_cast<intptr_t>(name));
+        add(default_dtype);
+        for (const fw_arg &arg : args)
+            add(arg);
+    }
+
+    // Only a short key is whole.
+    bool is_whole() const { return length <= words.size(); }
+    size_t hash() const { return mixed * 0x9E3779B97F4A7C15 >> 32; }
+
+    bool matches(const PlanKey &other) const {
+        return mixed == other.mixed && length == other.length &&
+               std::memcmp(words.data(), other.words.data(), length * sizeof(int64_t)) == 0;
+    }
+
+    void assign(const PlanKey &other) {
+        length = other.length;
+        mixed = other.mixed;
+        std::memcpy(words.data(), other.words.data(), length * sizeof(int64_t));
+    }
+
+  private:
+    void add(int64_t word) {
+        if (length < words.size())
+            words[length] = word;
+        length++;
+        mixed = std::rotl(mixed, 7) + static_cast<uint64_t>(word);
+    }
+
+    void add(const fw_tensor &tensor) {
+        add(tensor.dtype | tensor.rank << 8 | tensor.flags << 16);
+        for (int axis = 0; axis < tensor.rank; axis++) {
+            add(tensor.sizes[axis]);
+            add(tensor.strides[axis]);
+        }
+    }
+
+    void add(const fw_scalar &scalar) {
+        add(scalar.kind);
+        add(scalar.kind <= FW_SCALAR_INT ? scalar.integer : std::bit_cast<int64_t>(scalar.real));
+        if (scalar.kind == FW_SCALAR_COMPLEX)
+            add(std::bit_cast<int64_t>(scalar.imaginary));
+    }
+
+    template <class T> void add(const T *items, size_t count) {
+        add(static_cast<int64_t>(count));
+        for (size_t i = 0; i < count && is_whole(); i++)
+            add(items[i]);
+    }
+
+    void add(const fw_arg &arg) {
+        add(arg.kind);
+        switch (arg.kind) {
+        case FW_ARG_NONE: return;
+        case FW_ARG_TENSOR: return add(*arg.as.tensor);
+        case FW_ARG_SCALAR: return add(arg.as.scalar);
+        case FW_ARG_INTS: return add(arg.as.ints.values, arg.as.ints.count);
+        case FW_ARG_TENSORS: return add(arg.as.tensors.items, arg.as.tensors.count);
+        case FW_ARG_SCALARS: return add(arg.as.scalars.items, arg.as.scalars.count);
+        case FW_ARG_TEXT: return add(arg.as.text.characters, arg.as.text.length);
+        case FW_ARG_DTYPE: return add(arg.as.dtype);
+        }
+    }
+
+    size_t length = 0;
+    uint64_t mixed = 0;
+    std::array<int64_t, 80> words;
+};
+
+// A plan, or null if the call was refused. While it lives, no other call can have it or replace it.
+class Plan {
+  public:
+    Plan(const char *name, std::span<const fw_arg> args, fw_options options) {
+        const PlanKey key(name, args, options.default_dtype);
+        if (Shelf *shelf = key.is_whole() ? own_shelf() : nullptr) {
+            place = &(*shelf)[key.hash() % shelf->size()];
+            held = std::move(*place);
+        }
+        if (!held)
+            held = std::make_unique<Held>();
+        if (held->plan && held->key.matches(key))
+            return;
+        held->forget();
+        options.storage = held->storage.data();
+        options.storage_size = held->storage.size();
+        if (fw_plan_create(name, args.data(), args.size(), &options, &held->plan) == FW_OK && place)
+            held->key.assign(key);
+    }
+
+    Plan(const Plan &) = delete;
+
+    ~Plan() {
+        // Only a large call has large tables, and it can afford to make them again.
+        if (fw_plan_size(held->plan) > most_kept)
+            held->forget();
+        if (place)
+            *place = std::move(held);
+    }
+
+    const fw_plan *get() const { return held->plan; }
+
+  private:
+    static constexpr size_t most_kept = 65536;
+
+    struct Held {
+        Held() {} // Defaulting it could zero the storage.
+        ~Held() { forget(); }
+        void forget() { fw_plan_destroy(std::exchange(plan, nullptr)); }
+
+        fw_plan *plan = nullptr;
+        PlanKey key;
+        std::array<char, FW_PLAN_STORAGE / 2> storage;
+    };
+
+    using Shelf = std::array<std::unique_ptr<Held>, 256>;
+
+    // Null once the thread is ending, when operators may still be called.
+    static Shelf *own_shelf() {
+        static thread_local bool ended = false;
+        struct Owner {
+            Shelf shelf;
+            ~Owner() { ended = true; }
+        };
+        if (ended)
+            return nullptr;
+        static thread_local Owner owner;
+        return &owner.shelf;
+    }
+
+    std::unique_ptr<Held> held;
+    std::unique_ptr<Held> *place = nullptr;
+};
+
+} // namespace fatwood

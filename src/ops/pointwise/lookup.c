@@ -1,0 +1,80 @@
+#include "ops/pointwise/lookup.h"
+
+#include <float.h>
+
+enum { VALUES = 65536, FEWEST_ELEMENTS = 16384 };
+enum { EMPTY, FILLING, FULL };
+
+// Only the formulas that could use one have a place, and only those that do take memory.
+enum {
+    NO_PLACE,
+#define FORMULA(formula, tensors, scalars, domain, traits)                                         \
+    BEFORE_##formula##_##tensors##_##scalars,                                                      \
+        PLACE_##formula##_##tensors##_##scalars =                                                  \
+            BEFORE_##formula##_##tensors##_##scalars - !SUITS(tensors, scalars, traits),
+#define SUITS(tensors, scalars, traits) ((tensors) == 1 && (scalars) == 0 && ((traits)&COSTLY))
+#define OVERLOADS(...)
+#include "ops/pointwise/table.h"
+    PLACES
+};
+
+static const uint8_t places[FW_FORMULA_COUNT] = {
+#define FORMULA(formula, tensors, scalars, domain, traits)                                         \
+    [FW_FORMULA(formula, tensors, scalars)] =                                                      \
+        SUITS(tensors, scalars, traits) ? PLACE_##formula##_##tensors##_##scalars : NO_PLACE,
+#define OVERLOADS(...)
+#include "ops/pointwise/table.h"
+};
+
+static uint16_t tables[PLACES - 1][2][VALUES];
+static _Atomic int progress[PLACES - 1][2];
+
+// AVX-512 computes sixteen as quickly as they could be fetched.
+bool fw_suits_lookup(const fw_plan *plan) {
+    const fw_pointwise_state *state = plan->state;
+    return places[state->formula] != NO_PLACE && fw_is_half(state->storage) && state->dense &&
+           state->operands[0].access == FW_ACCESS_DIRECT && plan->cost >= FEWEST_ELEMENTS &&
+           plan->tier != FW_TIER_AVX512;
+}
+
+// A thread can have the processor do so, and its results are then not everyone's.
+static bool flushes_subnormals(void) {
+    volatile float number = FLT_MIN;
+    number = number / 2;
+    return number * 2 != FLT_MIN;
+}
+
+const uint16_t *fw_lookup_table(const fw_pointwise_state *state) {
+    const int place = places[state->formula] - 1, kind = state->storage == FW_BFLOAT16;
+    uint16_t *table = tables[place][kind];
+    _Atomic int *stage = &progress[place][kind];
+    if (flushes_subnormals())
+        return NULL;
+    int seen = atomic_load_explicit(stage, memory_order_acquire);
+    if (seen != EMPTY || !atomic_compare_exchange_strong(stage, &seen, FILLING))
+        return seen == FULL ? table : NULL;
+    for (int value = 0; value < VALUES; value++)
+        table[value] = (uint16_t)value;
+    const fw_pointwise_rows all = {{(char *)table, (char *)table},
+                                   {(int64_t)sizeof *table << state->block_shift},
+                                   .storage = state->storage};
+    state->loop(&all, 1, VALUES >> state->block_shift);
+    atomic_store_explicit(stage, FULL, memory_order_release);
+    return table;
+}
+
+// Four at a time, since loads and stores are what it waits for.
+void fw_look_up(const uint16_t *table, char *to, const char *from, int64_t count) {
+    int64_t i = 0;
+#pragma GCC unroll 2
+    for (uint64_t keys = 0; i + 4 <= count; i += 4) {
+        memcpy(&keys, from + 2 * i, sizeof keys);
+        const uint32_t low = (uint32_t)keys, high = (uint32_t)(keys >> 32);
+        const uint32_t first = table[low & 0xFFFF] | (uint32_t)table[low >> 16] << 16,
+                       second = table[high & 0xFFFF] | (uint32_t)table[high >> 16] << 16;
+        memcpy(to + 2 * i, &first, sizeof first);
+        memcpy(to + 2 * i + sizeof first, &second, sizeof second);
+    }
+    for (; i < count; i++)
+        ((uint16_t *)to)[i] = table[((const uint16_t *)from)[i]];
+}
