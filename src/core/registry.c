@@ -9,9 +9,11 @@
 #define EACH_FAMILY(X)                                                                             \
     X(pointwise)                                                                                   \
     X(nearest)                                                                                     \
-    X(interpolation) X(grid) X(pool) X(pad) X(unfold) X(shuffle) X(compound) X(copy) X(cat)        \
-        X(foreach) X(optimizer) X(reduce) X(scan) X(softmax) X(layer_norm) X(channel_norm) X(loss) \
-            X(nll)
+    X(interpolation)                                                                               \
+    X(grid)                                                                                        \
+    X(pool)                                                                                        \
+    X(pad) X(unfold) X(shuffle) X(compound) X(copy) X(cat) X(triangle) X(foreach) X(optimizer)     \
+        X(reduce) X(scan) X(softmax) X(layer_norm) X(channel_norm) X(loss) X(nll)
 #define DECLARE(family) extern const fw_operator fw_##family##_operators[];
 #define LIST(family) fw_##family##_operators,
 EACH_FAMILY(DECLARE)

@@ -2,12 +2,37 @@
 #include "core/element.h"
 #include "move/tile.h"
 #include "simd/storage.h"
+#include "simd/wide.h"
+
+FW_INLINE int32_t narrow_integer(fw_dtype dtype, const char *array, int64_t i) {
+    return dtype == FW_BOOL    ? array[i] != 0
+           : dtype == FW_UINT8 ? ((const uint8_t *)array)[i]
+           : dtype == FW_INT8  ? ((const int8_t *)array)[i]
+           : dtype == FW_INT16 ? ((const int16_t *)array)[i]
+                               : ((const int32_t *)array)[i];
+}
+
+// Between floats and the narrower integers it says int32, for which there are vector instructions.
+FW_INLINE void cast_element(fw_dtype to, char *target, fw_dtype from, const char *source,
+                            int64_t i) {
+    const fw_scalar value = fw_load_element(from, source, i);
+    if (from < FW_INT64 && to == FW_FLOAT32) {
+        ((float *)target)[i] = (float)narrow_integer(from, source, i);
+    } else if (from < FW_INT64 && to == FW_FLOAT64) {
+        ((double *)target)[i] = narrow_integer(from, source, i);
+    } else if (from == FW_FLOAT32 && to > FW_BOOL && to < FW_INT64) {
+        const float x = ((const float *)source)[i];
+        fw_store_element(to, target, i, fw_int((int32_t)(fabsf(x) < 0x1p31F ? x : -0x1p31F)));
+    } else {
+        fw_store_element(to, target, i, value);
+    }
+}
 
 FW_INLINE void cast_elements(fw_dtype to, char *restrict target, fw_dtype from,
                              const char *restrict source, int64_t count) {
     if (from != to)
         for (int64_t i = 0; i < count; i++)
-            fw_store_element(to, target, i, fw_load_element(from, source, i));
+            cast_element(to, target, from, source, i);
 }
 
 FW_INLINE void cast_from(fw_dtype to, char *target, fw_dtype from, const char *source, int64_t n) {
@@ -41,36 +66,68 @@ static void cast_without_halves(fw_dtype to, char *target, fw_dtype from, const 
     }
 }
 
-FW_INLINE void cast_lanes(fw_dtype to, char *target, fw_dtype from, const char *source, int64_t n) {
-    const int64_t to_size = fw_size_of(to), from_size = fw_size_of(from);
-    if (n < LANES) {
-        cast_elements(to, target, from, source, n);
-        return;
-    }
-    for (int64_t i = 0; i < n - LANES; i += LANES)
-        store(to, target + i * to_size, load(from, source + i * from_size));
-    store(to, target + (n - LANES) * to_size, load(from, source + (n - LANES) * from_size));
+FW_INLINE real load_as_floats(fw_dtype from, const char *source) {
+#if VECTOR_BYTES
+    if (from == FW_UINT8)
+        return __builtin_convertvector((mask)widen_bytes(source, sizeof(lane)), real);
+#endif
+    return from == FW_UINT8 ? splat(*(const uint8_t *)source) : load(from, source);
 }
 
-// One of the two dtypes is float32, unless neither is a half.
-static void cast_directly(fw_dtype to, char *target, fw_dtype from, const char *source, int64_t n) {
-    if (from == FW_FLOAT16)
-        cast_lanes(FW_FLOAT32, target, FW_FLOAT16, source, n);
-    else if (from == FW_BFLOAT16)
-        cast_lanes(FW_FLOAT32, target, FW_BFLOAT16, source, n);
-    else if (to == FW_FLOAT16)
-        cast_lanes(FW_FLOAT16, target, FW_FLOAT32, source, n);
-    else if (to == FW_BFLOAT16)
-        cast_lanes(FW_BFLOAT16, target, FW_FLOAT32, source, n);
+FW_INLINE void store_floats(fw_dtype to, char *target, real x) {
+    if (to != FW_FLOAT64)
+        store(to, target, x);
+#pragma GCC unroll 2
+    for (int half = 0; half < WIDES && to == FW_FLOAT64; half++)
+        store_wide((double *)target + (ptrdiff_t)half * WIDE_LANES, widen(x, half));
+}
+
+FW_INLINE void cast_lanes(fw_dtype to, char *target, fw_dtype from, const char *source, int64_t n) {
+    const int64_t to_size = fw_size_of(to), from_size = fw_size_of(from);
+    if (n < LANES || from == to) {
+#pragma GCC unroll 1
+        for (int64_t i = 0; i < n && from != to; i++)
+            fw_store_float(to, target, i, fw_real_part(fw_load_element(from, source, i)));
+        return;
+    }
+#pragma GCC unroll 2
+    for (int64_t i = 0; i < n - LANES; i += LANES)
+        store_floats(to, target + i * to_size, load_as_floats(from, source + i * from_size));
+    store_floats(to, target + (n - LANES) * to_size,
+                 load_as_floats(from, source + (n - LANES) * from_size));
+}
+
+FW_INLINE void cast_to_float(fw_dtype to, char *target, fw_dtype from, const char *source,
+                             int64_t n) {
+    switch (to) {
+    case FW_FLOAT16: cast_lanes(FW_FLOAT16, target, from, source, n); break;
+    case FW_BFLOAT16: cast_lanes(FW_BFLOAT16, target, from, source, n); break;
+    case FW_FLOAT32: cast_lanes(FW_FLOAT32, target, from, source, n); break;
+    default: cast_lanes(FW_FLOAT64, target, from, source, n);
+    }
+}
+
+// False if it takes two steps.
+static bool cast_directly(fw_dtype to, char *target, fw_dtype from, const char *source, int64_t n) {
+    const bool to_float = fw_kind_of(to) == FW_SCALAR_FLOAT;
+    if (to_float && from == FW_FLOAT16)
+        cast_to_float(to, target, FW_FLOAT16, source, n);
+    else if (to_float && from == FW_BFLOAT16)
+        cast_to_float(to, target, FW_BFLOAT16, source, n);
+    else if (to_float && from == FW_FLOAT32)
+        cast_to_float(to, target, FW_FLOAT32, source, n);
+    else if (to_float && from == FW_UINT8)
+        cast_to_float(to, target, FW_UINT8, source, n);
+    else if (fw_is_half(to) || fw_is_half(from))
+        return false;
     else
         cast_without_halves(to, target, from, source, n);
+    return true;
 }
 
 static void cast_row(fw_dtype to, char *target, fw_dtype from, const char *source, int64_t count) {
-    if (to == FW_FLOAT32 || from == FW_FLOAT32 || !(fw_is_half(to) || fw_is_half(from))) {
-        cast_directly(to, target, from, source, count);
+    if (cast_directly(to, target, from, source, count))
         return;
-    }
     enum { PIECE = 256 };
     _Alignas(FW_ALIGNMENT) float floats[PIECE];
     for (int64_t at = 0; at < count; at += PIECE) {

@@ -1,4 +1,5 @@
-// Copying a tile: by rows, by filling, by transposing in registers, or else element by element.
+// Copying a tile: by rows, by filling, by reversing, by transposing in registers, or else element
+// by element.
 #include "core/dtype.h"
 #include "move/bytes.h"
 #include "move/tile.h"
@@ -36,6 +37,31 @@ FW_INLINE void fill_rows(fw_tile to, fw_tile from, int64_t rows, int64_t bytes, 
         for (int64_t at = 0; at < bytes - VECTOR_BYTES; at += VECTOR_BYTES)
             store_bytes(target + at, value);
         store_bytes(target + bytes - VECTOR_BYTES, value);
+    }
+}
+
+// The vector that ends at `end`, with its elements in the other order.
+FW_INLINE vec_bytes load_reversed(const char *end, int size) {
+    uint8_t control[VECTOR_BYTES];
+#pragma GCC unroll 64
+    for (int i = 0; i < VECTOR_BYTES; i++)
+        control[i] = (uint8_t)(i % GRANULE ^ (GRANULE - size));
+    vec_bytes x = load_bytes(end - VECTOR_BYTES);
+#pragma GCC unroll 2
+    for (int bytes = GRANULE; bytes < VECTOR_BYTES; bytes *= 2)
+        x = swap_granules(x, bytes);
+    return shuffle_granules(x, load_bytes(control));
+}
+
+// The source is read forwards, which suits the prefetchers.
+FW_INLINE void reverse_rows(fw_tile to, fw_tile from, int64_t rows, int64_t bytes, int size) {
+    for (int64_t row = 0; row < rows; row++) {
+        const char *end = from.data + row * from.row_stride + size;
+        char *target = to.data + row * to.row_stride;
+#pragma GCC unroll 2
+        for (int64_t at = bytes - VECTOR_BYTES; at > 0; at -= VECTOR_BYTES)
+            store_bytes(target + at, load_reversed(end - at, size));
+        store_bytes(target, load_reversed(end, size));
     }
 }
 
@@ -117,6 +143,10 @@ FW_INLINE void copy_sized(fw_tile to, fw_tile from, int64_t rows, int64_t column
     if (to.column_stride == size && columns * size >= VECTOR_BYTES) {
         if (from.column_stride == 0) {
             fill_rows(to, from, rows, columns * size, size);
+            return;
+        }
+        if (from.column_stride == -size) {
+            reverse_rows(to, from, rows, columns * size, size);
             return;
         }
         if (from.row_stride == size && rows * size >= GRANULE) {

@@ -53,8 +53,12 @@ FW_INLINE void store_f16(void *to, vec_f32 x) {
     _mm_storeu_si128(to, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
 
-FW_INLINE vec_bytes load_u16(const void *from) {
-    return _mm256_cvtepu16_epi32(_mm_loadu_si128(from));
+// A load can fill both granules for nothing, which leaves one shuffle.
+FW_INLINE vec_f32 load_bf16(const void *from) {
+    const vec_bytes control = _mm256_setr_epi16(-1, 0x100, -1, 0x302, -1, 0x504, -1, 0x706, -1,
+                                                0x908, -1, 0xB0A, -1, 0xD0C, -1, 0xF0E);
+    return (vec_f32)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(from)),
+                                        control);
 }
 
 FW_INLINE void store_u16(void *to, vec_bytes x) {

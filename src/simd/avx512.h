@@ -55,8 +55,8 @@ FW_INLINE void store_f16(void *to, vec_f32 x) {
     _mm256_storeu_si256(to, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
 
-FW_INLINE vec_bytes load_u16(const void *from) {
-    return _mm512_cvtepu16_epi32(_mm256_loadu_si256(from));
+FW_INLINE vec_f32 load_bf16(const void *from) {
+    return (vec_f32)_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)), 16);
 }
 
 FW_INLINE void store_u16(void *to, vec_bytes x) {

@@ -12,7 +12,8 @@
 //   narrow_f64            the reverse, from both halves
 //   load_f16, store_f16   one vec_f32 from or to float16
 //   from_f16              one float from float16
-//   load_u16, store_u16   the same for the low halves of its lanes; the high halves are zero
+//   load_bf16             one vec_f32 from bfloat16
+//   store_u16             the low halves of its lanes; the high halves are zero
 //   pack_u16              the low halves of the lanes of a and then b; the high halves are zero
 //   load_granules         one vector from GRANULES addresses. A granule is 16 bytes
 //   store_granules        the reverse

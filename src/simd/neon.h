@@ -49,7 +49,7 @@ FW_INLINE vec_f32 load_f16(const void *from) { return vcvt_f32_f16((float16x4_t)
 FW_INLINE float from_f16(uint16_t half) { return vcvt_f32_f16((float16x4_t)vdup_n_u16(half))[0]; }
 FW_INLINE void store_f16(void *to, vec_f32 x) { vst1_u16(to, (uint16x4_t)vcvt_f16_f32(x)); }
 
-FW_INLINE vec_bytes load_u16(const void *from) { return (vec_bytes)vmovl_u16(vld1_u16(from)); }
+FW_INLINE vec_f32 load_bf16(const void *from) { return (vec_f32)vshll_n_u16(vld1_u16(from), 16); }
 FW_INLINE void store_u16(void *to, vec_bytes x) { vst1_u16(to, vmovn_u32((uint32x4_t)x)); }
 
 FW_INLINE vec_bytes pack_u16(vec_bytes a, vec_bytes b) {

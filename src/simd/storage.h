@@ -62,8 +62,7 @@ FW_INLINE real load(fw_dtype storage, const void *from) {
 #else
 #ifdef FW_REAL_f32
     if (fw_is_half(storage))
-        return storage == FW_FLOAT16 ? (real)load_f16(from)
-                                     : from_bits((real_bits)load_u16(from) << 16);
+        return storage == FW_FLOAT16 ? (real)load_f16(from) : (real)load_bf16(from);
 #endif
     (void)storage;
     real x;

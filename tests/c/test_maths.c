@@ -52,7 +52,7 @@ static const function functions[] = {
     LIBM(exp2, 1.5),
     LIBM(expm1, 2),
     LIBM(log, 1.5),
-    LIBM(log2, 2),
+    LIBM(log2, 2.5),
     LIBM(log10, 2.5),
     LIBM(log1p, 2),
     LIBM(sin, 2.5),

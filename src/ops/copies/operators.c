@@ -1,4 +1,4 @@
-// Operators that are copies or fills of views: zero, flip, roll, tril and triu.
+// Operators that are copies or fills of views: zero, flip and roll.
 #include "core/arguments.h"
 #include "core/layout.h"
 #include "core/steps.h"
@@ -7,7 +7,6 @@ typedef struct {
     unsigned axes;
     bool flat;
     int64_t shifts[FW_MAX_RANK]; // From 0 to the size of the axis.
-    int64_t diagonal;
 } copy_state;
 
 static fw_status infer_like_self(fw_plan *plan, const fw_arg *args) {
@@ -114,45 +113,10 @@ static fw_status schedule_roll(fw_plan *plan) {
     return FW_OK;
 }
 
-static fw_status infer_triangle(fw_plan *plan, const fw_arg *args) {
-    FW_TRY(fw_check_rank(plan, 0, 2, FW_MAX_RANK));
-    ((copy_state *)plan->state)->diagonal = args[1].as.scalar.integer;
-    fw_copy_shape(&plan->tensors[1], &plan->tensors[0]);
-    fw_set_contiguous_strides(&plan->tensors[1]);
-    return FW_OK;
-}
-
-// A mask that is constant along diagonals is one row of bools, seen with the strides -1 and 1.
-static fw_status schedule_triangle(fw_plan *plan) {
-    const bool upper = *(const bool *)plan->overload->op->details;
-    const fw_view self = fw_view_of(plan, 0), result = fw_view_of(plan, 1);
-    const int64_t *sizes = self.tensor.sizes + self.tensor.rank - 2,
-                  length = sizes[0] + sizes[1] - 1;
-    const int64_t diagonal =
-        fw_min(fw_max(((const copy_state *)plan->state)->diagonal, -length), length);
-    const int64_t before = fw_min(fw_max(sizes[0] - 1 + diagonal + !upper, 0), length);
-    void *bools = NULL;
-    FW_TRY(fw_plan_allocate(plan, length, &bools));
-    memset(bools, upper, before);
-    memset((char *)bools + before, !upper, length - before);
-    fw_view mask;
-    mask.tensor.dtype = FW_BOOL;
-    mask.tensor.flags = 0;
-    fw_reshape(&mask, 2, sizes);
-    mask.tensor.strides[0] = -1;
-    mask.origin = (fw_origin){FW_IN_PLAN, FW_NO_ITEM, bools, .offset = sizes[0] - 1};
-    return fw_add_inner(plan, "masked_fill.Scalar",
-                        FW_ARGS(fw_arg_view(&self), fw_arg_view(&mask), fw_arg_scalar(fw_int(0))),
-                        &result);
-}
-
 // clang-format off
 #define DRIVER(infer_function, schedule_function, in_place)                                        \
     &(const fw_driver){sizeof(copy_state), .elementwise = (in_place), .reads_copies = true,        \
                        .dtypes = fw_takes_any_dtype, .infer = (infer_function), .schedule = (schedule_function)}
-#define TRIANGLE(name, upper)                                                                      \
-    {{name, name "_", name ".out"}, {FW_TENSOR(self), FW_INTEGER(diagonal)}, {"out"},              \
-     DRIVER(infer_triangle, schedule_triangle, true), .details = &(const bool){upper}}
 
 const fw_operator fw_copy_operators[] = {
     {{"zero", "zero_", "zero.out"}, {FW_UNREAD_TENSOR(self)}, {"out"},
@@ -161,8 +125,6 @@ const fw_operator fw_copy_operators[] = {
      DRIVER(infer_flip, schedule_flip, false), .resizing = FW_COPIES_RESULT},
     {{"roll", NULL, "roll.out"}, {FW_TENSOR(self), FW_INTS(shifts), FW_INTS(dims)}, {"out"},
      DRIVER(infer_roll, schedule_roll, false), .resizing = FW_COPIES_RESULT},
-    TRIANGLE("tril", false),
-    TRIANGLE("triu", true),
     {.driver = NULL},
 };
 // clang-format on

@@ -63,17 +63,19 @@ const uint16_t *fw_lookup_table(const fw_pointwise_state *state) {
     return table;
 }
 
-// Four at a time, since loads and stores are what it waits for.
+// Eight at a time, since loads and stores are what it waits for.
 void fw_look_up(const uint16_t *table, char *to, const char *from, int64_t count) {
+    typedef uint16_t halves __attribute__((vector_size(16)));
     int64_t i = 0;
-#pragma GCC unroll 2
-    for (uint64_t keys = 0; i + 4 <= count; i += 4) {
-        memcpy(&keys, from + 2 * i, sizeof keys);
-        const uint32_t low = (uint32_t)keys, high = (uint32_t)(keys >> 32);
-        const uint32_t first = table[low & 0xFFFF] | (uint32_t)table[low >> 16] << 16,
-                       second = table[high & 0xFFFF] | (uint32_t)table[high >> 16] << 16;
-        memcpy(to + 2 * i, &first, sizeof first);
-        memcpy(to + 2 * i + sizeof first, &second, sizeof second);
+    for (uint32_t keys[4]; i + 8 <= count; i += 8) {
+        halves found = {0};
+#pragma GCC unroll 4
+        for (int64_t k = 0; k < 4; k++) {
+            memcpy(&keys[k], from + 2 * i + 4 * k, sizeof keys[k]);
+            found[2 * k] = table[keys[k] & 0xFFFF];
+            found[2 * k + 1] = table[keys[k] >> 16];
+        }
+        memcpy(to + 2 * i, &found, sizeof found);
     }
     for (; i < count; i++)
         ((uint16_t *)to)[i] = table[((const uint16_t *)from)[i]];

@@ -69,8 +69,8 @@ static fw_access choose_access(const fw_plan *plan, const fw_pointwise_state *st
         return FW_ACCESS_REPEATED;
     // A tile copy is at its best when it moves whole vectors, one way or the other.
     const bool wide = columns->size * size >= FW_ALIGNMENT;
-    const bool copies_vectors =
-        wide && (across == size || across == 0 || (down == size && rows->size * size >= 16));
+    const bool copies_vectors = wide && (fw_abs(across) == size || across == 0 ||
+                                         (down == size && rows->size * size >= 16));
     const bool large = plan->spans[plan->input_count].count >= GATHER_MIN_ELEMENTS;
     return input && large && !dense && !copies_vectors ? FW_ACCESS_GATHERED : FW_ACCESS_STAGED;
 }
@@ -118,6 +118,18 @@ static bool describe_operands(const fw_plan *plan, fw_pointwise_state *state) {
     return dense;
 }
 
+// A copy needs no buffer, unless it casts to a strided output.
+static bool can_copy_directly(const fw_plan *plan, const fw_pointwise_state *state) {
+    if (state->formula != FW_FORMULA(identity, 1, 0))
+        return false;
+    const fw_access from = state->operands[0].access;
+    const bool casts = fw_operand_tensor(plan, 0)->dtype != state->dtype ||
+                       fw_operand_tensor(plan, 1)->dtype != state->dtype;
+    return state->operands[1].access == FW_ACCESS_DIRECT
+               ? from >= FW_ACCESS_STAGED && state->iterator.axes[0].size > 1
+               : !casts;
+}
+
 static void schedule_tiles(fw_plan *plan, fw_pointwise_state *state) {
     fw_iterator *iterator = &state->iterator;
     const fw_tensor *tensors[FW_MAX_OPERANDS];
@@ -126,10 +138,9 @@ static void schedule_tiles(fw_plan *plan, fw_pointwise_state *state) {
     fw_iterator_create(iterator, tensors, state->streams + 1);
     shape_tiles(state, face_transposed_input(plan, state));
     reserve_buffers(plan, state);
-    state->copies_directly = state->formula == FW_FORMULA(identity, 1, 0) &&
-                             state->operands[0].access >= FW_ACCESS_STAGED &&
-                             state->operands[1].access == FW_ACCESS_DIRECT &&
-                             state->iterator.axes[0].size > 1;
+    state->copies_directly = can_copy_directly(plan, state);
+    if (state->copies_directly && state->operands[1].access != FW_ACCESS_DIRECT)
+        state->operands[0].access = FW_ACCESS_STAGED;
     // With no buffers to fit, a tile need only be small enough to share the work evenly.
     if (plan->workspace_size == 0 && !state->flat) {
         const int64_t elements = fw_max(state->tile_rows * state->tile_columns, UNBUFFERED_TILE);
@@ -158,14 +169,15 @@ static int64_t staging_cost(const fw_plan *plan, const fw_pointwise_state *state
 // On strided data PyTorch runs one scalar loop. Where the arithmetic is a few instructions, that
 // beats staging which moves little at a time. On short rows of floats it has less overhead too.
 static bool tiles_lose(const fw_plan *plan, const fw_pointwise_state *state) {
-    if (state->traits & COSTLY || fw_is_half(state->dtype))
+    if (state->traits & COSTLY || state->copies_directly || fw_is_half(state->dtype))
         return false;
     int64_t cost = 0;
     for (int i = 0; i <= state->streams; i++)
         cost += staging_cost(plan, state, i);
     const bool short_float_rows =
-        plan->workspace_size == 0 && fw_kind_of(state->dtype) == FW_SCALAR_FLOAT &&
-        state->tile_rows > 1 && state->tile_columns * fw_size_of(state->dtype) < 1024;
+        !(state->traits & (ON_BITS | GIVES_BOOL)) && plan->workspace_size == 0 &&
+        fw_kind_of(state->dtype) == FW_SCALAR_FLOAT && state->tile_rows > 1 &&
+        state->tile_columns * fw_size_of(state->dtype) < 1024;
     return cost >= 8 || state->tile_rows * state->tile_columns < 32 || short_float_rows;
 }
 

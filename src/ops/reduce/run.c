@@ -179,6 +179,10 @@ static char *partial_of(const worker *self, int64_t task) {
     return self->commons + self->state->partials + task * 2 * self->state->part_bytes;
 }
 
+static size_t used_bytes(const fw_reduce_state *state) {
+    return (size_t)state->part_bytes << (has_centres(state) || state->what.reducer >= FW_RANGE);
+}
+
 // Tasks are numbered through the results first, so that neighbours read neighbouring memory.
 void fw_run_reduction(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
     const fw_reduce_state *state = plan->state;
@@ -202,7 +206,7 @@ void fw_run_reduction(const fw_plan *plan, char *const *data, fw_tasks *tasks, c
         if (state->splits == 1)
             finish(&self);
         else
-            memcpy(partial_of(&self, task), part_at(&self, 0, 0), 2 * state->part_bytes);
+            memcpy(partial_of(&self, task), part_at(&self, 0, 0), used_bytes(state));
     }
 }
 
@@ -213,7 +217,7 @@ void fw_merge_splits(const fw_plan *plan, char *const *data, fw_tasks *tasks, ch
         begin_results(&self, tile);
         for (int64_t split = 0; split < state->splits; split++) {
             memcpy(part_at(&self, self.depth, 0),
-                   partial_of(&self, split * state->result_tiles + tile), 2 * state->part_bytes);
+                   partial_of(&self, split * state->result_tiles + tile), used_bytes(state));
             push(&self, split);
         }
         collapse(&self);

@@ -9,8 +9,8 @@ FW_DECLARE_VARIANTS(fw_folders, fw_totals, i64)
 FW_DECLARE_REAL_VARIANTS(fw_folders, fw_extremes)
 
 enum {
-    TILE_ELEMENTS = 8192,
-    DOUBLE_RUN = 2048, // Float64 has no wider type to be added in, so its runs are shorter.
+    LONGEST_RUN = 16384,
+    SHORT_RUN = 2048, // For float64, which has no wider type to be added in, and for a second look.
     WIDEST_TILE = 1024,
     STAGED_BYTES = 16384,
     ENOUGH_TASKS = 128,
@@ -92,13 +92,14 @@ static void cut_tiles(const fw_plan *plan, fw_reduce_state *state) {
                                     state->what.dtype != state->what.storage || state->map);
     }
     const bool staged = state->staged[FW_X] || state->staged[FW_Y];
-    const int64_t capacity = staged ? STAGED_BYTES / size : TILE_ELEMENTS;
+    const int64_t capacity = staged ? STAGED_BYTES / size : TASK_ELEMENTS;
     if (state->along) {
         // A transposing copy needs several rows.
         const bool crosswise =
             fw_abs(kept->strides[FW_X]) < fw_abs(reduced->strides[FW_X]) && kept->size > 1;
         const int64_t run =
-            fw_min(size == 8 ? DOUBLE_RUN : TILE_ELEMENTS, crosswise ? capacity / 4 : capacity);
+            fw_min(size == 8 || state->what.reducer >= FW_FIRST_LARGEST ? SHORT_RUN : LONGEST_RUN,
+                   crosswise ? capacity / 4 : capacity);
         state->reduced_cut = fw_cut_axis(reduced->size, run, group);
         const int64_t rows = kept->size == 1 ? 1 : fw_max(capacity / state->reduced_cut.length, 1);
         state->kept_cut = fw_cut_axis(kept->size, fw_min(rows, WIDEST_TILE), 1);
@@ -118,11 +119,11 @@ static void cut_tiles(const fw_plan *plan, fw_reduce_state *state) {
         fw_count_tiles(&state->reduced, &state->reduced_cut, state->reduced_tiles);
 }
 
-static void split_results(fw_reduce_state *state) {
+static void split_results(fw_reduce_state *state, int64_t elements) {
+    const int64_t least = fw_min(fw_max(elements / 16, TASK_ELEMENTS), INT64_C(4) * TASK_ELEMENTS);
     const int64_t tile = state->kept_cut.length * state->reduced_cut.length;
     int64_t each = 1, splits = state->tiles_per_result;
-    while (splits > 1 &&
-           (each * tile < TASK_ELEMENTS || splits * state->result_tiles > ENOUGH_TASKS)) {
+    while (splits > 1 && (each * tile < least || splits * state->result_tiles > ENOUGH_TASKS)) {
         each *= 2;
         splits = (splits + 1) / 2;
     }
@@ -206,7 +207,7 @@ fw_status fw_schedule_reduction(fw_plan *plan) {
     choose_kernels(plan, state);
     sort_axes(plan, state, &centre.tensor);
     cut_tiles(plan, state);
-    split_results(state);
+    split_results(state, elements);
     reserve_workspace(plan, state);
     plan->prefers_torch = elements > TINY && plan->tier == FW_TIER_PORTABLE;
     FW_TRY(fw_add_kernel(plan, fw_run_reduction, state->result_tiles * state->splits, elements));

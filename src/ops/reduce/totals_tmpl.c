@@ -3,7 +3,7 @@
 #include "ops/reduce/across.h"
 #include "simd/wide.h"
 
-enum { RUN = 8, TOTALS = REALS * WIDES };
+enum { RUN = 8, PREFETCH_BYTES = 2048, TOTALS = REALS * WIDES };
 
 typedef struct {
     wide first[TOTALS], second[TOTALS];
@@ -35,12 +35,16 @@ FW_INLINE void take(fw_reducer kind, fw_dtype storage, running *sums, const char
                 b[i] = choose(lanes_from(skipped, part), b[i], splat(0));
             }
         }
-        real plain = b[0], weighted = b[0] * (kind == FW_COMOMENTS ? a[0] - centre : a[0]);
-        if (count == RUN)
-            plain = ((b[0] + b[1]) + (b[2] + b[3])) + ((b[4] + b[5]) + (b[6] + b[7]));
+        // Two chains, which do not wait for each other.
+        real chains[2];
 #pragma GCC unroll 8
-        for (int i = 1; i < count; i++)
-            weighted = multiply_add(b[i], kind == FW_COMOMENTS ? a[i] - centre : a[i], weighted);
+        for (int i = 0; i < count; i++) {
+            const real factor = kind == FW_COMOMENTS ? a[i] - centre : a[i];
+            chains[i % 2] = i < 2 ? b[i] * factor : multiply_add(b[i], factor, chains[i % 2]);
+        }
+        const real weighted = count == RUN ? chains[0] + chains[1] : chains[0];
+        const real plain =
+            count == RUN ? ((b[0] + b[1]) + (b[2] + b[3])) + ((b[4] + b[5]) + (b[6] + b[7])) : b[0];
 #pragma GCC unroll 2
         for (int half = 0; half < WIDES; half++) {
             wide *first = &sums->first[part * WIDES + half],
@@ -62,12 +66,17 @@ FW_INLINE void take(fw_reducer kind, fw_dtype storage, running *sums, const char
 }
 
 FW_INLINE void take_groups(fw_reducer kind, fw_dtype storage, running *sums, const char *x,
-                           int64_t x_step, const char *y, int64_t y_step, int64_t count) {
+                           int64_t x_step, const char *y, int64_t y_step, int64_t count,
+                           bool along) {
     int64_t i = 0;
     if (kind != FW_PRODUCT && kind != FW_MOMENTS)
-        for (; i + RUN <= count; i += RUN)
+        for (; i + RUN <= count; i += RUN) {
+            for (int64_t at = 0; at < (along ? RUN * GROUP * size_in(storage) : 0);
+                 at += FW_ALIGNMENT)
+                __builtin_prefetch(x + i * x_step + at + PREFETCH_BYTES);
             take(kind, storage, sums, x + i * x_step, x_step, y + i * y_step, y_step, RUN, false,
                  0);
+        }
     for (; i < count; i++)
         take(kind, storage, sums, x + i * x_step, 0, y + i * y_step, 0, 1, false, 0);
 }
@@ -94,7 +103,7 @@ FW_INLINE void along(fw_dtype storage, fw_reducer kind, const fw_fold *fold) {
         running sums;
         start(kind, &sums);
         EACH(i, REALS) sums.centres[i] = splat(has_two_parts(kind) ? (lane)fold->centres[row] : 0);
-        take_groups(kind, storage, &sums, x, step, y, step, fold->columns / GROUP);
+        take_groups(kind, storage, &sums, x, step, y, step, fold->columns / GROUP, true);
         if (extra)
             take(kind, storage, &sums, x + last, 0, y + last, 0, 1, true, GROUP - extra);
         ((wide_lane *)fold->parts[0])[row] = fold_totals(kind, sums.first);
@@ -134,7 +143,7 @@ FW_INLINE void across(fw_dtype storage, fw_reducer kind, const fw_fold *given) {
             sums.centres[i] = load_centres(kind, fold.centres + column + (int64_t)i * LANES);
             take_groups(kind, storage, &sums, fold.x + top * fold.x_step + offset, fold.x_step,
                         fold.y + top * fold.y_step + offset, fold.y_step,
-                        fw_min(BATCH_ROWS, fold.rows - top));
+                        fw_min(BATCH_ROWS, fold.rows - top), false);
             EACH(i, TOTALS) {
                 memcpy(first + i * sizeof(wide), &sums.first[i], sizeof(wide));
                 if (has_two_parts(kind))

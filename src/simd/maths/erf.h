@@ -6,10 +6,10 @@
 
 #define INVERSE_ROOT_TWO_PI (M_2_SQRTPI * M_SQRT1_2 / 2)
 
-// The standard normal distribution at -size.
+// The standard normal distribution at -|x|.
 typedef struct {
-    real tail;         // The probability of being below it.
-    real size_by_tail; // That times `size`, which keeps its bits where the tail is subnormal.
+    real tail;              // The probability of being below it.
+    real factor, size_part; // Their product is that times |x|, and is left for one rounding.
     real density;
 } normal_point;
 
@@ -54,22 +54,25 @@ FW_INLINE real complementary_error_function(real x) {
     return choose(x < 0, 2 - tail, tail);
 }
 
-FW_INLINE normal_point normal_below(real size) {
-    const real bounded = smaller_of(splat(14.5F), size), ratio = bounded / (bounded + 3);
-    const exp_parts bell = split_bell(bounded, 0.5F);
-    const real scaled = POLYNOMIAL(ratio - 0.28125F, normal_terms),
-               both = multiply_add(scaled, bell.fraction, scaled);
-    const real density =
-        multiply_add(splat(INVERSE_ROOT_TWO_PI), bell.fraction, splat(INVERSE_ROOT_TWO_PI));
-    const real tail = both * (1 - ratio) * (lane)(1 / 3.);
-    if (RARELY(size > 13)) {
-        const real zero = size * 0; // NaN at infinity, as in PyTorch's formulas.
-        return (normal_point){scale_widely(tail, bell.biased),
-                              scale_widely(both * ratio, bell.biased) + zero,
-                              choose(size > 14.5F, zero, scale_widely(density, bell.biased))};
-    }
-    const real scale = power_of_two(bell.biased);
-    return (normal_point){tail * scale, both * ratio * scale, density * scale};
+// A positive x counts as no more than 7, from where these are lost beside 1.
+FW_INLINE normal_point normal_below(real x) {
+    const real size = magnitude(limit(x, splat(-15), splat(7))), ratio = size / (size + 3);
+    const exp_parts bell = split_bell(size, 0.5F);
+    // The power of two is 2^64 too large and the terms that much too small, so both are normal.
+    const real lifted = from_bits((bits_of(bell.biased) + 64) << FRACTION_BITS);
+    lane terms[FW_COUNT(normal_terms)];
+#pragma GCC unroll 16
+    for (size_t i = 0; i < FW_COUNT(terms); i++)
+        terms[i] = normal_terms[i] * 0x1p-64F;
+    const real u = ratio - 0.28125F, slope = polynomial(u, terms + 1, FW_COUNT(terms) - 1),
+               height = splat(INVERSE_ROOT_TWO_PI * 0x1p-64);
+    // The polynomial times 1 + fraction. Its constant term comes last, which saves a rounding.
+    const real factor =
+        (multiply_add(u, slope, multiply_add(u, slope, splat(terms[0])) * bell.fraction) +
+         terms[0]) *
+        lifted;
+    return (normal_point){factor * multiply_add(ratio, splat(-1 / 3.), splat(1 / 3.)), factor,
+                          ratio, multiply_add(height, bell.fraction, height) * lifted};
 }
 
 FW_INLINE real inverse_error_function(real x) {
@@ -77,7 +80,8 @@ FW_INLINE real inverse_error_function(real x) {
     real ratio = POLYNOMIAL(w, erfinv_centre_terms);
     const mask edge = w > 5;
     if (any(edge))
-        ratio = choose(edge, POLYNOMIAL(square_root(w) - 3, erfinv_edge_terms), ratio);
+        ratio = choose(w == INFINITY, w,
+                       choose(edge, POLYNOMIAL(square_root(w) - 3, erfinv_edge_terms), ratio));
     return x * ratio;
 }
 #else
@@ -99,9 +103,9 @@ FW_INLINE real error_function(real x) { return each_lane(erf, x); }
 FW_INLINE real complementary_error_function(real x) { return each_lane(erfc, x); }
 FW_INLINE real inverse_error_function(real x) { return each_lane(erfinv_of, x); }
 
-FW_INLINE normal_point normal_below(real size) {
-    const real tail = 0.5 * each_lane(erfc, size * M_SQRT1_2);
-    return (normal_point){tail, size * tail,
-                          exp_times(-0.5 * size * size, splat(INVERSE_ROOT_TWO_PI))};
+FW_INLINE normal_point normal_below(real x) {
+    const real size = smaller_of(splat(40), magnitude(x)),
+               tail = 0.5 * each_lane(erfc, size * M_SQRT1_2);
+    return (normal_point){tail, tail, size, exp_times(-0.5 * x * x, splat(INVERSE_ROOT_TWO_PI))};
 }
 #endif

@@ -52,16 +52,18 @@ FW_INLINE real tanh_backward(real grad_output, real output) {
     return grad_output * multiply_add(-output, output, splat(1));
 }
 
+// As in PyTorch it is NaN at minus infinity, and its slope is NaN at both infinities.
 FW_INLINE real gelu(real self) {
-    const real size = magnitude(self), tail = normal_below(size).size_by_tail;
-    return choose(self == INFINITY, self, add_sign(choose(self > 0, self - tail, tail), self));
+    const normal_point point = normal_below(self);
+    return add_sign(multiply_add(-point.factor, point.size_part, self - smaller_of(splat(0), self)),
+                    self);
 }
 
 FW_INLINE real gelu_backward(real grad_output, real self) {
-    const real size = magnitude(self);
-    const normal_point point = normal_below(size);
-    const real below = multiply_add(-size, point.density, point.tail);
-    return grad_output * choose(self > 0, 1 - below, below);
+    const normal_point point = normal_below(self);
+    const real below =
+        multiply_add(-smaller_of(splat(40), magnitude(self)), point.density, point.tail);
+    return grad_output * multiply_add(self, splat(0), choose(self > 0, 1 - below, below));
 }
 
 // 1 + tanh(u) is 2 sigmoid(2u), which does not cancel. This is 2u, or with a weight of 3 its lever.
