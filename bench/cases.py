@@ -130,5 +130,8 @@ def resampling(n: Extent) -> Iterator[Case]:
 
 GROUPS = {
     group.__name__: group
-    for group in (*(calls, first, layouts, resampling, interpolation, grids, pooling, rearranging), *(small, pointwise, copies, reductions, norms, optimizers))
+    for group in (
+        *(calls, first, layouts, resampling, interpolation, grids, pooling, rearranging),
+        *(small, pointwise, copies, reductions, norms, optimizers),
+    )
 }

@@ -17,7 +17,21 @@ def pointwise(n: Extent) -> Iterator[Case]:
     for dtype in (F32, BF16):
         x, y = normal(n(1024), n(1024), dtype=dtype), rand(n(1024), n(1024), dtype=dtype)
         tag = label(dtype)
-        for name in ("exp", "expm1", "tanh", "sigmoid", "erf", "erfc", "sin", "tan", "atan", "asinh", "floor", "abs", "relu"):
+        for name in (
+            "exp",
+            "expm1",
+            "tanh",
+            "sigmoid",
+            "erf",
+            "erfc",
+            "sin",
+            "tan",
+            "atan",
+            "asinh",
+            "floor",
+            "abs",
+            "relu",
+        ):
             yield f"{name} {tag}", getattr(torch, name), (x,)
         for name in ("log", "log1p", "sqrt", "rsqrt", "asin"):
             yield f"{name} {tag}", getattr(torch, name), (y,)
@@ -41,7 +55,12 @@ def pointwise(n: Extent) -> Iterator[Case]:
         names = ("exp", "log", "tanh", "sigmoid") if dtype.is_floating_point else ()
         for name in names:
             yield f"{name} {label(dtype)}", getattr(torch, name), (x,)
-        for name in ("mul", "lt", "floor_divide", *(() if names else ("bitwise_left_shift", "pow"))):
+        for name in (
+            "mul",
+            "lt",
+            "floor_divide",
+            *(() if names else ("bitwise_left_shift", "pow")),
+        ):
             yield f"{name} {label(dtype)}", getattr(torch, name), (x, y)
 
 
@@ -94,7 +113,11 @@ def reductions(n: Extent) -> Iterator[Case]:
         yield f"sum of 3 rows {tag}", torch.sum, (rand(3, n(300000), dtype=dtype), 0)
         yield f"argmax of 10 {tag}", torch.argmax, (rand(n(100000), 10, dtype=dtype), 1)
         yield f"mean of 7x7 {tag}", torch.mean, (rand(32, n(512), 7, 7, dtype=dtype), (2, 3))
-        yield f"sum per channel {tag}", torch.sum, (rand(16, 64, n(32), n(32), dtype=dtype), (0, 2, 3))
+        yield (
+            f"sum per channel {tag}",
+            torch.sum,
+            (rand(16, 64, n(32), n(32), dtype=dtype), (0, 2, 3)),
+        )
         yield f"cumsum of one row {tag}", torch.cumsum, (x.flatten(), 0)
     for dtype in (torch.float64, torch.int64, torch.uint8):
         x = rand(n(512), n(1024), dtype=dtype)
@@ -107,7 +130,10 @@ def reductions(n: Extent) -> Iterator[Case]:
 
 def softmax(x: torch.Tensor, dim: int, about: str) -> Iterator[Case]:
     for name in ("_softmax", "_log_softmax"):
-        forward, backward = getattr(aten, name).default, getattr(aten, f"{name}_backward_data").default
+        forward, backward = (
+            getattr(aten, name).default,
+            getattr(aten, f"{name}_backward_data").default,
+        )
         yield f"{name[1:]} {about}", forward, (x, dim, False)
         yield f"{name[1:]} backward {about}", backward, (x, forward(x, dim, False), dim, x.dtype)
 
@@ -118,7 +144,11 @@ def layer_norm(x: torch.Tensor, about: str) -> Iterator[Case]:
     yield f"layer_norm {about}", aten.native_layer_norm.default, arguments
     saved = aten.native_layer_norm(*arguments)[1:]
     backward = aten.native_layer_norm_backward.default
-    yield f"layer_norm backward {about}", backward, (x.clone(), x, shape, *saved, weight, weight, [True] * 3)
+    yield (
+        f"layer_norm backward {about}",
+        backward,
+        (x.clone(), x, shape, *saved, weight, weight, [True] * 3),
+    )
 
 
 def channel_norms(x: torch.Tensor, about: str) -> Iterator[Case]:
@@ -126,23 +156,51 @@ def channel_norms(x: torch.Tensor, about: str) -> Iterator[Case]:
     running = weight.clone(), weight.clone()
     for training in (False, True):
         batch = x, weight, weight, *running, training, 0.1, 1e-5
-        yield f"batch_norm {'training' if training else 'eval'} {about}", aten.native_batch_norm.default, batch
+        yield (
+            f"batch_norm {'training' if training else 'eval'} {about}",
+            aten.native_batch_norm.default,
+            batch,
+        )
     saved = aten.native_batch_norm(*batch)[1:]
-    yield f"batch_norm backward {about}", aten.native_batch_norm_backward.default, (grad, x, weight, *running, *saved, True, 1e-5, every)
+    yield (
+        f"batch_norm backward {about}",
+        aten.native_batch_norm_backward.default,
+        (grad, x, weight, *running, *saved, True, 1e-5, every),
+    )
     sizes = *x.shape[:2], x[0, 0].numel(), x.shape[1] // 2
     yield f"group_norm {about}", aten.native_group_norm.default, (x, weight, weight, *sizes, 1e-5)
     saved = aten.native_group_norm(x, weight, weight, *sizes, 1e-5)[1:]
-    yield f"group_norm backward {about}", aten.native_group_norm_backward.default, (grad, x, *saved, weight, *sizes, every)
+    yield (
+        f"group_norm backward {about}",
+        aten.native_group_norm_backward.default,
+        (grad, x, *saved, weight, *sizes, every),
+    )
 
 
 def losses(x: torch.Tensor, about: str) -> Iterator[Case]:
-    one, other, targets = x.new_ones(()), torch.rand_like(x), torch.zeros_like(x[:, 0], dtype=torch.int64)
-    for name, extra in (("mse_loss", (1,)), ("smooth_l1_loss", (1, 1.0)), ("binary_cross_entropy", ())):
+    one, other, targets = (
+        x.new_ones(()),
+        torch.rand_like(x),
+        torch.zeros_like(x[:, 0], dtype=torch.int64),
+    )
+    for name, extra in (
+        ("mse_loss", (1,)),
+        ("smooth_l1_loss", (1, 1.0)),
+        ("binary_cross_entropy", ()),
+    ):
         yield f"{name} {about}", getattr(aten, name).default, (x / 2, other, *extra)
-        yield f"{name} backward {about}", getattr(aten, f"{name}_backward").default, (one, x / 2, other, *extra)
+        yield (
+            f"{name} backward {about}",
+            getattr(aten, f"{name}_backward").default,
+            (one, x / 2, other, *extra),
+        )
     name, choices = "nll_loss2d" if x.dim() == 4 else "nll_loss", (x, targets, None, 1, -100)
     yield f"{name} {about}", getattr(aten, f"{name}_forward").default, choices
-    yield f"{name} backward {about}", getattr(aten, f"{name}_backward").default, (one, *choices, one)
+    yield (
+        f"{name} backward {about}",
+        getattr(aten, f"{name}_backward").default,
+        (one, *choices, one),
+    )
 
 
 def norms(n: Extent) -> Iterator[Case]:
@@ -181,15 +239,39 @@ def optimizers(n: Extent) -> Iterator[Case]:
                 for parameter in parameters:
                     parameter.grad = normal(side, side)
                 optimizer = make(parameters, lr=1e-4, **({} if form == "default" else {form: True}))
-                yield f"{name} {form} {count}x{side}x{side}", partial(step, optimizer), (*parameters * passes,)
+                yield (
+                    f"{name} {form} {count}x{side}x{side}",
+                    partial(step, optimizer),
+                    (*parameters * passes,),
+                )
         grads = [normal(side, side) for _ in range(count)]
-        yield f"_foreach_norm {count}x{side}x{side}", lambda *tensors: torch._foreach_norm(tensors)[0], (*grads,)
+        yield (
+            f"_foreach_norm {count}x{side}x{side}",
+            lambda *tensors: torch._foreach_norm(tensors)[0],
+            (*grads,),
+        )
 
 
 def small(n: Extent) -> Iterator[Case]:
     """Tiny tensors, where the cost of a call is all there is."""
     x, y, image = normal(4, n(16)), rand(4, n(16)), rand(2, 4, 4, 4)
-    for name in ("neg", "exp", "sin", "erf", "relu", "isnan", "clone", "zeros_like", "tril", "sum", "mean", "max", "argmax", "var", "any"):
+    for name in (
+        "neg",
+        "exp",
+        "sin",
+        "erf",
+        "relu",
+        "isnan",
+        "clone",
+        "zeros_like",
+        "tril",
+        "sum",
+        "mean",
+        "max",
+        "argmax",
+        "var",
+        "any",
+    ):
         yield name, getattr(torch, name), (x,)
     for name in ("add", "mul", "div", "gt", "maximum", "pow"):
         yield name, getattr(torch, name), (y, x)

@@ -21,11 +21,15 @@ _c.fw_memory_stats.restype = _MemoryUsage
 
 __version__: str = _c.fw_version().decode()
 
+_OVERLOADS = tuple(
+    f"aten::{name.decode()}"
+    for name in itertools.takewhile(bool, map(_c.fw_operator_name, itertools.count()))
+)
+
 
 def operators() -> list[str]:
     """Return the overloads that have a fatwood kernel, such as "aten::lerp_.Scalar"."""
-    names = itertools.takewhile(bool, map(_c.fw_operator_name, itertools.count()))
-    return [f"aten::{name.decode()}" for name in names]
+    return list(_OVERLOADS)
 
 
 def tiers() -> dict[int, str]:

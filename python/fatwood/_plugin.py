@@ -1,6 +1,7 @@
 """Switching fatwood on and off in PyTorch, and counting what ran."""
 
 import ctypes
+import functools
 import os
 import threading
 from collections.abc import Iterable
@@ -29,6 +30,8 @@ def _load_binding() -> ctypes.CDLL:
     binding.fatwood_take_over.restype = ctypes.c_char_p
     binding.fatwood_calls.argtypes = (ctypes.c_size_t, ctypes.c_int)
     binding.fatwood_calls.restype = ctypes.c_uint64
+    binding.fatwood_next_called.argtypes = (ctypes.c_size_t,)
+    binding.fatwood_next_called.restype = ctypes.c_size_t
     binding.fatwood_use_pool.argtypes = (ctypes.c_bool,)
     return binding
 
@@ -53,18 +56,24 @@ def _switch_to(selection: _Selection) -> _Selection:
         return before
 
 
+@functools.cache
+def _overloads_by_name() -> dict[str, set[int]]:
+    """An operator's name stands for all its forms, and an overload's for itself."""
+    table: dict[str, set[int]] = {}
+    for index, overload in enumerate(operators()):
+        operator = overload.partition(".")[0]
+        for name in (overload, operator, operator.removesuffix("_")):
+            table.setdefault(name, set()).add(index)
+    return table
+
+
 def _matching(names: str | Iterable[str], parameter: str) -> set[int]:
     """Return the overloads that the names stand for."""
     found: set[int] = set()
     for name in [names] if isinstance(names, str) else names:
         if not isinstance(name, str):
             raise TypeError(f"{parameter}= takes operator names, not {name!r}")
-        wanted = "aten::" + name.removeprefix("aten::")
-        matches = {
-            index
-            for index, overload in enumerate(operators())
-            if overload == wanted or overload.partition(".")[0] in (wanted, wanted + "_")
-        }
+        matches = _overloads_by_name().get("aten::" + name.removeprefix("aten::"))
         if not matches:
             raise ValueError(f"{parameter}= names {name!r}, which is not in fatwood.operators()")
         found |= matches
@@ -100,13 +109,14 @@ def stats() -> dict[str, dict[str, int]]:
     if not _binding:
         return {}
     names = {**tiers(), 0: "torch"}
-    counts = {
-        overload: {
+    counts, overloads = {}, operators()
+    index = _binding.fatwood_next_called(0)
+    while index < len(overloads):
+        counts[overloads[index]] = {
             name: n for tier, name in names.items() if (n := _binding.fatwood_calls(index, tier))
         }
-        for index, overload in enumerate(operators())
-    }
-    return {overload: calls for overload, calls in counts.items() if calls}
+        index = _binding.fatwood_next_called(index + 1)
+    return counts
 
 
 def reset_stats() -> None:

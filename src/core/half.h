@@ -20,9 +20,14 @@ static inline float fw_from_bf16(uint16_t half) { return fw_bits_float((uint32_t
 
 #define FW_BF16_NAN 0x7FC0U
 
-static inline uint16_t fw_to_bf16(float value) {
+// A NaN's low half must be zero.
+static inline uint16_t fw_round_to_bf16(float value) {
     const uint32_t bits = fw_float_bits(value);
-    return value != value ? FW_BF16_NAN : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+    return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+}
+
+static inline uint16_t fw_to_bf16(float value) {
+    return value != value ? FW_BF16_NAN : fw_round_to_bf16(value);
 }
 
 // What turns float16's exponent bias, 15, into float32's, 127.

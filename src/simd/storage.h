@@ -88,6 +88,16 @@ FW_INLINE void store_result(fw_dtype storage, void *to, real x) {
 #endif
 }
 
+FW_INLINE void store_result_lane(fw_dtype storage, void *to, lane x) {
+#ifdef FW_REAL_f32
+    if (storage == FW_BFLOAT16) {
+        *(uint16_t *)to = fw_round_to_bf16(x);
+        return;
+    }
+#endif
+    store_lane(storage, to, x);
+}
+
 FW_INLINE void store(fw_dtype storage, void *to, real x) {
 #ifdef FW_REAL_f32
     x = storage == FW_BFLOAT16 ? choose(is_nan(x), splat(NAN), x) : x;
@@ -147,6 +157,17 @@ FW_INLINE void store_pair(fw_dtype storage, char *to, pair x) {
 #endif
     store(storage, to, x.first);
     store(storage, to + LANES * size_in(storage), x.second);
+}
+
+// For values that this storage holds exactly.
+FW_INLINE void store_exact_pair(fw_dtype storage, char *to, pair x) {
+#if defined(FW_REAL_f32) && VECTOR_BYTES
+    if (storage == FW_BFLOAT16) {
+        store_bytes(to, (vec_bytes)(bits_of(x.first) >> 16 | bits_of(x.second)));
+        return;
+    }
+#endif
+    store_pair(storage, to, x);
 }
 
 // Two reals' worth of bools, each lane 0 or not. It is not for bfloat16.

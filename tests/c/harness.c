@@ -193,7 +193,7 @@ static void run_on(fw_tier tier, const fw_runner *runner, const char *name, cons
     fw_plan *plan = NULL;
     if (fw_plan_create(name, args, count, &(fw_options){.tier = tier}, &plan) != FW_OK)
         fail_msg("%s", fw_last_error());
-    void *data[8];
+    void *data[16];
     size_t tensors = 0;
     bool has_complex = false;
     for (size_t i = 0; i < count; i++) {
@@ -233,10 +233,10 @@ static void compare_elements(const char *name, fw_tier tier, const buffer *a, co
     assert_memory_equal(a->memory.start, b->memory.start, a->memory.size);
 }
 
-enum { MOST_OUTPUTS = 2, MOST_ARGUMENTS = 10 };
+enum { MOST_OUTPUTS = 3, MOST_ARGUMENTS = 10 };
 
-static void run_on_every_tier(const char *name, const fw_arg *args, size_t count,
-                              const buffer *outputs, size_t output_count) {
+void run_with_outputs(const char *name, const fw_arg *args, size_t count, const buffer *outputs,
+                      size_t output_count) {
     buffer before[MOST_OUTPUTS], first[MOST_OUTPUTS];
     for (size_t i = 0; i < output_count; i++)
         before[i] = copy_buffer(&outputs[i]);
@@ -265,7 +265,7 @@ static void run_on_every_tier(const char *name, const fw_arg *args, size_t count
 }
 
 void run_everywhere(const char *name, const fw_arg *args, size_t count, const buffer *output) {
-    run_on_every_tier(name, args, count, output, 1);
+    run_with_outputs(name, args, count, output, 1);
 }
 
 static fw_tensor contiguous_copy(const fw_tensor *tensor) {
@@ -278,7 +278,7 @@ static fw_tensor contiguous_copy(const fw_tensor *tensor) {
 
 void run_in_any_layout(const char *name, const fw_arg *args, size_t count, const buffer *outputs,
                        size_t output_count) {
-    run_on_every_tier(name, args, count, outputs, output_count);
+    run_with_outputs(name, args, count, outputs, output_count);
     char functional[64];
     snprintf(functional, sizeof functional, "%.*s", (int)strcspn(name, "."), name);
     fw_tensor tidy[MOST_ARGUMENTS] = {{0}}, results[MOST_OUTPUTS];

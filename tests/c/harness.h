@@ -13,6 +13,8 @@
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define PICK(array) ((array)[random_below(COUNT(array))])
+// An array of arguments and their count, as two arguments.
+#define ARGS(...) ((fw_arg[]){__VA_ARGS__}), COUNT(((fw_arg[]){__VA_ARGS__}))
 // A rank and its sizes, as two arguments.
 #define SIZES(...) (int)COUNT(((int64_t[]){__VA_ARGS__})), ((int64_t[]){__VA_ARGS__})
 
@@ -64,7 +66,11 @@ double ulp(fw_dtype dtype, double magnitude);
 // result.
 void run_everywhere(const char *name, const fw_arg *args, size_t count, const buffer *output);
 
-// The same for an out= call of several outputs, which are its last arguments. It also checks that
+// The same for a call that writes several tensors.
+void run_with_outputs(const char *name, const fw_arg *args, size_t count, const buffer *outputs,
+                      size_t output_count);
+
+// The same for an out= call whose outputs are its last arguments. It also checks that
 // the functional form gives the same bits from contiguous inputs.
 void run_in_any_layout(const char *name, const fw_arg *args, size_t count, const buffer *outputs,
                        size_t output_count);

@@ -4,6 +4,8 @@ import pytest
 import torch
 
 pytest.register_assert_rewrite("helpers")
+import helpers  # noqa: E402
+
 hypothesis.settings.register_profile(
     "fatwood", deadline=None, derandomize=True, database=None, max_examples=300
 )
@@ -14,11 +16,12 @@ torch.set_warn_always(True)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all-samples", action="store_true", help="thin out no OpInfo's samples")
+    parser.addoption("--all-samples", action="store_true", help="thin out no samples or dtypes")
 
 
 @pytest.fixture(autouse=True)
-def _fresh_start():
+def _fresh_start(request):
+    helpers.under_test["only"] = getattr(request.module, "UNDER_TEST", None)
     torch.manual_seed(0)
     fatwood.reset_stats()
     yield
@@ -27,13 +30,11 @@ def _fresh_start():
 
 @pytest.fixture
 def enabled():
-    fatwood.enable()
+    helpers.enable()
 
 
 @pytest.fixture
 def on_fatwood(enabled):
     """Enable fatwood, and fail unless its kernels ran every call of its operators."""
-    from helpers import assert_fatwood_ran
-
     yield
-    assert_fatwood_ran()
+    helpers.assert_fatwood_ran()

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import subprocess
 import sys
 import warnings
@@ -23,6 +24,23 @@ FORCED_TIER = os.environ.get("FATWOOD_ISA")
 TINY = 256
 
 
+def operator_of(overload):
+    return overload.removeprefix("aten::").partition(".")[0].removesuffix("_")
+
+
+OPERATORS = set(map(operator_of, fatwood.operators()))
+SPATIAL = {name for name in OPERATORS if re.search("upsample|grid_|pool|_pad|col|shuffle", name)}
+FIRST = {"lerp", "addcdiv", "addcmul", "sigmoid", "sigmoid_backward"}
+
+# What the running test enables: its module's UNDER_TEST, or everything. A comparison is quicker with
+# fewer, and the operators that only make its inputs are then not counted.
+under_test = {"only": None}
+
+
+def enable():
+    return fatwood.enable(**under_test)
+
+
 def tiers_used():
     return {tier for tiers in fatwood.stats().values() for tier in tiers}
 
@@ -39,6 +57,7 @@ class Outcome:
     value: object = None
     error: Exception | None = None
     warnings: frozenset = frozenset()
+    calls: dict | None = None  # As fatwood.stats() counted them.
 
 
 def attempt(function):
@@ -66,15 +85,23 @@ def assert_as_accurate(ours, stock, exact):
         )
 
 
-def compare(function, in_float64=None, **tolerances):
-    """Check that fatwood gives stock's values, strides, warnings or error. Return its outcome.
+def attempt_on_both(functions):
+    """Return stock's outcome and fatwood's for each, with fatwood enabled only once."""
+    stock = [attempt(function) for function in functions]
+    ours = []
+    with enable():
+        for function in functions:
+            fatwood.reset_stats()
+            ours.append(attempt(function))
+            ours[-1].calls = fatwood.stats()
+    return list(zip(stock, ours, strict=True))
+
+
+def assert_same_outcome(ours, stock, in_float64=None, **tolerances):
+    """Check that fatwood gave stock's values, strides, warnings or error.
 
     Given the same call `in_float64`, values that are at least as accurate as stock's pass too.
     """
-    stock = attempt(function)
-    fatwood.reset_stats()
-    with fatwood.enable():
-        ours = attempt(function)
     assert type(ours.error) is type(stock.error), (ours.error, stock.error)
     assert str(ours.error) == str(stock.error)
     assert ours.warnings == stock.warnings
@@ -86,6 +113,12 @@ def compare(function, in_float64=None, **tolerances):
         if not in_float64:
             raise
         assert_as_accurate(ours.value, stock.value, in_float64())
+
+
+def compare(function, in_float64=None, **tolerances):
+    """The same for one call. Return fatwood's outcome."""
+    [(stock, ours)] = attempt_on_both([function])
+    assert_same_outcome(ours, stock, in_float64, **tolerances)
     return ours
 
 

@@ -5,7 +5,9 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import aten, grad, ramp
+from helpers import FIRST, SPATIAL, aten, grad, ramp
+
+UNDER_TEST = FIRST | SPATIAL
 
 pytestmark = pytest.mark.usefixtures("on_fatwood")
 

@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import FLOATS, assert_fatwood_ran, aten, compare, views
+from helpers import FLOATS, SPATIAL, assert_fatwood_ran, aten, compare, views
 from hypothesis import given
 from hypothesis import strategies as st
+
+UNDER_TEST = SPATIAL
 
 
 def operator(axes, exact, suffix=""):

@@ -1,4 +1,4 @@
-"""PyTorch's own samples and error inputs, for every OpInfo that reaches fatwood's kernels."""
+"""PyTorch's own samples and error inputs, for every OpInfo of one of fatwood's operators."""
 
 import itertools
 import random
@@ -7,28 +7,54 @@ import warnings
 from functools import partial
 
 import fatwood
+import helpers
 import pytest
 import torch
 from helpers import (
     DTYPES,
+    FIRST,
     FORCED_TIER,
+    OPERATORS,
+    SPATIAL,
     TINY,
-    Outcome,
-    assert_fatwood_ran,
+    assert_same_outcome,
     attempt,
-    compare,
-    tiers_used,
+    attempt_on_both,
+    operator_of,
 )
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-# Of each OpInfo in each dtype, unless pytest is given --all-samples.
-MOST_SAMPLES = 40
-POINTWISE = {"lerp", "addcdiv", "addcmul", "sigmoid", "sigmoid_backward"}
+# Unless pytest is given --all-samples, a test of an OpInfo takes float32 and this many other dtypes,
+# and this many samples of each.
+OTHER_DTYPES, MOST_SAMPLES = 2, 12
 
-
-def operator_of(overload):
-    return overload.removeprefix("aten::").partition(".")[0].removesuffix("_")
+# The OpInfos that reach an operator of another name.
+WRAPPERS = {
+    *(
+        "batch_norm",
+        "group_norm",
+        "layer_norm",
+        "instance_norm",
+        "cross_entropy",
+        "nll_loss",
+        "softmax",
+        "log_softmax",
+    ),
+    *(
+        "logsigmoid",
+        "prelu",
+        "celu",
+        "relu6",
+        "vector_norm",
+        "stack",
+        "contiguous",
+        "clone",
+        "to",
+        "zero_",
+        "isfinite",
+    ),
+}
 
 
 def tensors_in(tree):
@@ -39,6 +65,11 @@ def call(function, sample, **extra):
     return function(sample.input, *sample.args, **sample.kwargs, **extra)
 
 
+def samples_of(info, dtype, requires_grad=False):
+    # info.sample_inputs() inspects the stack for each sample, which is slow.
+    return info.sample_inputs_func(info, "cpu", dtype, requires_grad)
+
+
 def gradients(info, sample):
     outputs = [y for y in tensors_in(call(info, sample)) if y.requires_grad]
     inputs = [x for x in tensors_in((sample.input, sample.args, sample.kwargs)) if x.requires_grad]
@@ -46,39 +77,36 @@ def gradients(info, sample):
     return torch.autograd.grad(outputs, inputs, weights, allow_unused=True) if outputs else ()
 
 
-def reaches_fatwood(info):
-    """Whether the forward of one of its first samples calls an operator in fatwood.operators()."""
+def is_named(info):
+    return re.sub(r"^(nn\.functional|linalg)\.", "", info.name) in OPERATORS | WRAPPERS
+
+
+def reaches_enabled_operator(info):
     if torch.float32 not in info.supported_dtypes("cpu"):
         return False
-    # info.sample_inputs() inspects the stack for each sample, which is slow over 700 operators.
-    samples = list(itertools.islice(info.sample_inputs_func(info, "cpu", torch.float32, False), 2))
+    samples = list(itertools.islice(samples_of(info, torch.float32), 2))
     fatwood.reset_stats()
     for sample in samples:
         attempt(lambda sample=sample: call(info, sample))
     return bool(fatwood.stats())
 
 
-with warnings.catch_warnings(), fatwood.enable():
+with warnings.catch_warnings(), fatwood.enable(only=SPATIAL | FIRST):
     warnings.simplefilter("ignore")
-    INFOS = [info for info in op_db if reaches_fatwood(info)]
-
-each_info = pytest.mark.parametrize("info", INFOS, ids=lambda info: info.full_name)
+    INFOS = [info for info in op_db if is_named(info) or reaches_enabled_operator(info)]
 
 
-def cases(dtypes_of):
-    pairs = [(info, dtype) for info in INFOS for dtype in DTYPES if dtype in dtypes_of(info)]
+def each_info(condition=lambda info: True):
     return pytest.mark.parametrize(
-        ("info", "dtype"), pairs, ids=[f"{info.full_name}-{dtype}" for info, dtype in pairs]
+        "info", filter(condition, INFOS), ids=lambda info: info.full_name
     )
 
 
 def tolerance(dtype):
     # In halves, stock rounds after each step of some formulas, and fatwood only at the end.
-    return (
-        {"rtol": 4 * torch.finfo(dtype).eps, "atol": 4 * torch.finfo(dtype).eps}
-        if dtype.itemsize == 2 and dtype.is_floating_point
-        else {}
-    )
+    if dtype in (torch.float16, torch.bfloat16):
+        return {"rtol": 4 * torch.finfo(dtype).eps, "atol": 4 * torch.finfo(dtype).eps}
+    return {}
 
 
 def in_float64(sample):
@@ -97,110 +125,141 @@ def stock_cannot(info, sample, dtype):
 
 def compare_with_float64(function, sample, dtype):
     exact = tree_map_only(torch.Tensor, lambda y: y.to(dtype), function(in_float64(sample)))
-    fatwood.reset_stats()
-    with fatwood.enable():
-        ours = function(sample)
-    torch.testing.assert_close(ours, exact, equal_nan=True, **tolerance(dtype))
-    return Outcome(ours)
+    with helpers.enable():
+        torch.testing.assert_close(function(sample), exact, equal_nan=True, **tolerance(dtype))
+
+
+def assert_ran_what_it_must(outcome, sample, dtype):
+    """Spatial operators always run, and the others on few elements of a real dtype."""
+    largest = max(
+        (x.numel() for x in tensors_in((outcome.value, sample.input, sample.args))), default=0
+    )
+    # Float64 may have to take libm's functions an element at a time.
+    small = 0 < largest <= (32 if dtype is torch.float64 else TINY) or FORCED_TIER
+    has_empties = any(x.numel() == 0 for x in tensors_in(sample.input))
+    for overload, tiers in outcome.calls.items():
+        everyday = small and not (dtype.is_complex or outcome.warnings or has_empties)
+        assert "torch" not in tiers or not (everyday or operator_of(overload) in SPATIAL), (
+            outcome.calls
+        )
 
 
 @pytest.fixture
-def check_all(info, dtype, pytestconfig):
-    """Return a function that compares a call on some samples with stock.
+def check_all(info, request):
+    """Return a function that compares calls with stock, on some samples in some dtypes."""
+    everything = request.config.getoption("all_samples")
+    chooser = random.Random(request.node.name)
 
-    It also checks that fatwood ran those that it must.
-    """
-    # Stock rounds these operators' positions to the dtype, and fatwood does not.
-    resamples = dtype.is_floating_point and re.search("interpolate|upsample|grid_", info.name)
+    def some(items, count):
+        items = list(items)
+        return items if everything or len(items) <= count else chooser.sample(items, count)
 
-    def check(function, samples):
-        samples = list(samples)
-        if len(samples) > MOST_SAMPLES and not pytestconfig.getoption("all_samples"):
-            samples = random.Random(str(dtype)).sample(samples, MOST_SAMPLES)
-        reached = set()
-        for sample in samples:
-            if stock_cannot(info, sample, dtype):
-                outcome = compare_with_float64(function, sample, dtype)
-            else:
-                exact = resamples and (lambda s=sample: function(in_float64(s)))
-                outcome = compare(partial(function, sample), exact, **tolerance(dtype))
-            reached |= tiers_used()
-            used = set(map(operator_of, fatwood.stats()))
-            unsupported = dtype.is_complex and "sigmoid" in used
-            small = all(tensor.numel() <= TINY for tensor in tensors_in(outcome.value))
-            must_run = small or FORCED_TIER or used.isdisjoint(POINTWISE)
-            if used and not outcome.error and not unsupported and must_run:
-                assert_fatwood_ran()
+    def check(functions, make_samples, supported):
+        others = [dtype for dtype in DTYPES if dtype in supported and dtype is not torch.float32]
+        chosen = [torch.float32] * (torch.float32 in supported) + some(others, OTHER_DTYPES)
+        cases = [
+            (f, s, dtype)
+            for dtype in chosen
+            for f in functions
+            for s in some(make_samples(dtype), MOST_SAMPLES // len(functions))
+        ]
+        for case in cases:
+            if stock_cannot(info, *case[1:]):
+                compare_with_float64(*case)
+        cases = [case for case in cases if not stock_cannot(info, *case[1:])]
+        outcomes = attempt_on_both([partial(function, sample) for function, sample, _ in cases])
+        for (function, sample, dtype), (stock, ours) in zip(cases, outcomes, strict=True):
+            exact = dtype.is_floating_point and (lambda f=function, s=sample: f(in_float64(s)))
+            assert_same_outcome(ours, stock, exact, **tolerance(dtype))
+            if not ours.error:
+                assert_ran_what_it_must(ours, sample, dtype)
         # It pools with a kernel of its own unless it needs indices.
-        assert reached or "max_pool1d" in info.name
+        assert any(ours.calls for _, ours in outcomes) or "max_pool1d" in info.name
 
     return check
 
 
 def test_every_operator_is_reached_by_some_opinfo(enabled):
     for info in INFOS:
-        samples = list(
-            info.sample_inputs("cpu", torch.float32, requires_grad=info.supports_autograd)
-        )
-        for sample in samples[:: len(samples) // MOST_SAMPLES + 1]:
-            gradients(info, sample)
-    missed = set(map(operator_of, fatwood.operators())) - set(map(operator_of, fatwood.stats()))
-    # No OpInfo has samples of this one among its usual ones. test_spatial_properties.py covers it.
-    assert missed <= {"_upsample_bicubic2d_aa", "_upsample_bicubic2d_aa_backward"}
+        dtype = torch.float32 if torch.float32 in info.supported_dtypes("cpu") else torch.int64
+        samples = list(samples_of(info, dtype, info.supports_autograd and dtype.is_floating_point))
+        for sample in samples[:: len(samples) // 40 + 1]:
+            attempt(partial(gradients, info, sample))
+    missed = OPERATORS - set(map(operator_of, fatwood.stats()))
+    # test_optimizers.py, test_overloads.py and test_spatial_properties.py cover these.
+    assert all(re.search("foreach|fused|bicubic2d_aa|dropout", name) for name in missed), missed
 
 
-@cases(lambda info: info.supported_dtypes("cpu"))
-def test_values(info, dtype, check_all):
-    check_all(partial(call, info), info.reference_inputs("cpu", dtype))
+@each_info()
+def test_values(info, check_all, pytestconfig):
+    rich = info.reference_inputs_func and pytestconfig.getoption("all_samples")
+    samples = partial(info.reference_inputs, "cpu") if rich else partial(samples_of, info)
+    check_all(
+        [partial(call, info), lambda sample: call(info, sample.noncontiguous())],
+        samples,
+        info.supported_dtypes("cpu"),
+    )
 
 
-@cases(lambda info: info.supported_dtypes("cpu"))
-def test_noncontiguous_inputs(info, dtype, check_all):
-    check_all(lambda sample: call(info, sample.noncontiguous()), info.sample_inputs("cpu", dtype))
+@each_info(lambda info: info.supports_autograd)
+def test_gradients(info, check_all):
+    check_all(
+        [partial(gradients, info)],
+        partial(samples_of, info, requires_grad=True),
+        info.supported_backward_dtypes("cpu"),
+    )
 
 
-@cases(lambda info: info.supported_backward_dtypes("cpu"))
-def test_gradients(info, dtype, check_all):
-    check_all(partial(gradients, info), info.sample_inputs("cpu", dtype, requires_grad=True))
-
-
-@cases(lambda info: info.supported_dtypes("cpu") if info.inplace_variant else ())
-def test_in_place(info, dtype, check_all):
+@each_info(lambda info: info.inplace_variant)
+def test_in_place(info, check_all):
     def in_place(sample):
         target = sample.input.clone()
         assert info.inplace_variant(target, *sample.args, **sample.kwargs) is target
         return target, target._version
 
-    check_all(in_place, info.sample_inputs("cpu", dtype))
+    check_all([in_place], partial(samples_of, info), info.supported_dtypes("cpu"))
 
 
-@cases(lambda info: info.supported_dtypes("cpu") if info.supports_out else ())
-def test_out(info, dtype, check_all):
+@each_info(lambda info: info.supports_out)
+def test_out(info, check_all):
     def into(make, sample):
         out = tree_map_only(torch.Tensor, make, call(info, sample))
         call(info, sample, out=out)
         return out
 
     makers = [torch.empty_like, lambda y: y.new_empty(0), lambda y: y.new_empty(7, 1)]
-    # Stock's avg_pool3d ignores the strides of `out`.
-    if "avg_pool3d" not in info.name:
+    # In these, stock ignores the strides of `out`.
+    if not re.search("avg_pool3d|gelu|batch_norm", info.name):
         makers.append(lambda y: y.new_empty(*y.shape, 2)[..., 0])
-    for make in makers:
-        check_all(partial(into, make), info.sample_inputs("cpu", dtype))
+    check_all(
+        [partial(into, make) for make in makers],
+        partial(samples_of, info),
+        info.supported_dtypes("cpu"),
+    )
 
 
-@pytest.mark.parametrize(
-    "info", [info for info in INFOS if info.error_inputs_func], ids=lambda info: info.full_name
-)
+@each_info(lambda info: info.error_inputs_func)
 def test_errors(info):
-    for case in info.error_inputs("cpu"):
-        assert isinstance(compare(lambda s=case.sample_input: call(info, s)).error, case.error_type)
+    cases = list(info.error_inputs_func(info, "cpu"))
+    outcomes = attempt_on_both([partial(call, info, case.sample_input) for case in cases])
+    for case, (stock, ours) in zip(cases, outcomes, strict=True):
+        assert_same_outcome(ours, stock)
+        assert isinstance(ours.error, case.error_type)
 
 
-@each_info
-def test_double_backward(info, on_fatwood):
-    samples = info.sample_inputs("cpu", torch.float64, requires_grad=True)
+@each_info(
+    lambda info: (
+        info.supports_autograd
+        and info.supports_gradgrad
+        and re.search(
+            "pool|pad|sample|interpolate|fold|shuffle|lerp|sigmoid|addc|_norm|softmax", info.name
+        )
+    )
+)
+def test_double_backward(info, enabled):
+    samples = samples_of(info, torch.float64, requires_grad=True)
     sample = next(sample for sample in samples if sample.input.numel() > 1)
     assert torch.autograd.gradgradcheck(
         lambda x: info(x, *sample.args, **sample.kwargs), sample.input, fast_mode=True
     )
+    assert helpers.tiers_used() - {"torch"}

@@ -8,6 +8,7 @@ import pytest
 import torch
 from helpers import (
     DTYPES,
+    FIRST,
     FLOATS,
     FORCED_TIER,
     assert_fatwood_ran,
@@ -18,6 +19,8 @@ from helpers import (
 )
 from hypothesis import given
 from hypothesis import strategies as st
+
+UNDER_TEST = FIRST
 
 # The overload of each form, the number of tensors, and the name of the scalar.
 OPERATORS = [

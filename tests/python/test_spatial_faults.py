@@ -5,8 +5,10 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import FLOATS, aten, compare, grad, ramp
+from helpers import FLOATS, SPATIAL, aten, compare, grad, ramp
 from spatial import INTERPOLATIONS
+
+UNDER_TEST = SPATIAL
 
 NAN, INF = math.nan, math.inf
 halves = pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

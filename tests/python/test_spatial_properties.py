@@ -3,10 +3,12 @@
 import fatwood
 import pytest
 import torch
-from helpers import FLOATS, assert_fatwood_ran, aten, attempt, views
+from helpers import FLOATS, SPATIAL, assert_fatwood_ran, aten, attempt, views
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from spatial import as_list, calls, interpolations
+
+UNDER_TEST = SPATIAL
 
 
 def dot(a, b):

@@ -79,8 +79,16 @@ FW_API const char *fatwood_take_over(const size_t *indices, size_t count) {
 
 FW_API uint64_t fatwood_calls(size_t index, int tier) { return overloads()[index].calls[tier]; }
 
+// The first overload from this one on that has been called, or the number of overloads.
+FW_API size_t fatwood_next_called(size_t index) {
+    const auto is_zero = [](const std::atomic<uint64_t> &calls) { return calls == 0; };
+    while (index < overloads().size() && std::all_of(overloads()[index].calls.begin(), overloads()[index].calls.end(), is_zero))
+        index++;
+    return index;
+}
+
 FW_API void fatwood_reset_calls() {
     for (Overload &overload : overloads())
         for (std::atomic<uint64_t> &calls : overload.calls)
-            calls = 0;
+            calls.store(0, std::memory_order_relaxed);
 }

@@ -102,17 +102,17 @@ static bool next_run(run_of_targets *run, char *const *data) {
     return true;
 }
 
-static char *element(const run_of_targets *run, int operand, int64_t i) {
+FW_INLINE char *element(const run_of_targets *run, int operand, int64_t i) {
     return run->data[operand] + i * run->state->walk.axes[0].strides[operand];
 }
 
-static int64_t target_at(const fw_plan *plan, const run_of_targets *run, int64_t i) {
+FW_INLINE int64_t target_at(const fw_plan *plan, const run_of_targets *run, int64_t i) {
     const void *target = element(run, TARGETS, i);
     return plan->tensors[run->state->self + 1].dtype == FW_INT64 ? *(const int64_t *)target
                                                                  : *(const uint8_t *)target;
 }
 
-static double weight_of(const fw_plan *plan, char *const *data, int64_t target) {
+FW_INLINE double weight_of(const fw_plan *plan, char *const *data, int64_t target) {
     const int tensor = ((const nll_state *)plan->state)->self + 2;
     const fw_tensor *weight = &plan->tensors[tensor];
     return fw_is_given(plan, tensor)

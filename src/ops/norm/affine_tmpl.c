@@ -84,4 +84,36 @@ static fw_moments row_moments(fw_dtype storage, const char *row, const char *nex
     return FOR_VECTOR_STORAGE(storage, moments_of, row, next, length, eps);
 }
 
-const fw_channel_kernels FW_VARIANT(fw_channel) = {run, row_moments};
+FW_INLINE void sum_rows(fw_dtype storage, const fw_affine_rows *tile, lane centre, bool adds,
+                        double *of_grad, double *of_products) {
+    const row_groups groups = groups_of(tile->columns);
+    for (int64_t row = 0; row < tile->rows; row++) {
+        real sums[REALS], products[REALS], grad[REALS];
+        sum_levels levels[2];
+        clear(sums);
+        clear(products);
+        for (int64_t at = 0; at < groups.count; at++) {
+            const int64_t offset = (row * tile->pitch + start_of(&groups, at)) * size_in(storage);
+            prefetch_group(storage, tile->result + offset);
+            EACH(i, REALS) grad[i] = load_part(storage, tile->grad + offset, i);
+            drop_stale(&groups, at, grad);
+            EACH(i, REALS) {
+                sums[i] += grad[i];
+                products[i] = multiply_add(
+                    grad[i], load_part(storage, tile->x + offset, i) - centre, products[i]);
+            }
+            carry(sums, &levels[0], at);
+            carry(products, &levels[1], at);
+        }
+        of_grad[row] = (adds ? of_grad[row] : 0) + total_of(sums, &levels[0], groups.count);
+        of_products[row] =
+            (adds ? of_products[row] : 0) + total_of(products, &levels[1], groups.count);
+    }
+}
+
+static void row_sums(const fw_affine_rows *tile, double centre, bool adds, double *of_grad,
+                     double *of_products) {
+    FOR_VECTOR_STORAGE(tile->storage, sum_rows, tile, (lane)centre, adds, of_grad, of_products);
+}
+
+const fw_channel_kernels FW_VARIANT(fw_channel) = {run, row_moments, row_sums};

@@ -1,10 +1,13 @@
 // The steps of a channel norm.
 #include "ops/norm/channels.h"
 
+#include "core/element.h"
 #include "core/layout.h"
 #include "core/tier.h"
 
 FW_DECLARE_FLOAT_VARIANTS(fw_channel_kernels, fw_channel)
+
+enum { TILE = 8192 };
 
 // Sees a dense tensor as [sample, group, channel of the group, position].
 static void split_channels(const fw_channel_norm *norm, fw_view *view) {
@@ -79,8 +82,9 @@ static fw_status add_sums(fw_plan *plan, fw_channel_norm *norm, const fw_view *x
 
 // A sample is a matrix whose rows are planes, or else pixels. A tile may run on into the next
 // sample if that has the same coefficients for each row.
-static void apply_to_tile(const fw_plan *plan, char *const *data, char *commons, int64_t sample,
-                          int64_t row, int64_t column, int64_t rows, int64_t columns) {
+FW_INLINE fw_affine_rows tile_at(const fw_plan *plan, char *const *data, char *commons,
+                                 int64_t sample, int64_t row, int64_t column, int64_t rows,
+                                 int64_t columns) {
     const fw_channel_norm *norm = plan->state;
     const fw_norm_tensors *at = &norm->at;
     const fw_dtype dtype = plan->tensors[at->input].dtype;
@@ -90,18 +94,19 @@ static void apply_to_tile(const fw_plan *plan, char *const *data, char *commons,
         (sample * norm->channels * norm->positions + row * pitch + column) * fw_size_of(dtype);
     const int64_t first =
         (norm->per_sample ? sample * norm->channels : 0) + (norm->channels_last ? column : row);
-    fw_affine_rows tile = {data[only_scales ? at->grad : at->input] + offset,
-                           at->grad < 0 || only_scales ? NULL : data[at->grad] + offset,
-                           data[at->result] + offset,
-                           rows,
-                           columns,
-                           pitch,
-                           dtype,
-                           .per_column = norm->channels_last};
+    fw_affine_rows tile;
+    tile.x = data[only_scales ? at->grad : at->input] + offset;
+    tile.grad = at->grad < 0 || only_scales ? NULL : data[at->grad] + offset;
+    tile.result = data[at->result] + offset;
+    tile.rows = rows;
+    tile.columns = columns;
+    tile.pitch = pitch;
+    tile.storage = dtype;
+    tile.per_column = norm->channels_last;
     for (int i = 0; i < FW_COEFFICIENTS; i++)
         tile.coefficients[i] = commons + norm->coefficients + i * norm->coefficient_pitch +
                                first * fw_size_of(fw_compute_dtype(dtype));
-    norm->kernels->affine(&tile);
+    return tile;
 }
 
 static void run_affine(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
@@ -110,46 +115,99 @@ static void run_affine(const fw_plan *plan, char *const *data, fw_tasks *tasks, 
     (void)workspace;
     for (int64_t task = 0, index[3]; fw_next_task(tasks, &task);) {
         fw_unravel(task, counts, 3, index);
-        apply_to_tile(plan, data, tasks->commons, index[2], index[1] * norm->row_cut.length,
-                      index[0] * norm->column_cut.length, fw_piece_length(&norm->row_cut, index[1]),
-                      fw_piece_length(&norm->column_cut, index[0]));
+        const fw_affine_rows tile =
+            tile_at(plan, data, tasks->commons, index[2], index[1] * norm->row_cut.length,
+                    index[0] * norm->column_cut.length, fw_piece_length(&norm->row_cut, index[1]),
+                    fw_piece_length(&norm->column_cut, index[0]));
+        norm->kernels->affine(&tile);
     }
 }
 
-// A task is a group of one sample, or a channel of all.
+FW_INLINE fw_affine_rows planes_of(const fw_plan *plan, char *const *data, char *commons,
+                                   int64_t sample, int64_t group, int64_t groups) {
+    const fw_channel_norm *norm = plan->state;
+    return tile_at(plan, data, commons, sample, group * norm->group_size, 0,
+                   groups * norm->group_size, norm->positions);
+}
+
+static void measure_group(const fw_plan *plan, char *const *data, char *commons, int64_t set,
+                          int64_t group) {
+    const fw_channel_norm *norm = plan->state;
+    const fw_dtype dtype = plan->tensors[0].dtype;
+    const int64_t length = norm->group_size * norm->positions;
+    fw_moments pooled = {0};
+    for (int64_t sample = 0; sample < (norm->per_sample ? 1 : norm->samples); sample++) {
+        const int64_t offset = ((set + sample) * norm->groups + group) * length * fw_size_of(dtype);
+        fw_pool_moments(&pooled, sample,
+                        norm->kernels->moments(dtype, data[0] + offset,
+                                               data[norm->at.result] + offset, length, norm->eps));
+    }
+    fw_normalise_group(plan, data, commons, set, group, pooled);
+}
+
+static void sum_group(const fw_plan *plan, char *const *data, char *commons, int64_t set,
+                      int64_t group) {
+    const fw_channel_norm *norm = plan->state;
+    const int64_t index = set * norm->groups + group;
+    const double mean =
+        fw_load_float(plan->tensors[norm->at.mean].dtype, data[norm->at.mean], index);
+    double *of_grad = (double *)(commons + norm->sums[0]) + index * norm->group_size,
+           *of_products = (double *)(commons + norm->sums[1]) + index * norm->group_size;
+    for (int64_t sample = 0; sample < (norm->per_sample ? 1 : norm->samples); sample++) {
+        const fw_affine_rows tile = planes_of(plan, data, commons, set + sample, group, 1);
+        norm->kernels->sums(&tile, mean, sample > 0, of_grad, of_products);
+    }
+}
+
+// A task is a few groups of one sample, or a few channels of all.
 static void run_whole_groups(const fw_plan *plan, char *const *data, fw_tasks *tasks,
                              char *workspace) {
     const fw_channel_norm *norm = plan->state;
-    const fw_dtype dtype = plan->tensors[0].dtype;
-    const int64_t length = norm->group_size * norm->positions, samples = norm->samples / norm->sets;
+    char *commons = tasks->commons;
     (void)workspace;
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
-        const int64_t set = task / norm->groups, group = task % norm->groups;
-        fw_moments pooled = {0};
-        for (int64_t sample = 0; sample < samples; sample++) {
-            const int64_t offset = (task + sample * norm->groups) * length * fw_size_of(dtype);
-            fw_pool_moments(&pooled, sample,
-                            norm->kernels->moments(dtype, data[0] + offset,
-                                                   data[norm->at.result] + offset, length,
-                                                   norm->eps));
+        const int64_t set = task / norm->row_cut.count, piece = task % norm->row_cut.count;
+        const int64_t first = piece * norm->row_cut.length,
+                      count = fw_piece_length(&norm->row_cut, piece);
+        for (int64_t group = first; group < first + count; group++) {
+            if (norm->at.grad < 0)
+                measure_group(plan, data, commons, set, group);
+            else
+                sum_group(plan, data, commons, set, group);
         }
-        fw_normalise_group(plan, data, tasks->commons, set, group, pooled);
-        for (int64_t sample = samples; sample-- > 0;)
-            apply_to_tile(plan, data, tasks->commons, set + sample, group * norm->group_size, 0,
-                          norm->group_size, norm->positions);
+        for (int64_t group = first; group < first + count && norm->at.grad >= 0; group++)
+            fw_differentiate_group(plan, data, commons, set, group);
+        for (int64_t sample = norm->per_sample ? 1 : norm->samples; sample-- > 0;) {
+            const fw_affine_rows tile = planes_of(plan, data, commons, set + sample, first, count);
+            norm->kernels->affine(&tile);
+        }
     }
 }
 
 static bool takes_whole_groups(const fw_plan *plan, const fw_channel_norm *norm) {
-    enum { SHORTEST_ROW = 128, FEWEST_TASKS = 16, SMALL = 32768 };
-    return norm->at.grad < 0 && !norm->uses_running && !norm->channels_last &&
-           norm->group_size * norm->positions >=
-               (norm->per_sample ? SHORTEST_ROW / 4 : SHORTEST_ROW) &&
+    // A channel's planes are far apart, and so must be longer to be worth it.
+    enum { SHORTEST_ROW = 32, SHORTEST_PLANE = 128, FEWEST_TASKS = 16, SMALL = 32768 };
+    const int64_t row = norm->positions * (norm->at.grad < 0 ? norm->group_size : 1);
+    return !norm->uses_running && !norm->channels_last && fw_has_tensor(plan, norm->at.result) &&
+           row >= (norm->per_sample ? SHORTEST_ROW : SHORTEST_PLANE) &&
            (norm->sets * norm->groups >= FEWEST_TASKS || plan->spans[0].count <= SMALL);
 }
 
+static fw_status add_whole_groups(fw_plan *plan, fw_channel_norm *norm) {
+    const int64_t channels = norm->sets * norm->channels;
+    const int64_t each = plan->spans[0].count / norm->sets / norm->groups;
+    norm->row_cut = fw_cut_axis(norm->groups, fw_max(TILE / 2 / each, 1), 1);
+    FW_TRY(fw_add_kernel(plan, run_whole_groups, norm->sets * norm->row_cut.count,
+                         2 * plan->spans[0].count));
+    if (norm->at.grad < 0)
+        return FW_OK;
+    for (int i = 0; i < 2; i++)
+        norm->sums[i] = fw_reserve_commons(plan, channels * (int64_t)sizeof(double));
+    return fw_add_kernel(plan, fw_parameter_gradients, norm->groups, 8 * channels);
+}
+
 static fw_status add_affine(fw_plan *plan, fw_channel_norm *norm) {
-    enum { TILE = 8192, SHORTEST = 64 };
+    enum { SHORTEST = 64 };
 
     const int64_t matrices = norm->channels_last && !norm->per_sample ? 1 : norm->samples;
     const int64_t columns = norm->channels_last ? norm->channels : norm->positions,
@@ -177,8 +235,7 @@ fw_status fw_schedule_channel_norm(fw_plan *plan) {
         fw_round_up(norm->sets * norm->channels * fw_size_of(compute), FW_ALIGNMENT);
     norm->coefficients = fw_reserve_commons(plan, FW_COEFFICIENTS * norm->coefficient_pitch);
     if (takes_whole_groups(plan, norm))
-        return fw_add_kernel(plan, run_whole_groups, norm->sets * norm->groups,
-                             2 * plan->spans[0].count);
+        return add_whole_groups(plan, norm);
     if (!norm->uses_running || fw_has_tensor(plan, at->grad_weight) ||
         fw_has_tensor(plan, at->grad_bias))
         FW_TRY(add_sums(plan, norm, &x, &grad, &centre));

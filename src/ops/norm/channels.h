@@ -4,7 +4,7 @@
 // 2. Those give each channel its coefficients, and the small outputs their values.
 // 3. One pass makes (x - centre) slope + level, to which a backward adds grad gain.
 //
-// A forward on long planes takes all three for one group at a time, while that is in the cache.
+// On long planes, one task takes all three for a group, while that is in the cache.
 #pragma once
 
 #include "move/faces.h"
@@ -30,6 +30,10 @@ typedef struct {
     // Of a dense row of at least FW_LINE_GROUP_BYTES. It prefetches as much of `next`.
     fw_moments (*moments)(fw_dtype storage, const char *row, const char *next, int64_t length,
                           double eps);
+    // For each such row of a backward: sets or adds to the sum of grad, and that of grad (x -
+    // centre).
+    void (*sums)(const fw_affine_rows *tile, double centre, bool adds, double *of_grad,
+                 double *of_products);
 } fw_channel_kernels;
 
 // The places of the tensors in the plan. Those that an operator lacks are -1.
@@ -73,9 +77,11 @@ static inline void fw_pool_moments(fw_moments *pooled, int64_t count, fw_moments
     pooled->variance = (1 - share) * (pooled->variance + gap * gap * share) + part.variance * share;
 }
 
-// The second step for one group of a forward.
+// The second step for one group, of a forward and of a backward.
 void fw_normalise_group(const fw_plan *plan, char *const *data, char *commons, int64_t set,
                         int64_t group, fw_moments moments);
+void fw_differentiate_group(const fw_plan *plan, char *const *data, char *commons, int64_t set,
+                            int64_t group);
 
-// The whole second step. A task is a group.
-fw_kernel fw_forward_coefficients, fw_backward_coefficients;
+// The whole second step, and the part of a backward's that sums over samples. A task is a group.
+fw_kernel fw_forward_coefficients, fw_backward_coefficients, fw_parameter_gradients;

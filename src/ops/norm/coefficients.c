@@ -9,11 +9,24 @@ typedef struct {
     char *commons;
 } context;
 
-// The small tensors are contiguous by now.
-static double get(const context *c, int tensor, int64_t index, double absent) {
-    if (!fw_has_tensor(c->plan, tensor))
-        return absent;
-    return fw_load_float(c->plan->tensors[tensor].dtype, c->data[tensor], index);
+// One of the small tensors, which are contiguous by now.
+typedef struct {
+    const char *data; // NULL if it is absent.
+    fw_dtype dtype;
+} numbers;
+
+FW_INLINE numbers numbers_of(const context *c, int tensor) {
+    return fw_has_tensor(c->plan, tensor)
+               ? (numbers){c->data[tensor], c->plan->tensors[tensor].dtype}
+               : (numbers){NULL, FW_FLOAT32};
+}
+
+FW_INLINE double number_at(numbers all, int64_t index, double absent) {
+    return all.data ? fw_load_float(all.dtype, all.data, index) : absent;
+}
+
+static double get(const context *c, int tensor, int64_t index) {
+    return number_at(numbers_of(c, tensor), index, 0);
 }
 
 static void put(const context *c, int tensor, int64_t index, double value) {
@@ -25,22 +38,41 @@ static const double *sums_of(const context *c, int which) {
     return (const double *)(c->commons + c->norm->sums[which]);
 }
 
-// What rounding the centre loses goes into the level.
-static void set_coefficients(const context *c, int64_t index, double centre, double slope,
-                             double level, double gain) {
-    const bool single = c->plan->tensors[c->norm->at.input].dtype != FW_FLOAT64;
-    const double lost = single && isfinite(centre) ? centre - (float)centre : 0;
-    const double values[FW_COEFFICIENTS] = {centre, slope, lost == 0 ? level : level - lost * slope,
-                                            gain};
-    for (int i = 0; i < FW_COEFFICIENTS; i++)
-        fw_store_float(single ? FW_FLOAT32 : FW_FLOAT64,
-                       c->commons + c->norm->coefficients + i * c->norm->coefficient_pitch, index,
-                       fw_without_payload(values[i]));
+// A group's channels share the centre. Each has the slope `slope` + `weighted_slope` weight, the
+// level `level` plus its bias, and the gain `gain` weight.
+typedef struct {
+    double centre, slope, weighted_slope, level, gain;
+} group_terms;
+
+static void set_coefficients(const context *c, int64_t set, int64_t group, group_terms terms) {
+    const fw_channel_norm *norm = c->norm;
+    const bool single = c->plan->tensors[norm->at.input].dtype != FW_FLOAT64;
+    // What rounding the centre loses goes into the level.
+    const double lost = single && isfinite(terms.centre) ? terms.centre - (float)terms.centre : 0;
+    const numbers weights = numbers_of(c, norm->at.weight), biases = numbers_of(c, norm->at.bias);
+    const int64_t pitch = norm->coefficient_pitch, base = set * norm->channels,
+                  last = (group + 1) * norm->group_size;
+    char *arrays = c->commons + norm->coefficients;
+    for (int64_t channel = group * norm->group_size; channel < last; channel++) {
+        const double weight = number_at(weights, channel, 1),
+                     slope = terms.slope + terms.weighted_slope * weight;
+        const double level = terms.level + number_at(biases, channel, 0);
+        const double values[FW_COEFFICIENTS] = {
+            terms.centre, slope, lost == 0 ? level : level - lost * slope, terms.gain * weight};
+#pragma GCC unroll 4
+        for (int i = 0; i < FW_COEFFICIENTS; i++) {
+            if (single)
+                ((float *)(arrays + i * pitch))[base + channel] =
+                    (float)fw_without_payload(values[i]);
+            else
+                ((double *)(arrays + i * pitch))[base + channel] = values[i];
+        }
+    }
 }
 
 static void update_running(const context *c, int tensor, int64_t channel, double latest) {
     const double momentum = c->norm->momentum;
-    put(c, tensor, channel, momentum * latest + (1 - momentum) * get(c, tensor, channel, 0));
+    put(c, tensor, channel, momentum * latest + (1 - momentum) * get(c, tensor, channel));
 }
 
 void fw_normalise_group(const fw_plan *plan, char *const *data, char *commons, int64_t set,
@@ -60,17 +92,14 @@ void fw_normalise_group(const fw_plan *plan, char *const *data, char *commons, i
         update_running(c, at->running_mean, group, mean);
         update_running(c, at->running_var, group, variance * count / (count - 1));
     }
-    for (int64_t channel = group * norm->group_size; channel < (group + 1) * norm->group_size;
-         channel++)
-        set_coefficients(c, set * norm->channels + channel, mean,
-                         rstd * get(c, at->weight, channel, 1), get(c, at->bias, channel, 0), 0);
+    set_coefficients(c, set, group, (group_terms){mean, .weighted_slope = rstd});
 }
 
 static fw_moments moments_of(const context *c, int64_t index) {
     const fw_channel_norm *norm = c->norm;
     if (norm->uses_running)
-        return (fw_moments){get(c, norm->at.running_mean, index, 0),
-                            get(c, norm->at.running_var, index, 0)};
+        return (fw_moments){get(c, norm->at.running_mean, index),
+                            get(c, norm->at.running_var, index)};
     fw_moments pooled = {0};
     for (int64_t part = 0, place = index * norm->parts; part < norm->parts; part++, place++)
         fw_pool_moments(&pooled, part, (fw_moments){sums_of(c, 1)[place], sums_of(c, 0)[place]});
@@ -89,53 +118,69 @@ void fw_forward_coefficients(const fw_plan *plan, char *const *data, fw_tasks *t
 
 static double rstd_of(const context *c, int64_t index) {
     const fw_channel_norm *norm = c->norm;
-    return norm->uses_running ? 1 / sqrt(get(c, norm->at.running_var, index, 0) + norm->eps)
-                              : get(c, norm->at.rstd, index, 0);
+    return norm->uses_running ? 1 / sqrt(get(c, norm->at.running_var, index) + norm->eps)
+                              : get(c, norm->at.rstd, index);
 }
 
-static void backward_group(const context *c, int64_t set, int64_t group) {
-    const fw_channel_norm *norm = c->norm;
-    const int64_t index = set * norm->groups + group, first = group * norm->group_size,
-                  last = first + norm->group_size, base = set * norm->channels;
-    const double rstd = rstd_of(c, index),
-                 count = (double)(norm->samples * norm->group_size * norm->positions) /
-                         (double)norm->sets;
+void fw_differentiate_group(const fw_plan *plan, char *const *data, char *commons, int64_t set,
+                            int64_t group) {
+    const fw_channel_norm *norm = plan->state;
+    const context *c = &(context){plan, norm, data, commons};
+    const int64_t index = set * norm->groups + group, base = set * norm->channels;
+    const double rstd = rstd_of(c, index);
+    // The gradient is then only scaled, and takes the input's place.
+    if (norm->uses_running) {
+        set_coefficients(c, set, group, (group_terms){.weighted_slope = rstd});
+        return;
+    }
+    const numbers weights = numbers_of(c, norm->at.weight);
     double sum = 0, product = 0;
-    for (int64_t channel = first; channel < last && !norm->uses_running; channel++) {
-        sum += get(c, norm->at.weight, channel, 1) * sums_of(c, 0)[base + channel];
-        product += get(c, norm->at.weight, channel, 1) * sums_of(c, 1)[base + channel];
+    for (int64_t channel = group * norm->group_size; channel < (group + 1) * norm->group_size;
+         channel++) {
+        sum += number_at(weights, channel, 1) * sums_of(c, 0)[base + channel];
+        product += number_at(weights, channel, 1) * sums_of(c, 1)[base + channel];
     }
-    for (int64_t channel = first; channel < last; channel++) {
-        const double gain = rstd * get(c, norm->at.weight, channel, 1);
-        // The gradient is then only scaled, and takes the input's place.
-        if (norm->uses_running)
-            set_coefficients(c, channel, 0, gain, -0.0, 0);
-        else
-            set_coefficients(c, base + channel, get(c, norm->at.mean, index, 0),
-                             -product * rstd * rstd * rstd / count, -sum * rstd / count, gain);
+    const double share =
+        rstd / (double)((norm->per_sample ? norm->group_size : norm->samples) * norm->positions);
+    set_coefficients(c, set, group,
+                     (group_terms){get(c, norm->at.mean, index), -product * share * rstd * rstd, 0,
+                                   -sum * share, rstd});
+}
+
+static void sum_over_samples(const context *c, int64_t group) {
+    const fw_channel_norm *norm = c->norm;
+    if (!fw_has_tensor(c->plan, norm->at.grad_weight) &&
+        !fw_has_tensor(c->plan, norm->at.grad_bias))
+        return;
+    const numbers rstds = numbers_of(c, norm->uses_running ? -1 : norm->at.rstd);
+    const double running = rstd_of(c, group);
+    for (int64_t channel = group * norm->group_size; channel < (group + 1) * norm->group_size;
+         channel++) {
+        double of_bias = 0, of_weight = 0;
+        for (int64_t set = 0; set < norm->sets; set++) {
+            of_bias += sums_of(c, 0)[set * norm->channels + channel];
+            of_weight += sums_of(c, 1)[set * norm->channels + channel] *
+                         number_at(rstds, set * norm->groups + group, running);
+        }
+        put(c, norm->at.grad_weight, channel, of_weight);
+        put(c, norm->at.grad_bias, channel, of_bias);
     }
+}
+
+void fw_parameter_gradients(const fw_plan *plan, char *const *data, fw_tasks *tasks,
+                            char *workspace) {
+    (void)workspace;
+    for (int64_t group = 0; fw_next_task(tasks, &group);)
+        sum_over_samples(&(context){plan, plan->state, data, tasks->commons}, group);
 }
 
 void fw_backward_coefficients(const fw_plan *plan, char *const *data, fw_tasks *tasks,
                               char *workspace) {
     const context c = {plan, plan->state, data, tasks->commons};
-    const fw_channel_norm *norm = c.norm;
-    const bool sums =
-        fw_has_tensor(plan, norm->at.grad_weight) || fw_has_tensor(plan, norm->at.grad_bias);
     (void)workspace;
     for (int64_t group = 0; fw_next_task(tasks, &group);) {
-        for (int64_t set = 0; set < norm->sets; set++)
-            backward_group(&c, set, group);
-        for (int64_t channel = group * norm->group_size;
-             sums && channel < (group + 1) * norm->group_size; channel++) {
-            double of_bias = 0, of_weight = 0;
-            for (int64_t set = 0; set < norm->sets; set++) {
-                of_bias += sums_of(&c, 0)[set * norm->channels + channel];
-                of_weight += sums_of(&c, 1)[set * norm->channels + channel] *
-                             rstd_of(&c, set * norm->groups + group);
-            }
-            put(&c, norm->at.grad_weight, channel, of_weight);
-            put(&c, norm->at.grad_bias, channel, of_bias);
-        }
+        for (int64_t set = 0; set < c.norm->sets; set++)
+            fw_differentiate_group(plan, data, c.commons, set, group);
+        sum_over_samples(&c, group);
     }
 }

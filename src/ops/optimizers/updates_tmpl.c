@@ -51,8 +51,8 @@ FW_INLINE mask step(fw_update_rule rule, const fw_update *update, const constant
 
 FW_INLINE real constant(double value) { return splat(isnan(value) ? NAN : (lane)value); }
 
-FW_INLINE bool run(fw_update_rule rule, int least, int most, const fw_update *given,
-                   fw_dtype storage, char *const *arrays, int64_t count) {
+FW_INLINE bool run(fw_dtype storage, fw_update_rule rule, int least, int most,
+                   const fw_update *given, char *const *arrays, int64_t count) {
     const fw_update update = *given; // The stores below cannot alias a copy.
     const constants c = {constant(update.grad_scale), constant(update.weight_decay),
                          constant(update.shrink),     constant(update.step_size),
@@ -62,7 +62,7 @@ FW_INLINE bool run(fw_update_rule rule, int least, int most, const fw_update *gi
     char *data[FW_MAX_OPERANDS];
     memcpy(data, arrays, sizeof data);
     mask overflowed = {0};
-    storage = ANY_STORAGE(storage);
+
     for (int64_t at = 0; at < count * size_in(storage); at += size_in(storage) * 2 * LANES) {
         real first[FW_MAX_OPERANDS], second[FW_MAX_OPERANDS];
 #pragma GCC unroll 5
@@ -83,21 +83,21 @@ FW_INLINE bool run(fw_update_rule rule, int least, int most, const fw_update *gi
 
 static bool run_adam(const fw_update *update, fw_dtype storage, char *const *arrays,
                      int64_t count) {
-    return run(FW_ADAM, 4, 5, update, storage, arrays, count);
+    return FOR_VECTOR_STORAGE(storage, run, FW_ADAM, 4, 5, update, arrays, count);
 }
 
 static bool run_sgd(const fw_update *update, fw_dtype storage, char *const *arrays, int64_t count) {
-    return run(FW_SGD, 2, 3, update, storage, arrays, count);
+    return FOR_VECTOR_STORAGE(storage, run, FW_SGD, 2, 3, update, arrays, count);
 }
 
 static bool run_adagrad(const fw_update *update, fw_dtype storage, char *const *arrays,
                         int64_t count) {
-    return run(FW_ADAGRAD, 3, 3, update, storage, arrays, count);
+    return FOR_VECTOR_STORAGE(storage, run, FW_ADAGRAD, 3, 3, update, arrays, count);
 }
 
 static bool run_unscale(const fw_update *update, fw_dtype storage, char *const *arrays,
                         int64_t count) {
-    return run(FW_UNSCALE, 1, 1, update, storage, arrays, count);
+    return FOR_VECTOR_STORAGE(storage, run, FW_UNSCALE, 1, 1, update, arrays, count);
 }
 
 const fw_update_kernels FW_VARIANT(fw_updates) = {{[FW_ADAM] = run_adam,

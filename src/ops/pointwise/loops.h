@@ -23,6 +23,7 @@ enum {
     COSTLY = 1 << 4,         // The arithmetic outweighs moving the data.
     LIBM_IN_DOUBLE = 1 << 5, // In float64 it takes a lane at a time.
     ON_BITS = 1 << 6,        // It runs on the integer of its dtype's size. The domain BITS sets it.
+    EXACT = 1 << 7,          // Its result needs no rounding to the dtype.
 };
 
 FW_INLINE bool fw_reads_bools(unsigned traits, int input) {

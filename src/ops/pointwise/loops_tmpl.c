@@ -41,6 +41,8 @@ FW_INLINE bool apply(fw_dtype storage, formula_function *formula, int tensors, i
                 faults |= as_mask(results.first) | as_mask(results.second);
             else if (traits & GIVES_BOOL)
                 store_bools(storage, data[tensors], results);
+            else if (traits & EXACT)
+                store_exact_pair(storage, data[tensors], results);
             else
                 store_pair(storage, data[tensors], results);
             data[tensors] +=

@@ -54,30 +54,30 @@ POINTWISE(addcdiv, 3, 1, INEXACT, 0, fw_adapt_addcdiv,
 POINTWISE(addcmul, 3, 1, NUMBERS, 0, NULL,
           USUAL(addcmul, SELF, FW_TENSOR(tensor1), FW_TENSOR(tensor2), FW_SCALAR(value)),
           INTERNAL(addcmul, SELF, FW_TENSOR(tensor1), FW_TENSOR(tensor2), FW_TENSOR(scalars)))
-POINTWISE(negative, 1, 0, REALS, NO_CAST, NULL, UNARY(neg))
-POINTWISE(magnitude, 1, 0, REALS, NO_CAST, NULL, UNARY(abs))
-POINTWISE(sign, 1, 0, REALS, BOOLS | NO_CAST, NULL, UNARY(sign), UNARY(sgn))
+POINTWISE(negative, 1, 0, REALS, EXACT | NO_CAST, NULL, UNARY(neg))
+POINTWISE(magnitude, 1, 0, REALS, EXACT | NO_CAST, NULL, UNARY(abs))
+POINTWISE(sign, 1, 0, REALS, EXACT | BOOLS | NO_CAST, NULL, UNARY(sign), UNARY(sgn))
 POINTWISE(reciprocal, 1, 0, FLOATS, TO_FLOAT, NULL, UNARY(reciprocal))
 POINTWISE(square_root, 1, 0, FLOATS, TO_FLOAT, NULL, UNARY(sqrt))
 POINTWISE(reciprocal_root, 1, 0, FLOATS, TO_FLOAT, NULL, UNARY(rsqrt))
 
 // Rounding and limiting.
-POINTWISE(round_up, 1, 0, FLOATS, KEEPS_INTEGERS | NO_CAST, NULL, UNARY(ceil))
-POINTWISE(round_down, 1, 0, FLOATS, KEEPS_INTEGERS | NO_CAST, NULL, UNARY(floor))
-POINTWISE(round_to_even, 1, 0, FLOATS, KEEPS_INTEGERS | NO_CAST, NULL, UNARY(round))
-POINTWISE(round_towards_zero, 1, 0, FLOATS, KEEPS_INTEGERS | NO_CAST, NULL, UNARY(trunc))
+POINTWISE(round_up, 1, 0, FLOATS, EXACT | KEEPS_INTEGERS | NO_CAST, NULL, UNARY(ceil))
+POINTWISE(round_down, 1, 0, FLOATS, EXACT | KEEPS_INTEGERS | NO_CAST, NULL, UNARY(floor))
+POINTWISE(round_to_even, 1, 0, FLOATS, EXACT | KEEPS_INTEGERS | NO_CAST, NULL, UNARY(round))
+POINTWISE(round_towards_zero, 1, 0, FLOATS, EXACT | KEEPS_INTEGERS | NO_CAST, NULL, UNARY(trunc))
 POINTWISE(round_decimals, 1, 2, FLOATS, COSTLY | NO_CAST, fw_adapt_decimals,
           FORMS("round.decimals", "round_.decimals", "round.decimals_out", SELF, FW_INTEGER(decimals)))
 POINTWISE(fraction, 1, 0, FLOATS, NO_CAST, NULL, UNARY(frac))
-POINTWISE(maximum, 2, 0, REALS, BOOLS, NULL, PURE(maximum, SELF, OTHER),
+POINTWISE(maximum, 2, 0, REALS, EXACT | BOOLS, NULL, PURE(maximum, SELF, OTHER),
           FORMS("clamp_min.Tensor", "clamp_min_.Tensor", "clamp_min.Tensor_out", SELF, FW_TENSOR(min)))
-POINTWISE(minimum, 2, 0, REALS, BOOLS, NULL, PURE(minimum, SELF, OTHER),
+POINTWISE(minimum, 2, 0, REALS, EXACT | BOOLS, NULL, PURE(minimum, SELF, OTHER),
           FORMS("clamp_max.Tensor", "clamp_max_.Tensor", "clamp_max.Tensor_out", SELF, FW_TENSOR(max)))
-POINTWISE(maximum, 1, 1, REALS, ROUNDS_SCALARS | NO_CAST, fw_adapt_bounds, USUAL(clamp_min, SELF, FW_OPERAND(min)))
-POINTWISE(minimum, 1, 1, REALS, ROUNDS_SCALARS | NO_CAST, fw_adapt_bounds, USUAL(clamp_max, SELF, FW_OPERAND(max)))
-POINTWISE(clamp, 1, 2, REALS, ROUNDS_SCALARS | NO_CAST, fw_adapt_clamp,
+POINTWISE(maximum, 1, 1, REALS, EXACT | ROUNDS_SCALARS | NO_CAST, fw_adapt_bounds, USUAL(clamp_min, SELF, FW_OPERAND(min)))
+POINTWISE(minimum, 1, 1, REALS, EXACT | ROUNDS_SCALARS | NO_CAST, fw_adapt_bounds, USUAL(clamp_max, SELF, FW_OPERAND(max)))
+POINTWISE(clamp, 1, 2, REALS, EXACT | ROUNDS_SCALARS | NO_CAST, fw_adapt_clamp,
           USUAL(clamp, SELF, FW_OPTIONAL_OPERAND(min), FW_OPTIONAL_OPERAND(max)))
-POINTWISE(clamp, 3, 0, REALS, 0, fw_adapt_clamp,
+POINTWISE(clamp, 3, 0, REALS, EXACT, fw_adapt_clamp,
           FORMS("clamp.Tensor", "clamp_.Tensor", "clamp.Tensor_out", SELF, FW_OPTIONAL_TENSOR(min), FW_OPTIONAL_TENSOR(max)))
 POINTWISE(nan_to_num, 1, 3, FLOATS, KEEPS_INTEGERS | BOOLS | LIKE_SELF | NO_CAST, fw_adapt_nan_to_num,
           COPIED("nan_to_num", "nan_to_num_", "nan_to_num.out", SELF, FW_OPTIONAL_FLOAT(nan), FW_OPTIONAL_FLOAT(posinf), FW_OPTIONAL_FLOAT(neginf)))
@@ -152,9 +152,9 @@ OVERLOADS(identity, 1, 0, BITS, LIKE_SELF, fw_adapt_fill,
 FORMULA(is_nonzero, 1, 0, REALS, GIVES_BOOL)
 
 // Activations.
-POINTWISE(relu, 1, 0, REALS, 0, NULL, COPIED("relu", "relu_", "relu.out", SELF))
+POINTWISE(relu, 1, 0, REALS, EXACT, NULL, COPIED("relu", "relu_", "relu.out", SELF))
 POINTWISE(threshold, 1, 2, REALS, 0, NULL, USUAL(threshold, SELF, FW_SCALAR(threshold), FW_SCALAR(value)))
-POINTWISE(threshold_backward, 2, 1, REALS, SWAPS, NULL, BACKWARD(threshold, SELF, FW_SCALAR(threshold)))
+POINTWISE(threshold_backward, 2, 1, REALS, EXACT | SWAPS, NULL, BACKWARD(threshold, SELF, FW_SCALAR(threshold)))
 POINTWISE(leaky_relu, 1, 1, FLOATS, NO_CAST, NULL, USUAL(leaky_relu, SELF, FW_SCALAR(negative_slope)))
 POINTWISE(leaky_relu_backward, 2, 1, FLOATS, SWAPS, fw_adapt_leaky_relu_backward,
           BACKWARD(leaky_relu, SELF, FW_SCALAR(negative_slope), FW_INTEGER(self_is_result)))
@@ -185,14 +185,14 @@ POINTWISE(decay, 1, 0, FLOATS, COSTLY | NO_CAST, NULL, INTERNAL(decay, SELF))
 POINTWISE(log_sigmoid_backward, 3, 0, FLOATS, COSTLY | SAME_DTYPES | LIKE_SELF, NULL, BACKWARD(log_sigmoid, SELF, FW_TENSOR(buffer)))
 OVERLOADS(clamp, 1, 2, REALS, ROUNDS_SCALARS | LIKE_SELF | NO_CAST, fw_adapt_bounds,
           USUAL(hardtanh, SELF, FW_SCALAR(min_val), FW_SCALAR(max_val)))
-POINTWISE(hardtanh_backward, 2, 2, FLOATS, 0, NULL, BACKWARD(hardtanh, SELF, FW_SCALAR(min_val), FW_SCALAR(max_val)))
+POINTWISE(hardtanh_backward, 2, 2, FLOATS, EXACT, NULL, BACKWARD(hardtanh, SELF, FW_SCALAR(min_val), FW_SCALAR(max_val)))
 POINTWISE(hardsigmoid, 1, 0, FLOATS, COSTLY | NO_CAST, NULL, UNARY(hardsigmoid))
 POINTWISE(hardsigmoid_backward, 2, 0, FLOATS, 0, NULL, BACKWARD(hardsigmoid, SELF))
 POINTWISE(hardswish, 1, 0, FLOATS, COSTLY | NO_CAST, NULL, UNARY(hardswish))
 POINTWISE(hardswish_backward, 2, 0, FLOATS, COSTLY, NULL, COPIED("hardswish_backward", NULL, "hardswish_backward.out", GRAD, SELF))
-POINTWISE(hardshrink, 1, 1, FLOATS, ROUNDS_SCALARS | NO_CAST, NULL, PURE(hardshrink, SELF, FW_SCALAR(lambd)))
+POINTWISE(hardshrink, 1, 1, FLOATS, EXACT | ROUNDS_SCALARS | NO_CAST, NULL, PURE(hardshrink, SELF, FW_SCALAR(lambd)))
 POINTWISE(softshrink, 1, 1, FLOATS, NO_CAST, fw_adapt_softshrink, PURE(softshrink, SELF, FW_SCALAR(lambd)))
-POINTWISE(shrink_backward, 2, 1, FLOATS, ROUNDS_SCALARS, NULL,
+POINTWISE(shrink_backward, 2, 1, FLOATS, EXACT | ROUNDS_SCALARS, NULL,
           BACKWARD(hardshrink, SELF, FW_SCALAR(lambd)), BACKWARD(softshrink, SELF, FW_SCALAR(lambd)))
 POINTWISE(dropout_backward, 2, 1, FLOATS, TO_FLOAT, NULL,
           COPIED("native_dropout_backward", NULL, "native_dropout_backward.out", GRAD, FW_TENSOR(mask), FW_FLOAT(scale)))
@@ -207,7 +207,6 @@ POINTWISE(binary_entropy, 3, 0, FLOATS, COSTLY, fw_adapt_binary_entropy, INTERNA
 POINTWISE(binary_entropy_backward, 4, 1, FLOATS, COSTLY, NULL,
           INTERNAL(binary_cross_entropy_backward, SELF, TARGET, GRAD, FW_TENSOR(weight), FW_FLOAT(norm)))
 FORMULA(is_no_probability, 2, 0, FLOATS, FINDS_FAULT)
-FORMULA(zero_nan, 1, 0, FLOATS, 0)
 FORMULA(power_of_magnitude, 1, 1, FLOATS, COSTLY | LIBM_IN_DOUBLE)
 
 // clang-format on

@@ -9,6 +9,8 @@ typedef enum {
     FW_SUM,
     FW_PRODUCT,
     FW_SQUARES,
+    FW_MAGNITUDES,
+    FW_NUMBERS,   // The sum of what is not NaN.
     FW_MOMENTS,   // Of d = x - centre: the sum of d, and of its square.
     FW_COMOMENTS, // The sum of y, and of y d.
     // Extremes. Their parts are of the compute dtype, or an int64 index. A NaN beats any number.

@@ -7,13 +7,12 @@
 typedef struct variety variety;
 
 struct variety {
-    // Completes the request, whose axes, reducer, finish and map are set, and describes the
+    // Completes the request, whose axes, reducer and finish are set, and describes the
     // outputs.
     fw_status (*describe)(fw_plan *plan, const fw_arg *args, fw_reduction *what);
     unsigned dtypes;
     fw_reducer reducer;
     fw_finish finish;
-    fw_formula map;
     bool empty_means_none; // An empty `dim` reduces no axis, where it usually reduces all.
 };
 
@@ -36,10 +35,11 @@ static fw_status describe_total(fw_plan *plan, const fw_arg *args, fw_reduction 
     // PyTorch's mean rounds no input to a half.
     if (what->finish == FW_MEAN && fw_is_half(dtype) && given != dtype)
         set_total_dtype(what, FW_FLOAT32);
-    if (what->map && fw_is_integral(dtype) && !fw_is_integral(given))
+    if (what->reducer == FW_NUMBERS && fw_is_integral(dtype) && !fw_is_integral(given))
         return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED, "floats with NaNs cannot be summed as %s",
                          fw_dtype_name(dtype));
-    what->map = fw_is_integral(given) ? FW_NO_FORMULA : what->map;
+    if (what->reducer == FW_NUMBERS && fw_is_integral(dtype))
+        what->reducer = FW_SUM;
     plan->casts_outputs = !asked;
     fw_infer_reduction(plan, dtype, dtype);
     return FW_OK;
@@ -118,9 +118,11 @@ static fw_status describe_norm(fw_plan *plan, const fw_arg *args, fw_reduction *
     if (order == 0) {
         what->dtype = FW_BOOL;
         what->storage = FW_FLOAT32;
-    } else if (isinf(order) || order == 1 || reduced_count(plan, what) == 1) {
+    } else if (order == 1 || reduced_count(plan, what) == 1) {
+        what->reducer = FW_MAGNITUDES;
+    } else if (isinf(order)) {
         what->map = FW_FORMULA(magnitude, 1, 0);
-        what->reducer = !isinf(order) ? FW_SUM : order > 0 ? FW_LARGEST : FW_SMALLEST;
+        what->reducer = order > 0 ? FW_LARGEST : FW_SMALLEST;
     } else if (order == 2) {
         what->reducer = FW_SQUARES;
         what->finish = FW_ROOT;
@@ -143,7 +145,7 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
                            keepdim && keepdim->as.scalar.integer,
                            x->dtype,
                            x->dtype,
-                           kind->map,
+                           FW_NO_FORMULA,
                            kind->reducer,
                            .finish = kind->finish};
     if (dim)
@@ -176,7 +178,7 @@ static const fw_driver driver = {.state_size = sizeof(fw_reduce_state),
 static const variety sum = {describe_total, FW_REALS, .reducer = FW_SUM},
                      mean = {describe_total, FW_REALS, FW_SUM, .finish = FW_MEAN},
                      prod = {describe_total, FW_REALS, .reducer = FW_PRODUCT},
-                     nansum = {describe_total, FW_REALS, FW_SUM, .map = FW_FORMULA(zero_nan, 1, 0)},
+                     nansum = {describe_total, FW_REALS, .reducer = FW_NUMBERS},
                      max = {describe_extreme, FW_REALS, .reducer = FW_LARGEST},
                      min = {describe_extreme, FW_REALS, .reducer = FW_SMALLEST},
                      aminmax = {describe_extreme, FW_REALS, .reducer = FW_RANGE},

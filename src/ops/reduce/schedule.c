@@ -209,7 +209,12 @@ fw_status fw_schedule_reduction(fw_plan *plan) {
     cut_tiles(plan, state);
     split_results(state, elements);
     reserve_workspace(plan, state);
-    plan->prefers_torch = elements > TINY && plan->tier == FW_TIER_PORTABLE;
+    // PyTorch multiplies in float32, and so twice as many at once.
+    const bool long_product = state->what.reducer == FW_PRODUCT &&
+                              state->what.storage == FW_FLOAT32 && state->along &&
+                              state->reduced_cut.size > TINY;
+    plan->prefers_torch =
+        plan->tier == FW_TIER_PORTABLE ? elements > TINY : long_product && elements > TASK_ELEMENTS;
     FW_TRY(fw_add_kernel(plan, fw_run_reduction, state->result_tiles * state->splits, elements));
     return state->splits == 1 ? FW_OK
                               : fw_add_kernel(plan, fw_merge_splits, state->result_tiles,

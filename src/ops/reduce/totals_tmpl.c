@@ -19,6 +19,14 @@ FW_INLINE void start(fw_reducer kind, running *sums) {
     }
 }
 
+FW_INLINE real term_of(fw_reducer kind, real x) {
+#ifdef REAL_IS_FLOAT
+    if (kind == FW_MAGNITUDES)
+        return magnitude(x);
+#endif
+    return kind == FW_NUMBERS ? choose(is_nan(x), splat(0), x) : x;
+}
+
 // Takes in `count` groups. Lanes before the place `skipped` are left out.
 FW_INLINE void take(fw_reducer kind, fw_dtype storage, running *sums, const char *x, int64_t x_step,
                     const char *y, int64_t y_step, int count, bool masked, int64_t skipped) {
@@ -29,7 +37,8 @@ FW_INLINE void take(fw_reducer kind, fw_dtype storage, running *sums, const char
 #pragma GCC unroll 8
         for (int i = 0; i < count; i++) {
             a[i] = load_part(storage, x + i * x_step, part);
-            b[i] = kind == FW_COMOMENTS ? load_part(storage, y + i * y_step, part) : a[i];
+            b[i] = kind == FW_COMOMENTS ? load_part(storage, y + i * y_step, part)
+                                        : term_of(kind, a[i]);
             if (masked) {
                 a[i] = choose(lanes_from(skipped, part), a[i], neutral);
                 b[i] = choose(lanes_from(skipped, part), b[i], splat(0));
@@ -77,8 +86,11 @@ FW_INLINE void take_groups(fw_reducer kind, fw_dtype storage, running *sums, con
             take(kind, storage, sums, x + i * x_step, x_step, y + i * y_step, y_step, RUN, false,
                  0);
         }
-    for (; i < count; i++)
+    for (; i < count; i++) {
+        if (along && (kind == FW_PRODUCT || kind == FW_MOMENTS))
+            __builtin_prefetch(x + i * x_step + PREFETCH_BYTES);
         take(kind, storage, sums, x + i * x_step, 0, y + i * y_step, 0, 1, false, 0);
+    }
 }
 
 FW_INLINE wide_lane fold_totals(fw_reducer kind, wide *group) {
@@ -168,6 +180,8 @@ FOLDER(FW_SUM)
 FOLDER(FW_PRODUCT)
 #ifdef REAL_IS_FLOAT
 FOLDER(FW_SQUARES)
+FOLDER(FW_MAGNITUDES)
+FOLDER(FW_NUMBERS)
 FOLDER(FW_MOMENTS)
 FOLDER(FW_COMOMENTS)
 #endif
@@ -177,6 +191,8 @@ const fw_folders FW_VARIANT(fw_totals) = {{
     LISTED(FW_PRODUCT),
 #ifdef REAL_IS_FLOAT
     LISTED(FW_SQUARES),
+    LISTED(FW_MAGNITUDES),
+    LISTED(FW_NUMBERS),
     LISTED(FW_MOMENTS),
     LISTED(FW_COMOMENTS),
 #endif

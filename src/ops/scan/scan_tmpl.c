@@ -15,7 +15,7 @@ FW_INLINE void scan_line(fw_dtype storage, bool multiplies, const char *from, in
         const lane x = load_lane(storage, from + i * from_step);
         total = multiplies ? total * x : total + x;
         result = !fw_is_half(storage) ? (lane)total : multiplies ? result * x : result + x;
-        store_lane(storage, to + i * to_step, result);
+        store_result_lane(storage, to + i * to_step, result);
     }
     *carried = fw_is_half(storage) ? result : total;
 }

@@ -48,7 +48,12 @@ static fw_status schedule(fw_plan *plan) {
         lines->along ? fitting : fw_min(fw_round_up(4 * fitting, lines->group), WIDEST_TILE);
     fw_cut_lines(plan, lines, batch, length, backward ? 0 : steps * FW_LINE_GROUP_BYTES);
     plan->cost = COST * plan->spans[0].count;
-    plan->prefers_torch = plan->spans[0].count > TINY && plan->tier == FW_TIER_PORTABLE;
+    // With nothing to convert or exponentiate, PyTorch runs at the memory's speed on any lines.
+    const bool only_moves = backward && !of_log && !fw_is_half(lines->storage);
+    const bool awkward = length >= lines->group && (!lines->along || length < 8 * lines->group);
+    plan->prefers_torch = plan->spans[0].count > (plan->tier == FW_TIER_PORTABLE ? TINY
+                                                  : only_moves && awkward        ? 8 * TILE
+                                                                                 : INT64_MAX);
     return FW_OK;
 }
 

@@ -90,6 +90,7 @@ FW_INLINE void backward(fw_dtype storage, bool of_log, const walk *path) {
     clear(sums);
     for (int64_t at = 0; at < path->groups.count; at++) {
         const char *grad = place_of(path, 0, at), *output = place_of(path, 1, at);
+        prefetch_group(storage, place_of(path, 2, at));
         EACH(i, REALS)
         group[i] = of_log ? load_part(storage, grad, i)
                           : load_part(storage, grad, i) * load_part(storage, output, i);
@@ -126,8 +127,10 @@ FW_INLINE void each_line(bool is_backward, bool of_log, const fw_line_tile *tile
             path.lasts[i] =
                 tile->along ? path.groups.last * size : (tile->length - 1) * tile->steps[i];
         }
-        if (is_backward)
-            backward(storage, of_log, &path);
+        if (is_backward && !of_log)
+            FOR_VECTOR_STORAGE(storage, backward, false, &path);
+        else if (is_backward)
+            backward(storage, true, &path);
         else
             forward(storage, of_log, &path, (real *)tile->scratch);
     }

@@ -50,19 +50,38 @@ FW_INLINE real has_zero_divisor(real self, real other) {
     return truth(other == 0);
 }
 
-// The least value over -1 wraps round, where the instruction would trap. Double holds the narrower
-// integers exactly, and has a vector division.
-static __attribute__((noinline)) real divide_truncated(real self, real other) {
-    const mask flips = is_negative(other) & (other == splat((lane)-1));
-    other = choose(flips | (other == 0), splat(1), other);
+// Floats hold small enough integers exactly, and have a vector division.
+static __attribute__((noinline)) real divide_lanes(real self, real other) {
+#if VECTOR_BYTES && defined(FW_REAL_i64)
+    typedef VECTOR_OF(double) doubles;
+    const doubles offset = 0x1.8p52 - (doubles){0};
+    if (!any((((self + (INT64_C(1) << 50)) | (other + (INT64_C(1) << 50))) & -(INT64_C(1) << 51)) !=
+             0)) {
+        const doubles quotient =
+            ((doubles)(self + (real)offset) - offset) / ((doubles)(other + (real)offset) - offset);
+        return (real)(round_f64(quotient, TOWARDS_ZERO) + offset) - (real)offset;
+    }
+#elif VECTOR_BYTES && defined(FW_REAL_i32)
+    typedef double doubles __attribute__((vector_size(2 * VECTOR_BYTES)));
+    return __builtin_convertvector(
+        __builtin_convertvector(self, doubles) / __builtin_convertvector(other, doubles), real);
+#endif
     lane above[LANES], below[LANES];
     memcpy(above, &self, sizeof self);
     memcpy(below, &other, sizeof other);
+#pragma GCC unroll 1
     for (int i = 0; i < LANES; i++)
-        above[i] = sizeof(lane) == 8 ? (lane)(above[i] / below[i])
-                                     : (lane)((double)above[i] / (double)below[i]);
+        above[i] = sizeof(lane) > 2 ? (lane)(above[i] / below[i])
+                                    : (lane)(int32_t)((float)above[i] / (float)below[i]);
     memcpy(&self, above, sizeof self);
-    return choose(flips, negative(self), self);
+    return self;
+}
+
+// The least value over -1 wraps round, where the instruction would trap.
+FW_INLINE real divide_truncated(real self, real other) {
+    const mask flips = is_negative(other) & (other == splat((lane)-1));
+    const real quotient = divide_lanes(self, choose(flips | (other == 0), splat(1), other));
+    return choose(flips, negative(quotient), quotient);
 }
 
 FW_INLINE real truncated_remainder(real self, real other) {
@@ -118,7 +137,6 @@ FW_INLINE real nan_to_num(real self, real nan, real posinf, real neginf) {
                   choose(self == INFINITY, posinf, choose(self == -INFINITY, neginf, self)));
 }
 
-FW_INLINE real zero_nan(real self) { return choose(is_nan(self), splat(0), self); }
 FW_INLINE real power_of_magnitude(real self, real exponent) {
     return power(magnitude(self), exponent);
 }

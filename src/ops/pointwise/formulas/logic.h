@@ -50,13 +50,24 @@ FW_INLINE real bitwise_xor(real self, real other) { return self ^ other; }
 // A count that is negative or too large shifts every bit out.
 enum { LAST_BIT = 8 * sizeof(lane) - 1 };
 
+// Few instruction sets shift narrow lanes each by its own count, so those take its bits in turn.
+FW_INLINE real shift(real self, real count, bool left) {
+    if (sizeof(lane) >= 4)
+        return left ? (real)((real_bits)self << (real_bits)(count & LAST_BIT))
+                    : (real)(self >> (count & LAST_BIT));
+#pragma GCC unroll 4
+    for (int bit = 0; bit < 2 + (int)sizeof(lane); bit++)
+        self = choose((count & splat((lane)(1 << bit))) == 0, self,
+                      left ? (real)((real_bits)self << (1 << bit)) : (real)(self >> (1 << bit)));
+    return self;
+}
+
 FW_INLINE real shift_left(real self, real count) {
-    const real shifted = (real)((real_bits)self << (real_bits)(count & LAST_BIT));
-    return choose((count & LAST_BIT) == count, shifted, splat(0));
+    return choose((count & LAST_BIT) == count, shift(self, count, true), splat(0));
 }
 
 FW_INLINE real shift_right(real self, real count) {
-    const real emptied = choose(is_negative(self), splat((lane)-1), splat(0));
-    return choose((count & LAST_BIT) == count, (real)(self >> (count & LAST_BIT)), emptied);
+    return choose((count & LAST_BIT) == count, shift(self, count, false),
+                  choose(is_negative(self), splat((lane)-1), splat(0)));
 }
 #endif

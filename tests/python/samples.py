@@ -1,0 +1,325 @@
+"""Random arguments for an everyday operator, made from its schema."""
+
+import math
+import re
+
+import torch
+from helpers import FLOATS, INTEGERS
+
+REALS = [torch.bool, *INTEGERS, *FLOATS]
+SPECIALS = [math.nan, math.inf, -math.inf, 0.0, 1.0]
+
+
+class Sampler:
+    """One call's arguments. They share a dtype and a shape, but for an occasional odd one out."""
+
+    def __init__(self, random, operator):
+        self.random, self.operator = random, operator
+        floats_only = re.search("norm|loss|backward|softmax|fused|amp|entropy", operator)
+        self.dtype = random.choice(FLOATS if floats_only or self.chance(0.6) else REALS)
+        self.shape = self.any_shape()
+        self.item_shapes = [self.any_shape() for _ in range(random.randint(1, 3))]
+        # Elsewhere, what stock makes of them depends on an element's position.
+        self.has_specials = not re.search("backward|prod|norm|foreach|_mean", operator)
+        self.made_tensor = False
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    def any_shape(self, least=0, most=4, empty=0.02):
+        rank = self.random.randint(least, most)
+        shape = [0 if self.chance(empty) else self.random.randint(1, 5) for _ in range(rank)]
+        if shape and self.chance(0.5):
+            shape[self.random.randrange(rank)] = self.random.choice([16, 17, 33, 70, 130, 300])
+        return shape
+
+    def usual_dtype(self):
+        return self.dtype if self.chance(0.8) else self.random.choice(REALS)
+
+    def strides(self, shape, written):
+        axes = list(range(len(shape)))
+        orders = [axes, axes, axes[:1] + axes[2:] + axes[1:2], self.random.sample(axes, len(axes))]
+        factors = [1, 1, 2] + [0] * (not written) if self.chance(0.3) else [1]
+        strides, stride = [0] * len(shape), 1
+        for axis in reversed(self.random.choice(orders)):
+            strides[axis] = stride * self.random.choice(factors)
+            stride = strides[axis] * max(shape[axis], 1) or stride
+        return strides
+
+    def tensor(self, shape, dtype=None, between=None, *, written=False, tidy=False):
+        dtype, (low, high) = dtype or self.dtype, between or (-3, 3)
+        strides = (
+            torch.empty(shape, device="meta").stride() if tidy else self.strides(shape, written)
+        )
+        length = 1 + sum(max(size - 1, 0) * step for size, step in zip(shape, strides, strict=True))
+        generator = torch.Generator().manual_seed(self.random.randrange(1 << 30))
+        # Halves hold these exactly.
+        scale = 32 if dtype.is_floating_point else 1
+        values = torch.randint(
+            int(low * scale), int(high * scale) + 1, (length,), generator=generator
+        )
+        values = (
+            values / scale
+            if dtype.is_floating_point
+            else values
+            if dtype.is_signed
+            else values.abs()
+        )
+        if dtype.is_floating_point and self.has_specials and not between and self.chance(0.3):
+            values[self.random.randrange(length)] = self.random.choice(SPECIALS)
+        return (values % 2 if dtype is torch.bool else values).to(dtype).as_strided(shape, strides)
+
+    def maybe(self, value):
+        return value if self.chance(0.7) else None
+
+    def scalar(self):
+        fractions = (
+            [0.5, -0.5, 1.75, 2.0] if self.dtype.is_floating_point or self.chance(0.3) else []
+        )
+        return self.random.choice([0, 1, 2, 3, -1, -2, True, *fractions])
+
+    def any_tensor(self, name, written):
+        if "_foreach" in self.operator:
+            return self.tensor([len(self.item_shapes)] if name == "scalars" else [], tidy=True)
+        if name == "value":
+            return self.tensor([], self.usual_dtype())
+        alike = not self.made_tensor or re.search("softmax|log_sigmoid|prelu|mish", self.operator)
+        self.made_tensor, shape = True, self.shape
+        if not alike and self.chance(0.4):
+            shape = [
+                self.random.choice([size, 1])
+                for size in shape[self.random.randint(0, len(shape)) :]
+            ]
+        dtype = (
+            torch.bool if name in ("mask", "condition") else None if alike else self.usual_dtype()
+        )
+        return self.tensor(shape, dtype, (0, 1) if name == "buffer" else None, written=written)
+
+    def argument(self, argument):
+        name, kind, rank = argument.name, str(argument.real_type), max(len(self.shape), 1)
+        written = bool(argument.alias_info and argument.alias_info.is_write)
+        choices = {
+            "rounding_mode": ["trunc", "floor"],
+            "approximate": ["none", "tanh"],
+            "half_to_float": [False],
+            "ord": [0, 1, 2, 2, 3, 0.5, -1, math.inf, -math.inf],
+            "eps": [0.125, 0.25],
+            "input_dtype": [self.dtype],
+            "dtype": REALS,
+        }
+        if kind.startswith("Optional") and self.chance(0.7 if name == "dtype" else 0.25):
+            return None
+        if name in choices:
+            return self.random.choice(choices[name])
+        if kind == "List[Tensor]":
+            return [
+                self.tensor(shape, self.usual_dtype(), written=written)
+                for shape in self.item_shapes
+            ]
+        if "Tensor" in kind:
+            return self.any_tensor(name, written)
+        if "number" in kind:
+            return [self.scalar() for _ in self.item_shapes] if "List" in kind else self.scalar()
+        if "List" in kind:
+            return self.random.sample(range(rank), self.random.randint(0, rank))
+        if name == "dim":
+            return self.random.randrange(-rank, rank)
+        return self.random.choice(
+            [False, True]
+            if "bool" in kind
+            else [0.5, 2.0, -1.0]
+            if "float" in kind
+            else range(-2, 3)
+        )
+
+
+def norm_parameters(s, shape, statistics):
+    weight = s.maybe(
+        s.tensor(
+            shape, torch.float32 if s.dtype.itemsize == 2 and s.chance(0.5) else None, tidy=True
+        )
+    )
+    dtype = s.dtype if weight is None else weight.dtype
+    wanted = weight is not None
+    return {
+        "weight": weight,
+        "bias": s.tensor(shape, dtype, tidy=True) if wanted else None,
+        "mean": s.tensor(statistics, dtype, tidy=True),
+        "rstd": s.tensor(statistics, dtype, (0.5, 1), tidy=True),
+        "output_mask": [s.chance(0.8), wanted and s.chance(0.8), wanted and s.chance(0.8)],
+    }
+
+
+def layer_norm(s):
+    shape = s.any_shape(1, empty=0)
+    kept = s.random.randrange(len(shape))
+    statistics = shape[:kept] + [1] * (len(shape) - kept)
+    images = {"input": s.tensor(shape), "grad_out": s.tensor(shape)}
+    return (
+        images | {"normalized_shape": shape[kept:]} | norm_parameters(s, shape[kept:], statistics)
+    )
+
+
+def dense_images(s):
+    """Stock's channel norms misread other layouts."""
+    shape = [2, *s.any_shape(1, 4, empty=0)]
+    last = len(shape) > 3 and s.chance(0.5)
+    layout = (
+        [torch.channels_last, torch.channels_last_3d][len(shape) - 4]
+        if last
+        else torch.contiguous_format
+    )
+    return shape, {
+        name: torch.empty(shape, dtype=s.dtype, memory_format=layout).copy_(
+            s.tensor(shape, tidy=True)
+        )
+        for name in ("input", "grad_out")
+    }
+
+
+def group_norm(s):
+    (samples, channels, *rest), images = dense_images(s)
+    groups = s.random.choice([n for n in range(1, channels + 1) if channels % n == 0])
+    sizes = {"N": samples, "C": channels, "HxW": math.prod(rest), "group": groups}
+    return images | sizes | norm_parameters(s, [channels], [samples, groups])
+
+
+def batch_norm(s):
+    shape, images = dense_images(s)
+    given, training = norm_parameters(s, shape[1:2], shape[1:2]), s.chance(0.6)
+    runs = not training or s.chance(0.6)
+    return (
+        images
+        | given
+        | {
+            "running_mean": given["mean"].clone() if runs else None,
+            "running_var": given["rstd"].clone() if runs else None,
+            "save_mean": given["mean"],
+            "save_invstd": given["rstd"],
+            "training": training,
+            "train": training,
+            "momentum": 0.25,
+        }
+    )
+
+
+def nll_loss(s):
+    shape = s.any_shape(4) if "2d" in s.operator else s.any_shape(1, 2)
+    axis, reduction = len(shape) > 1, s.random.randrange(3)
+    classes = shape[axis] = max(shape[axis], 1)
+    targets = shape[:1] + shape[2:] if axis else []
+    # Stock's backward does not check them.
+    highest = classes - (s.chance(0.9) or "backward" in s.operator)
+    return {
+        "self": s.tensor(shape, between=(-2, 0), tidy="backward" in s.operator),
+        "target": s.tensor(targets, torch.int64, (0, highest)),
+        "weight": s.maybe(s.tensor([classes], between=(0.5, 2))),
+        "reduction": reduction,
+        "ignore_index": s.random.choice([-100, 0]),
+        "grad_output": s.tensor([] if reduction else targets),
+        "total_weight": s.tensor([], between=(1, 2)),
+    }
+
+
+def elementwise_loss(s):
+    reduction = s.random.randrange(3)
+    between = (0, 1.1 if s.chance(0.1) else 1) if "entropy" in s.operator else (-2, 2)
+    return {
+        "self": s.tensor(s.shape, between=between),
+        "target": s.tensor(s.shape, s.usual_dtype(), between),
+        "weight": s.maybe(s.tensor(s.shape[s.random.randint(0, len(s.shape)) :], between=(0, 2))),
+        "reduction": reduction,
+        "beta": s.random.choice([0.0, 0.5, 1.0]),
+        "grad_output": s.tensor([] if reduction else s.shape),
+    }
+
+
+def optimizer(s):
+    """Stock's fused kernels ignore strides, and in some releases its SGD ignores halves."""
+    s.dtype = torch.float32 if "sgd" in s.operator and s.dtype.itemsize == 2 else s.dtype
+
+    def tensors(low=-2):
+        return [s.tensor(shape, between=(low, 2), tidy=True) for shape in s.item_shapes]
+
+    amsgrad, momentum = s.chance(0.4), s.random.choice([0, 0.9])
+    return {name: tensors() for name in ("self", "grads", "exp_avgs")} | {
+        "exp_avg_sqs": tensors(0.125),
+        "state_sums": tensors(0.125),
+        "max_exp_avg_sqs": tensors(0.125) if amsgrad else [],
+        "amsgrad": amsgrad,
+        "momentum_buffer_list": tensors() if momentum else [],
+        "momentum": momentum,
+        "state_steps": [s.tensor([], torch.float32, (1, 9)).round() for _ in s.item_shapes],
+        "beta1": 0.9,
+        "beta2": 0.99,
+        "lr_decay": 0.1,
+        "weight_decay": s.random.choice([0, 0.1]),
+        "dampening": s.random.choice([0, 0.2]),
+        "grad_scale": s.maybe(torch.tensor(2.0)),
+        "found_inf": s.maybe(torch.tensor(float(s.chance(0.2)))),
+    }
+
+
+def unscale(s):
+    return {
+        "self": [s.tensor(shape, written=True) for shape in s.item_shapes],
+        "found_inf": torch.zeros(1),
+        "inv_scale": torch.tensor(0.25),
+    }
+
+
+def cat(s):
+    shape, tidy = s.any_shape(1), s.chance(0.5)
+    dim = s.random.randrange(-len(shape), len(shape))
+
+    def piece():
+        shape[dim] = s.random.choice([0, 1, 2, 19])
+        return s.tensor([0] if s.chance(0.1) else shape, s.usual_dtype(), tidy=tidy)
+
+    return {"dim": dim, "tensors": [piece() for _ in range(s.random.choice([1, 2, 3, 15]))]}
+
+
+def glu(s):
+    shape = s.any_shape(1)
+    dim = s.random.randrange(len(shape))
+    doubled = [size * (1 + (axis == dim)) for axis, size in enumerate(shape)]
+    return {"dim": dim, "grad_output": s.tensor(shape), "self": s.tensor(doubled)}
+
+
+def roll(s):
+    rank = len(s.shape)
+    dims = [s.random.randrange(-rank, rank) for _ in range(s.random.randint(0, min(rank, 3)))]
+    return {"dims": dims, "shifts": [s.random.randint(-9, 9) for _ in dims or [0]]}
+
+
+# The first match gives the arguments that must suit each other.
+RECIPES = {
+    "layer_norm": layer_norm,
+    "group_norm": group_norm,
+    "batch_norm": batch_norm,
+    "nll_loss": nll_loss,
+    "loss|entropy": elementwise_loss,
+    "fused": optimizer,
+    "unscale": unscale,
+    "^cat$": cat,
+    "^glu": glu,
+    "^roll$": roll,
+}
+
+
+def make_arguments(sampler, schema):
+    """Return the positional and keyword arguments, without any `out`."""
+    recipe = next(
+        (r for pattern, r in RECIPES.items() if re.search(pattern, sampler.operator)), None
+    )
+    given = recipe(sampler) if recipe else {}
+    if recipe is optimizer:
+        given["lr"] = torch.tensor(0.1) if "tensor_lr" in schema.overload_name else 0.1
+    values = {
+        a: given[a.name] if a.name in given else sampler.argument(a)
+        for a in schema.arguments
+        if not a.is_out
+    }
+    return [value for a, value in values.items() if not a.kwarg_only], {
+        a.name: value for a, value in values.items() if a.kwarg_only
+    }
