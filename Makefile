@@ -5,15 +5,22 @@ VENV ?= .venv
 JOBS ?= $(shell nproc)
 BIN := $(VENV)/bin
 
-# The builds of the C tests, from CMakePresets.json.
-PRESETS := gcc clang gcc-sanitize clang-sanitize
+# The builds of the C tests, from CMakePresets.json. The one with emulated AVX-512 is clang's.
+PRESETS := gcc gcc-sanitize clang-sanitize
 ifeq ($(shell uname -m),x86_64)
 PRESETS += emulated-avx512 neon
+else
+PRESETS += clang
 endif
+
+# The tests compile the library twice with gcc, for C and for the wheel.
+test lint test-c test-install test-python: export CMAKE_C_COMPILER_LAUNCHER := ccache
+test lint test-c test-install test-python: export CCACHE_BASEDIR := $(CURDIR)
+test lint test-python: WHEEL_OPTIONS := -Ccmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON -Ccmake.define.CMAKE_C_COMPILER=gcc
 
 C_FILES = $(shell find include src tests examples python -name '*.[ch]' -o -name '*.cpp')
 
-.PHONY: demo test test-c test-install test-python lint format bench package system-packages clean
+.PHONY: demo test test-c test-install test-python check-maths lint format docs bench package system-packages clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -35,12 +42,16 @@ test-install: build-gcc
 	tests/check_install.sh build/gcc
 
 # The second run forces a tier, so that no call is left to PyTorch for the sake of speed.
-test-python: package
-	$(BIN)/pytest -q
-	FATWOOD_ISA=portable $(BIN)/pytest -q $(patsubst %,tests/python/test_%.py,pointwise nearest faults spatial_faults)
-	FATWOOD_ISA=portable $(BIN)/pytest -q tests/python/test_opinfo.py -k "lerp or addc or sigmoid or quantile or nearest"
+test-python: system-packages package
+	$(BIN)/pytest -q -n $(JOBS)
+	FATWOOD_ISA=portable $(BIN)/pytest -q -n $(JOBS) \
+		$(patsubst %,tests/python/test_%.py,pointwise overloads nearest faults everyday_faults spatial_faults)
 
-lint: package system-packages
+# Each unary function on every float32. It takes about half an hour of processor time.
+check-maths: build-gcc
+	seq 0 $$(($(JOBS) - 1)) | xargs -P $(JOBS) -I PART build/gcc/tests/c/test_maths PART $(JOBS)
+
+lint: system-packages package
 	clang-format --dry-run --Werror $(C_FILES)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -51,8 +62,12 @@ format: package
 	clang-format -i $(C_FILES)
 	$(BIN)/ruff format .
 
+docs: package
+	$(BIN)/python tools/list_operators.py >docs/operators.md
+
 bench: package
-	$(BIN)/python bench/operators.py calls first layouts resampling interpolation grids pooling rearranging
+	$(BIN)/python bench/operators.py calls first layouts resampling interpolation grids pooling rearranging \
+		small pointwise copies reductions norms optimizers
 	$(BIN)/python bench/opencv.py
 	$(BIN)/python bench/models.py
 
@@ -62,7 +77,7 @@ $(BIN)/pip:
 package: $(BIN)/pip
 	@echo "Installing fatwood into $(VENV), with PyTorch if there is none. The first time takes minutes."
 	$(BIN)/python -m pip install -q --upgrade 'pip>=24'
-	$(BIN)/python -m pip install -q -Cbuild-dir=build/wheel '.[dev]'
+	$(BIN)/python -m pip install -q -Cbuild-dir=build/wheel $(WHEEL_OPTIONS) '.[dev]'
 	$(BIN)/fatwood build
 
 system-packages:

@@ -1,6 +1,6 @@
 """Speed cases for the pointwise operators, copies, reductions, norms, losses and optimizers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import torch
@@ -227,7 +227,7 @@ def step(optimizer: torch.optim.Optimizer, *_moved: torch.Tensor) -> None:
 
 def optimizers(n: Extent) -> Iterator[Case]:
     """A step on a few large parameters, and on many small ones."""
-    kinds = {
+    kinds: dict[str, tuple[Callable[..., torch.optim.Optimizer], int]] = {
         "SGD": (partial(torch.optim.SGD, momentum=0.9), 5),
         "AdamW": (torch.optim.AdamW, 7),
         "Adagrad": (torch.optim.Adagrad, 5),

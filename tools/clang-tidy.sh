@@ -4,15 +4,24 @@ set -euo pipefail
 python=$1 jobs=$2
 tidy=(clang-tidy --quiet --extra-arg=-fno-caret-diagnostics)
 
-# The compilation database lists each template once per variant. AVX-512's variants are the same lines
-# as AVX2's, so one of them is enough to cover that tier's header.
+# The compilation database lists each template once per variant. A few of those reach all its lines,
+# and one of AVX-512's is enough to cover that tier's header.
 cmake --preset clang >/dev/null
 mkdir -p build/tidy
 "$python" -c '
-import json, sys
+import json, re, sys
+kept = r"fatwood_(?!portable|avx|neon)|(avx2|neon)_(f32|i32|i64)|portable_(f64|u8|c128)|avx512_f32.*gather"
 json.dump([entry for entry in json.load(sys.stdin)
-           if "FW_ISA_avx512" not in entry["command"] or "gather" in entry["file"]], sys.stdout)
+           if "/tests/" in entry["file"] or re.search(kept, entry["command"].split(" -o ")[1])], sys.stdout)
 ' <build/clang/compile_commands.json >build/tidy/compile_commands.json
+
+mapfile -t includes < <("$python" -c '
+from fatwood._build import torch_includes
+print(*(f"-isystem{path}" for path in torch_includes()), sep="\n")')
+# The binding is the slowest, and so runs beside the rest.
+"${tidy[@]}" python/fatwood/binding/*.cpp -- \
+    -std=c++20 -Wall -Wextra -DAT_PER_OPERATOR_HEADERS -Iinclude "${includes[@]}" &
+binding=$!
 find src tests -name '*.c' | xargs -P "$jobs" -n 1 "${tidy[@]}" -p build/tidy
 
 c_flags=(-std=c11 -D_GNU_SOURCE -Iinclude -Isrc)
@@ -23,9 +32,4 @@ if [ "$(uname -m)" = x86_64 ]; then
     "${tidy[@]}" "${variant[@]}" -mavx2 -mfma -mf16c -Wno-psabi -DFW_ISA=avx512 -DFW_ISA_avx512 \
         -include tests/c/emulated_avx512.h
 fi
-
-mapfile -t includes < <("$python" -c '
-from fatwood._build import torch_includes
-print(*(f"-isystem{path}" for path in torch_includes()), sep="\n")')
-"${tidy[@]}" python/fatwood/binding/*.cpp -- \
-    -std=c++20 -Wall -Wextra -DAT_PER_OPERATOR_HEADERS -Iinclude "${includes[@]}"
+wait "$binding"

@@ -3,7 +3,7 @@
 # those that are missing; otherwise it says how.
 set -euo pipefail
 
-packages=(cmake make gcc g++ clang clang-format clang-tidy libclang-rt-dev pkg-config
+packages=(cmake make ninja-build ccache gcc g++ clang clang-format clang-tidy libclang-rt-dev pkg-config
           libcmocka-dev libdlpack-dev)
 cross=false
 if [ "$(uname -m)" = x86_64 ]; then

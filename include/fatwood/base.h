@@ -42,6 +42,7 @@ typedef enum fw_exception {
     FW_EXCEPTION_RUNTIME,  // PyTorch might run the call, out of bounds. Raise RuntimeError.
     FW_EXCEPTION_VALUE,    // Likewise, ValueError.
     FW_EXCEPTION_INDEX,    // Likewise, IndexError.
+    FW_EXCEPTION_UNWANTED, // PyTorch accepts this overlap. Call again with copies of the inputs.
 } fw_exception;
 
 // What this thread's latest failure asks of such a binding.

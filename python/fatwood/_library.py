@@ -13,9 +13,9 @@ class _MemoryUsage(ctypes.Structure):
 
 
 _c = ctypes.CDLL(str(LIBRARY))
-for _function in (_c.fw_version, _c.fw_last_error, _c.fw_tier_name, _c.fw_operator_name):
-    _function.restype = ctypes.c_char_p
-_c.fw_operator_name.argtypes = (ctypes.c_size_t,)
+for _name in ("version", "last_error", "tier_name", "dtype_name", "operator_name"):
+    getattr(_c, f"fw_{_name}").restype = ctypes.c_char_p
+_c.fw_operator_name.argtypes = _c.fw_operator_dtypes.argtypes = (ctypes.c_size_t,)
 _c.fw_tier_available.restype = ctypes.c_bool
 _c.fw_memory_stats.restype = _MemoryUsage
 
@@ -30,6 +30,12 @@ _OVERLOADS = tuple(
 def operators() -> list[str]:
     """Return the overloads that have a fatwood kernel, such as "aten::lerp_.Scalar"."""
     return list(_OVERLOADS)
+
+
+def dtypes(overload: str) -> list[str]:
+    """Return the dtypes that an overload's main input may have."""
+    bits = _c.fw_operator_dtypes(_OVERLOADS.index(overload))
+    return [_c.fw_dtype_name(n).decode() for n in range(bits.bit_length()) if bits >> n & 1]
 
 
 def tiers() -> dict[int, str]:

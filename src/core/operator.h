@@ -51,12 +51,19 @@ typedef void fw_kernel(const fw_plan *plan, char *const *data, fw_tasks *tasks, 
 
 typedef struct fw_operator fw_operator;
 
+// What becomes of a call from PyTorch whose output overlaps an input.
+typedef enum {
+    FW_RAISES_ON_OVERLAP,
+    FW_CHECKS_OVERLAP, // It raises where PyTorch's own check would, and otherwise reads copies.
+    FW_READS_COPIES,
+} fw_overlap_rule;
+
 // The code that a group of operators shares. None of it knows which form was called.
 typedef struct {
     size_t state_size;
-    bool elementwise;  // An output may then be one of the inputs.
-    bool reads_copies; // Under PyTorch, inputs that an output overlaps are copied and not refused.
-    bool per_item;     // There is an output for each item of the first list, and steps make it.
+    bool elementwise; // An output may then be one of the inputs.
+    fw_overlap_rule overlap;
+    bool per_item; // There is an output for each item of the first list, and steps make it.
     // The dtypes that the operator's main input may have (core/dtype.h).
     unsigned (*dtypes)(const fw_operator *op);
     // Checks what is particular to the operator, and describes its natural outputs.
@@ -159,6 +166,7 @@ struct fw_plan {
     bool casts_outputs; // Whether a given output may differ in dtype from the natural one.
     bool inspects;      // Whether to call the driver's `inspect`, if it has one.
     bool torch_warns;   // PyTorch has a warning to give, so it should run the call.
+    fw_overlap_rule overlap;
     // For a wrong shape or value, from when PyTorch's checks cannot be trusted.
     fw_exception raises;
 
@@ -184,8 +192,11 @@ fw_status fw_raise(fw_exception wanted, fw_status status);
 
 // PyTorch checks few outputs for overlap, so such a refusal is seldom left to it.
 static inline fw_status fw_refuse_output(const fw_plan *plan, fw_status status) {
-    return plan->overload->op->driver->reads_copies ? status
-                                                    : fw_raise(FW_EXCEPTION_RUNTIME, status);
+    if (plan->overlap == FW_RAISES_ON_OVERLAP)
+        return fw_raise(FW_EXCEPTION_RUNTIME, status);
+    return plan->overlap == FW_READS_COPIES && status == FW_ERROR_OVERLAP
+               ? fw_raise(FW_EXCEPTION_UNWANTED, status)
+               : status;
 }
 
 // Memory that lasts as long as the plan, aligned for any scalar.

@@ -111,7 +111,7 @@ static void run_stage(job *work, int stage, const fw_plan_step *first, const fw_
         cost += step->cost;
     }
     work->workers = (int)fw_min(work->most_workers, useful_workers(task_count, cost));
-    if (work->workers == 1) {
+    if (work->workers == 1 || task_count == 0) {
         for (const fw_plan_step *step = first; step != last; step = step->next)
             if (step->stage == stage)
                 run_alone(work, step);

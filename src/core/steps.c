@@ -78,11 +78,16 @@ fw_status fw_begin_plan(fw_plan *plan, const fw_arg *args, size_t arg_count) {
     plan->inspects = driver->inspect != NULL;
     plan->raises = FW_EXCEPTION_NONE;
     plan->stand_ins = NULL;
+    const bool copied =
+        plan->overload->form == FW_OUT && plan->overload->op->resizing == FW_COPIES_RESULT;
+    plan->overlap = copied ? FW_READS_COPIES : driver->overlap;
     FW_TRY(fw_take_inputs(plan, args, arg_count));
     const fw_status status = driver->infer(plan, args);
     const bool final = plan->raises && (status == FW_ERROR_PARAMETER || status == FW_ERROR_VALUE);
     return final ? fw_raise(plan->raises, status) : status;
 }
+
+// NOLINTBEGIN(misc-no-recursion): a copy has no stand-ins, so it goes one level deep.
 
 // A copy that the driver did not ask for has no say in who runs the call.
 static fw_status add_hidden_copy(fw_plan *plan, const fw_view *to, const fw_view *from) {
@@ -160,6 +165,8 @@ fw_status fw_add_copy(fw_plan *plan, const fw_view *to, const fw_view *from) {
                         FW_ARGS(fw_arg_view(to), fw_arg_view(from), fw_arg_scalar(fw_bool(false))),
                         to);
 }
+
+// NOLINTEND(misc-no-recursion)
 
 fw_status fw_add_fill(fw_plan *plan, const fw_view *to, fw_scalar value) {
     return fw_add_inner(plan, "fill.Scalar", FW_ARGS(fw_arg_view(to), fw_arg_scalar(value)), to);

@@ -8,9 +8,11 @@ enum { GROUP = GROUP_BYTES / sizeof(lane), REALS = GROUP / LANES };
 
 // A loop over a group's vectors, which stay in registers. On the portable tier it stays a loop.
 #if VECTOR_BYTES
-#define EACH(index, count) _Pragma("GCC unroll 16") for (int index = 0; index < (count); index++)
+#define EACH(index, count)                                                                         \
+    _Pragma("GCC unroll 16") for (int(index) = 0; (index) < (count); (index)++)
 #else
-#define EACH(index, count) _Pragma("GCC unroll 1") for (int index = 0; index < (count); index++)
+#define EACH(index, count)                                                                         \
+    _Pragma("GCC unroll 1") for (int(index) = 0; (index) < (count); (index)++)
 #endif
 
 // One of the vectors of the group at `from`.
@@ -22,7 +24,7 @@ FW_INLINE real load_part(fw_dtype storage, const char *from, int part) {
 FW_INLINE mask lanes_from(int64_t first, int part) {
     real places = splat(0);
     for (int i = 0; i < LANES; i++)
-        LANE(places, i) = (lane)(part * LANES + i);
+        LANE(places, i) = (lane)((int64_t)part * LANES + i);
     return places >= (lane)first;
 }
 

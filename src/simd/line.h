@@ -62,6 +62,7 @@ FW_INLINE void carry(real *sums, sum_levels *levels, int64_t index) {
         return;
     if (index < BLOCK)
         clear(levels->middle);
+    // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): the first block has cleared it.
     EACH(i, REALS) levels->middle[i] += sums[i];
     clear(sums);
     if ((index + 1) / BLOCK % BLOCK == 0)

@@ -22,7 +22,11 @@
 #endif
 
 // A storage that is not a constant, unless this variant has only one.
-#define ANY_STORAGE(storage) (REAL_DTYPE == FW_FLOAT32 ? (storage) : REAL_DTYPE)
+#ifdef FW_REAL_f32
+#define ANY_STORAGE(storage) (storage)
+#else
+#define ANY_STORAGE(storage) ((void)(storage), REAL_DTYPE)
+#endif
 
 #if defined(FW_REAL_f32) && VECTOR_BYTES
 // Leaves the nearest bfloat16 in the high half of each lane. A NaN's low half must be zero.
@@ -31,7 +35,7 @@ FW_INLINE real_bits round_to_bf16(real x) { return bits_of(x) + 0x7FFF + (bits_o
 
 // Bytes per element. Unlike fw_size_of(), it folds to a constant in most variants.
 FW_INLINE int64_t size_in(fw_dtype storage) {
-    return REAL_DTYPE == FW_FLOAT32 && storage != FW_FLOAT32 ? 2 : sizeof(lane);
+    return fw_is_half(ANY_STORAGE(storage)) ? 2 : sizeof(lane);
 }
 
 FW_INLINE lane load_lane(fw_dtype storage, const void *from) {

@@ -29,8 +29,11 @@ static double erfinv_of(double x) {
     if (!(size < 1))
         return size == 1 ? x * INFINITY : NAN;
     double y = sqrt(-log1p(-size * size)) / M_2_SQRTPI;
-    for (double step = y; step > 1e-12 * y; y += step)
+    double step = y;
+    while (step > 1e-12 * y) {
         step = (size < 0.5 ? size - erf(y) : erfc(y) - (1 - size)) * exp(y * y) / M_2_SQRTPI;
+        y += step;
+    }
     return copysign(y, x);
 }
 

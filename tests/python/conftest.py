@@ -16,7 +16,7 @@ torch.set_warn_always(True)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all-samples", action="store_true", help="thin out no samples or dtypes")
+    parser.addoption("--all-samples", action="store_true", help="take many more samples")
 
 
 @pytest.fixture(autouse=True)

@@ -32,8 +32,8 @@ OPERATORS = set(map(operator_of, fatwood.operators()))
 SPATIAL = {name for name in OPERATORS if re.search("upsample|grid_|pool|_pad|col|shuffle", name)}
 FIRST = {"lerp", "addcdiv", "addcmul", "sigmoid", "sigmoid_backward"}
 
-# What the running test enables: its module's UNDER_TEST, or everything. A comparison is quicker with
-# fewer, and the operators that only make its inputs are then not counted.
+# What the running test enables: its module's UNDER_TEST, or everything. A comparison is quicker
+# with fewer, and the operators that only make its inputs are then not counted.
 under_test = {"only": None}
 
 

@@ -81,6 +81,8 @@ class Sampler:
     def any_tensor(self, name, written):
         if "_foreach" in self.operator:
             return self.tensor([len(self.item_shapes)] if name == "scalars" else [], tidy=True)
+        if "prod" in self.operator and self.dtype.is_floating_point:
+            return self.tensor(self.shape, between=(0.875, 1.125), written=written)
         if name == "value":
             return self.tensor([], self.usual_dtype())
         alike = not self.made_tensor or re.search("softmax|log_sigmoid|prelu|mish", self.operator)
@@ -105,7 +107,8 @@ class Sampler:
             "ord": [0, 1, 2, 2, 3, 0.5, -1, math.inf, -math.inf],
             "eps": [0.125, 0.25],
             "input_dtype": [self.dtype],
-            "dtype": REALS,
+            # Stock's product of many integers overflows in a half, and a zero then makes NaN.
+            "dtype": [self.dtype] if "prod" in self.operator else REALS,
         }
         if kind.startswith("Optional") and self.chance(0.7 if name == "dtype" else 0.25):
             return None
@@ -223,7 +226,7 @@ def nll_loss(s):
 
 def elementwise_loss(s):
     reduction = s.random.randrange(3)
-    between = (0, 1.1 if s.chance(0.1) else 1) if "entropy" in s.operator else (-2, 2)
+    between = (0.125, 1.1 if s.chance(0.1) else 0.875) if "entropy" in s.operator else (-2, 2)
     return {
         "self": s.tensor(s.shape, between=between),
         "target": s.tensor(s.shape, s.usual_dtype(), between),

@@ -16,7 +16,7 @@ from helpers import python
 
 SCRIPT = """
 import sys, torch, fatwood, neighbour
-torch.ones(3).sigmoid()
+torch.rand(3).sigmoid()
 print(__name__, sys.argv[1:], list(fatwood.stats()))
 sys.exit(3)
 """
@@ -108,3 +108,9 @@ def test_a_build_that_cannot_work_says_why(sandbox, change, advice):
     assert run.returncode == 1
     assert advice in run.stderr
     assert "Traceback" not in run.stderr
+
+
+def test_the_list_of_operators_is_up_to_date():
+    root = Path(__file__).parents[2]
+    listed = python(root / "tools" / "list_operators.py", env={"PYTHONIOENCODING": "utf-8"}).stdout
+    assert listed == (root / "docs" / "operators.md").read_text(encoding="utf-8"), "run `make docs`"

@@ -1,4 +1,4 @@
-"""Inputs on which activations, reductions and norms have gone wrong in other back ends or in stock."""
+"""Inputs on which activations, reductions and norms have gone wrong elsewhere."""
 
 import math
 import threading
@@ -202,3 +202,19 @@ def test_calls_that_differ_in_one_argument_do_not_share_a_plan(enabled):
     check()
     assert_fatwood_ran()
     assert seen == [2, 3, 3.5, 2, 9, 3, 9] * 2
+
+
+@pytest.mark.parametrize(
+    ("call", "wanted"),
+    [
+        (lambda x: x.fill_(x[0, 1]), [1, 1, 1, 1, 1, 1]),
+        (lambda x: x.masked_fill_(x > 2, x[0, 1]), [0, 1, 2, 1, 1, 1]),
+        (lambda x: torch.sum(x, 0, out=x[1]), [0, 1, 6, 9, 4, 5]),
+        (lambda x: torch.triu(x[:2], out=x[1:]), [0, 1, 0, 1, 0, 3]),
+        (lambda x: aten.relu.out(x[:2], out=x[1:]), [0, 1, 0, 1, 2, 3]),
+    ],
+)
+def test_overlap_that_stock_accepts_reads_the_old_values(call, wanted, on_fatwood):
+    x = ramp(3, 2)
+    call(x)
+    assert x.flatten().tolist() == wanted

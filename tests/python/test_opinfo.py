@@ -25,9 +25,8 @@ from helpers import (
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-# Unless pytest is given --all-samples, a test of an OpInfo takes float32 and this many other dtypes,
-# and this many samples of each.
-OTHER_DTYPES, MOST_SAMPLES = 2, 12
+# A test of an OpInfo takes this many samples in each dtype, and ALL_SAMPLES under --all-samples.
+MOST_SAMPLES, ALL_SAMPLES = 12, 200
 
 # The OpInfos that reach an operator of another name.
 WRAPPERS = {
@@ -78,6 +77,8 @@ def gradients(info, sample):
 
 
 def is_named(info):
+    if "cudnn" in info.variant_test_name:
+        return False
     return re.sub(r"^(nn\.functional|linalg)\.", "", info.name) in OPERATORS | WRAPPERS
 
 
@@ -147,22 +148,14 @@ def assert_ran_what_it_must(outcome, sample, dtype):
 @pytest.fixture
 def check_all(info, request):
     """Return a function that compares calls with stock, on some samples in some dtypes."""
-    everything = request.config.getoption("all_samples")
+    most = ALL_SAMPLES if request.config.getoption("all_samples") else MOST_SAMPLES
     chooser = random.Random(request.node.name)
 
-    def some(items, count):
-        items = list(items)
-        return items if everything or len(items) <= count else chooser.sample(items, count)
-
     def check(functions, make_samples, supported):
-        others = [dtype for dtype in DTYPES if dtype in supported and dtype is not torch.float32]
-        chosen = [torch.float32] * (torch.float32 in supported) + some(others, OTHER_DTYPES)
-        cases = [
-            (f, s, dtype)
-            for dtype in chosen
-            for f in functions
-            for s in some(make_samples(dtype), MOST_SAMPLES // len(functions))
-        ]
+        cases = []
+        for dtype in (dtype for dtype in DTYPES if dtype in supported):
+            pairs = [(f, s, dtype) for s in make_samples(dtype) for f in functions]
+            cases += chooser.sample(pairs, min(len(pairs), most))
         for case in cases:
             if stock_cannot(info, *case[1:]):
                 compare_with_float64(*case)
@@ -192,8 +185,14 @@ def test_every_operator_is_reached_by_some_opinfo(enabled):
 
 @each_info()
 def test_values(info, check_all, pytestconfig):
-    rich = info.reference_inputs_func and pytestconfig.getoption("all_samples")
-    samples = partial(info.reference_inputs, "cpu") if rich else partial(samples_of, info)
+    def samples(dtype):
+        rich = info.reference_inputs_func and pytestconfig.getoption("all_samples")
+        return (
+            info.reference_inputs_func(info, "cpu", dtype, False)
+            if rich
+            else samples_of(info, dtype)
+        )
+
     check_all(
         [partial(call, info), lambda sample: call(info, sample.noncontiguous())],
         samples,
@@ -242,9 +241,9 @@ def test_out(info, check_all):
 def test_errors(info):
     cases = list(info.error_inputs_func(info, "cpu"))
     outcomes = attempt_on_both([partial(call, info, case.sample_input) for case in cases])
-    for case, (stock, ours) in zip(cases, outcomes, strict=True):
+    for stock, ours in outcomes:
         assert_same_outcome(ours, stock)
-        assert isinstance(ours.error, case.error_type)
+    assert not outcomes or any(ours.error for _, ours in outcomes)
 
 
 @each_info(

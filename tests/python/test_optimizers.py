@@ -94,7 +94,7 @@ def test_a_hundred_steps_follow_stocks(name, form):
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("name", SETTINGS)
 def test_fused_steps_honour_strides(name, dtype, enabled):
-    """Stock reads the arrays as if they lay alike, and in halves some releases' SGD does nothing."""
+    """Stock reads the arrays as if they lay alike, and its SGD may do nothing in halves."""
     kind, options = SETTINGS[name]
     start, grad = torch.randn(2, 70, 90, dtype=dtype)
     results = []

@@ -24,7 +24,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 SAMPLES, ALL_SAMPLES = 8, 100
 
 # Stock ignores the strides of these operators' `out`, or does not resize it as usual.
-TIDY_OUT = "^gelu$|softmax|nll_|log_sigmoid|batch_norm|^tri[lu]|entropy|_loss$|hardtanh$|_foreach"
+TIDY_OUT = (
+    "^gelu$|softmax|nll_|log_sigmoid|batch_norm|^tri[lu]|entropy|_loss$|hardtanh$|nan_to|_foreach"
+)
 
 
 def resolve(overload):
@@ -58,6 +60,9 @@ def prepare(overload, operator, seed):
     sampler = Sampler(random.Random(f"{overload} {seed}"), operator)
     args, kwargs = make_arguments(sampler, overload._schema)
     names = [a.name for a in overload._schema.arguments if a.is_out]
+    # Stock's reduces into `out` only what fits there.
+    if overload is aten.binary_cross_entropy.out:
+        args[-1] = 0
     if names:
         copies, options = tree_map_only(torch.Tensor, torch.clone, (args, kwargs))
         results = attempt(lambda: functional_form(overload)(*copies, **options)).value
@@ -107,7 +112,7 @@ def test_behaves_as_stock(operator, pytestconfig):
             if operator == "_foreach_copy" and not ours.error:
                 # Stock's functional form keeps the gaps of `self`.
                 for outcome in (stock, ours):
-                    outcome.value[0][:] = [x.contiguous() for x in outcome.value[0]]
+                    outcome.value[0][:] = [x.flatten().clone() for x in outcome.value[0]]
             assert_same_outcome(
                 ours, stock, **tolerances(operator, stock.value[0] if stock.value else [])
             )

@@ -26,8 +26,10 @@ def test_operators_are_all_the_cpu_overloads_of_their_names():
     for name in fatwood.operators():
         packet = getattr(torch.ops.aten, name.removeprefix("aten::").partition(".")[0])
         overloads = {getattr(packet, overload).name() for overload in packet.overloads()}
+        # TorchScript has overloads on plain numbers, which the dispatcher does not know.
+        known = filter(torch._C._dispatch_has_kernel, overloads)
         assert {
-            o for o in overloads if torch._C._dispatch_has_kernel_for_dispatch_key(o, "CPU")
+            o for o in known if torch._C._dispatch_has_kernel_for_dispatch_key(o, "CPU")
         } <= set(fatwood.operators())
 
 
@@ -75,7 +77,7 @@ def test_a_bad_name_changes_nothing():
 
 
 def test_stats_count_every_call_from_every_thread(enabled):
-    x = torch.ones(8)
+    x = torch.rand(8)
     threads = [threading.Thread(target=lambda: [x.sigmoid() for _ in range(500)]) for _ in range(4)]
     for thread in threads:
         thread.start()
@@ -139,8 +141,12 @@ def compiled(x):
 def test_pytorch_features(feature):
     x = torch.randn(1, 2, 4)
     feature(x)  # Some warn the first time.
-    assert not compare(lambda: feature(x)).error
-    assert_fatwood_ran()
+    outcome = compare(lambda: feature(x))
+    assert not outcome.error
+    # PyTorch resolves a lazy view by a copy of its own.
+    tiers = [tier for name, used in outcome.calls.items() if name != "aten::copy_" for tier in used]
+    assert tiers
+    assert "torch" not in tiers
 
 
 def test_inductor(enabled):
@@ -195,7 +201,7 @@ def test_training_follows_stocks_trajectory():
     )
 
 
-PROGRAM = "import torch, fatwood; torch.ones(999).sigmoid(); print(fatwood.stats())"
+PROGRAM = "import torch, fatwood; torch.empty(999).sigmoid(); print(fatwood.stats())"
 
 
 def test_importing_fatwood_does_not_import_torch():

@@ -71,7 +71,7 @@ inline at::TensorBase allocate(const fw_tensor &wanted) {
 inline void raise_unless_safe() {
     TORCH_CHECK_VALUE(fw_last_exception() != FW_EXCEPTION_VALUE, fw_last_error());
     TORCH_CHECK_INDEX(fw_last_exception() != FW_EXCEPTION_INDEX, fw_last_error());
-    TORCH_CHECK(fw_last_exception() == FW_EXCEPTION_NONE, fw_last_error());
+    TORCH_CHECK(fw_last_exception() != FW_EXCEPTION_RUNTIME, fw_last_error());
 }
 
 class Call {
@@ -131,7 +131,7 @@ class Call {
     void separate_inputs() {
         const c10::ArrayRef<Entry> entries = arguments.tensors();
         for (const Entry &entry : entries)
-            if (form.is_output(entry.argument))
+            if (form.is_output(entry.argument) && fw_last_exception() != FW_EXCEPTION_UNWANTED)
                 check_overlap(*entry.tensor);
         copies.resize(entries.size());
         for (size_t i = 0; i < entries.size(); i++) {

@@ -105,7 +105,8 @@ static fw_status schedule_rows(fw_plan *plan, cat_state *state, bool channels_la
         starts[i + 1] =
             starts[i] +
             (plan->spans[i].count > 0 ? plan->tensors[i].sizes[state->axis] * inside : 0);
-    const int64_t length = starts[plan->input_count], count = plan->spans[plan->input_count].count,
+    const int64_t length = inside * result->sizes[state->axis],
+                  count = plan->spans[plan->input_count].count,
                   tile = TILE_BYTES / fw_size_of(result->dtype);
     // Narrow pieces are copied down several rows at once.
     const int64_t fewest_rows = length < INT64_C(16) * plan->input_count ? 16 : 1;
@@ -134,7 +135,7 @@ static fw_status schedule(fw_plan *plan) {
 }
 
 static const fw_driver driver = {.state_size = sizeof(cat_state),
-                                 .reads_copies = true,
+                                 .overlap = FW_CHECKS_OVERLAP,
                                  .dtypes = fw_takes_any_dtype,
                                  .infer = infer,
                                  .schedule = schedule};

@@ -115,7 +115,7 @@ static fw_status schedule_roll(fw_plan *plan) {
 
 // clang-format off
 #define DRIVER(infer_function, schedule_function, in_place)                                        \
-    &(const fw_driver){sizeof(copy_state), .elementwise = (in_place), .reads_copies = true,        \
+    &(const fw_driver){sizeof(copy_state), .elementwise = (in_place), .overlap = FW_READS_COPIES,        \
                        .dtypes = fw_takes_any_dtype, .infer = (infer_function), .schedule = (schedule_function)}
 
 const fw_operator fw_copy_operators[] = {

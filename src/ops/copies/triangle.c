@@ -83,7 +83,7 @@ static void run(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *w
 
 static const fw_driver driver = {.state_size = sizeof(triangle_state),
                                  .elementwise = true,
-                                 .reads_copies = true,
+                                 .overlap = FW_READS_COPIES,
                                  .dtypes = fw_takes_any_dtype,
                                  .infer = infer,
                                  .schedule = schedule,

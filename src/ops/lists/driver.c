@@ -102,7 +102,7 @@ static unsigned dtypes(const fw_operator *op) {
 }
 
 const fw_driver fw_list_driver = {.state_size = sizeof(list_state),
-                                  .reads_copies = true,
+                                  .overlap = FW_CHECKS_OVERLAP,
                                   .per_item = true,
                                   .dtypes = dtypes,
                                   .infer = infer,

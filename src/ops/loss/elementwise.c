@@ -84,7 +84,7 @@ static fw_status schedule(fw_plan *plan) {
 
 static const fw_driver driver = {.state_size = sizeof(loss_state),
                                  .elementwise = true,
-                                 .reads_copies = true,
+                                 .overlap = FW_CHECKS_OVERLAP,
                                  .dtypes = fw_takes_floats,
                                  .infer = infer,
                                  .schedule = schedule};

@@ -243,7 +243,7 @@ static fw_status schedule(fw_plan *plan) {
 }
 
 static const fw_driver driver = {.state_size = sizeof(nll_state),
-                                 .reads_copies = true,
+                                 .overlap = FW_READS_COPIES,
                                  .dtypes = fw_takes_floats,
                                  .infer = infer,
                                  .schedule = schedule,

@@ -47,14 +47,14 @@ static fw_status schedule(fw_plan *plan) {
 }
 
 static const fw_driver forward = {.state_size = sizeof(fw_remap),
-                                  .reads_copies = true,
+                                  .overlap = FW_CHECKS_OVERLAP,
                                   .dtypes = fw_resize_dtypes,
                                   .infer = infer,
                                   .schedule = schedule,
                                   .run = fw_run_remap};
 
 static const fw_driver backward = {.state_size = sizeof(fw_nearest_state),
-                                   .reads_copies = true,
+                                   .overlap = FW_CHECKS_OVERLAP,
                                    .dtypes = fw_resize_dtypes,
                                    .infer = infer,
                                    .schedule = schedule,

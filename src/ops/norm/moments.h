@@ -58,7 +58,7 @@ FW_INLINE moments find_moments(fw_dtype storage, const char *row, const char *ne
     for (int tries = 0;; tries++) {
         const moments found = moments_about(storage, row, next, groups, share, centre);
         if (!(found.variance < INFINITY) ||
-            (REAL_DTYPE == FW_FLOAT32 && found.variance + eps < 0x1p-100))
+            (storage != FW_FLOAT64 && found.variance + eps < 0x1p-100))
             return moments_in_double(storage, row, length);
         if (tries == 1 || 2 * found.shift * found.shift <= found.variance)
             return found;

@@ -140,7 +140,7 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
 }
 
 static const fw_driver driver = {.state_size = sizeof(fw_channel_norm),
-                                 .reads_copies = true,
+                                 .overlap = FW_READS_COPIES,
                                  .dtypes = fw_takes_floats,
                                  .infer = infer,
                                  .schedule = fw_schedule_channel_norm};

@@ -92,7 +92,7 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
 
 static const fw_driver driver = {.state_size = sizeof(fw_update_state),
                                  .elementwise = true,
-                                 .reads_copies = true,
+                                 .overlap = FW_CHECKS_OVERLAP,
                                  .dtypes = fw_takes_floats,
                                  .infer = infer,
                                  .schedule = fw_schedule_update,

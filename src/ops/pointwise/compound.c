@@ -99,7 +99,7 @@ static fw_status schedule(fw_plan *plan) {
 
 // clang-format off
 #define DRIVER(infer_function, schedule_function)                                                  \
-    &(const fw_driver){sizeof(compound_state), .reads_copies = true, .dtypes = fw_takes_floats,    \
+    &(const fw_driver){sizeof(compound_state), .overlap = FW_READS_COPIES, .dtypes = fw_takes_floats,    \
                        .infer = (infer_function), .schedule = (schedule_function)}
 
 const fw_operator fw_compound_operators[] = {

@@ -25,7 +25,9 @@ static int collect_arguments(const fw_plan *plan, const fw_arg *args, fw_pointwi
                 sources[count++] = (uint8_t)tensor;
             tensor++;
         } else if (parameters[i].kind == FW_ARG_SCALAR) {
-            call->scalars[scalar++] = args[i].kind == FW_ARG_SCALAR ? args[i].as.scalar : fw_int(0);
+            if (args[i].kind == FW_ARG_SCALAR)
+                call->scalars[scalar] = args[i].as.scalar;
+            scalar++;
         }
     }
     if (call->traits & SWAPS)
@@ -114,6 +116,9 @@ static fw_status convert_scalars(fw_plan *plan, const fw_pointwise_call *call, i
         if (source >= 0 && plan->origins[source].source != FW_IN_PLAN) {
             FW_TRY(fw_check_rank(plan, source, 0, 0));
             state->gauge = source;
+            // PyTorch reads a value that must fit before it writes anything.
+            if (state->checks_scalars)
+                plan->overlap = FW_READS_COPIES;
             continue;
         }
         const fw_scalar value =
@@ -159,6 +164,8 @@ fw_status fw_pointwise_infer(fw_plan *plan, const fw_arg *args) {
     call.guard = FW_NO_FORMULA;
     call.traits = rules->traits;
     call.dtypes = op->driver->dtypes(op);
+    for (size_t i = 0; i < FW_COUNT(call.scalars); i++)
+        call.scalars[i] = fw_int(0);
     const int count = collect_arguments(plan, args, &call, state->sources);
     FW_TRY(broadcast_inputs(plan, call.traits, result));
     FW_TRY(promote(plan, &call));

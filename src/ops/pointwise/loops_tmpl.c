@@ -53,11 +53,14 @@ FW_INLINE bool apply(fw_dtype storage, formula_function *formula, int tensors, i
 }
 
 // A cheap formula gets a loop for each storage. A costly one hides a branch on it.
-#define RUN(formula, tensors, scalars, traits, x, ...)                                             \
-    ((traits) & (COSTLY | FINDS_FAULT)                                                             \
-         ? apply(ANY_STORAGE((x)->storage), formula, tensors, scalars, traits, x, __VA_ARGS__)     \
-         : FOR_VECTOR_STORAGE((x)->storage, apply, formula, tensors, scalars, traits, x,           \
-                              __VA_ARGS__))
+FW_INLINE bool run(formula_function *formula, int tensors, int scalars, unsigned traits,
+                   const fw_pointwise_rows *x, int64_t rows, int64_t blocks) {
+#if defined(FW_REAL_f32) && VECTOR_BYTES
+    if (!(traits & (COSTLY | FINDS_FAULT)))
+        return FOR_STORAGE(x->storage, apply, formula, tensors, scalars, traits, x, rows, blocks);
+#endif
+    return apply(ANY_STORAGE(x->storage), formula, tensors, scalars, traits, x, rows, blocks);
+}
 
 // IN_<domain> keeps its argument if this variant's type is in the domain.
 #define KEEP(...) __VA_ARGS__
@@ -109,7 +112,7 @@ FW_INLINE bool apply(fw_dtype storage, formula_function *formula, int tensors, i
     FW_INLINE real formula##_##tensors##_##scalars(const real *x)                                  \
         { return formula(TENSORS_##tensors SCALARS_##scalars(tensors)); }                          \
     static bool formula##_##tensors##_##scalars##_loop(const fw_pointwise_rows *x, int64_t rows, int64_t blocks) \
-        { return RUN(formula##_##tensors##_##scalars, tensors, scalars, traits, x, rows, blocks); })
+        { return run(formula##_##tensors##_##scalars, tensors, scalars, traits, x, rows, blocks); })
 #define OVERLOADS(...)
 #include "ops/pointwise/table.h"
 

@@ -29,7 +29,7 @@ static unsigned dtypes(const fw_operator *op) {
 
 static const fw_driver driver = {.state_size = sizeof(fw_pointwise_state),
                                  .elementwise = true,
-                                 .reads_copies = true,
+                                 .overlap = FW_CHECKS_OVERLAP,
                                  .dtypes = dtypes,
                                  .infer = fw_pointwise_infer,
                                  .schedule = fw_pointwise_schedule,

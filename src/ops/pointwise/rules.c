@@ -190,6 +190,7 @@ ADAPTER(copy) {
 ADAPTER(fill) {
     FW_TRY(fw_check_rank(plan, 1, 0, 0));
     double unused[2];
+    plan->overlap = FW_READS_COPIES;
     if (args[1].kind == FW_ARG_TENSOR)
         return fw_adapt_copy(plan, args, call);
     return fw_convert_scalar(args[1].as.scalar, call->dtype, unused)

@@ -75,9 +75,7 @@ static void run_batches(pass *work, fw_stage *stage, const fw_tile *tiles) {
     const fw_pointwise_state *state = work->state;
     const int64_t rows = state->flat ? 1 : stage->rows,
                   count = state->flat ? stage->rows * stage->columns : stage->columns;
-    fw_pointwise_rows operands;
-    operands.scalars = work->scalars;
-    operands.storage = state->storage;
+    fw_pointwise_rows operands = {.scalars = work->scalars, .storage = state->storage};
     for (int64_t top = 0; top < rows; top += FW_BATCH_ROWS) {
         const int64_t batch = fw_min(FW_BATCH_ROWS, rows - top);
         for (int i = 0; i <= state->streams; i++) {
@@ -156,21 +154,23 @@ static void run_dense(pass *work, const fw_plan *plan, fw_tasks *tasks) {
     fw_pointwise_rows operands;
     operands.scalars = work->scalars;
     operands.storage = state->storage;
-    for (int i = 0; i <= state->streams; i++) {
-        const bool single = state->operands[i].access == FW_ACCESS_REPEATED;
+    for (int i = 0; i < FW_MAX_OPERANDS; i++) {
+        const bool single = i < state->streams && state->operands[i].access == FW_ACCESS_REPEATED;
         if (single)
             repeat_in_block(blocks[i], state->operands[i].dtype, work->data[i],
                             fw_operand_tensor(plan, i)->dtype);
-        operands.steps[i] = single ? 0 : work->sizes[i] << state->block_shift;
+        operands.data[i] = blocks[i];
+        operands.steps[i] = single || i > state->streams ? 0 : work->sizes[i] << state->block_shift;
         operands.row_steps[i] = 0;
     }
+    const uint16_t *table = state->looks_up ? fw_lookup_table(state) : NULL;
     while (fw_claim_tasks(tasks)) {
         const int64_t first = tasks->begin * FW_DENSE_TASK;
-        for (int i = 0; i <= state->streams; i++)
-            operands.data[i] =
-                operands.steps[i] ? work->data[i] + first * work->sizes[i] : blocks[i];
+        for (int i = 0; i < FW_MAX_OPERANDS; i++)
+            if (operands.steps[i])
+                operands.data[i] = work->data[i] + first * work->sizes[i];
         const int64_t count = fw_min(tasks->end * FW_DENSE_TASK, plan->cost) - first;
-        const uint16_t *table = state->looks_up ? fw_lookup_table(state) : NULL;
+
         if (table)
             fw_look_up(table, operands.data[1], operands.data[0], count);
         else

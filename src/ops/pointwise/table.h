@@ -80,7 +80,7 @@ POINTWISE(clamp, 1, 2, REALS, EXACT | ROUNDS_SCALARS | NO_CAST, fw_adapt_clamp,
 POINTWISE(clamp, 3, 0, REALS, EXACT, fw_adapt_clamp,
           FORMS("clamp.Tensor", "clamp_.Tensor", "clamp.Tensor_out", SELF, FW_OPTIONAL_TENSOR(min), FW_OPTIONAL_TENSOR(max)))
 POINTWISE(nan_to_num, 1, 3, FLOATS, KEEPS_INTEGERS | BOOLS | LIKE_SELF | NO_CAST, fw_adapt_nan_to_num,
-          COPIED("nan_to_num", "nan_to_num_", "nan_to_num.out", SELF, FW_OPTIONAL_FLOAT(nan), FW_OPTIONAL_FLOAT(posinf), FW_OPTIONAL_FLOAT(neginf)))
+          USUAL(nan_to_num, SELF, FW_OPTIONAL_FLOAT(nan), FW_OPTIONAL_FLOAT(posinf), FW_OPTIONAL_FLOAT(neginf)))
 
 // Elementary functions.
 POINTWISE(exponential, 1, 0, FLOATS, ELEMENTARY, NULL, UNARY(exp))

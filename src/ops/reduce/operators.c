@@ -59,6 +59,8 @@ static fw_status describe_extreme(fw_plan *plan, const fw_arg *args, fw_reductio
     (void)args;
     const bool index_alone = what->reducer >= FW_FIRST_LARGEST && plan->overload->output_count == 1;
     what->first_part = index_alone;
+    if (plan->overload->output_count == 2)
+        plan->overlap = FW_CHECKS_OVERLAP;
     fw_infer_reduction(plan, index_alone ? FW_INT64 : what->dtype,
                        what->reducer == FW_RANGE ? what->dtype : FW_INT64);
     return check_has_elements(plan, what);
@@ -170,7 +172,7 @@ static fw_status schedule(fw_plan *plan) {
 }
 
 static const fw_driver driver = {.state_size = sizeof(fw_reduce_state),
-                                 .reads_copies = true,
+                                 .overlap = FW_READS_COPIES,
                                  .dtypes = dtypes,
                                  .infer = infer,
                                  .schedule = schedule};

@@ -32,7 +32,7 @@ FW_INLINE void take(fw_reducer kind, fw_dtype storage, running *sums, const char
                     const char *y, int64_t y_step, int count, bool masked, int64_t skipped) {
     EACH(part, REALS) {
         const real centre = sums->centres[part],
-                   neutral = has_two_parts(kind) ? centre : splat(kind == FW_PRODUCT);
+                   neutral = has_two_parts(kind) ? centre : splat((lane)(kind == FW_PRODUCT));
         real a[RUN], b[RUN];
 #pragma GCC unroll 8
         for (int i = 0; i < count; i++) {
@@ -80,7 +80,7 @@ FW_INLINE void take_groups(fw_reducer kind, fw_dtype storage, running *sums, con
     int64_t i = 0;
     if (kind != FW_PRODUCT && kind != FW_MOMENTS)
         for (; i + RUN <= count; i += RUN) {
-            for (int64_t at = 0; at < (along ? RUN * GROUP * size_in(storage) : 0);
+            for (int64_t at = 0; at < (along ? size_in(storage) * RUN * GROUP : 0);
                  at += FW_ALIGNMENT)
                 __builtin_prefetch(x + i * x_step + at + PREFETCH_BYTES);
             take(kind, storage, sums, x + i * x_step, x_step, y + i * y_step, y_step, RUN, false,

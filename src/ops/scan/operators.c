@@ -76,7 +76,7 @@ static void run(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *w
 
 static const fw_driver driver = {.state_size = sizeof(scan_state),
                                  .elementwise = true,
-                                 .reads_copies = true,
+                                 .overlap = FW_CHECKS_OVERLAP,
                                  .dtypes = fw_takes_reals,
                                  .infer = infer,
                                  .schedule = schedule,

@@ -52,7 +52,7 @@ static fw_status schedule(fw_plan *plan) {
     const bool only_moves = backward && !of_log && !fw_is_half(lines->storage);
     const bool awkward = length >= lines->group && (!lines->along || length < 8 * lines->group);
     plan->prefers_torch = plan->spans[0].count > (plan->tier == FW_TIER_PORTABLE ? TINY
-                                                  : only_moves && awkward        ? 8 * TILE
+                                                  : only_moves && awkward        ? INT64_C(8) * TILE
                                                                                  : INT64_MAX);
     return FW_OK;
 }
@@ -62,7 +62,7 @@ static void run(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *w
 }
 
 static const fw_driver driver = {.state_size = sizeof(softmax_state),
-                                 .reads_copies = true,
+                                 .overlap = FW_READS_COPIES,
                                  .dtypes = fw_takes_floats,
                                  .infer = infer,
                                  .schedule = schedule,

@@ -65,13 +65,13 @@ FW_INLINE normal_point normal_below(real x) {
     for (size_t i = 0; i < FW_COUNT(terms); i++)
         terms[i] = normal_terms[i] * 0x1p-64F;
     const real u = ratio - 0.28125F, slope = polynomial(u, terms + 1, FW_COUNT(terms) - 1),
-               height = splat(INVERSE_ROOT_TWO_PI * 0x1p-64);
+               height = splat((lane)(INVERSE_ROOT_TWO_PI * 0x1p-64));
     // The polynomial times 1 + fraction. Its constant term comes last, which saves a rounding.
     const real factor =
         (multiply_add(u, slope, multiply_add(u, slope, splat(terms[0])) * bell.fraction) +
          terms[0]) *
         lifted;
-    return (normal_point){factor * multiply_add(ratio, splat(-1 / 3.), splat(1 / 3.)), factor,
+    return (normal_point){factor * multiply_add(ratio, splat(-1 / 3.F), splat(1 / 3.F)), factor,
                           ratio, multiply_add(height, bell.fraction, height) * lifted};
 }
 
@@ -106,6 +106,7 @@ FW_INLINE real inverse_error_function(real x) { return each_lane(erfinv_of, x); 
 FW_INLINE normal_point normal_below(real x) {
     const real size = smaller_of(splat(40), magnitude(x)),
                tail = 0.5 * each_lane(erfc, size * M_SQRT1_2);
-    return (normal_point){tail, tail, size, exp_times(-0.5 * x * x, splat(INVERSE_ROOT_TWO_PI))};
+    return (normal_point){tail, tail, size,
+                          exp_times(-0.5 * x * x, splat((lane)INVERSE_ROOT_TWO_PI))};
 }
 #endif

@@ -32,7 +32,9 @@ FW_INLINE real power_of_two(real biased) { return from_bits(bits_of(biased) << F
 FW_INLINE real expm1_near_zero(real r) { return multiply_add(r * r, POLYNOMIAL(r, exp_terms), r); }
 
 // Of exp(x), where |x| is at most exp_limit.
-FW_INLINE real exp_biased(real x) { return multiply_add(x, splat(M_LOG2E), splat(BIASED_ROUNDER)); }
+FW_INLINE real exp_biased(real x) {
+    return multiply_add(x, splat((lane)M_LOG2E), splat(BIASED_ROUNDER));
+}
 
 FW_INLINE real exp_remainder(real x, real biased) {
     const real n = biased - BIASED_ROUNDER;
@@ -103,7 +105,7 @@ FW_INLINE real moderate_expm1(real x) { return parts_minus_one(split_exp(x)); }
 FW_INLINE real saturating_expm1(real x) {
     const real biased = exp_biased(x);
     return parts_minus_one((exp_parts){
-        biased, expm1_near_zero(multiply_add(biased - BIASED_ROUNDER, splat(-M_LN2), x))});
+        biased, expm1_near_zero(multiply_add(biased - BIASED_ROUNDER, splat((lane)-M_LN2), x))});
 }
 
 FW_INLINE real exponential_minus_one(real x) {

@@ -16,7 +16,8 @@ typedef struct {
 // For a positive normal number.
 FW_INLINE log_parts split_normal(real x) {
     const real_bits one = bits_of(splat(1));
-    const real_bits exponent = (bits_of(x) + (one - bits_of(splat(2 / 3.)))) >> FRACTION_BITS;
+    const real_bits exponent =
+        (bits_of(x) + (one - bits_of(splat((lane)(2 / 3.))))) >> FRACTION_BITS;
     return (log_parts){from_bits(exponent + bits_of(splat(ROUNDER))) - (ROUNDER + EXPONENT_BIAS),
                        from_bits(bits_of(x) + one - (exponent << FRACTION_BITS)) - 1};
 }
@@ -60,7 +61,8 @@ FW_INLINE real log_excess(real f) {
 
 FW_INLINE real logarithm(real x) {
     const log_parts parts = split_log(x);
-    return multiply_add(parts.exponent, splat(M_LN2), parts.fraction + log_excess(parts.fraction));
+    return multiply_add(parts.exponent, splat((lane)M_LN2),
+                        parts.fraction + log_excess(parts.fraction));
 }
 
 FW_INLINE real scaled_log1p(real f, lane scale) {
@@ -86,7 +88,7 @@ FW_INLINE real corrected_log(real x, real correction) {
     const log_parts parts = split_log(x);
     const real small =
         log_excess(parts.fraction) + choose(is_nan(correction), splat(0), correction);
-    return multiply_add(parts.exponent, splat(M_LN2), parts.fraction + small);
+    return multiply_add(parts.exponent, splat((lane)M_LN2), parts.fraction + small);
 }
 
 // What rounding 1 + x to `sum` lost, relative to it.
@@ -107,7 +109,7 @@ FW_INLINE real log_odds(real x) {
 FW_INLINE real inverse_hyperbolic(real size, real near) {
     const mask large = size > 0x1p30F;
     return logarithm_of_one_plus(choose(large, size - 1, near)) +
-           choose(large, splat(M_LN2), splat(0));
+           choose(large, splat((lane)M_LN2), splat(0));
 }
 
 FW_INLINE real inverse_hyperbolic_sine(real x) {

@@ -27,7 +27,7 @@ typedef struct {
 
 FW_INLINE angle_parts split_angle(real x) {
     real rest = magnitude(x);
-    const real rounded = multiply_add(rest, splat(M_2_PI), splat(ROUNDER));
+    const real rounded = multiply_add(rest, splat((lane)M_2_PI), splat(ROUNDER));
 #pragma GCC unroll 3
     for (int i = 0; i < 3; i++)
         rest = multiply_add(rounded - ROUNDER, splat(-pi_parts[i] / 2), rest);

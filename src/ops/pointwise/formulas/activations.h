@@ -107,7 +107,7 @@ FW_INLINE real log_sigmoid(real self) {
 }
 
 FW_INLINE real log_sigmoid_backward(real grad_output, real self, real buffer) {
-    return times_sigmoid(grad_output, -self, buffer);
+    return choose(self < 0, grad_output, grad_output * buffer) / (1 + buffer);
 }
 
 FW_INLINE real elu(real self, real alpha, real scale, real input_scale) {

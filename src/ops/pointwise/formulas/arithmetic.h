@@ -152,7 +152,7 @@ FW_INLINE real logaddexp(real self, real other) {
 
 FW_INLINE real logaddexp2(real self, real other) {
     return multiply_add(logarithm_of_one_plus(exponential2(minus_distance(self, other))),
-                        splat(M_LOG2E), maximum(self, other));
+                        splat((lane)M_LOG2E), maximum(self, other));
 }
 
 FW_INLINE real xlogy(real self, real other) {

@@ -57,7 +57,7 @@ FW_INLINE real shift(real self, real count, bool left) {
                     : (real)(self >> (count & LAST_BIT));
 #pragma GCC unroll 4
     for (int bit = 0; bit < 2 + (int)sizeof(lane); bit++)
-        self = choose((count & splat((lane)(1 << bit))) == 0, self,
+        self = choose((count & splat((lane)(INT64_C(1) << bit))) == 0, self,
                       left ? (real)((real_bits)self << (1 << bit)) : (real)(self >> (1 << bit)));
     return self;
 }
