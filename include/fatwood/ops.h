@@ -1,6 +1,6 @@
-// A typed function for each operator. Each is its `out=` form, with the output first: `out` must
-// have the result's shape, and may have any strides. A pointwise operator works in place
-// if `self` is passed as `out`.
+// Typed functions for some operators; fw_call() takes them all. Each is the `out=` form, with the
+// output first: `out` must have the result's shape, and may have any strides. A pointwise operator
+// works in place if `self` is passed as `out`.
 #ifndef FATWOOD_OPS_H
 #define FATWOOD_OPS_H
 

@@ -56,13 +56,15 @@ static __attribute__((noinline, unused)) void carry_up(sum_levels *levels, int64
     clear(levels->middle);
 }
 
+// NOLINTBEGIN(clang-analyzer-core.uninitialized.Assign): a level is cleared when first reached.
+
 // To follow the addition of each group.
 FW_INLINE void carry(real *sums, sum_levels *levels, int64_t index) {
     if (__builtin_expect((index + 1) % BLOCK != 0, 1))
         return;
     if (index < BLOCK)
         clear(levels->middle);
-    // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): the first block has cleared it.
+
     EACH(i, REALS) levels->middle[i] += sums[i];
     clear(sums);
     if ((index + 1) / BLOCK % BLOCK == 0)
@@ -78,6 +80,8 @@ FW_INLINE void gather_levels(real *sums, const sum_levels *levels, int64_t count
     if (count / BLOCK >= BLOCK)
         EACH(i, REALS) sums[i] += levels->top[i];
 }
+
+// NOLINTEND(clang-analyzer-core.uninitialized.Assign)
 
 FW_INLINE lane total_of(real *sums, const sum_levels *levels, int64_t count) {
     gather_levels(sums, levels, count);

@@ -55,6 +55,9 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
         fw_set_preserved_strides(result, &plan->tensors[self]);
     } else if (kind->backward) {
         FW_TRY(fw_check_shape(plan, self, result));
+        // Earlier releases refuse some mixtures.
+        for (int i = 0; i < plan->input_count && plan->whole->torch_release < 216; i++)
+            FW_TRY(fw_check_same_dtype(plan, i, self));
         // PyTorch's functional form makes the result first, and then calls the out form.
         if (plan->overload->form == FW_FUNCTIONAL) {
             result->dtype = plan->tensors[self].dtype;
