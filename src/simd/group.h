@@ -37,6 +37,8 @@ FW_INLINE vec_bytes lower_half(vec_bytes x, int bytes) {
 }
 #endif
 
+FW_INLINE real plus(real a, real b) { return (real)(a + b); }
+
 // Folding `count` things by halves as one flat loop, which compilers unroll early enough to keep
 // them in registers: the distance between the two that each step combines.
 FW_INLINE int half_at(int count, int step) { return 1 << (31 - __builtin_clz(count - 1 - step)); }

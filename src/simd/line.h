@@ -71,8 +71,6 @@ FW_INLINE void carry(real *sums, sum_levels *levels, int64_t index) {
         carry_up(levels, (index + 1) / BLOCK);
 }
 
-FW_INLINE real plus(real a, real b) { return a + b; }
-
 // Leaves each lane's total in `sums`, after `count` groups.
 FW_INLINE void gather_levels(real *sums, const sum_levels *levels, int64_t count) {
     if (count >= BLOCK)

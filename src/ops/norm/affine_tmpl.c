@@ -46,7 +46,14 @@ FW_INLINE void apply(fw_dtype storage, bool backward, bool per_column,
             row.shared[i] = splat(per_column ? 0 : ((const lane *)all.coefficients[i])[index]);
         }
         int64_t column = 0;
-        for (; column + block <= columns; column += block)
+        for (; column + block <= columns && !per_column; column += block) {
+            const pair x = load_pair(storage, row.x + column * size),
+                       grad = load_pair(storage, row.grad + column * size);
+            store_pair(storage, row.result + column * size,
+                       (pair){affine(backward, row.shared, x.first, grad.first),
+                              affine(backward, row.shared, x.second, grad.second)});
+        }
+        for (; column + block <= columns && per_column; column += block)
             store_two(storage, row.result + column * size,
                       result_at(storage, backward, per_column, &row, column, true),
                       result_at(storage, backward, per_column, &row, column + LANES, true));

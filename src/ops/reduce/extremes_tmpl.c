@@ -57,6 +57,8 @@ FW_INLINE lane extreme_of_row(fw_dtype storage, bool largest, const char *row, i
     EACH(i, REALS) sums[i] = best[i] = load_part(storage, last, i);
     for (; next < last; next += 2 * step) {
         const char *after = last - next > step ? next + step : last;
+        for (int64_t at = 0; at < 2 * step; at += FW_ALIGNMENT)
+            __builtin_prefetch(next + at + PREFETCH_BYTES);
         EACH(i, REALS) {
             const real a = load_part(storage, next, i), b = load_part(storage, after, i);
             best[i] = quickly_better(largest, best[i], quickly_better(largest, a, b));
@@ -102,6 +104,8 @@ FW_INLINE bool take_rows(fw_dtype storage, fw_reducer kind, bool careful, const 
         sums[i] = splat(0);
     }
     const int64_t rows = fw_min(BATCH_ROWS, fold->rows - top);
+
+#pragma GCC unroll 2
     for (int64_t row = 0; row < rows; row++, number += 1) {
         EACH(i, REALS) {
             const real next = load_part(storage, x + row * fold->x_step, i);

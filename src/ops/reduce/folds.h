@@ -22,9 +22,10 @@ typedef enum {
     FW_REDUCER_COUNT,
 } fw_reducer;
 
-// A tile has at least a group of columns. A fold across has at most FW_MOST_FOLDED_ROWS rows, so
-// that int8 can number them, and uses a group of elements after each array of results.
-enum { FW_FOLD_GROUP_BYTES = 64, FW_MOST_FOLDED_ROWS = 128 };
+// A tile has at least a group of columns. A fold across has less than a group more than
+// FW_WIDEST_FOLD, and so few rows that a lane can number them. It uses a group of elements after
+// each array of results.
+enum { FW_FOLD_GROUP_BYTES = 64, FW_WIDEST_FOLD = 1024 };
 
 typedef struct {
     const char *x, *y;

@@ -11,8 +11,10 @@ FW_DECLARE_REAL_VARIANTS(fw_folders, fw_extremes)
 enum {
     LONGEST_RUN = 16384,
     SHORT_RUN = 2048, // For float64, which has no wider type to be added in, and for a second look.
-    WIDEST_TILE = 1024,
+
+    TALLEST_TILE = 512,
     STAGED_BYTES = 16384,
+    STAGED_ROWS = 16,
     ENOUGH_TASKS = 128,
     TASK_ELEMENTS = 16384,
 };
@@ -102,15 +104,18 @@ static void cut_tiles(const fw_plan *plan, fw_reduce_state *state) {
                    crosswise ? capacity / 4 : capacity);
         state->reduced_cut = fw_cut_axis(reduced->size, run, group);
         const int64_t rows = kept->size == 1 ? 1 : fw_max(capacity / state->reduced_cut.length, 1);
-        state->kept_cut = fw_cut_axis(kept->size, fw_min(rows, WIDEST_TILE), 1);
+        state->kept_cut = fw_cut_axis(kept->size, fw_min(rows, FW_WIDEST_FOLD), 1);
     } else {
-        state->reduced_cut =
-            fw_cut_axis(reduced->size, staged ? FW_MOST_FOLDED_ROWS / 8 : FW_MOST_FOLDED_ROWS, 1);
-        int64_t width = WIDEST_TILE;
+        state->reduced_cut = fw_cut_axis(reduced->size,
+                                         staged                   ? STAGED_ROWS
+                                         : size == 1 || size == 8 ? INT8_MAX + 1
+                                                                  : TALLEST_TILE,
+                                         1);
+        int64_t width = FW_WIDEST_FOLD;
         // Narrower tiles fit a buffer, or make enough tasks.
-        while (width > 4 * group &&
-               (staged ? width * state->reduced_cut.length > capacity
-                       : plan->spans[0].count < 8 * width * state->reduced_cut.length))
+        while (width > 4 * group && (staged ? width * state->reduced_cut.length > capacity
+                                            : plan->spans[0].count < (width > 512 ? 4 : 2) * width *
+                                                                         state->reduced_cut.length))
             width /= 2;
         state->kept_cut = fw_cut_axis(kept->size, width, group);
     }
@@ -159,8 +164,8 @@ static void reserve_workspace(fw_plan *plan, fw_reduce_state *state) {
             fw_reserve_commons(plan, state->result_tiles * state->splits * 2 * state->part_bytes);
 }
 
-// Moments are about a result's first element. Double leaves float32 room for that to be far from
-// the mean, but float64 needs the mean itself, from a pass of its own.
+// Tiles report moments about a result's first element. Double leaves float32 room for that to be
+// far from the mean, but float64 needs the mean itself, from a pass of its own.
 static fw_status find_centres(fw_plan *plan, fw_reduce_state *state, fw_view *centre) {
     const fw_reduction *what = &state->what;
     state->centre_tensor = what->reducer == FW_COMOMENTS ? 2 : 0;

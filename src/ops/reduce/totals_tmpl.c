@@ -1,9 +1,12 @@
 // Sums and products. Floats are added eight at a time in the compute type, and from there in
 // double.
 #include "ops/reduce/across.h"
+#ifdef FW_REAL_f32
+#include "ops/reduce/moments.h"
+#endif
 #include "simd/wide.h"
 
-enum { RUN = 8, PREFETCH_BYTES = 2048, TOTALS = REALS * WIDES };
+enum { RUN = 8, TOTALS = REALS * WIDES };
 
 typedef struct {
     wide first[TOTALS], second[TOTALS];
@@ -43,13 +46,14 @@ FW_INLINE void take(fw_reducer kind, fw_dtype storage, running *sums, const char
                 a[i] = choose(lanes_from(skipped, part), a[i], neutral);
                 b[i] = choose(lanes_from(skipped, part), b[i], splat(0));
             }
+            a[i] = has_two_parts(kind) ? a[i] - centre : a[i];
+            b[i] = kind == FW_MOMENTS ? a[i] : b[i];
         }
         // Two chains, which do not wait for each other.
         real chains[2];
 #pragma GCC unroll 8
         for (int i = 0; i < count; i++) {
-            const real factor = kind == FW_COMOMENTS ? a[i] - centre : a[i];
-            chains[i % 2] = i < 2 ? b[i] * factor : multiply_add(b[i], factor, chains[i % 2]);
+            chains[i % 2] = i < 2 ? b[i] * a[i] : multiply_add(b[i], a[i], chains[i % 2]);
         }
         const real weighted = count == RUN ? chains[0] + chains[1] : chains[0];
         const real plain =
@@ -60,12 +64,6 @@ FW_INLINE void take(fw_reducer kind, fw_dtype storage, running *sums, const char
                  *second = &sums->second[part * WIDES + half];
             if (kind == FW_PRODUCT) {
                 *first *= widen(a[0], half);
-            } else if (kind == FW_MOMENTS) {
-                // The conversions keep the adders busy, so a multiplier subtracts.
-                const wide deviation =
-                    wide_multiply_add(widen(centre, half), splat_wide(-1), widen(a[0], half));
-                *first += deviation;
-                *second = wide_multiply_add(deviation, deviation, *second);
             } else {
                 *first += widen(kind == FW_SQUARES ? weighted : plain, half);
                 *second += widen(weighted, half);
@@ -78,7 +76,7 @@ FW_INLINE void take_groups(fw_reducer kind, fw_dtype storage, running *sums, con
                            int64_t x_step, const char *y, int64_t y_step, int64_t count,
                            bool along) {
     int64_t i = 0;
-    if (kind != FW_PRODUCT && kind != FW_MOMENTS)
+    if (kind != FW_PRODUCT)
         for (; i + RUN <= count; i += RUN) {
             for (int64_t at = 0; at < (along ? size_in(storage) * RUN * GROUP : 0);
                  at += FW_ALIGNMENT)
@@ -87,7 +85,7 @@ FW_INLINE void take_groups(fw_reducer kind, fw_dtype storage, running *sums, con
                  0);
         }
     for (; i < count; i++) {
-        if (along && (kind == FW_PRODUCT || kind == FW_MOMENTS))
+        if (along && kind == FW_PRODUCT)
             __builtin_prefetch(x + i * x_step + PREFETCH_BYTES);
         take(kind, storage, sums, x + i * x_step, 0, y + i * y_step, 0, 1, false, 0);
     }
@@ -114,30 +112,46 @@ FW_INLINE void along(fw_dtype storage, fw_reducer kind, const fw_fold *fold) {
         const char *x = fold->x + row * fold->x_step, *y = fold->y + row * fold->y_step;
         running sums;
         start(kind, &sums);
-        EACH(i, REALS) sums.centres[i] = splat(has_two_parts(kind) ? (lane)fold->centres[row] : 0);
+        lane centre = has_two_parts(kind) ? (lane)fold->centres[row] : 0;
+#ifdef FW_REAL_f32
+        if (kind == FW_MOMENTS) {
+            sample_means(storage, x, step, fold->columns / GROUP, sums.centres);
+            centre = fold_group(sums.centres, plus) / GROUP;
+        }
+#endif
+        EACH(i, REALS) sums.centres[i] = splat(centre);
         take_groups(kind, storage, &sums, x, step, y, step, fold->columns / GROUP, true);
         if (extra)
             take(kind, storage, &sums, x + last, 0, y + last, 0, 1, true, GROUP - extra);
         ((wide_lane *)fold->parts[0])[row] = fold_totals(kind, sums.first);
         if (has_two_parts(kind))
             ((wide_lane *)fold->parts[1])[row] = fold_totals(kind, sums.second);
+#ifdef FW_REAL_f32
+        if (kind == FW_MOMENTS)
+            recentre(fold, x, size_in(storage), fold->columns, row, centre);
+#endif
     }
 }
 
-FW_INLINE real load_centres(fw_reducer kind, const double *from) {
-#ifdef REAL_IS_FLOAT
-    wide centres[WIDES];
-    if (has_two_parts(kind)) {
-        EACH(half, WIDES) centres[half] = load_wide(from + (int64_t)half * WIDE_LANES);
-        return narrow(centres);
+FW_INLINE void find_centres(fw_dtype storage, fw_reducer kind, const fw_fold *fold, lane *centres) {
+#ifdef FW_REAL_f32
+    for (int64_t place = 0; place < fold->columns && kind == FW_MOMENTS; place += GROUP) {
+        const int64_t column = column_of(fold, place);
+        real means[REALS];
+        sample_means(storage, fold->x + column * size_in(storage), fold->x_step, fold->rows, means);
+        memcpy(centres + column, means, sizeof means);
     }
 #endif
-    (void)kind, (void)from;
-    return splat(0);
+    for (int64_t i = 0; i < fold->columns &&
+                        (kind == FW_COMOMENTS || (kind == FW_MOMENTS && storage == FW_FLOAT64));
+         i++)
+        centres[i] = (lane)fold->centres[i];
 }
 
 FW_INLINE void across(fw_dtype storage, fw_reducer kind, const fw_fold *given) {
     const fw_fold fold = *given; // The stores below cannot alias a copy.
+    lane centres[FW_WIDEST_FOLD + GROUP];
+    find_centres(storage, kind, &fold, centres);
     for (int64_t top = 0; top < fold.rows; top += BATCH_ROWS) {
         for (int64_t place = 0; place < fold.columns; place += GROUP) {
             const int64_t column = column_of(&fold, place), offset = column * size_in(storage);
@@ -152,7 +166,10 @@ FW_INLINE void across(fw_dtype storage, fw_reducer kind, const fw_fold *given) {
                     memcpy(&sums.second[i], second + i * sizeof(wide), sizeof(wide));
             }
             EACH(i, REALS)
-            sums.centres[i] = load_centres(kind, fold.centres + column + (int64_t)i * LANES);
+            sums.centres[i] = has_two_parts(kind)
+                                  ? load_part(REAL_DTYPE, (const char *)(centres + column), i)
+                                  : splat(0);
+
             take_groups(kind, storage, &sums, fold.x + top * fold.x_step + offset, fold.x_step,
                         fold.y + top * fold.y_step + offset, fold.y_step,
                         fw_min(BATCH_ROWS, fold.rows - top), false);
@@ -165,6 +182,10 @@ FW_INLINE void across(fw_dtype storage, fw_reducer kind, const fw_fold *given) {
     }
     for (int part = 0; part <= has_two_parts(kind); part++)
         settle_last_group(&fold, fold.parts[part], sizeof(wide_lane));
+#ifdef FW_REAL_f32
+    for (int64_t i = 0; i < fold.columns && kind == FW_MOMENTS; i++)
+        recentre(given, fold.x + i * size_in(storage), fold.x_step, fold.rows, i, centres[i]);
+#endif
 }
 
 FW_INLINE void merge(fw_reducer kind, char *const *into, char *const *later, int64_t count) {

@@ -30,7 +30,7 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
 static fw_status schedule(fw_plan *plan) {
     enum {
         FEW_LINES = 8,
-        WIDEST_TILE = 512,
+        WIDEST_TILE = 1024,
         STAGED_LINES = 32,
         STAGED_ELEMENTS = 4096,
         TINY = 256

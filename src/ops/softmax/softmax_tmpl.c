@@ -25,14 +25,30 @@ FW_INLINE void spread(const walk *path, real *group, real (*combine)(real, real)
     }
 }
 
+// A difference has been rounded, which outweighs what one step of reduction loses.
+FW_INLINE real exp_of_difference(real x) {
+    const real biased = exp_biased(x),
+               r = multiply_add(biased - BIASED_ROUNDER, splat((lane)-M_LN2), x);
+    real sum = splat(exp_terms[FW_COUNT(exp_terms) - 1]);
+#pragma GCC unroll 16
+    for (int k = FW_COUNT(exp_terms) - 2; k >= -2; k--)
+        sum = multiply_add(sum, r, splat(k < 0 ? 1 : exp_terms[k]));
+    return sum * power_of_two(biased);
+}
+
+// Masks make many that are plainly 0.
+FW_INLINE real remote_exp(real x) {
+    return any((x < -exp_usual) & (x >= -exp_limit)) ? unusual_exp_times(x, splat(1)) : splat(0);
+}
+
 // Of a group of numbers that are not positive, with one test for all.
 FW_INLINE void exponentials(real *results, const real *x) {
     real least = splat(0);
     EACH(i, REALS) least = smaller_of(x[i], least);
-    if (RARELY(least < -exp_usual))
-        EACH(i, REALS) results[i] = unusual_exp_times(x[i], splat(1));
-    else
-        EACH(i, REALS) results[i] = moderate_exp(x[i]);
+    const bool has_remote = RARELY(least < -exp_usual);
+    EACH(i, REALS) results[i] = exp_of_difference(x[i]);
+    if (has_remote)
+        EACH(i, REALS) results[i] = choose(x[i] < -exp_usual, remote_exp(x[i]), results[i]);
 }
 
 // Copies the line to `kept`. A NaN may be missed here, and still reaches every result.
@@ -51,12 +67,14 @@ FW_INLINE void sum_exponentials(fw_dtype storage, bool of_log, const walk *path,
     clear(sums);
     for (int64_t at = 0; at < path->groups.count; at++, kept += REALS) {
         real terms[REALS];
-        prefetch_group(storage, place_of(path, 0, at) + path->ahead[0]);
         prefetch_group(storage, place_of(path, 1, at));
+        if (path->along)
+            prefetch_group(storage, place_of(path, 0, at) + path->ahead[0]);
         real lowered[REALS];
         EACH(i, REALS) lowered[i] = kept[i] - largest[i];
         exponentials(terms, lowered);
-        EACH(i, REALS) kept[i] = of_log ? lowered[i] : terms[i];
+        if (!of_log)
+            EACH(i, REALS) kept[i] = terms[i];
         drop_stale(&path->groups, at, terms);
         EACH(i, REALS) sums[i] += terms[i];
         carry(sums, &levels, at);
@@ -65,10 +83,10 @@ FW_INLINE void sum_exponentials(fw_dtype storage, bool of_log, const walk *path,
 }
 
 FW_INLINE void write_results(fw_dtype storage, bool of_log, const walk *path, const real *kept,
-                             const real *scales) {
+                             const real *largest, const real *scales) {
     for (int64_t at = 0; at < path->groups.count; at++, kept += REALS) {
         real results[REALS];
-        EACH(i, REALS) results[i] = of_log ? kept[i] - scales[i] : kept[i] * scales[i];
+        EACH(i, REALS) results[i] = of_log ? kept[i] - largest[i] - scales[i] : kept[i] * scales[i];
         store_group(storage, place_of(path, 1, at), results);
     }
 }
@@ -81,7 +99,7 @@ FW_INLINE void forward(fw_dtype storage, bool of_log, const walk *path, real *ke
     spread(path, sums, plus);
     EACH(i, REALS)
     sums[i] = i > 0 && path->along ? sums[0] : of_log ? logarithm(sums[i]) : 1 / sums[i];
-    FOR_VECTOR_STORAGE(storage, write_results, of_log, path, kept, sums);
+    FOR_VECTOR_STORAGE(storage, write_results, of_log, path, kept, largest, sums);
 }
 
 FW_INLINE void backward(fw_dtype storage, bool of_log, const walk *path) {
