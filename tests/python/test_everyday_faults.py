@@ -218,3 +218,11 @@ def test_overlap_that_stock_accepts_reads_the_old_values(call, wanted, on_fatwoo
     x = ramp(3, 2)
     call(x)
     assert x.flatten().tolist() == wanted
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int32])
+@pytest.mark.parametrize("bounds", [(-(2**40), 5), (5, 2**40), (-1, 300), (2**40, None), (0, -200)])
+def test_integer_bounds_beyond_the_dtype_follow_stock(dtype, bounds):
+    x = torch.tensor([0, 7, 127], dtype=dtype)
+    compare(lambda: x.clamp(*bounds))
+    compare(lambda: aten.hardtanh(x, *bounds))

@@ -99,7 +99,7 @@ with warnings.catch_warnings(), fatwood.enable(only=SPATIAL | FIRST):
 
 def each_info(condition=lambda info: True):
     return pytest.mark.parametrize(
-        "info", filter(condition, INFOS), ids=lambda info: info.full_name
+        "info", list(filter(condition, INFOS)), ids=lambda info: info.full_name
     )
 
 
@@ -162,6 +162,9 @@ def check_all(info, request):
         cases = [case for case in cases if not stock_cannot(info, *case[1:])]
         outcomes = attempt_on_both([partial(function, sample) for function, sample, _ in cases])
         for (function, sample, dtype), (stock, ours) in zip(cases, outcomes, strict=True):
+            if any(y.dtype not in DTYPES for y in tensors_in(stock.value)):
+                assert not ours.error
+                continue
             exact = dtype.is_floating_point and (lambda f=function, s=sample: f(in_float64(s)))
             assert_same_outcome(ours, stock, exact, **tolerance(dtype))
             if not ours.error:

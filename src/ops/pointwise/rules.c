@@ -127,11 +127,25 @@ ADAPTER(decimals) {
     return FW_OK;
 }
 
-// A negative bound would wrap round in uint8, and PyTorch's releases differ on what to do instead.
+// From PyTorch 2.16, a bound that no integer of the dtype passes has no effect. Before, a negative
+// one wraps round in uint8, or raises.
 ADAPTER(bounds) {
-    for (int i = 1; i < plan->overload->parameter_count && call->dtype == FW_UINT8; i++)
-        if (args[i].kind == FW_ARG_SCALAR && fw_real_part(args[i].as.scalar) < 0)
-            return fw_refuse_scalar(plan, plan->overload->op->parameters[i].name, FW_UINT8);
+    if (fw_kind_of(call->dtype) != FW_SCALAR_INT || call->dtype == FW_INT64)
+        return FW_OK;
+    const int64_t values = INT64_C(1) << 8 * fw_size_of(call->dtype),
+                  least = call->dtype == FW_UINT8 ? 0 : -values / 2, most = least + values - 1;
+    for (int i = 1; i < plan->overload->parameter_count; i++) {
+        const fw_parameter *parameter = &plan->overload->op->parameters[i];
+        const double bound = args[i].kind == FW_ARG_SCALAR ? fw_real_part(args[i].as.scalar) : 0;
+        if (!(bound < (double)least || bound > (double)most))
+            continue;
+        const bool lower = strncmp(parameter->name, "min", 3) == 0;
+        if (lower != (bound < 0) || plan->whole->torch_release < 216 || fabs(bound) > 0x1p62)
+            return fw_refuse_scalar(plan, parameter->name, call->dtype);
+        call->scalars[i - 1] = fw_int(lower ? least : most);
+        if (parameter->operand)
+            fw_store_scalar(plan->tensors[i].dtype, plan->origins[i].fixed, call->scalars[i - 1]);
+    }
     return FW_OK;
 }
 
