@@ -15,6 +15,12 @@ static inline fw_cut fw_cut_axis(int64_t size, int64_t length, int64_t shortest)
     return (fw_cut){size, length, size / length + (size % length >= shortest)};
 }
 
+// The length, in multiples of `unit`, of the fewest equal pieces of up to `longest`, which is one
+// too.
+static inline int64_t fw_even_length(int64_t size, int64_t longest, int64_t unit) {
+    return fw_round_up(fw_ceil_div(size, fw_ceil_div(size, longest)), unit);
+}
+
 static inline int64_t fw_piece_length(const fw_cut *cut, int64_t piece) {
     return piece + 1 < cut->count ? cut->length : cut->size - piece * cut->length;
 }

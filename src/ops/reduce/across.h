@@ -7,7 +7,7 @@
 #define GROUP_BYTES FW_FOLD_GROUP_BYTES
 #include "simd/group.h"
 
-enum { BATCH_ROWS = 8, PREFETCH_BYTES = 2048 };
+enum { PREFETCH_BYTES = 2048 };
 
 // The last group steps back to end at the last column, but keeps its results in a place of its own.
 FW_INLINE int64_t column_of(const fw_fold *fold, int64_t place) {

@@ -103,7 +103,7 @@ FW_INLINE bool take_rows(fw_dtype storage, fw_reducer kind, bool careful, const 
                                      : best[i];
         sums[i] = splat(0);
     }
-    const int64_t rows = fw_min(BATCH_ROWS, fold->rows - top);
+    const int64_t rows = fw_min(FW_FOLD_ROWS, fold->rows - top);
 
 #pragma GCC unroll 2
     for (int64_t row = 0; row < rows; row++, number += 1) {
@@ -149,7 +149,7 @@ static __attribute__((noinline)) void number_rows(const fw_fold *fold) {
 
 FW_INLINE void across(fw_dtype storage, fw_reducer kind, const fw_fold *given) {
     const fw_fold fold = *given; // The stores below cannot alias a copy.
-    for (int64_t top = 0; top < fold.rows; top += BATCH_ROWS)
+    for (int64_t top = 0; top < fold.rows; top += FW_FOLD_ROWS)
         for (int64_t place = 0; place < fold.columns; place += GROUP)
             if (!take_rows(storage, kind, false, &fold, top, place))
                 take_rows_carefully(kind, given, top, place);

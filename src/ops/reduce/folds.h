@@ -25,7 +25,7 @@ typedef enum {
 // A tile has at least a group of columns. A fold across has less than a group more than
 // FW_WIDEST_FOLD, and so few rows that a lane can number them. It uses a group of elements after
 // each array of results.
-enum { FW_FOLD_GROUP_BYTES = 64, FW_WIDEST_FOLD = 1024 };
+enum { FW_FOLD_GROUP_BYTES = 64, FW_FOLD_ROWS = 8, FW_WIDEST_FOLD = 1024 };
 
 typedef struct {
     const char *x, *y;

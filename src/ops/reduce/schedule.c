@@ -79,6 +79,27 @@ static void choose_kernels(fw_plan *plan, fw_reduce_state *state) {
     state->map_shift = loops->block_shift;
 }
 
+// `capacity` is that of the buffer, or 0 without one.
+static void cut_across(fw_reduce_state *state, int64_t elements, int64_t capacity) {
+    enum { FEWEST_TILES = 4, LOW_TILE = INT8_MAX + 1 };
+    const int64_t size = fw_size_of(state->what.storage), group = state->group;
+    const int64_t rows = state->reduced.axes[0].size, columns = state->kept.axes[0].size;
+    const int64_t tallest = capacity                 ? STAGED_ROWS
+                            : size == 1 || size == 8 ? LOW_TILE
+                                                     : TALLEST_TILE;
+    int64_t height = fw_even_length(rows, tallest, FW_FOLD_ROWS);
+    int64_t width = fw_even_length(columns, FW_WIDEST_FOLD, group);
+    // Smaller tiles make enough tasks, or fit the buffer. Whole rows are the quickest to read.
+    while (height > LOW_TILE &&
+           elements < FEWEST_TILES * (height - FW_FOLD_ROWS) * fw_min(width, columns))
+        height = fw_even_length(height, height - FW_FOLD_ROWS, FW_FOLD_ROWS);
+    while (width > 4 * group &&
+           width * fw_min(height, rows) > (capacity ? capacity : elements * 3 / 5))
+        width = fw_even_length(width, width - group, group);
+    state->reduced_cut = fw_cut_axis(rows, height, 1);
+    state->kept_cut = fw_cut_axis(columns, width, group);
+}
+
 static void cut_tiles(const fw_plan *plan, fw_reduce_state *state) {
     const int64_t size = fw_size_of(state->what.storage);
     const int64_t group = state->group;
@@ -106,18 +127,7 @@ static void cut_tiles(const fw_plan *plan, fw_reduce_state *state) {
         const int64_t rows = kept->size == 1 ? 1 : fw_max(capacity / state->reduced_cut.length, 1);
         state->kept_cut = fw_cut_axis(kept->size, fw_min(rows, FW_WIDEST_FOLD), 1);
     } else {
-        state->reduced_cut = fw_cut_axis(reduced->size,
-                                         staged                   ? STAGED_ROWS
-                                         : size == 1 || size == 8 ? INT8_MAX + 1
-                                                                  : TALLEST_TILE,
-                                         1);
-        int64_t width = FW_WIDEST_FOLD;
-        // Narrower tiles fit a buffer, or make enough tasks.
-        while (width > 4 * group && (staged ? width * state->reduced_cut.length > capacity
-                                            : plan->spans[0].count < (width > 512 ? 4 : 2) * width *
-                                                                         state->reduced_cut.length))
-            width /= 2;
-        state->kept_cut = fw_cut_axis(kept->size, width, group);
+        cut_across(state, plan->spans[0].count, staged ? capacity : 0);
     }
     state->result_tiles = fw_count_tiles(&state->kept, &state->kept_cut, state->kept_tiles);
     state->tiles_per_result =

@@ -80,7 +80,7 @@ FW_INLINE void take_groups(fw_reducer kind, fw_dtype storage, running *sums, con
         for (; i + RUN <= count; i += RUN) {
             for (int64_t at = 0; at < (along ? size_in(storage) * RUN * GROUP : 0);
                  at += FW_ALIGNMENT)
-                __builtin_prefetch(x + i * x_step + at + PREFETCH_BYTES);
+                __builtin_prefetch(x + i * x_step + at + PREFETCH_BYTES, 0, 2);
             take(kind, storage, sums, x + i * x_step, x_step, y + i * y_step, y_step, RUN, false,
                  0);
         }
@@ -152,7 +152,7 @@ FW_INLINE void across(fw_dtype storage, fw_reducer kind, const fw_fold *given) {
     const fw_fold fold = *given; // The stores below cannot alias a copy.
     lane centres[FW_WIDEST_FOLD + GROUP];
     find_centres(storage, kind, &fold, centres);
-    for (int64_t top = 0; top < fold.rows; top += BATCH_ROWS) {
+    for (int64_t top = 0; top < fold.rows; top += FW_FOLD_ROWS) {
         for (int64_t place = 0; place < fold.columns; place += GROUP) {
             const int64_t column = column_of(&fold, place), offset = column * size_in(storage);
             char *first = fold.parts[0] + place * sizeof(wide_lane),
@@ -172,7 +172,7 @@ FW_INLINE void across(fw_dtype storage, fw_reducer kind, const fw_fold *given) {
 
             take_groups(kind, storage, &sums, fold.x + top * fold.x_step + offset, fold.x_step,
                         fold.y + top * fold.y_step + offset, fold.y_step,
-                        fw_min(BATCH_ROWS, fold.rows - top), false);
+                        fw_min(FW_FOLD_ROWS, fold.rows - top), false);
             EACH(i, TOTALS) {
                 memcpy(first + i * sizeof(wide), &sums.first[i], sizeof(wide));
                 if (has_two_parts(kind))
