@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 import torch
 from everyday_cases import copies, norms, optimizers, pointwise, reductions, small
+from index_cases import indexing, masks, sorting
 from inputs import BF16, F16, F32, Case, Extent, aten, label, rand
+from matmul_cases import matmul
 from resample_cases import grid_sample, grids, interpolate, interpolation
 from window_cases import pad, pool, pooling, rearranging, unfold
 
@@ -133,5 +135,6 @@ GROUPS = {
     for group in (
         *(calls, first, layouts, resampling, interpolation, grids, pooling, rearranging),
         *(small, pointwise, copies, reductions, norms, optimizers),
+        *(matmul, indexing, masks, sorting),
     )
 }

@@ -45,9 +45,10 @@ set(totals src/ops/reduce/totals_tmpl.c src/ops/scan/scan_tmpl.c)
 set(for_reals ${pointwise} src/ops/reduce/extremes_tmpl.c)
 set(for_floats ${for_reals} ${totals} ${add} ${combine} ${divide} ${maximum} src/ops/nearest/sums_tmpl.c
     src/ops/pool/scatter_tmpl.c src/ops/grid/sample_tmpl.c src/ops/softmax/softmax_tmpl.c
-    src/ops/norm/layer_tmpl.c src/ops/norm/affine_tmpl.c src/ops/optimizers/updates_tmpl.c)
+    src/ops/norm/layer_tmpl.c src/ops/norm/affine_tmpl.c src/ops/optimizers/updates_tmpl.c
+    src/ops/matmul/kernels_tmpl.c src/ops/index/rows_tmpl.c)
 set(once_per_tier src/move/cast_tmpl.c src/move/copy_tmpl.c src/move/gather_tmpl.c
-    src/ops/shuffle/weave_tmpl.c)
+    src/ops/shuffle/weave_tmpl.c src/ops/index/bits_tmpl.c)
 
 # These are vectors already. Vectorising their scalar tails too would double the time to compile them.
 set_source_files_properties(${combine} ${maximum} PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
@@ -64,7 +65,7 @@ foreach(tier ${tiers})
   add_variant(${tier} u8 ${for_reals} ${combine})
   add_variant(${tier} i8 ${for_reals})
   add_variant(${tier} i16 ${for_reals})
-  add_variant(${tier} i32 ${for_reals} ${maximum})
+  add_variant(${tier} i32 ${for_reals} ${maximum} src/ops/sort/keys_tmpl.c)
   add_variant(${tier} i64 ${for_reals} ${totals} ${combine} ${divide} ${maximum})
 endforeach()
 add_variant(portable c64 ${pointwise} ${add})

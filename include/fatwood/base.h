@@ -43,6 +43,8 @@ typedef enum fw_exception {
     FW_EXCEPTION_VALUE,    // Likewise, ValueError.
     FW_EXCEPTION_INDEX,    // Likewise, IndexError.
     FW_EXCEPTION_UNWANTED, // PyTorch accepts this overlap. Call again with copies of the inputs.
+    FW_EXCEPTION_ALIASED,  // Likewise, unless PyTorch's check for any overlap, even whole, raises.
+    FW_EXCEPTION_LATE,     // PyTorch raises, but may write first. Give it copies of the outputs.
 } fw_exception;
 
 // What this thread's latest failure asks of such a binding.

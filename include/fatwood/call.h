@@ -117,6 +117,7 @@ typedef struct fw_options {
     size_t storage_size;
     int torch_release; // The one to follow where they differ, such as 214 for 2.14. 0 means the
                        // newest.
+    const fw_runner *runner; // Threads for a plan that counts a mask.
 } fw_options;
 
 // Storage of this size holds the plan of any operator, except for long lists and the tables of long
@@ -126,7 +127,8 @@ typedef struct fw_options {
 // A validated call with its kernel chosen. It is immutable, so threads may run it at once.
 typedef struct fw_plan fw_plan;
 
-// Reads no data pointer, and keeps no pointer into `args`.
+// Keeps no pointer into `args`, and reads no data, except where the size of a result depends on it:
+// nonzero, masked_select and index count their masks.
 FW_API fw_status fw_plan_create(const char *name, const fw_arg *args, size_t arg_count,
                                 const fw_options *options, fw_plan **plan);
 
@@ -139,6 +141,10 @@ FW_API const fw_tensor *fw_plan_output(const fw_plan *plan, size_t index);
 
 // Whether a run may write this argument although it is no output, as with a running mean.
 FW_API bool fw_plan_updates(const fw_plan *plan, size_t argument);
+
+// Whether it has counted a mask. It is then a plan for that mask's values, and a run refuses others
+// that would change where its results go.
+FW_API bool fw_plan_depends_on_data(const fw_plan *plan);
 
 // The bytes that it has taken from malloc.
 FW_API size_t fw_plan_size(const fw_plan *plan);

@@ -67,7 +67,8 @@ static fw_status run_plan(fw_plan *plan, const fw_arg *args, size_t arg_count, f
 fw_status fw_call(const char *name, const fw_arg *args, size_t arg_count, fw_tensor *results,
                   const fw_runner *runner) {
     char storage[FW_PLAN_STORAGE];
-    const fw_options options = {.storage = storage, .storage_size = sizeof storage};
+    const fw_options options = {
+        .storage = storage, .storage_size = sizeof storage, .runner = runner};
     fw_plan *plan = NULL;
     FW_TRY(fw_plan_create(name, args, arg_count, &options, &plan));
     const fw_status status = run_plan(plan, args, arg_count, results, runner);

@@ -2,15 +2,18 @@
 
 #include "core/overlap.h"
 
+fw_status fw_check_pointer(const fw_plan *plan, int tensor, const void *pointer) {
+    const fw_dtype dtype = plan->tensors[tensor].dtype;
+    const int64_t alignment = fw_size_of(dtype) >> (fw_kind_of(dtype) == FW_SCALAR_COMPLEX);
+    if (plan->spans[tensor].count > 0 && (!pointer || ((uintptr_t)pointer & (alignment - 1))))
+        return FW_REFUSE(plan, FW_ERROR_POINTER, "the data of `%s` is %s",
+                         plan->tensor_names[tensor], pointer ? "misaligned" : "null");
+    return FW_OK;
+}
+
 fw_status fw_check_pointers(const fw_plan *plan, const fw_memory *memory) {
-    for (int i = 0; i < plan->tensor_count; i++) {
-        const fw_dtype dtype = plan->tensors[i].dtype;
-        const int64_t alignment = fw_size_of(dtype) >> (fw_kind_of(dtype) == FW_SCALAR_COMPLEX);
-        const char *pointer = fw_resolve(memory, &plan->origins[i]);
-        if (plan->spans[i].count > 0 && (!pointer || ((uintptr_t)pointer & (alignment - 1))))
-            return FW_REFUSE(plan, FW_ERROR_POINTER, "the data of `%s` is %s",
-                             plan->tensor_names[i], pointer ? "misaligned" : "null");
-    }
+    for (int i = 0; i < plan->tensor_count; i++)
+        FW_TRY(fw_check_pointer(plan, i, fw_resolve(memory, &plan->origins[i])));
     return FW_OK;
 }
 
@@ -27,7 +30,9 @@ static bool clash(const fw_plan *plan, const fw_memory *memory, int written, int
     if (distance >= a->end - b->begin || distance <= a->begin - b->end)
         return false;
     const fw_tensor *target = &plan->tensors[written], *source = &plan->tensors[other];
-    if (distance == 0 && !plan->origins[other].written && plan->overload->op->driver->elementwise &&
+    const fw_driver *driver = plan->overload->op->driver;
+    if (distance == 0 && !plan->origins[other].written &&
+        (driver->elementwise || (driver->updates_self && other == 0)) &&
         source->rank <= target->rank && a->count == b->count && fw_same_positions(target, source))
         return false;
     return fw_overlap(target, source, distance);

@@ -16,6 +16,7 @@ static inline char *fw_resolve(const fw_memory *memory, const fw_origin *origin)
     return base ? base + origin->offset : NULL;
 }
 
+fw_status fw_check_pointer(const fw_plan *plan, int tensor, const void *pointer);
 fw_status fw_check_pointers(const fw_plan *plan, const fw_memory *memory);
 
 // For a call on lists this is about the tensors of each item, and not about different items.

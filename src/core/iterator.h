@@ -25,6 +25,28 @@ void fw_iterator_finish(fw_iterator *iterator);
 // The last tensor, which is not empty, gives the shape and the order. The others broadcast to it.
 void fw_iterator_create(fw_iterator *iterator, const fw_tensor *const *tensors, int count);
 
+// Sets `line` to one axis of the tensors, and walks the others in the first's shape and order.
+void fw_iterator_around(fw_iterator *others, fw_axis *line, const fw_tensor *const *tensors,
+                        int count, int axis);
+
+static inline int64_t fw_iterator_count(const fw_iterator *iterator) {
+    int64_t count = 1;
+    for (int axis = 0; axis < iterator->rank; axis++)
+        count *= iterator->axes[axis].size;
+    return count;
+}
+
+// Takes a range of flat positions a patch at a time: whole rows of the two innermost axes, or part
+// of one.
+typedef struct {
+    const fw_iterator *iterator;
+    int64_t next, end;
+    int64_t rows, columns;
+    int64_t offsets[FW_MAX_OPERANDS]; // Of the patch's first element.
+} fw_patch;
+
+bool fw_next_patch(fw_patch *patch);
+
 // Moves an axis inwards to `place`. Those that it passes keep their order.
 static inline void fw_promote_axis(fw_iterator *iterator, int axis, int place) {
     for (; axis > place; axis--)

@@ -62,9 +62,11 @@ static fw_status take_tensor(fw_plan *plan, const fw_parameter *parameter, const
                              int item) {
     const int index = plan->input_count++;
     plan->tensor_names[index] = parameter->name;
-    FW_TRY(measure(plan, index, tensor));
-    fw_copy_descriptor(&plan->tensors[index], tensor);
-    plan->tensors[index].flags &= ~FW_TENSOR_ABSENT;
+    static const fw_tensor none = {.rank = 1};
+    const bool absent = parameter->optional_items && tensor->flags & FW_TENSOR_ABSENT;
+    FW_TRY(measure(plan, index, absent ? &none : tensor));
+    fw_copy_descriptor(&plan->tensors[index], absent ? &none : tensor);
+    plan->tensors[index].flags = absent ? FW_TENSOR_ABSENT : tensor->flags & ~FW_TENSOR_ABSENT;
     if (plan->outer)
         plan->origins[index] = ((const fw_view *)tensor)->origin;
     else

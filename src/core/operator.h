@@ -15,9 +15,10 @@ typedef struct {
     uint8_t kind;   // An fw_arg_kind.
     uint8_t widest; // For a scalar, an fw_scalar_kind.
     bool optional;
-    bool unread;  // For a tensor: only its shape and dtype matter.
-    bool updated; // For a tensor: it is no output, but the call may write it.
-    bool operand; // For a scalar: the driver also sees it as a tensor, a number of rank 0.
+    bool optional_items; // For a list of tensors.
+    bool unread;         // For a tensor: only its shape and dtype matter.
+    bool updated;        // For a tensor: it is no output, but the call may write it.
+    bool operand;        // For a scalar: the driver also sees it as a tensor, a number of rank 0.
 } fw_parameter;
 
 // clang-format off
@@ -26,11 +27,12 @@ typedef struct {
 #define FW_UPDATED_TENSOR(name) {#name, FW_ARG_TENSOR, .updated = true}
 #define FW_OPTIONAL_TENSOR(name) {#name, FW_ARG_TENSOR, .optional = true}
 #define FW_TENSORS(name) {#name, .kind = FW_ARG_TENSORS}
+#define FW_OPTIONAL_TENSORS(name) {#name, FW_ARG_TENSORS, .optional_items = true}
 #define FW_UPDATED_TENSORS(name) {#name, FW_ARG_TENSORS, .updated = true}
 #define FW_SCALAR(name) {#name, FW_ARG_SCALAR, .widest = FW_SCALAR_COMPLEX}
 #define FW_SCALARS(name) {#name, .kind = FW_ARG_SCALARS}
 #define FW_OPERAND(name) {#name, FW_ARG_SCALAR, FW_SCALAR_COMPLEX, .operand = true}
-#define FW_OPTIONAL_OPERAND(name) {#name, FW_ARG_SCALAR, FW_SCALAR_COMPLEX, true, .operand = true}
+#define FW_OPTIONAL_OPERAND(name) {#name, FW_ARG_SCALAR, FW_SCALAR_COMPLEX, .optional = true, .operand = true}
 #define FW_FLOAT(name) {#name, FW_ARG_SCALAR, .widest = FW_SCALAR_FLOAT}
 #define FW_OPTIONAL_FLOAT(name) {#name, FW_ARG_SCALAR, FW_SCALAR_FLOAT, .optional = true}
 #define FW_INTEGER(name) {#name, FW_ARG_SCALAR, .widest = FW_SCALAR_INT} // ATen's int and bool.
@@ -55,13 +57,15 @@ typedef struct fw_operator fw_operator;
 typedef enum {
     FW_RAISES_ON_OVERLAP,
     FW_CHECKS_OVERLAP, // It raises where PyTorch's own check would, and otherwise reads copies.
+    FW_CHECKS_ALIASES, // The same, where that check also refuses the very same view.
     FW_READS_COPIES,
 } fw_overlap_rule;
 
 // The code that a group of operators shares. None of it knows which form was called.
 typedef struct {
     size_t state_size;
-    bool elementwise; // An output may then be one of the inputs.
+    bool elementwise;  // An output may then be one of the inputs.
+    bool updates_self; // It may be the first input, and no other.
     fw_overlap_rule overlap;
     bool per_item; // There is an output for each item of the first list, and steps make it.
     // The dtypes that the operator's main input may have (core/dtype.h).
@@ -133,6 +137,8 @@ typedef struct {
     fw_dtype default_dtype;
     int torch_release;
     bool tier_forced;
+    const fw_runner *runner; // Only while it is planned.
+    bool depends_on_data;
     bool allocated;          // And not in the caller's storage.
     char *spare, *spare_end; // What is left of that storage, or of the latest block.
     struct fw_block *blocks; // What fw_plan_allocate() has had to take from malloc.
@@ -194,9 +200,10 @@ fw_status fw_raise(fw_exception wanted, fw_status status);
 static inline fw_status fw_refuse_output(const fw_plan *plan, fw_status status) {
     if (plan->overlap == FW_RAISES_ON_OVERLAP)
         return fw_raise(FW_EXCEPTION_RUNTIME, status);
-    return plan->overlap == FW_READS_COPIES && status == FW_ERROR_OVERLAP
-               ? fw_raise(FW_EXCEPTION_UNWANTED, status)
-               : status;
+    if (plan->overlap == FW_CHECKS_OVERLAP || status != FW_ERROR_OVERLAP)
+        return status;
+    return fw_raise(plan->overlap == FW_READS_COPIES ? FW_EXCEPTION_UNWANTED : FW_EXCEPTION_ALIASED,
+                    status);
 }
 
 // Memory that lasts as long as the plan, aligned for any scalar.

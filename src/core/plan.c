@@ -11,6 +11,7 @@ static fw_status apply_options(fw_plan *plan, const fw_options *options) {
     const fw_options given = options ? *options : (fw_options){0};
     fw_whole *whole = plan->whole;
     whole->torch_release = given.torch_release ? given.torch_release : INT_MAX;
+    whole->runner = given.runner;
     whole->default_dtype = given.default_dtype ? given.default_dtype : FW_FLOAT32;
     if (fw_kind_of(whole->default_dtype) != FW_SCALAR_FLOAT)
         return FW_REFUSE(plan, FW_ERROR_TYPE, "the option `default_dtype` is %s, not a float type",
@@ -52,7 +53,7 @@ static fw_plan *allocate(const fw_overload *overload, const fw_options *options)
     whole->steps = NULL;
     whole->last_step = &whole->steps;
     whole->data_count = whole->stage = whole->stage_count = 0;
-    whole->inspects = false;
+    whole->inspects = whole->depends_on_data = false;
     whole->task_count = whole->cost = whole->workspace_size = whole->commons_size = 0;
     return plan;
 }
@@ -128,6 +129,8 @@ bool fw_plan_updates(const fw_plan *plan, size_t argument) {
     return plan && argument < (size_t)plan->overload->parameter_count &&
            plan->overload->op->parameters[argument].updated;
 }
+
+bool fw_plan_depends_on_data(const fw_plan *plan) { return plan && plan->whole->depends_on_data; }
 
 size_t fw_plan_size(const fw_plan *plan) { return plan ? plan->whole->size : 0; }
 

@@ -20,8 +20,7 @@ int fw_plan_max_threads(const fw_plan *plan) {
 }
 
 static int count_workers(const fw_plan *plan, const fw_runner *runner) {
-    const bool threaded = runner && runner->run && runner->threads > 1;
-    return threaded ? (int)fw_min(runner->threads, fw_plan_max_threads(plan)) : 1;
+    return (int)fw_min(fw_count_threads(runner), fw_plan_max_threads(plan));
 }
 
 size_t fw_plan_workspace_size(const fw_plan *plan, const fw_runner *runner) {

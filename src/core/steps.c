@@ -23,6 +23,16 @@ void fw_reshape(fw_view *view, int rank, const int64_t *sizes) {
     fw_set_contiguous_strides(&view->tensor);
 }
 
+void fw_expand(fw_view *view, const fw_tensor *shape) {
+    fw_tensor own;
+    fw_copy_descriptor(&own, &view->tensor);
+    view->tensor.rank = shape->rank;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        view->tensor.strides[axis] = fw_broadcast_stride(&own, shape, axis);
+        view->tensor.sizes[axis] = shape->sizes[axis];
+    }
+}
+
 fw_status fw_make_constant(fw_plan *plan, fw_dtype dtype, fw_scalar value, fw_view *view) {
     void *element = NULL;
     FW_TRY(fw_plan_allocate(plan, fw_size_of(dtype), &element));
@@ -49,6 +59,13 @@ fw_status fw_place_temporary(fw_plan *plan, fw_view *view) {
     view->origin =
         (fw_origin){FW_IN_COMMONS, FW_NO_ITEM, .offset = fw_reserve_commons(plan, span.end)};
     return FW_OK;
+}
+
+fw_status fw_make_temporary(fw_plan *plan, fw_dtype dtype, int rank, const int64_t *sizes,
+                            fw_view *view) {
+    view->tensor.dtype = dtype;
+    fw_reshape(view, rank, sizes);
+    return fw_place_temporary(plan, view);
 }
 
 static fw_status add_step(fw_plan *plan, fw_plan_step step) {

@@ -27,6 +27,9 @@ void fw_narrow(fw_view *view, int axis, int64_t start, int64_t length);
 // Gives it these sizes and row-major strides.
 void fw_reshape(fw_view *view, int rank, const int64_t *sizes);
 
+// Broadcasts it to the rank and sizes of `shape`.
+void fw_expand(fw_view *view, const fw_tensor *shape);
+
 // A tensor of rank 0 that the plan holds.
 fw_status fw_make_constant(fw_plan *plan, fw_dtype dtype, fw_scalar value, fw_view *view);
 
@@ -35,6 +38,10 @@ int64_t fw_reserve_commons(fw_plan *plan, int64_t bytes);
 
 // Gives a view whose dtype, sizes and dense strides are set a place in that workspace.
 fw_status fw_place_temporary(fw_plan *plan, fw_view *view);
+
+// The same for a new view with this dtype and these sizes, and row-major strides.
+fw_status fw_make_temporary(fw_plan *plan, fw_dtype dtype, int rank, const int64_t *sizes,
+                            fw_view *view);
 
 // Starts an inner plan of the functional overload `name`, as far as describing its outputs.
 fw_status fw_begin_inner(fw_plan *plan, const char *name, const fw_arg *args, size_t arg_count,

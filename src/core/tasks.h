@@ -8,6 +8,11 @@
 #include <stdatomic.h>
 
 #include "core/util.h"
+#include "fatwood/threads.h"
+
+static inline int fw_count_threads(const fw_runner *runner) {
+    return runner && runner->run && runner->threads > 1 ? runner->threads : 1;
+}
 
 enum { FW_MAX_SHARES = 64 };
 

@@ -13,6 +13,7 @@
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static bool available[FW_TIER_COUNT];
+static fw_processor processor;
 static char requested[32];   // FATWOOD_ISA
 static fw_tier default_tier; // FW_TIER_DEFAULT if `requested` names no tier
 
@@ -33,6 +34,10 @@ static void detect_processor(void) {
                                 __builtin_cpu_supports("avx512dq") &&
                                 __builtin_cpu_supports("avx512vl");
 #endif
+    processor.is_intel = __builtin_cpu_is("intel");
+    processor.multiplies_bfloat16 = __builtin_cpu_supports("avx512bf16");
+    processor.multiplies_float16 =
+        __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && (edx & bit_AVX512FP16);
 #elif defined(__aarch64__)
     available[FW_TIER_NEON] = true;
 #endif
@@ -55,6 +60,11 @@ const char *fw_tier_name(fw_tier tier) {
 bool fw_tier_available(fw_tier tier) {
     pthread_once(&once, initialise);
     return (size_t)tier < FW_TIER_COUNT && available[tier];
+}
+
+fw_processor fw_describe_processor(void) {
+    pthread_once(&once, initialise);
+    return processor;
 }
 
 fw_status fw_choose_tier(fw_tier wanted, fw_tier *tier, bool *forced) {

@@ -45,5 +45,13 @@
 #define FW_FLOAT_VARIANTS(name) [FW_FLOAT32] = FW_VARIANTS(name, f32), [FW_FLOAT64] = FW_VARIANTS(name, f64)
 // clang-format on
 
+// What decides how fast PyTorch's libraries multiply matrices.
+typedef struct {
+    bool is_intel;
+    bool multiplies_bfloat16, multiplies_float16; // It has instructions for them.
+} fw_processor;
+
+fw_processor fw_describe_processor(void);
+
 // Resolves FW_TIER_DEFAULT, checks that the tier can run, and says whether the user chose it.
 fw_status fw_choose_tier(fw_tier wanted, fw_tier *tier, bool *forced);

@@ -4,24 +4,15 @@
 #include "move/tile.h"
 
 void fw_find_lines(const fw_plan *plan, fw_lines *lines, int axis) {
-    const fw_tensor *tensors = plan->tensors, *shape = tensors;
+    const fw_tensor *tensors[FW_MAX_OPERANDS] = {plan->tensors};
     lines->inputs = plan->input_count;
     lines->outputs = 1;
     lines->count = plan->tensor_count;
-    for (int i = 0; i < lines->count; i++)
+    for (int i = 0; i < lines->count; i++) {
         lines->tensors[i] = i;
-    lines->line = (fw_axis){.size = 1};
-    lines->others.rank = 0;
-    for (int each = shape->rank - 1; each >= 0; each--) {
-        fw_axis next = {.size = shape->sizes[each]};
-        for (int i = 0; i < lines->count; i++)
-            next.strides[i] = tensors[i].strides[each] * fw_size_of(tensors[i].dtype);
-        if (each == axis)
-            lines->line = next;
-        else
-            fw_iterator_add(&lines->others, &next, 0);
+        tensors[i] = &plan->tensors[i];
     }
-    fw_iterator_finish(&lines->others);
+    fw_iterator_around(&lines->others, &lines->line, tensors, lines->count, axis);
     fw_face_best_axis(&lines->others, lines->group);
     lines->along = fw_runs_along(&lines->line, &lines->others.axes[0], lines->group);
 }

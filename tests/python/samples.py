@@ -1,4 +1,4 @@
-"""Random arguments for an everyday operator, made from its schema."""
+"""Random arguments for an operator, made from its schema."""
 
 import math
 import re
@@ -7,6 +7,7 @@ import torch
 from helpers import FLOATS, INTEGERS
 
 REALS = [torch.bool, *INTEGERS, *FLOATS]
+PRODUCTS = "mm$|^addmv$|^dot$|conv"
 SPECIALS = [math.nan, math.inf, -math.inf, 0.0, 1.0]
 
 
@@ -15,12 +16,12 @@ class Sampler:
 
     def __init__(self, random, operator):
         self.random, self.operator = random, operator
-        floats_only = re.search("norm|loss|backward|softmax|fused|amp|entropy", operator)
+        floats_only = re.search(f"norm|loss|backward|softmax|fused|amp|entropy|{PRODUCTS}", operator)
         self.dtype = random.choice(FLOATS if floats_only or self.chance(0.6) else REALS)
         self.shape = self.any_shape()
         self.item_shapes = [self.any_shape() for _ in range(random.randint(1, 3))]
         # Elsewhere, what stock makes of them depends on an element's position.
-        self.has_specials = not re.search("backward|prod|norm|foreach|_mean", operator)
+        self.has_specials = not re.search("backward|prod|norm|foreach|_mean|conv", operator)
         self.made_tensor = False
 
     def chance(self, probability):
@@ -295,6 +296,105 @@ def roll(s):
     return {"dims": dims, "shifts": [s.random.randint(-9, 9) for _ in dims or [0]]}
 
 
+def product(s):
+    batch, rows, depth, columns = (s.random.choice([0, 1, 1, 2, 3, 3]), *s.any_shape(3, 3))
+    rows, columns = (s.random.choice([size, size, 40]) for size in (rows, columns))
+    left = [batch] * ("b" in s.operator) + [rows] * (s.operator != "dot") + [depth]
+    right = [*left[:-2], depth] + [columns] * ("mm" in s.operator)
+    shape = left[:-1] + right[len(left) - 1 :] if "mm" in s.operator else left[:-1]
+    # For an empty matrix, stock's addmv does not broadcast.
+    if s.chance(0.5) and rows * depth:
+        shape = [s.random.choice([size, 1]) for size in shape[s.random.randint(0, len(shape)) :]]
+    a, b = s.tensor(left), s.tensor(right)
+    return (
+        dict.fromkeys(("mat1", "batch1", "mat"), a)
+        | dict.fromkeys(("mat2", "batch2", "vec", "tensor"), b)
+        | {"self": s.tensor(shape, written=True) if "add" in s.operator else a}
+        # Whether an alpha of 0 hides a NaN depends on stock's path.
+        | {"alpha": s.scalar() or 1}
+    )
+
+
+def convolution(s):
+    kernel, stride, padding = ([s.random.randint(low, 3) for _ in range(2)] for low in (1, 1, 0))
+    if s.chance(0.3):
+        kernel, stride, padding = [1, 1], [1, 1], [0, 0]
+    samples, inputs, outputs, *image = (s.random.randint(1, most) for most in (2, 5, 9, 9, 30))
+    return {
+        "self": s.tensor([samples, inputs, *image]),
+        "weight": s.tensor([outputs, inputs, *kernel]),
+        "bias": s.maybe(s.tensor([outputs])),
+        "kernel_size": kernel,
+        "stride": stride,
+        "padding": padding,
+    }
+
+
+def indices(s, shape, size, *, wraps=False):
+    """Now and then one is out of range."""
+    dtype = torch.int32 if s.chance(0.2) else torch.int64
+    return s.tensor(shape, dtype, (-size * wraps, max(size - s.chance(0.95), 0)))
+
+
+def along_an_axis(s):
+    shape, rank = s.shape, max(len(s.shape), 1)
+    dim, count = s.random.randrange(-rank, rank), s.random.choice([1, 2, 5, 40])
+    size = shape[dim] if shape else 1
+    slices = s.operator.startswith("index")
+    picked = [n if slices or s.chance(0.7) else s.random.randint(min(n, 1), n) for n in shape]
+    if shape:
+        picked[dim] = count
+    index = indices(s, picked if not slices else [count] if shape else [], size)
+    return {
+        "self": s.tensor(shape, written=True),
+        "dim": dim,
+        "index": index,
+        "src": s.tensor([n + s.chance(0.2) for n in picked]),
+        "source": s.tensor(picked),
+        "value": s.random.choice([1, -1] if "reduce" in s.overload else [s.scalar()]),
+        "reduce": s.random.choice(["add", "multiply"][: 1 + (count < 5)]),
+    }
+
+
+def index(s):
+    shape, items = s.any_shape(1), []
+    picks, left = s.any_shape(0, 2), list(shape)
+    while left and (not items or s.chance(0.7)):
+        if s.chance(0.3):
+            items.append(None)
+            left.pop(0)
+        elif s.chance(0.3):
+            axes = s.random.randint(1, len(left))
+            items.append(s.tensor(left[:axes], torch.bool))
+            picks, left = [int(items[-1].sum())], left[axes:]
+        else:
+            own = [s.random.choice([n, n, 1]) for n in picks]
+            items.append(indices(s, own, left.pop(0), wraps=True))
+    return {"self": s.tensor(shape), "indices": items}
+
+
+def embedding(s):
+    shape, count, width = s.any_shape(0, 2), s.random.randint(1, 9), s.random.choice([1, 5, 70])
+    return {
+        "grad_output": s.tensor([*shape, width]),
+        "indices": s.tensor(shape, s.random.choice([torch.int32, torch.int64]), (0, count - 1)),
+        "num_weights": count,
+    }
+
+
+def ordering(s):
+    """Unless a sort is stable, stock's order of ties is arbitrary. So is that of an unsorted topk."""
+    if "stable" in s.overload and s.chance(0.7):
+        return {"stable": True}
+    shape = [min(size, 127) for size in s.shape]
+    dim = s.random.randrange(max(len(shape), 1))
+    x = s.tensor(shape, torch.int8 if s.dtype is torch.bool else None, written=True)
+    x.copy_(s.tensor(shape, torch.int64, tidy=True).argsort(dim=dim, stable=True))
+    size = shape[dim] if shape else 1
+    k = s.random.choice([1, 2, s.random.randint(0, size + 1)])
+    return {"self": x, "dim": dim, "k": k, "sorted": True}
+
+
 # The first match gives the arguments that must suit each other.
 RECIPES = {
     "layer_norm": layer_norm,
@@ -307,6 +407,12 @@ RECIPES = {
     "^cat$": cat,
     "^glu": glu,
     "^roll$": roll,
+    "conv": convolution,
+    PRODUCTS: product,
+    "gather|scatter|^index_": along_an_axis,
+    "^index$": index,
+    "embedding": embedding,
+    "topk|sort": ordering,
 }
 
 
@@ -315,6 +421,7 @@ def make_arguments(sampler, schema):
     recipe = next(
         (r for pattern, r in RECIPES.items() if re.search(pattern, sampler.operator)), None
     )
+    sampler.overload = schema.overload_name
     given = recipe(sampler) if recipe else {}
     if recipe is optimizer:
         given["lr"] = torch.tensor(0.1) if "tensor_lr" in schema.overload_name else 0.1

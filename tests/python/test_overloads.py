@@ -1,4 +1,4 @@
-"""Every overload of the everyday operators against stock, on random dtypes, layouts and values."""
+"""Every overload but the spatial ones against stock, on random dtypes, layouts and values."""
 
 import random
 import re
@@ -17,7 +17,7 @@ from helpers import (
     attempt_on_both,
     operator_of,
 )
-from samples import Sampler, make_arguments
+from samples import PRODUCTS, Sampler, make_arguments
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 # Of each overload, unless pytest is given --all-samples.
@@ -87,7 +87,7 @@ def call(overload, pending):
 def tolerances(operator, tensors):
     """Stock rounds after each step in halves, and its sums have errors of their own."""
     eps = max((torch.finfo(x.dtype).eps for x in tensors if x.is_floating_point()), default=0)
-    sums = re.search("norm|sum|mean|softmax|loss", operator)
+    sums = re.search(f"norm|sum|mean|softmax|loss|scatter|_add$|embed|{PRODUCTS}", operator)
     scale = max(
         (x.double().nan_to_num(0, 0, 0).abs().max().item() for x in tensors if sums and x.numel()),
         default=0,
@@ -117,4 +117,5 @@ def test_behaves_as_stock(operator, pytestconfig):
                 ours, stock, **tolerances(operator, stock.value[0] if stock.value else [])
             )
         ran = [set(ours.calls[name]) != {"torch"} for _, ours in outcomes if not ours.error]
-        assert any(ran) or len(ran) < 4, name
+        # PyTorch warns that this one is deprecated, and so gets every call.
+        assert any(ran) or len(ran) < 4 or re.search(r"scatter_?\.reduce", name), name

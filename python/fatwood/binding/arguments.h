@@ -63,6 +63,7 @@ inline bool describe(const at::Tensor &tensor, fw_tensor &described, size_t &mis
     }
     const size_t needed = (last + 1) * tensor.itemsize(), held = tensor.storage().nbytes();
     missing = tensor.numel() > 0 && needed > held ? needed - held : 0;
+    described.data = missing ? nullptr : const_cast<void *>(tensor.const_data_ptr());
     return described.dtype != FW_DTYPE_COUNT;
 }
 
@@ -79,7 +80,8 @@ class Arguments {
 
         // Null if the storage is too short, so that only a call that does not read it runs.
         void *data() const {
-            return missing ? nullptr : const_cast<void *>(tensor->const_data_ptr());
+            return missing || !tensor->defined() ? nullptr
+                                                 : const_cast<void *>(tensor->const_data_ptr());
         }
 
         // Stock's kernels would run off the end.
@@ -137,8 +139,8 @@ class Arguments {
             add(value.toScalar());
         else if (value.isString())
             add(std::string_view(value.toStringRef()));
-        else if (value.isTensorList())
-            add_tensors(value.toListRef());
+        else if (value.isTensorList() || value.isOptionalTensorList())
+            add_tensors(value.toListRef(), !value.isTensorList());
         else if (value.isIntList() || value.isBoolList())
             add_ints(value.toListRef());
         else if (value.isList())
@@ -183,10 +185,20 @@ class Arguments {
         return number.isBoolean() ? fw_bool(number.toBool()) : fw_int(number.toLong());
     }
 
-    void add_tensors(c10::ArrayRef<c10::IValue> items) {
+    void append_none() {
+        static const at::Tensor none;
+        entries[entry_count] = {&none, count, 0};
+        descriptors[entry_count++] = {.flags = FW_TENSOR_ABSENT};
+    }
+
+    void add_tensors(c10::ArrayRef<c10::IValue> items, bool optional) {
         listed = true;
-        for (const c10::IValue &item : items)
-            append(item.toTensor());
+        for (const c10::IValue &item : items) {
+            if (optional && (item.isNone() || !item.toTensor().defined()))
+                append_none();
+            else
+                append(item.toTensor());
+        }
         add(fw_arg_tensors(descriptors + entry_count - items.size(), items.size()));
     }
 

@@ -1,4 +1,4 @@
-// Running one call from PyTorch by name: planning it, making its outputs, and lending it threads.
+// Running one call from PyTorch by name: planning it and making its outputs.
 #pragma once
 
 #include <ATen/EmptyTensor.h>
@@ -6,7 +6,6 @@
 #include <ATen/native/Resize.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/DefaultDtype.h>
-#include <torch/csrc/stable/c/shim.h>
 #include <torch/headeronly/version.h>
 
 #include <memory>
@@ -29,27 +28,6 @@ struct Form {
 
     bool is_output(size_t argument) const { return argument - first_output < outputs; }
 };
-
-inline void run_on_torch_threads(void * /*context*/, int workers, fw_work *work, void *job) {
-    struct Task {
-        fw_work *work;
-        void *job;
-    } task{work, job};
-    const auto run_range = [](int64_t begin, int64_t end, void *context) {
-        const Task &shared = *static_cast<Task *>(context);
-        for (int64_t worker = begin; worker < end; worker++)
-            shared.work(shared.job, static_cast<int>(worker));
-    };
-    // Running a worker again does only the tasks that are still unclaimed.
-    if (torch_parallel_for(0, workers, 1, run_range, &task) != 0)
-        run_range(0, workers, &task);
-}
-
-inline fw_runner torch_runner() {
-    uint32_t threads = 1;
-    torch_get_num_threads(&threads);
-    return {run_on_torch_threads, nullptr, static_cast<int>(threads)};
-}
 
 inline at::IntArrayRef sizes_of(const fw_tensor &tensor) {
     return {tensor.sizes, tensor.sizes + tensor.rank};
@@ -80,6 +58,7 @@ class Call {
 
     Arguments arguments;
     c10::SmallVector<at::Tensor, 3> made; // A functional form's results.
+    bool raises_late = false;             // PyTorch would write to the outputs before it raised.
 
     // Returns the tier that ran the call, or torch_tier if fatwood declines it.
     [[gnu::noinline]] fw_tier run() {
@@ -120,10 +99,13 @@ class Call {
     }
 
     // Raises where stock would.
-    void check_overlap(const at::Tensor &output) const {
+    void check_overlap(const at::Tensor &output, bool even_whole) const {
         at::assert_no_internal_overlap(output);
-        for (const Entry &entry : arguments.tensors())
+        for (const Entry &entry : arguments.tensors()) {
             at::assert_no_partial_overlap(output, *entry.tensor);
+            if (even_whole && !form.is_output(entry.argument))
+                at::assert_no_overlap(output, *entry.tensor);
+        }
     }
 
     // Stock's check misses overlap between views that are not dense, and its result then depends on
@@ -132,7 +114,7 @@ class Call {
         const c10::ArrayRef<Entry> entries = arguments.tensors();
         for (const Entry &entry : entries)
             if (form.is_output(entry.argument) && fw_last_exception() != FW_EXCEPTION_UNWANTED)
-                check_overlap(*entry.tensor);
+                check_overlap(*entry.tensor, fw_last_exception() == FW_EXCEPTION_ALIASED);
         copies.resize(entries.size());
         for (size_t i = 0; i < entries.size(); i++) {
             const at::Tensor *tensor = entries[i].tensor;
@@ -146,7 +128,7 @@ class Call {
     }
 
     void resize(const at::Tensor &given, const fw_tensor &wanted) const {
-        check_overlap(given);
+        check_overlap(given, false);
         if (wanted.flags & FW_TENSOR_RESIZED_QUIETLY)
             given.unsafeGetTensorImpl()->set_sizes_contiguous({0});
         at::native::resize_output(given, sizes_of(wanted));
@@ -211,6 +193,7 @@ class Call {
             tier = fw_plan_tier(plan);
         else
             raise_unless_safe();
+        raises_late = status != FW_OK && fw_last_exception() == FW_EXCEPTION_LATE;
         return status;
     }
 

@@ -46,7 +46,12 @@ struct BoxedKernel final : c10::OperatorKernel {
                 call.arguments.add(values[i]);
         }
         if (!overload.run(call)) {
+            const std::string refusal = call.raises_late ? fw_last_error() : "";
+            for (size_t i = 0; i < arity && call.raises_late; i++)
+                if (overload.form.is_output(i))
+                    values[i] = values[i].toTensor().clone();
             overload.stock.load()->callBoxed(op, keys, stack);
+            TORCH_CHECK_INDEX(!call.raises_late, refusal);
             return;
         }
         const std::vector<c10::Argument> &returns = op.schema().returns();
@@ -111,8 +116,10 @@ bool bind_unboxed(torch::Library &aten, Overload &bound, const std::string &sign
         Overload &overload = *captured;
         Call call(overload.name, overload.form);
         (call.arguments.add(args), ...);
-        if (!overload.run(call))
+        if (!overload.run(call)) {
+            TORCH_CHECK_INDEX(!(writes && call.raises_late), fw_last_error());
             return call_stock<Result, c10::SafeKernelFunction, Args...>(*overload.stock, args...);
+        }
         if constexpr (writes)
             return std::get<Out>(std::tuple<Args...>(args...));
         else
@@ -145,15 +152,26 @@ inline void bind(torch::Library &aten, Overload &overload, const c10::FunctionSc
         schema.returns()[0].type()->kind() == c10::TypeKind::TensorType)
         for (const c10::Argument &argument : schema.arguments())
             signature += argument.type()->str() + (is_written(argument) ? "!," : ",");
-    for (const auto try_binding :
-         {bind_any_form<>, bind_any_form<In>, bind_any_form<In, In>, bind_any_form<In, Number>,
-          bind_any_form<In, In, Number>, bind_any_form<Number>, bind_unboxed<Out, In, bool>,
-          bind_unboxed<In, Number, Number>, bind_unboxed<In, Number, Number, Number>,
-          bind_unboxed<In, Bound, Bound>, bind_unboxed<In, int64_t, bool>, bind_resampling<Real>,
-          bind_resampling<Real, Real>, bind_resampling<Real, Real, Real>,
-          bind_unboxed<In, Ints, Ints, bool, Real, Real>,
-          bind_unboxed<In, In, int64_t, int64_t, bool>,
-          bind_unboxed<In, Ints, Ints, Ints, Ints, Ints>})
+    for (const auto try_binding : {bind_any_form<>,
+                                   bind_any_form<In>,
+                                   bind_any_form<In, In>,
+                                   bind_any_form<In, Number>,
+                                   bind_any_form<In, In, Number>,
+                                   bind_any_form<Number>,
+                                   bind_unboxed<Out, In, bool>,
+                                   bind_unboxed<In, Number, Number>,
+                                   bind_unboxed<In, Number, Number, Number>,
+                                   bind_unboxed<In, Bound, Bound>,
+                                   bind_unboxed<In, In, In, Number, Number>,
+                                   bind_unboxed<In, int64_t, In>,
+                                   bind_unboxed<In, int64_t, In, bool>,
+                                   bind_unboxed<In, int64_t, bool>,
+                                   bind_resampling<Real>,
+                                   bind_resampling<Real, Real>,
+                                   bind_resampling<Real, Real, Real>,
+                                   bind_unboxed<In, Ints, Ints, bool, Real, Real>,
+                                   bind_unboxed<In, In, int64_t, int64_t, bool>,
+                                   bind_unboxed<In, Ints, Ints, Ints, Ints, Ints>})
         if (try_binding(aten, overload, signature))
             return;
     aten.impl(overload.name,

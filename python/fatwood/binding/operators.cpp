@@ -82,7 +82,8 @@ FW_API uint64_t fatwood_calls(size_t index, int tier) { return overloads()[index
 // The first overload from this one on that has been called, or the number of overloads.
 FW_API size_t fatwood_next_called(size_t index) {
     const auto is_zero = [](const std::atomic<uint64_t> &calls) { return calls == 0; };
-    while (index < overloads().size() && std::all_of(overloads()[index].calls.begin(), overloads()[index].calls.end(), is_zero))
+    while (index < overloads().size() &&
+           std::all_of(overloads()[index].calls.begin(), overloads()[index].calls.end(), is_zero))
         index++;
     return index;
 }

@@ -9,6 +9,8 @@
 #include <memory>
 #include <span>
 
+#include "threads.h"
+
 namespace fatwood {
 
 // All that a plan depends on, as words.
@@ -100,6 +102,8 @@ class Plan {
         if (held->plan && held->key.matches(key))
             return;
         held->forget();
+        const fw_runner runner = torch_runner();
+        options.runner = &runner;
         options.storage = held->storage.data();
         options.storage_size = held->storage.size();
         if (fw_plan_create(name, args.data(), args.size(), &options, &held->plan) == FW_OK && place)
@@ -110,7 +114,7 @@ class Plan {
 
     ~Plan() {
         // Only a large call has large tables, and it can afford to make them again.
-        if (fw_plan_size(held->plan) > most_kept)
+        if (fw_plan_size(held->plan) > most_kept || fw_plan_depends_on_data(held->plan))
             held->forget();
         if (place)
             *place = std::move(held);

@@ -1,0 +1,31 @@
+// Lending PyTorch's threads to the core.
+#pragma once
+
+#include <torch/csrc/stable/c/shim.h>
+
+#include <fatwood/fatwood.h>
+
+namespace fatwood {
+
+inline void run_on_torch_threads(void * /*context*/, int workers, fw_work *work, void *job) {
+    struct Task {
+        fw_work *work;
+        void *job;
+    } task{work, job};
+    const auto run_range = [](int64_t begin, int64_t end, void *context) {
+        const Task &shared = *static_cast<Task *>(context);
+        for (int64_t worker = begin; worker < end; worker++)
+            shared.work(shared.job, static_cast<int>(worker));
+    };
+    // Running a worker again does only the tasks that are still unclaimed.
+    if (torch_parallel_for(0, workers, 1, run_range, &task) != 0)
+        run_range(0, workers, &task);
+}
+
+inline fw_runner torch_runner() {
+    uint32_t threads = 1;
+    torch_get_num_threads(&threads);
+    return {run_on_torch_threads, nullptr, static_cast<int>(threads)};
+}
+
+} // namespace fatwood

@@ -1,0 +1,40 @@
+// Reading indices, and checking them all before anything is written.
+#pragma once
+
+#include "core/dtype.h"
+#include "core/iterator.h"
+#include "core/steps.h"
+
+enum { FW_INDEX_DTYPES = 1 << FW_INT32 | 1 << FW_INT64 };
+
+FW_INLINE int64_t fw_load_index(bool wide, const char *index) {
+    return wide ? *(const int64_t *)index : *(const int32_t *)index;
+}
+
+// What a tensor's indices are for.
+typedef struct {
+    int axis;
+    int64_t size;
+    bool wraps; // A negative one counts from the end.
+} fw_index_range;
+
+// The first member of the state of a driver whose `inspect` is fw_inspect_indices(). It starts
+// NULL.
+typedef struct fw_index_check *fw_index_checks;
+
+fw_status fw_add_index_check(fw_plan *plan, int tensor, fw_index_range range);
+
+fw_finding fw_inspect_indices(const fw_plan *plan, char *const *data, fw_tasks *tasks,
+                              char *workspace);
+
+// The last step of an `infer`, once the result is described.
+void fw_end_index_inference(fw_plan *plan);
+
+// A view of rank 1 or more: a tensor of rank 0 counts as one element.
+fw_view fw_vector_view(const fw_plan *plan, int tensor);
+
+// Checks that `index` has the rank of `other`, and is no longer along any axis but `exempt`.
+fw_status fw_check_fits_within(const fw_plan *plan, int index, int other, int exempt);
+
+// Turns a view of a vector into one of `shape` that runs along `axis`.
+void fw_lay_along(fw_view *vector, const fw_tensor *shape, int axis);

@@ -1,0 +1,31 @@
+// The kernels of matrix products. Each sets a block to alpha * a b + beta * addend.
+#pragma once
+
+#include "move/tile.h"
+
+enum {
+    FW_THIN_ROWS = 4,      // The most that `dots` and `sweep` take.
+    FW_SWEEP_BYTES = 4096, // The most of a row of the result that `sweep` takes.
+    FW_SHORTEST_DOT = 16,
+};
+
+// All but `b` are in the compute dtype and have dense rows, except for `elements`.
+typedef struct {
+    fw_tile a, b, to;
+    fw_tile addend;     // With no data if there is none. It may be `to`.
+    int64_t panel_step; // Bytes from one panel of `b` to the next.
+    int64_t rows, columns, depth;
+    double alpha, beta;
+} fw_product;
+
+typedef void fw_product_kernel(const fw_product *product);
+
+// All but `dots` add a result's terms in order, and so agree to the bit.
+typedef struct {
+    // `b` is in the compute dtype, as panels of dense rows that end in a whole vector.
+    fw_product_kernel *panels;
+    fw_product_kernel *sweep;    // The rows of `b` are dense, and at least a vector long.
+    fw_product_kernel *dots;     // The columns of `b` are dense.
+    fw_product_kernel *elements; // Any strides, and one dtype throughout.
+    int lanes, panel_columns;
+} fw_product_kernels;

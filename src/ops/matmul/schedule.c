@@ -1,0 +1,223 @@
+// Choosing how to multiply: which way round, by which kernel, in what blocks and with what buffers.
+//
+// Only the depth's blocks and splits, and the choice of `dots`, change a result's bits. They follow
+// the shape and strides alone.
+#include "core/dtype.h"
+#include "core/steps.h"
+#include "core/tier.h"
+#include "ops/matmul/matmul.h"
+
+FW_DECLARE_FLOAT_VARIANTS(fw_product_kernels, fw_products)
+
+enum {
+    BLOCK_DEPTH = 256, // A tile's rows of `a` fit the L1 cache, and its sums stay short.
+    DOT_DEPTH = 4096,  // A dot has a sum in each lane.
+    BLOCK_ROWS = 10 * FW_STRIP_ROWS,
+    BLOCK_BYTES = 1024,  // Of a row of `b`, so that a block fills half of a small L2 cache.
+    UNIT_COLUMNS = 64,   // Every panel's width divides it.
+    FEWEST_PACKED = 128, // Terms. Fewer do not repay any staging.
+    TINY = 4096,
+};
+
+static bool is_dense(int64_t stride, int64_t size, fw_dtype dtype) {
+    return size == 1 || stride == fw_size_of(dtype);
+}
+
+// The transpose of a product is that of the transposes, in the other order.
+static void transpose_product(fw_matmul_state *state) {
+    FW_SWAP(fw_matrices, state->matrices[FW_LEFT], state->matrices[FW_RIGHT]);
+    FW_SWAP(int64_t, state->rows, state->columns);
+    for (int i = 0; i < FW_MATRICES; i++)
+        FW_SWAP(int64_t, state->matrices[i].row_stride, state->matrices[i].column_stride);
+}
+
+static bool has_dense_rows(const fw_matmul_state *state, int matrix) {
+    const fw_matrices *own = &state->matrices[matrix];
+    return is_dense(own->column_stride, matrix == FW_LEFT ? state->depth : state->columns,
+                    own->dtype);
+}
+
+static bool has_dense_columns(const fw_matmul_state *state) {
+    const fw_matrices *right = &state->matrices[FW_RIGHT];
+    return is_dense(right->row_stride, state->depth, right->dtype);
+}
+
+static bool is_usable(const fw_matmul_state *state, int matrix) {
+    return state->matrices[matrix].dtype == state->compute && has_dense_rows(state, matrix);
+}
+
+// A rough time for `panels`, in vector multiply-adds.
+static double estimate(const fw_matmul_state *state) {
+    const double lanes = state->kernels->lanes, rows = (double)state->rows,
+                 columns = (double)fw_round_up(state->columns, state->kernels->lanes),
+                 depth = (double)state->depth;
+    double staging[FW_MATRICES];
+    for (int i = 0; i < FW_MATRICES; i++)
+        staging[i] = !has_dense_rows(state, i)               ? 1.2
+                     : i == FW_RIGHT || !is_usable(state, i) ? 0.5
+                                                             : 0;
+    const double passes_of_left =
+                     (double)fw_ceil_div(state->columns * fw_size_of(state->compute), BLOCK_BYTES),
+                 passes_of_right = (double)fw_ceil_div(state->rows, BLOCK_ROWS);
+    return rows * columns * (depth / lanes + 2 * staging[FW_RESULT]) +
+           depth * (rows * staging[FW_LEFT] * passes_of_left +
+                    columns * staging[FW_RIGHT] * passes_of_right);
+}
+
+static fw_product_method choose_method(fw_matmul_state *state) {
+    const bool thin = fw_min(state->rows, state->columns) <= FW_THIN_ROWS;
+    if (thin && (state->columns < state->rows ||
+                 (state->columns == state->rows && !has_dense_columns(state))))
+        transpose_product(state);
+    if (thin && state->depth >= FW_SHORTEST_DOT &&
+        (has_dense_columns(state) || state->columns <= FW_THIN_ROWS))
+        return FW_BY_DOTS;
+    if ((double)state->rows * (double)state->columns * (double)state->depth < FEWEST_PACKED)
+        return FW_BY_ELEMENTS;
+    if (thin && has_dense_rows(state, FW_RIGHT) && state->columns >= UNIT_COLUMNS)
+        return FW_BY_SWEEP;
+    const double as_given = estimate(state);
+    transpose_product(state);
+    if (as_given <= estimate(state))
+        transpose_product(state);
+    return FW_BY_PANELS;
+}
+
+// A long depth is split if the result alone would make few tasks.
+static fw_cut split_depth(const fw_matmul_state *state, double terms) {
+    enum { ENOUGH_TASKS = 32, SHORTEST_SPLIT = 2048, FEWEST_TERMS = 32768 };
+    const int64_t tasks = state->batches * fw_ceil_div(state->rows, UNIT_COLUMNS) *
+                          fw_ceil_div(state->columns, UNIT_COLUMNS);
+    int64_t splits = fw_min(ENOUGH_TASKS / tasks, state->depth / SHORTEST_SPLIT);
+    while (splits > 1 && terms < (double)(splits * FEWEST_TERMS))
+        splits /= 2;
+    const int64_t length =
+        splits > 1 ? fw_round_up(fw_ceil_div(state->depth, splits), BLOCK_DEPTH) : state->depth;
+    return fw_cut_axis(state->depth, length, BLOCK_DEPTH);
+}
+
+static void cut_blocks(fw_matmul_state *state) {
+    const int64_t size = fw_size_of(state->compute);
+    const bool panels = state->method == FW_BY_PANELS;
+    const int64_t widest = (!panels                             ? FW_SWEEP_BYTES / 2
+                            : state->kernels->lanes * size > 32 ? 2 * BLOCK_BYTES
+                                                                : BLOCK_BYTES) /
+                           size;
+    state->block_depth = state->method == FW_BY_DOTS ? DOT_DEPTH : BLOCK_DEPTH;
+    state->block_rows = fw_even_length(state->rows, BLOCK_ROWS, FW_STRIP_ROWS);
+    state->block_columns = fw_even_length(state->columns, widest, UNIT_COLUMNS);
+    state->units_are_rows = state->rows >= state->columns;
+    state->unit = state->units_are_rows ? FW_STRIP_ROWS : UNIT_COLUMNS;
+    // A few long dots make a task each.
+    if (state->method == FW_BY_DOTS && !state->units_are_rows)
+        state->unit = FW_THIN_ROWS;
+    state->units = fw_cut_axis(state->units_are_rows ? state->rows : state->columns, state->unit,
+                               state->method == FW_BY_SWEEP ? UNIT_COLUMNS : 1)
+                       .count;
+    state->blocks = state->units_are_rows ? fw_ceil_div(state->columns, state->block_columns)
+                                          : fw_ceil_div(state->rows, state->block_rows);
+}
+
+// Packing costs more than it saves on a `b` that the L1 cache holds anyway.
+static bool needs_packing(const fw_matmul_state *state) {
+    enum { L1_BYTES = 32768 };
+    const int64_t depth = fw_min(state->depth, BLOCK_DEPTH);
+    return !is_usable(state, FW_RIGHT) || state->columns % state->kernels->lanes != 0 ||
+           fw_abs(state->matrices[FW_RIGHT].row_stride) > L1_BYTES / depth;
+}
+
+// An odd number of cache lines keeps a column's elements out of one set.
+static int64_t pitch_of(int64_t bytes) { return fw_round_up(bytes, FW_ALIGNMENT) | FW_ALIGNMENT; }
+
+static void reserve_buffers(fw_plan *plan, fw_matmul_state *state) {
+    const int64_t size = fw_size_of(state->compute), panel = state->kernels->panel_columns;
+    const int64_t depth = fw_min(state->depth, state->block_depth + FW_SHORTEST_DOT),
+                  strip = fw_min(state->rows, FW_STRIP_ROWS),
+                  columns = fw_min(state->columns, state->block_columns + UNIT_COLUMNS);
+    const bool dots = state->method == FW_BY_DOTS;
+    state->staged[FW_LEFT] = !is_usable(state, FW_LEFT);
+    state->staged[FW_RIGHT] =
+        dots ? !has_dense_columns(state) : state->method == FW_BY_PANELS && needs_packing(state);
+    state->staged[FW_ADDEND] = state->beta != 0 && !is_usable(state, FW_ADDEND);
+    state->staged[FW_RESULT] = !is_usable(state, FW_RESULT);
+    state->pitches[FW_LEFT] = pitch_of(depth * size);
+    state->pitches[FW_RIGHT] = dots ? state->pitches[FW_LEFT] : panel * size;
+    state->pitches[FW_RESULT] = pitch_of(columns * size);
+    // An addend is staged where the result goes, and a deep product keeps a whole block there.
+    const int64_t lines[FW_MATRICES] = {
+        strip, dots ? columns : depth * fw_ceil_div(columns, panel), 0,
+        state->depth > state->block_depth ? fw_min(state->rows, state->block_rows) : strip};
+    for (int i = 0; i < FW_MATRICES; i++)
+        state->buffers[i] =
+            fw_reserve(&plan->workspace_size, state->staged[i] ? lines[i] * state->pitches[i] : 0);
+    const bool casts = plan->tensors[0].dtype != state->compute;
+    const int64_t largest = fw_max(fw_max(strip, dots ? 0 : panel) * depth, strip * columns);
+    state->scratch = fw_reserve(&plan->workspace_size, casts ? largest * sizeof(uint16_t) : 0);
+}
+
+// PyTorch is at the peak with Intel's library on Intel's processors, and with instructions for
+// halves. Elsewhere than on x86 it has not been measured.
+static bool torch_is_faster(const fw_plan *plan, fw_dtype dtype) {
+    const fw_processor processor = fw_describe_processor();
+    return plan->tier < FW_TIER_AVX2 || (dtype == FW_BFLOAT16  ? processor.multiplies_bfloat16
+                                         : dtype == FW_FLOAT16 ? processor.multiplies_float16
+                                                               : processor.is_intel);
+}
+
+// Splits write matrices of their own, which are then summed.
+static fw_status place_partials(fw_plan *plan, fw_matmul_state *state, fw_view *partials,
+                                fw_view *result) {
+    fw_matrices *product = &state->matrices[FW_RESULT];
+    const int64_t size = fw_size_of(product->dtype), wide = fw_size_of(state->compute);
+    const int64_t sizes[] = {state->splits.count, state->batches, state->rows, state->columns};
+    fw_take_view(result, plan, product->tensor);
+    fw_reshape(result, 3, sizes + 1);
+    result->tensor.strides[0] = product->batch_stride / size;
+    result->tensor.strides[1] = product->row_stride / size;
+    result->tensor.strides[2] = product->column_stride / size;
+    FW_TRY(fw_make_temporary(plan, state->compute, 4, sizes, partials));
+    state->partials = partials->origin.offset;
+    *product = (fw_matrices){product->tensor, state->compute, state->rows * state->columns * wide,
+                             state->columns * wide, wide};
+    return FW_OK;
+}
+
+static fw_status sum_partials(fw_plan *plan, const fw_view *partials, const fw_view *result) {
+    fw_view sums;
+    FW_TRY(fw_make_temporary(plan, partials->tensor.dtype, 3, result->tensor.sizes, &sums));
+    FW_TRY(fw_add_inner(plan, "sum.dim_IntList",
+                        FW_ARGS(fw_arg_view(partials), fw_arg_ints((int64_t[]){0}, 1),
+                                fw_arg_scalar(fw_bool(false)), fw_arg_none()),
+                        &sums));
+    return fw_add_copy(plan, result, &sums);
+}
+
+fw_status fw_schedule_matmul(fw_plan *plan) {
+    enum { TERMS_PER_ELEMENT = 16 };
+    static const fw_product_kernels *const variants[FW_DTYPE_COUNT][FW_TIER_COUNT] = {
+        FW_FLOAT_VARIANTS(fw_products)};
+    fw_matmul_state *state = plan->state;
+    const fw_dtype dtype = plan->tensors[0].dtype;
+    const double results = (double)plan->spans[plan->input_count].count,
+                 terms = results * (double)state->depth;
+    state->compute = fw_compute_dtype(dtype);
+    state->kernels = variants[state->compute][plan->tier];
+    state->method = choose_method(state);
+    state->splits = split_depth(state, terms);
+    fw_view partials, result;
+    if (state->splits.count > 1)
+        FW_TRY(place_partials(plan, state, &partials, &result));
+    cut_blocks(state);
+    if (state->method != FW_BY_ELEMENTS)
+        reserve_buffers(plan, state);
+    const double cost =
+        results + terms / (double)fw_min(fw_min(state->rows, state->columns), TERMS_PER_ELEMENT);
+    const int64_t tasks =
+        state->batches *
+        (state->method == FW_BY_ELEMENTS ? 1 : state->splits.count * state->blocks * state->units);
+    FW_TRY(fw_add_kernel(plan, fw_run_matmul, tasks, cost < 0x1p56 ? (int64_t)cost : FW_MAX_BYTES));
+    if (state->splits.count > 1)
+        FW_TRY(sum_partials(plan, &partials, &result));
+    plan->prefers_torch = terms > TINY && torch_is_faster(plan, dtype);
+    return FW_OK;
+}
