@@ -127,7 +127,7 @@ typedef struct fw_plan_step {
     struct fw_plan_step *next;
     const fw_plan *plan;
     fw_kernel *run; // NULL for an inspection.
-    int64_t task_count, cost;
+    int64_t task_count, cost, least_claim;
     int stage; // From 0, or FW_INSPECTION.
 } fw_plan_step;
 
@@ -180,6 +180,7 @@ struct fw_plan {
     int64_t task_count;
     int64_t workspace_size; // Per worker, a multiple of FW_ALIGNMENT.
     int64_t cost;           // In elements of a simple operator. It decides how many workers.
+    int64_t least_claim;    // Tasks, if starting on some has a cost of its own.
     bool prefers_torch;
 
     void *state; // The driver's.

@@ -121,8 +121,9 @@ static void run_stage(job *work, int stage, const fw_plan_step *first, const fw_
     work->stage = stage;
     work->task_count = task_count;
     work->shares = &shares;
-    fw_divide_tasks(&shares, task_count, work->workers,
-                    fw_max(COST_PER_CLAIM / fw_max(cost / task_count, 1), 1));
+    fw_divide_tasks(
+        &shares, task_count, work->workers,
+        fw_max(COST_PER_CLAIM / fw_max(cost / task_count, 1), fw_max(first->least_claim, 1)));
     work->runner->run(work->runner->context, work->workers, run_worker, work);
     work->shares = NULL;
 }

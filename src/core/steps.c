@@ -85,12 +85,13 @@ fw_status fw_add_kernel(fw_plan *plan, fw_kernel *kernel, int64_t task_count, in
     whole->task_count = fw_min(whole->task_count + task_count, FW_MAX_BYTES);
     whole->cost = fw_min(whole->cost + cost, FW_MAX_BYTES);
     whole->stage_count = (int)fw_max(whole->stage_count, whole->stage + 1);
-    return add_step(plan, (fw_plan_step){NULL, plan, kernel, task_count, cost, whole->stage++});
+    return add_step(plan, (fw_plan_step){NULL, plan, kernel, task_count, cost, plan->least_claim,
+                                         whole->stage++});
 }
 
 fw_status fw_begin_plan(fw_plan *plan, const fw_arg *args, size_t arg_count) {
     const fw_driver *driver = plan->overload->op->driver;
-    plan->task_count = plan->workspace_size = plan->cost = 0;
+    plan->task_count = plan->workspace_size = plan->cost = plan->least_claim = 0;
     plan->casts_outputs = plan->prefers_torch = plan->torch_warns = false;
     plan->inspects = driver->inspect != NULL;
     plan->raises = FW_EXCEPTION_NONE;
@@ -136,8 +137,8 @@ fw_status fw_schedule_plan(fw_plan *plan) {
     FW_TRY(driver->schedule(plan));
     if (plan->inspects && plan->task_count > 0) {
         whole->inspects = true;
-        FW_TRY(add_step(
-            plan, (fw_plan_step){NULL, plan, NULL, plan->task_count, plan->cost, FW_INSPECTION}));
+        FW_TRY(add_step(plan, (fw_plan_step){NULL, plan, NULL, plan->task_count, plan->cost, 0,
+                                             FW_INSPECTION}));
     }
     if (driver->run)
         FW_TRY(fw_add_kernel(plan, driver->run, plan->task_count, plan->cost));

@@ -24,14 +24,16 @@ FW_INLINE finisher finisher_of(const fw_product *product, int64_t top, int64_t l
                       (lane)product->beta};
 }
 
-FW_INLINE void finish_vector(const finisher *last, int64_t row, int64_t column, real sum) {
-    const int64_t at = column * (int64_t)sizeof(lane);
-    store(REAL_DTYPE, last->to + row * last->to_step + at,
-          last->addend
-              ? multiply_add(splat(last->alpha), sum,
-                             last->beta *
-                                 load(REAL_DTYPE, last->addend + row * last->addend_step + at))
-              : last->alpha * sum);
+FW_INLINE real finished(const finisher *last, int64_t row, int64_t column, real sum) {
+    if (!last->addend)
+        return last->alpha * sum;
+    const real addend =
+        load(REAL_DTYPE, last->addend + row * last->addend_step + column * sizeof(lane));
+    return multiply_add(splat(last->alpha), sum, last->beta * addend);
+}
+
+FW_INLINE void store_finished(const finisher *last, int64_t row, int64_t column, real result) {
+    store(REAL_DTYPE, last->to + row * last->to_step + column * sizeof(lane), result);
 }
 
 FW_INLINE lane fused(lane a, lane b, lane c) {
@@ -54,7 +56,7 @@ static __attribute__((noinline)) void finish_row(const fw_product *product, int6
     const finisher last = finisher_of(product, row, left);
     int64_t i = 0;
     for (; i + LANES <= count; i += LANES)
-        finish_vector(&last, 0, i, load(REAL_DTYPE, sums + i));
+        store_finished(&last, 0, i, finished(&last, 0, i, load(REAL_DTYPE, sums + i)));
     for (; i < count; i++)
         finish_element(REAL_DTYPE, product, row, left + i, sums[i]);
 }

@@ -27,5 +27,7 @@ typedef struct {
     fw_product_kernel *sweep;    // The rows of `b` are dense, and at least a vector long.
     fw_product_kernel *dots;     // The columns of `b` are dense.
     fw_product_kernel *elements; // Any strides, and one dtype throughout.
+    // Makes the panels of the product's `b` from dense rows, with zeros to the end of a vector.
+    void (*pack)(const fw_product *product, const fw_tile *rows);
     int lanes, panel_columns;
 } fw_product_kernels;

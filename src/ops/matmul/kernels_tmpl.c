@@ -119,4 +119,5 @@ static void elements(const fw_product *product) {
     FOR_VECTOR_STORAGE(product->b.dtype, elements_in, product);
 }
 
-const fw_product_kernels FW_VARIANT(fw_products) = {panels, sweep, dots, elements, LANES, PANEL};
+const fw_product_kernels FW_VARIANT(fw_products) = {panels, sweep, dots, elements,
+                                                    pack,   LANES, PANEL};

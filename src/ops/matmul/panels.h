@@ -13,13 +13,6 @@ enum { PANEL_VECTORS = 2 };
 // A tile of one vector needs more rows, to hide the latency of its sums.
 enum { PANEL = PANEL_VECTORS * LANES, TILE_ROWS = 6, TALL_TILE_ROWS = 8 };
 
-typedef struct {
-    const lane *a[TALL_TILE_ROWS]; // The last is repeated if there are too few.
-    const lane *ahead;             // Two rows that a later tile reads.
-    const char *b;
-    int64_t top, left;
-} tile_place;
-
 FW_INLINE void add_term(int rows, int vectors, const lane *const *a, int64_t k, const char *b,
                         real sums[][PANEL_VECTORS]) {
     real terms[PANEL_VECTORS];
@@ -30,89 +23,140 @@ FW_INLINE void add_term(int rows, int vectors, const lane *const *a, int64_t k, 
     }
 }
 
-FW_INLINE void multiply_tile(int rows, int vectors, const fw_product *product,
-                             const tile_place *place) {
-    enum { LINE = FW_ALIGNMENT / sizeof(lane), UNROLLED = 4 };
+// A tile in a band of rows.
+typedef struct {
+    const fw_product *product;
+    const lane *a[TALL_TILE_ROWS]; // The last is repeated if there are too few.
+    const char *ahead;             // A row that the next band reads.
+    const char *b;
+    int64_t top, left;
+    finisher last;
+} tile_place;
+
+FW_INLINE void sum_tile(int rows, int vectors, const tile_place *place,
+                        real sums[][PANEL_VECTORS]) {
+    enum { LINE = FW_ALIGNMENT / sizeof(lane) };
+    const fw_product *product = place->product;
     const int64_t depth = product->depth, b_step = product->b.row_stride,
                   a_step = product->a.row_stride;
+    const char *b = place->b, *ahead = place->ahead;
     const lane *a[TALL_TILE_ROWS];
-    real sums[TALL_TILE_ROWS][PANEL_VECTORS];
     EACH(i, rows) {
         a[i] = place->a[i];
         EACH(j, vectors) sums[i][j] = splat(0);
-        const char *to = fw_shift_tile(product->to, place->top + i, place->left).data;
-        EACH(line, (vectors * LANES + LINE - 1) / LINE + 1) {
-            __builtin_prefetch(to + fw_min(line * LINE, vectors * LANES - 1) * sizeof(lane), 1);
-        }
     }
-    const int prefetched = rows == TALL_TILE_ROWS ? rows : 2;
-    const char *b = place->b;
     int64_t k = 0;
-    while (k + LINE <= depth) {
-        EACH(i, prefetched) {
-            __builtin_prefetch((const char *)(place->ahead + k) + i * a_step, 0, 2);
-        }
+    // A tile of one vector is often alone in its band, and so fetches all the rows of the next.
+    while (vectors == 1 && k + LINE <= depth) {
+        EACH(i, rows) __builtin_prefetch(ahead + k * sizeof(lane) + i * a_step, 0, 2);
 #pragma GCC unroll 1
-        for (const int64_t end = k + LINE; k < end; k += UNROLLED)
-            EACH(step, UNROLLED) {
-                add_term(rows, vectors, a, k + step, b, sums);
-                b += b_step;
-            }
+        for (const int64_t end = k + LINE; k < end; k++, b += b_step)
+            add_term(rows, vectors, a, k, b, sums);
     }
 #pragma GCC unroll 1
-    for (; k < depth; k++, b += b_step)
+    for (; k < depth; k++, b += b_step) {
+        __builtin_prefetch(ahead + k * sizeof(lane), 0, 2);
         add_term(rows, vectors, a, k, b, sums);
-    const int64_t height = product->rows - place->top, width = product->columns - place->left;
-    const finisher last = finisher_of(product, place->top, place->left);
-    if (width >= (int64_t)vectors * LANES) {
+    }
+}
+
+FW_INLINE void multiply_tile(int rows, int vectors, const tile_place *place) {
+
+    const int64_t width = (int64_t)vectors * LANES;
+    for (int64_t at = 0; at < width * (int64_t)sizeof(lane); at += FW_ALIGNMENT)
+        EACH(i, rows)
+    __builtin_prefetch(place->last.to + i * place->last.to_step + place->left * sizeof(lane) + at,
+                       1);
+    real sums[TALL_TILE_ROWS][PANEL_VECTORS];
+    sum_tile(rows, vectors, place, sums);
+    const fw_product *product = place->product;
+    const int64_t left = place->left, height = product->rows - place->top;
+    if (height >= rows && left + width <= product->columns) {
+        const finisher last = place->last;
+        // All loads come first: one would wait on a store whose address ends alike.
         EACH(i, rows) {
-            if (i < height)
-                EACH(j, vectors) finish_vector(&last, i, (int64_t)j * LANES, sums[i][j]);
+            EACH(j, vectors) sums[i][j] = finished(&last, i, left + (int64_t)j * LANES, sums[i][j]);
+        }
+        EACH(i, rows) {
+            EACH(j, vectors) store_finished(&last, i, left + (int64_t)j * LANES, sums[i][j]);
         }
         return;
     }
     real spilled[TALL_TILE_ROWS][PANEL_VECTORS];
     EACH(i, rows) { EACH(j, vectors) spilled[i][j] = sums[i][j]; }
     for (int64_t i = 0; i < fw_min(rows, height); i++)
-        finish_row(product, place->top + i, place->left, (const lane *)spilled[i], width);
+        finish_row(product, place->top + i, left, (const lane *)spilled[i],
+                   fw_min(width, product->columns - left));
 }
 
-// Not inlined, so that a tile has all the registers.
-static __attribute__((noinline)) void
-multiply_any_tile(const fw_product *product, const tile_place *place, int64_t rows, int vectors) {
-    if (rows > TILE_ROWS)
-        multiply_tile(TALL_TILE_ROWS, 1, product, place);
-    else if (vectors == PANEL_VECTORS && rows > 4)
-        multiply_tile(TILE_ROWS, PANEL_VECTORS, product, place);
-    else if (vectors == PANEL_VECTORS && rows > 2)
-        multiply_tile(4, PANEL_VECTORS, product, place);
-    else if (vectors == PANEL_VECTORS)
-        multiply_tile(2, PANEL_VECTORS, product, place);
-    else if (PANEL_VECTORS > 2 && vectors == 2)
-        multiply_tile(TILE_ROWS, 2, product, place);
-    else
-        multiply_tile(TILE_ROWS, 1, product, place);
+// Each is a function of its own, or gcc keeps the rows' addresses in memory.
+#define APART static __attribute__((noinline)) void
+APART whole_tile(const tile_place *place) { multiply_tile(TILE_ROWS, PANEL_VECTORS, place); }
+APART low_tile(const tile_place *place) { multiply_tile(4, PANEL_VECTORS, place); }
+APART lowest_tile(const tile_place *place) { multiply_tile(2, PANEL_VECTORS, place); }
+APART narrow_tile(const tile_place *place) { multiply_tile(TILE_ROWS, 1, place); }
+APART half_tile(const tile_place *place) { multiply_tile(TILE_ROWS, 2, place); }
+APART tall_tile(const tile_place *place) { multiply_tile(TALL_TILE_ROWS, 1, place); }
+
+static void multiply_band(const fw_product *product, int64_t top, int64_t tallest) {
+    const int64_t rows = fw_min(tallest, product->rows - top),
+                  padded = fw_round_up(product->columns, LANES);
+    tile_place place;
+    place.product = product;
+    EACH(i, TALL_TILE_ROWS)
+    place.a[i] = (const lane *)fw_shift_tile(product->a, top + fw_min(i, rows - 1), 0).data;
+    place.ahead = fw_shift_tile(product->a, top + tallest, 0).data;
+    place.b = product->b.data;
+    place.top = top;
+    place.last = finisher_of(product, top, 0);
+    for (place.left = 0; place.left + PANEL <= padded; place.left += PANEL) {
+        (rows > 4 ? whole_tile : rows > 2 ? low_tile : lowest_tile)(&place);
+        place.b += product->panel_step;
+        place.ahead += place.left < (int64_t)(TILE_ROWS - 1) * PANEL ? product->a.row_stride : 0;
+    }
+    if (PANEL_VECTORS > 2 && padded - place.left > LANES) {
+        half_tile(&place);
+        place.left += 2 * (int64_t)LANES;
+        place.b += 2 * sizeof(real);
+    }
+    if (place.left < padded)
+        (rows > TILE_ROWS ? tall_tile : narrow_tile)(&place);
 }
 
 static void panels(const fw_product *product) {
-    const int64_t tallest = product->columns <= LANES ? TALL_TILE_ROWS : TILE_ROWS;
-    tile_place place;
-    for (place.top = 0; place.top < product->rows; place.top += tallest) {
-        const int64_t rows = fw_min(tallest, product->rows - place.top);
-        for (int i = 0; i < TALL_TILE_ROWS; i++)
-            place.a[i] =
-                (const lane *)fw_shift_tile(product->a, place.top + fw_min(i, rows - 1), 0).data;
-        place.left = 0;
-        for (int64_t turn = 0; place.left < product->columns; turn++) {
-            const int64_t wanted = fw_ceil_div(product->columns - place.left, LANES);
-            const int vectors = wanted >= PANEL_VECTORS ? PANEL_VECTORS : wanted > 1 ? 2 : 1;
-            place.ahead = (const lane *)fw_shift_tile(product->a,
-                                                      place.top + tallest + 2 * fw_min(turn, 2), 0)
-                              .data;
-            place.b = product->b.data + place.left / PANEL * product->panel_step +
-                      place.left % PANEL * sizeof(lane);
-            multiply_any_tile(product, &place, rows, vectors);
-            place.left += (int64_t)vectors * LANES;
+    // Eight rows that share a cache set would leave no way for `b`.
+    enum { SET_PERIOD = 4096 };
+    const int64_t tallest = product->columns <= LANES && product->a.row_stride % SET_PERIOD
+                                ? TALL_TILE_ROWS
+                                : TILE_ROWS;
+    for (int64_t top = 0; top < product->rows; top += tallest)
+        multiply_band(product, top, tallest);
+}
+
+FW_INLINE void pack_in(fw_dtype storage, const fw_product *product, const fw_tile *rows) {
+    enum { AHEAD_BYTES = 4096 };
+    const int64_t size = size_in(storage), columns = product->columns,
+                  panel_step = product->panel_step;
+    const int64_t step = rows->row_stride, ahead = (AHEAD_BYTES / (columns * size) + 1) * step;
+    const char *from = rows->data;
+    for (int64_t k = 0, depth = product->depth; k < depth; k++, from += step) {
+        real *to = (real *)product->b.data + k * PANEL_VECTORS;
+        int64_t left = 0;
+        for (; left + PANEL <= columns; left += PANEL, to = (real *)((char *)to + panel_step)) {
+            for (int64_t at = 0; at < PANEL * size; at += FW_ALIGNMENT)
+                __builtin_prefetch(from + ahead + left * size + at, 0, 2);
+            EACH(j, PANEL_VECTORS) to[j] = load_part(storage, from + left * size, j);
         }
+        for (; left + LANES <= columns; left += LANES)
+            *to++ = load(storage, from + left * size);
+        if (left < columns)
+            *to = splat(0);
+#pragma GCC unroll 1
+        for (int64_t i = 0; i < columns - left; i++)
+            ((lane *)to)[i] = load_lane(storage, from + (left + i) * size);
     }
+}
+
+static void pack(const fw_product *product, const fw_tile *rows) {
+    FOR_VECTOR_STORAGE(rows->dtype, pack_in, product, rows);
 }

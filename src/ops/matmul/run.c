@@ -28,21 +28,19 @@ static void load(const worker *self, fw_tile to, fw_tile from, int64_t rows, int
 }
 
 static void pack_panels(const worker *self, fw_tile b, const fw_product *product) {
-    // Dense rows are read a few at a time, across all the panels.
-    enum { DENSE_ROWS = 16 };
-    const int64_t width = self->state->kernels->panel_columns;
-    const int64_t height =
-        fw_abs(b.column_stride) < fw_abs(b.row_stride) ? DENSE_ROWS : product->depth;
+    const fw_product_kernels *kernels = self->state->kernels;
+    if (b.column_stride == fw_size_of(b.dtype)) {
+        kernels->pack(product, &b);
+        return;
+    }
     fw_tile panel = product->b;
-    // Stray bits in the last vector could be slow subnormals.
-    if (product->columns % self->state->kernels->lanes)
-        memset(panel.data + product->columns / width * product->panel_step, 0, product->panel_step);
-    for (int64_t top = 0; top < product->depth; top += height) {
-        panel.data = product->b.data + top * panel.row_stride;
-        for (int64_t left = 0; left < product->columns;
-             left += width, panel.data += product->panel_step)
-            load(self, panel, fw_shift_tile(b, top, left), fw_min(height, product->depth - top),
-                 fw_min(width, product->columns - left));
+    for (int64_t left = 0; left < product->columns;
+         left += kernels->panel_columns, panel.data += product->panel_step) {
+        const int64_t width = fw_min(kernels->panel_columns, product->columns - left);
+        // Stray bits in the last vector could be slow subnormals.
+        if (width % kernels->lanes)
+            memset(panel.data, 0, product->panel_step);
+        load(self, panel, fw_shift_tile(b, 0, left), product->depth, width);
     }
 }
 
@@ -54,7 +52,8 @@ static void provide_right(worker *self, fw_tile b, fw_product *product) {
         return;
     }
     product->b = buffer_of(self, FW_RIGHT);
-    product->panel_step = product->depth * product->b.row_stride;
+    // An odd number of rows keeps the panels out of each other's cache sets.
+    product->panel_step = (product->depth | 1) * product->b.row_stride;
     if (state->method == FW_BY_DOTS) {
         product->b.dtype = b.dtype;
         product->b.column_stride = fw_size_of(b.dtype);

@@ -10,12 +10,13 @@
 FW_DECLARE_FLOAT_VARIANTS(fw_product_kernels, fw_products)
 
 enum {
-    BLOCK_DEPTH = 256, // A tile's rows of `a` fit the L1 cache, and its sums stay short.
+    BLOCK_DEPTH = 384, // A tile's rows of `a` fit the L1 cache, and its sums stay short.
     DOT_DEPTH = 4096,  // A dot has a sum in each lane.
-    BLOCK_ROWS = 10 * FW_STRIP_ROWS,
-    BLOCK_BYTES = 1024,  // Of a row of `b`, so that a block fills half of a small L2 cache.
-    UNIT_COLUMNS = 64,   // Every panel's width divides it.
-    FEWEST_PACKED = 128, // Terms. Fewer do not repay any staging.
+    BLOCK_ROWS = 22 * FW_STRIP_ROWS,
+    STAGED_BLOCK_ROWS = 6 * FW_STRIP_ROWS,
+    BLOCK_BYTES = 256 << 10, // Of `b`: half of a small L2 cache.
+    UNIT_COLUMNS = 64,       // Every panel's width divides it.
+    FEWEST_PACKED = 128,     // Terms. Fewer do not repay any staging.
     TINY = 4096,
 };
 
@@ -46,6 +47,23 @@ static bool is_usable(const fw_matmul_state *state, int matrix) {
     return state->matrices[matrix].dtype == state->compute && has_dense_rows(state, matrix);
 }
 
+// Processors with the widest vectors have larger caches. A shallow product is bound by writing its
+// rows, which is quickest if they are long.
+static int64_t block_width(const fw_matmul_state *state) {
+    enum { SHALLOWEST = 32 };
+    const int64_t size = fw_size_of(state->compute),
+                  bytes = state->kernels->lanes * size > 32 ? 2 * BLOCK_BYTES : BLOCK_BYTES;
+    const int64_t depth =
+        fw_max(fw_even_length(state->depth, BLOCK_DEPTH, FW_SHORTEST_DOT), SHALLOWEST);
+    return fw_round_up(bytes / size / depth - UNIT_COLUMNS / 2, UNIT_COLUMNS);
+}
+
+// A deep product keeps a whole block of a staged result.
+static int64_t block_height(const fw_matmul_state *state) {
+    return state->depth > BLOCK_DEPTH && !is_usable(state, FW_RESULT) ? STAGED_BLOCK_ROWS
+                                                                      : BLOCK_ROWS;
+}
+
 // A rough time for `panels`, in vector multiply-adds.
 static double estimate(const fw_matmul_state *state) {
     const double lanes = state->kernels->lanes, rows = (double)state->rows,
@@ -56,9 +74,8 @@ static double estimate(const fw_matmul_state *state) {
         staging[i] = !has_dense_rows(state, i)               ? 1.2
                      : i == FW_RIGHT || !is_usable(state, i) ? 0.5
                                                              : 0;
-    const double passes_of_left =
-                     (double)fw_ceil_div(state->columns * fw_size_of(state->compute), BLOCK_BYTES),
-                 passes_of_right = (double)fw_ceil_div(state->rows, BLOCK_ROWS);
+    const double passes_of_left = (double)fw_ceil_div(state->columns, block_width(state)),
+                 passes_of_right = (double)fw_ceil_div(state->rows, block_height(state));
     return rows * columns * (depth / lanes + 2 * staging[FW_RESULT]) +
            depth * (rows * staging[FW_LEFT] * passes_of_left +
                     columns * staging[FW_RIGHT] * passes_of_right);
@@ -98,19 +115,21 @@ static fw_cut split_depth(const fw_matmul_state *state, double terms) {
 
 static void cut_blocks(fw_matmul_state *state) {
     const int64_t size = fw_size_of(state->compute);
-    const bool panels = state->method == FW_BY_PANELS;
-    const int64_t widest = (!panels                             ? FW_SWEEP_BYTES / 2
-                            : state->kernels->lanes * size > 32 ? 2 * BLOCK_BYTES
-                                                                : BLOCK_BYTES) /
-                           size;
-    state->block_depth = state->method == FW_BY_DOTS ? DOT_DEPTH : BLOCK_DEPTH;
-    state->block_rows = fw_even_length(state->rows, BLOCK_ROWS, FW_STRIP_ROWS);
+
+    const int64_t widest =
+        state->method == FW_BY_PANELS ? block_width(state) : FW_SWEEP_BYTES / 2 / size;
+    state->block_depth = fw_even_length(state->splits.length,
+                                        state->method != FW_BY_DOTS ? BLOCK_DEPTH
+                                        : state->rows > 1           ? DOT_DEPTH / 4
+                                                                    : DOT_DEPTH,
+                                        FW_SHORTEST_DOT);
+    state->block_rows = fw_even_length(state->rows, block_height(state), FW_STRIP_ROWS);
     state->block_columns = fw_even_length(state->columns, widest, UNIT_COLUMNS);
     state->units_are_rows = state->rows >= state->columns;
-    state->unit = state->units_are_rows ? FW_STRIP_ROWS : UNIT_COLUMNS;
-    // A few long dots make a task each.
-    if (state->method == FW_BY_DOTS && !state->units_are_rows)
-        state->unit = FW_THIN_ROWS;
+    state->unit = state->units_are_rows           ? FW_STRIP_ROWS / 2
+                  : state->method == FW_BY_PANELS ? state->kernels->panel_columns
+                  : state->method == FW_BY_DOTS   ? FW_THIN_ROWS
+                                                  : UNIT_COLUMNS;
     state->units = fw_cut_axis(state->units_are_rows ? state->rows : state->columns, state->unit,
                                state->method == FW_BY_SWEEP ? UNIT_COLUMNS : 1)
                        .count;
@@ -145,7 +164,7 @@ static void reserve_buffers(fw_plan *plan, fw_matmul_state *state) {
     state->pitches[FW_RESULT] = pitch_of(columns * size);
     // An addend is staged where the result goes, and a deep product keeps a whole block there.
     const int64_t lines[FW_MATRICES] = {
-        strip, dots ? columns : depth * fw_ceil_div(columns, panel), 0,
+        strip, dots ? columns : (depth | 1) * fw_ceil_div(columns, panel), 0,
         state->depth > state->block_depth ? fw_min(state->rows, state->block_rows) : strip};
     for (int i = 0; i < FW_MATRICES; i++)
         state->buffers[i] =
@@ -210,6 +229,13 @@ fw_status fw_schedule_matmul(fw_plan *plan) {
     cut_blocks(state);
     if (state->method != FW_BY_ELEMENTS)
         reserve_buffers(plan, state);
+    // Each claim reads or packs the other operand anew.
+    if (state->method == FW_BY_PANELS || state->method == FW_BY_SWEEP)
+        plan->least_claim = (state->method == FW_BY_SWEEP ||
+                                     state->staged[state->units_are_rows ? FW_RIGHT : FW_LEFT]
+                                 ? 3 * UNIT_COLUMNS
+                                 : 2 * UNIT_COLUMNS) /
+                            state->unit;
     const double cost =
         results + terms / (double)fw_min(fw_min(state->rows, state->columns), TERMS_PER_ELEMENT);
     const int64_t tasks =
