@@ -25,7 +25,7 @@ FW_INLINE unsigned bits_of_bytes(uint64_t bytes) {
 }
 
 static int64_t list(const uint8_t *bytes, int64_t length, uint16_t *places) {
-    enum { WORDS = 4, BLOCK = 8 * WORDS };
+    enum { WORDS = 4, BLOCK = 8 * WORDS, QUARTERS = BLOCK / 4 };
     // For each four bits, the places of those that are set, and their number.
     static const uint16_t set[16][4] = {
         {0}, {0},    {1},    {0, 1},    {2},    {0, 2},    {1, 2},    {0, 1, 2},
@@ -38,15 +38,20 @@ static int64_t list(const uint8_t *bytes, int64_t length, uint16_t *places) {
         memcpy(words, bytes + i, sizeof words);
         if (!(words[0] | words[1] | words[2] | words[3]))
             continue;
+        // All loads come first, since one may wait for the address of every earlier store.
+        uint64_t fours[QUARTERS];
+        int64_t starts[QUARTERS];
 #pragma GCC unroll 8
-        for (uint64_t quarter = 0; quarter < BLOCK / 4; quarter++) {
+        for (int quarter = 0; quarter < QUARTERS; quarter++) {
             const unsigned bits = bits_of_bytes(words[quarter / 2]) >> quarter % 2 * 4 & 15;
-            uint64_t four = 0;
-            memcpy(&four, set[bits], sizeof four);
-            four += ((uint64_t)i + 4 * quarter) * each;
-            memcpy(places + found, &four, sizeof four);
+            memcpy(&fours[quarter], set[bits], sizeof *fours);
+            fours[quarter] += (uint64_t)(i + INT64_C(4) * quarter) * each;
+            starts[quarter] = found;
             found += counts[bits];
         }
+#pragma GCC unroll 8
+        for (int quarter = 0; quarter < QUARTERS; quarter++)
+            memcpy(places + starts[quarter], &fours[quarter], sizeof *fours);
     }
     for (; i < length; i++) {
         places[found] = (uint16_t)i;

@@ -39,15 +39,16 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
 static fw_status schedule(fw_plan *plan) {
     const int axis = ((const gather_state *)plan->state)->axis;
     const fw_view result = fw_vector_view(plan, RESULT);
-    fw_view source = fw_vector_view(plan, SELF), index = fw_vector_view(plan, INDEX);
+    fw_view source = fw_vector_view(plan, SELF);
     FW_TRY(
         fw_add_index_check(plan, INDEX, (fw_index_range){axis, source.tensor.sizes[axis], false}));
-    const fw_index_scale scale = {source.tensor.strides[axis] * fw_size_of(source.tensor.dtype), 0};
+    fw_picker picker = {fw_vector_view(plan, INDEX),
+                        source.tensor.strides[axis] * fw_size_of(source.tensor.dtype), 0};
     fw_copy_shape(&source.tensor, &result.tensor);
     source.tensor.strides[axis] = 0;
     if (selects_slices(plan))
-        fw_lay_along(&index, &result.tensor, axis);
-    return fw_add_take(plan, &result, &source, &index, scale);
+        fw_lay_along(&picker.indices, &result.tensor, axis);
+    return fw_add_take(plan, &result, &source, &picker, 1);
 }
 
 static const fw_driver driver = {.state_size = sizeof(gather_state),

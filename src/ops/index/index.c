@@ -157,44 +157,29 @@ static fw_status infer_masked_select(fw_plan *plan, const fw_arg *args) {
     return FW_OK;
 }
 
-static fw_status prepare_indexer(fw_plan *plan, const indexer *each, fw_view *index,
-                                 fw_index_scale *scale) {
+static fw_status make_picker(fw_plan *plan, const indexer *each, fw_picker *picker) {
     const fw_tensor *self = &plan->tensors[SELF];
-    if (each->offsets) {
-        *scale = (fw_index_scale){1, 0};
-        return fw_finish_mask_offsets(each->offsets, index);
-    }
-    *scale = (fw_index_scale){self->strides[each->axis] * fw_size_of(self->dtype),
-                              self->sizes[each->axis]};
-    fw_take_view(index, plan, each->tensor);
-    return fw_add_index_check(plan, each->tensor,
-                              (fw_index_range){each->axis, self->sizes[each->axis], true});
-}
-
-// Several indexers are first added up into one tensor of offsets.
-static fw_status sum_offsets(fw_plan *plan, fw_view *offsets) {
-    const index_state *state = plan->state;
-    FW_TRY(fw_make_temporary(plan, FW_INT64, state->picks.rank, state->picks.sizes, offsets));
-    FW_TRY(fw_add_fill(plan, offsets, fw_int(0)));
-    for (int i = 0; i < state->count; i++) {
-        fw_view index;
-        fw_index_scale scale;
-        FW_TRY(prepare_indexer(plan, &state->indexers[i], &index, &scale));
-        FW_TRY(fw_add_offsets(plan, offsets, &index, scale));
-    }
-    plan->prefers_torch = false;
-    return FW_OK;
+    picker->bytes = each->offsets ? 1 : self->strides[each->axis] * fw_size_of(self->dtype);
+    picker->wrap = each->offsets ? 0 : self->sizes[each->axis];
+    if (each->offsets)
+        return fw_finish_mask_offsets(each->offsets, &picker->indices);
+    fw_take_view(&picker->indices, plan, each->tensor);
+    return fw_add_index_check(plan, each->tensor, (fw_index_range){each->axis, picker->wrap, true});
 }
 
 static fw_status schedule(fw_plan *plan) {
     const index_state *state = plan->state;
     const fw_view result = fw_view_of(plan, plan->input_count);
-    fw_view index;
-    fw_index_scale scale = {1, 0};
-    FW_TRY(state->count > 1 ? sum_offsets(plan, &index)
-                            : prepare_indexer(plan, state->indexers, &index, &scale));
-    align_with_picks(state, &index.tensor);
-    return fw_add_take(plan, &result, &state->source, &index, scale);
+    const int count = state->count > 1 ? 2 : 1;
+    fw_picker pickers[2];
+    for (int i = 0; i < state->count; i++) {
+        if (i > 1)
+            FW_TRY(fw_join_pickers(plan, &state->picks, pickers));
+        FW_TRY(make_picker(plan, &state->indexers[i], &pickers[i > 0]));
+    }
+    for (int i = 0; i < count; i++)
+        align_with_picks(state, &pickers[i].indices.tensor);
+    return fw_add_take(plan, &result, &state->source, pickers, count);
 }
 
 // clang-format off

@@ -11,7 +11,7 @@
 FW_DECLARE_FLOAT_VARIANTS(fw_row_adder, fw_add_rows)
 
 enum { SOURCE, INDEX, TARGET, OPERANDS };
-enum { TASK_ELEMENTS = 8192 };
+enum { TASK_ELEMENTS = 8192, BATCH = 4 };
 
 typedef struct {
     fw_put how;
@@ -60,18 +60,42 @@ typedef struct {
     bool wide;
 } put_tile;
 
-FW_INLINE void put_elements(fw_combination how, fw_dtype dtype, const put_tile *given) {
-    const put_tile tile = *given; // The stores cannot alias a copy.
-    for (int64_t row = 0; row < tile.outer.size; row++) {
-        const char *source = tile.corners[SOURCE] + row * tile.outer.strides[SOURCE],
-                   *indices = tile.corners[INDEX] + row * tile.outer.strides[INDEX];
-        char *target = tile.corners[TARGET] + row * tile.outer.strides[TARGET];
-        for (int64_t i = 0; i < tile.inner.size; i++)
-            combine(how, dtype,
-                    target + i * tile.inner.strides[TARGET] +
-                        fw_load_index(tile.wide, indices + i * tile.inner.strides[INDEX]) *
-                            tile.index_bytes,
-                    source + i * tile.inner.strides[SOURCE]);
+// A few addresses are found at once, since a load may wait for that of every earlier store.
+FW_INLINE void put_some(fw_combination how, fw_dtype dtype, int count, char *const *row,
+                        const fw_axis *along, int64_t first, int64_t index_bytes, bool wide) {
+    char *places[BATCH];
+#pragma GCC unroll 4
+    for (int i = 0; i < count; i++)
+        places[i] =
+            row[TARGET] + (first + i) * along->strides[TARGET] +
+            fw_load_index(wide, row[INDEX] + (first + i) * along->strides[INDEX]) * index_bytes;
+#pragma GCC unroll 4
+    for (int i = 0; i < count; i++)
+        combine(how, dtype, places[i], row[SOURCE] + (first + i) * along->strides[SOURCE]);
+}
+
+FW_INLINE void put_row(fw_combination how, fw_dtype dtype, char *const *row, const fw_axis along,
+                       int64_t index_bytes, bool wide) {
+    int64_t i = 0;
+    for (; i + BATCH <= along.size; i += BATCH)
+        put_some(how, dtype, BATCH, row, &along, i, index_bytes, wide);
+    for (; i < along.size; i++)
+        put_some(how, dtype, 1, row, &along, i, index_bytes, wide);
+}
+
+FW_INLINE void put_elements(fw_combination how, fw_dtype dtype, const put_tile *tile) {
+    const int64_t size = fw_size_of(dtype);
+    const fw_axis dense = {tile->inner.size, {[SOURCE] = size, [INDEX] = sizeof(int64_t)}};
+    const bool usual = size >= 4 && how != FW_MULTIPLY && tile->wide && tile->index_bytes == size &&
+                       memcmp(&tile->inner, &dense, sizeof dense) == 0;
+    for (int64_t row = 0; row < tile->outer.size; row++) {
+        char *starts[OPERANDS];
+        for (int i = 0; i < OPERANDS; i++)
+            starts[i] = tile->corners[i] + row * tile->outer.strides[i];
+        if (usual)
+            put_row(how, dtype, starts, dense, size, true);
+        else
+            put_row(how, dtype, starts, tile->inner, tile->index_bytes, tile->wide);
     }
 }
 
@@ -139,6 +163,8 @@ static void run_rows(const fw_plan *plan, char *const *data, fw_tasks *tasks, ch
             if (state->how.embeds && sorted[at] == state->how.padding)
                 continue;
             sum.target = corners[TARGET] + sorted[at] * state->line.strides[TARGET];
+            sum.next_target = corners[TARGET] + sorted[fw_min(at + sum.count, count - 1)] *
+                                                    state->line.strides[TARGET];
             sum.picks = (const int64_t *)(tasks->commons + state->order) + at;
             sum.known = count - at;
             sum.scale =
@@ -162,7 +188,7 @@ static bool adds_rows(const fw_plan *plan, const put_state *state) {
 }
 
 static fw_status schedule_rows(fw_plan *plan, put_state *state) {
-    enum { WIDEST_PIECE = 512, PIECE_UNIT = 128 };
+    enum { WIDEST_PIECE = 2048, PIECE_UNIT = 128 };
     static const fw_row_adder *const variants[FW_DTYPE_COUNT][FW_TIER_COUNT] = {
         FW_FLOAT_VARIANTS(fw_add_rows)};
     fw_view index = fw_view_of(plan, INDEX), results[2];
@@ -196,9 +222,11 @@ static fw_status schedule_elements(fw_plan *plan, put_state *state) {
     enum { SHORT = 8, WIDEST_PIECE = 256, PIECE_UNIT = 32 };
     const int64_t width = state->others.axes[0].size;
     state->along = fw_runs_along(&state->line, &state->others.axes[0], SHORT) || width == 1;
-    // Across lines, two tasks at least, but not within a cache line of each other.
-    const int64_t piece = state->along ? fw_ceil_div(TASK_ELEMENTS, state->line.size)
-                                       : fw_even_length((width + 1) / 2, WIDEST_PIECE, PIECE_UNIT);
+    int64_t piece = state->along ? fw_ceil_div(TASK_ELEMENTS, state->line.size)
+                                 : fw_even_length((width + 1) / 2, WIDEST_PIECE, 1);
+    // Two tasks do not write to one cache line.
+    if (fw_abs(state->others.axes[0].strides[TARGET]) < FW_ALIGNMENT)
+        piece = fw_round_up(piece, PIECE_UNIT);
     state->pieces = fw_cut_axis(width, piece, 1);
     return fw_add_kernel(plan, run_elements,
                          fw_count_tiles(&state->others, &state->pieces, state->tiles),

@@ -6,6 +6,7 @@
 typedef struct {
     fw_dtype storage;
     char *target;
+    const char *next_target; // To prefetch.
     const char *source;
     int64_t source_step, length;
     const int64_t *picks;

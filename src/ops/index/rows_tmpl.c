@@ -10,6 +10,8 @@ FW_INLINE void add_vectors(fw_dtype storage, int vectors, const fw_row_sum *sum,
     const int64_t bytes = size_in(storage) * LANES;
     real totals[REALS];
     EACH(i, vectors) totals[i] = load_part(storage, sum->target + at, i);
+    for (int64_t line = 0; line < vectors * bytes; line += FW_ALIGNMENT)
+        __builtin_prefetch(sum->next_target + at + line, 1);
     for (int64_t k = 0; k < sum->count; k++) {
         const char *row = sum->source + sum->picks[k] * sum->source_step + at;
         const char *ahead = sum->source +

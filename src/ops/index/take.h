@@ -3,16 +3,16 @@
 
 #include "ops/index/indices.h"
 
-// How an index becomes an offset: a negative one has `wrap` added, and then it counts `bytes`.
+// Indices, and how they become offsets: a negative one has `wrap` added, and then counts `bytes`.
 typedef struct {
+    fw_view indices;
     int64_t bytes, wrap;
-} fw_index_scale;
+} fw_picker;
 
-// Copies to each element of `result` what lies at its index's offset from the element of `source`.
-// `source` has the shape of `result`, and `index` broadcasts to it.
+// Copies to each element of `result` what lies at the offset that one or two pickers add up to from
+// the element of `source`. That has the result's shape, and the pickers broadcast to it.
 fw_status fw_add_take(fw_plan *plan, const fw_view *result, const fw_view *source,
-                      const fw_view *index, fw_index_scale scale);
+                      const fw_picker *pickers, int count);
 
-// Adds each index's offset to `offsets`, which are int64.
-fw_status fw_add_offsets(fw_plan *plan, const fw_view *offsets, const fw_view *index,
-                         fw_index_scale scale);
+// Replaces the first of two pickers with their sum, a new temporary of this shape.
+fw_status fw_join_pickers(fw_plan *plan, const fw_tensor *shape, fw_picker *pickers);

@@ -68,11 +68,13 @@ FW_INLINE void pass_over(const chunk own, bool deals, uint32_t *places) {
     for (int64_t first = own.first; first < own.end; first += PIECE) {
         const int64_t count = fw_min(PIECE, own.end - first);
         own.state->kernels->digits(&own.job.line, first, count, own.scale, digits);
-        for (int64_t i = 0; i < count; i++) {
-            const uint32_t place = places[digits[i] >> own.bucket_shift]++;
-            if (deals)
-                own.items[place] = fw_make_item(digits[i], first + i);
-        }
+        for (int64_t i = 0; i < count && !deals; i++)
+            places[digits[i] >> own.bucket_shift]++;
+        fw_item items[PIECE];
+        for (int64_t i = 0; i < count && deals; i++)
+            items[i] = fw_make_item(digits[i], first + i);
+        if (deals)
+            fw_deal_all(own.items, places, items, count, 0, 32 + own.bucket_shift, BUCKETS - 1);
     }
 }
 
@@ -126,7 +128,7 @@ static void sort(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *
 }
 
 fw_status fw_schedule_shared_lines(fw_plan *plan) {
-    enum { SHORTEST_CHUNK = 16384, MOST_CHUNKS = 64 };
+    enum { SHORTEST_CHUNK = 32768, MOST_CHUNKS = 64 };
     static fw_kernel *const phases[] = {measure, count, deal, sort};
     fw_sort_state *state = plan->state;
     const int64_t length = state->line.size, elements = plan->spans[0].count;

@@ -38,6 +38,36 @@ FW_INLINE fw_item fw_make_item(uint32_t digit, int64_t position) {
 FW_INLINE uint32_t fw_digit_of(fw_item item) { return (uint32_t)(item >> 32); }
 FW_INLINE int64_t fw_position_of(fw_item item) { return (uint32_t)item; }
 
+enum { FW_DEALT = 8 };
+
+// Appends up to FW_DEALT items to the buckets that some of their bits name. All places are found
+// first, since a load may have to wait until the address of every earlier store is known.
+FW_INLINE void fw_deal(fw_item *to, uint32_t *places, const fw_item *from, int count, fw_item base,
+                       int shift, uint32_t low) {
+    fw_item items[FW_DEALT];
+    uint32_t *buckets[FW_DEALT], found[FW_DEALT];
+#pragma GCC unroll 8
+    for (int i = 0; i < count; i++) {
+        items[i] = from[i];
+        buckets[i] = places + ((items[i] - base) >> shift & low);
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < count; i++)
+        found[i] = (*buckets[i])++;
+#pragma GCC unroll 8
+    for (int i = 0; i < count; i++)
+        to[found[i]] = items[i];
+}
+
+static inline void fw_deal_all(fw_item *to, uint32_t *places, const fw_item *from, int64_t count,
+                               fw_item base, int shift, uint32_t low) {
+    int64_t i = 0;
+    for (; i + FW_DEALT <= count; i += FW_DEALT)
+        fw_deal(to, places, from + i, FW_DEALT, base, shift, low);
+    for (; i < count; i++)
+        fw_deal(to, places, from + i, 1, base, shift, low);
+}
+
 // For dtypes of up to four bytes.
 FW_INLINE uint32_t fw_narrow_key(fw_dtype dtype, bool descending, const char *element) {
     const int32_t bits = dtype == FW_INT8         ? *(const int8_t *)element
@@ -77,4 +107,4 @@ typedef struct {
                       fw_item *spare);
 } fw_sort_kernels;
 
-static inline int64_t fw_selection_width(int64_t wanted) { return fw_round_up(2 * wanted, 32); }
+static inline int64_t fw_selection_width(int64_t wanted) { return fw_round_up(2 * wanted, 16); }

@@ -130,10 +130,7 @@ FW_INLINE void sort_by_radix(int passes, fw_item *items, fw_item *spare, int64_t
     fw_item *from = items, *to = spare;
 #pragma GCC unroll 1
     for (int pass = 0; pass < passes; pass++) {
-        uint32_t *next = places + (size_t)pass * buckets;
-#pragma GCC unroll 2
-        for (int64_t i = 0; i < count; i++)
-            to[next[(from[i] - base) >> (32 + pass * width) & low]++] = from[i];
+        fw_deal_all(to, places + (size_t)pass * buckets, from, count, base, 32 + pass * width, low);
         FW_SWAP(fw_item *, from, to);
     }
     if (from != items)
