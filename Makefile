@@ -45,7 +45,7 @@ test-install: build-gcc
 test-python: system-packages package
 	$(BIN)/pytest -q -n $(JOBS)
 	FATWOOD_ISA=portable $(BIN)/pytest -q -n $(JOBS) \
-		$(patsubst %,tests/python/test_%.py,pointwise overloads nearest faults everyday_faults spatial_faults)
+		$(patsubst %,tests/python/test_%.py,pointwise overloads matmul indexing nearest faults everyday_faults spatial_faults)
 
 # Each unary function on every float32. It takes about half an hour of processor time.
 check-maths: build-gcc

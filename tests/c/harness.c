@@ -191,7 +191,8 @@ static void run_backwards(void *context, int workers, fw_work *work, void *job) 
 static void run_on(fw_tier tier, const fw_runner *runner, const char *name, const fw_arg *args,
                    size_t count) {
     fw_plan *plan = NULL;
-    if (fw_plan_create(name, args, count, &(fw_options){.tier = tier}, &plan) != FW_OK)
+    if (fw_plan_create(name, args, count, &(fw_options){.tier = tier, .runner = runner}, &plan) !=
+        FW_OK)
         fail_msg("%s", fw_last_error());
     void *data[16];
     size_t tensors = 0;
@@ -201,6 +202,9 @@ static void run_on(fw_tier tier, const fw_runner *runner, const char *name, cons
             data[tensors++] = args[i].as.tensor->data;
             has_complex |= args[i].as.tensor->dtype >= FW_COMPLEX64;
         }
+        for (size_t item = 0; args[i].kind == FW_ARG_TENSORS && item < args[i].as.tensors.count;
+             item++)
+            data[tensors++] = args[i].as.tensors.items[item].data;
     }
     assert_true(fw_plan_tier(plan) == tier || has_complex);
     const guarded workspace = guard(fw_plan_workspace_size(plan, runner));

@@ -16,7 +16,9 @@ class Sampler:
 
     def __init__(self, random, operator):
         self.random, self.operator = random, operator
-        floats_only = re.search(f"norm|loss|backward|softmax|fused|amp|entropy|{PRODUCTS}", operator)
+        floats_only = re.search(
+            f"norm|loss|backward|softmax|fused|amp|entropy|{PRODUCTS}", operator
+        )
         self.dtype = random.choice(FLOATS if floats_only or self.chance(0.6) else REALS)
         self.shape = self.any_shape()
         self.item_shapes = [self.any_shape() for _ in range(random.randint(1, 3))]
@@ -321,8 +323,8 @@ def convolution(s):
         kernel, stride, padding = [1, 1], [1, 1], [0, 0]
     samples, inputs, outputs, *image = (s.random.randint(1, most) for most in (2, 5, 9, 9, 30))
     return {
-        "self": s.tensor([samples, inputs, *image]),
-        "weight": s.tensor([outputs, inputs, *kernel]),
+        "self": s.tensor([samples, inputs, *image], written=True),
+        "weight": s.tensor([outputs, inputs, *kernel], written=True),
         "bias": s.maybe(s.tensor([outputs])),
         "kernel_size": kernel,
         "stride": stride,

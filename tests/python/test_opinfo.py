@@ -13,6 +13,7 @@ import torch
 from helpers import (
     DTYPES,
     FIRST,
+    FLOATS,
     FORCED_TIER,
     OPERATORS,
     SPATIAL,
@@ -22,6 +23,7 @@ from helpers import (
     attempt_on_both,
     operator_of,
 )
+from samples import PRODUCTS
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -52,6 +54,14 @@ WRAPPERS = {
         "to",
         "zero_",
         "isfinite",
+    ),
+    *(
+        "__getitem__",
+        "embedding",
+        "mv",
+        "matmul",
+        "linear",
+        "conv2d",
     ),
 }
 
@@ -103,6 +113,13 @@ def each_info(condition=lambda info: True):
     )
 
 
+def dtypes_for(info):
+    # Narrower ones make ties, whose order stock leaves open. test_overloads.py has them.
+    if info.name in ("sort", "topk"):
+        return [torch.float32, torch.float64]
+    return FLOATS if re.search(f"{PRODUCTS}|^mv$|matmul|linear$", info.name) else DTYPES
+
+
 def tolerance(dtype):
     # In halves, stock rounds after each step of some formulas, and fatwood only at the end.
     if dtype in (torch.float16, torch.bfloat16):
@@ -132,12 +149,11 @@ def compare_with_float64(function, sample, dtype):
 
 def assert_ran_what_it_must(outcome, sample, dtype):
     """Spatial operators always run, and the others on few elements of a real dtype."""
-    largest = max(
-        (x.numel() for x in tensors_in((outcome.value, sample.input, sample.args))), default=0
-    )
+    tensors = tensors_in((outcome.value, sample.input, sample.args))
+    largest = max((x.numel() for x in tensors), default=0)
     # Float64 may have to take libm's functions an element at a time.
     small = 0 < largest <= (32 if dtype is torch.float64 else TINY) or FORCED_TIER
-    has_empties = any(x.numel() == 0 for x in tensors_in(sample.input))
+    has_empties = any(x.numel() == 0 for x in tensors)
     for overload, tiers in outcome.calls.items():
         everyday = small and not (dtype.is_complex or outcome.warnings or has_empties)
         assert "torch" not in tiers or not (everyday or operator_of(overload) in SPATIAL), (
@@ -153,7 +169,7 @@ def check_all(info, request):
 
     def check(functions, make_samples, supported):
         cases = []
-        for dtype in (dtype for dtype in DTYPES if dtype in supported):
+        for dtype in (dtype for dtype in dtypes_for(info) if dtype in supported):
             pairs = [(f, s, dtype) for s in make_samples(dtype) for f in functions]
             cases += chooser.sample(pairs, min(len(pairs), most))
         for case in cases:

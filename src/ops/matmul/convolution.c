@@ -96,9 +96,9 @@ static const fw_driver driver = {.state_size = sizeof(convolution_state),
 
 // clang-format off
 const fw_operator fw_convolution_operators[] = {
-    {{"_slow_conv2d_forward"},
+    {{"_slow_conv2d_forward", NULL, "_slow_conv2d_forward.output"},
      {FW_TENSOR(self), FW_TENSOR(weight), FW_INTS(kernel_size), FW_OPTIONAL_TENSOR(bias), FW_INTS(stride), FW_INTS(padding)},
-     {"output"}, .driver = &driver},
+     {"output"}, &driver, .resizing = FW_RESIZES_QUIETLY},
     {.driver = NULL},
 };
 // clang-format on

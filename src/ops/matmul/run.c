@@ -5,7 +5,7 @@
 typedef struct {
     const fw_matmul_state *state;
     fw_tier tier;
-    char *workspace;
+    char *workspace, *scratch;
     fw_tile packed; // What the buffer of `b` holds.
     int64_t packed_columns, packed_depth;
 } worker;
@@ -24,7 +24,7 @@ static fw_tile buffer_of(const worker *self, int matrix) {
 
 static void load(const worker *self, fw_tile to, fw_tile from, int64_t rows, int64_t columns) {
 
-    fw_load_tile(self->tier, &to, &from, rows, columns, self->workspace + self->state->scratch);
+    fw_load_tile(self->tier, &to, &from, rows, columns, self->scratch);
 }
 
 static void pack_panels(const worker *self, fw_tile b, const fw_product *product) {
@@ -97,7 +97,7 @@ static void multiply_strip(const worker *self, const block *work, int64_t top, i
                                    : kernels->sweep)(product);
     if (state->staged[FW_RESULT] && first + product->depth == work->depth)
         fw_store_tile(self->tier, &result, &product->to, product->rows, product->columns,
-                      self->workspace + state->scratch);
+                      self->scratch);
 }
 
 static void multiply_block(worker *self, const block *work) {
@@ -176,6 +176,7 @@ void fw_run_matmul(const fw_plan *plan, char *const *data, fw_tasks *tasks, char
         run_elements(self.state, data, tasks);
         return;
     }
+    self.scratch = workspace ? workspace + self.state->scratch : NULL;
     while (fw_claim_tasks(tasks))
         for (int64_t task = tasks->begin; task < tasks->end;)
             task += run_block(&self, data, tasks, task);
