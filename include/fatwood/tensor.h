@@ -42,7 +42,7 @@ enum fw_tensor_flags {
 
 // A view of memory that it does not own.
 typedef struct fw_tensor {
-    void *data;                   // The element at index 0, aligned as its C type.
+    void *data;                   // The element at index 0, as a rule aligned as its C type.
     fw_dtype dtype;               // The type of every element.
     int32_t rank;                 // 0 to FW_MAX_RANK. Later sizes and strides are not read.
     uint32_t flags;               // A sum of fw_tensor_flags; usually 0.

@@ -15,10 +15,10 @@ FW_INLINE fw_scalar fw_load_element(fw_dtype dtype, const void *array, int64_t i
     case FW_INT16: return fw_int(((const int16_t *)array)[i]);
     case FW_INT32: return fw_int(((const int32_t *)array)[i]);
     case FW_INT64: return fw_int(((const int64_t *)array)[i]);
-    case FW_FLOAT16: return fw_float(fw_from_f16(((const uint16_t *)array)[i]));
-    case FW_BFLOAT16: return fw_float(fw_from_bf16(((const uint16_t *)array)[i]));
-    case FW_FLOAT32: return fw_float(((const float *)array)[i]);
-    case FW_FLOAT64: return fw_float(((const double *)array)[i]);
+    case FW_FLOAT16: return fw_float(fw_from_f16(((const fw_loose_half *)array)[i]));
+    case FW_BFLOAT16: return fw_float(fw_from_bf16(((const fw_loose_half *)array)[i]));
+    case FW_FLOAT32: return fw_float(((const fw_loose_float *)array)[i]);
+    case FW_FLOAT64: return fw_float(((const fw_loose_double *)array)[i]);
     case FW_COMPLEX64:
         return fw_complex(((const float *)array)[2 * i], ((const float *)array)[2 * i + 1]);
     default: return fw_complex(((const double *)array)[2 * i], ((const double *)array)[2 * i + 1]);
@@ -53,10 +53,10 @@ FW_INLINE void fw_store_element(fw_dtype dtype, void *array, int64_t i, fw_scala
     case FW_INT16: ((int16_t *)array)[i] = (int16_t)integer; break;
     case FW_INT32: ((int32_t *)array)[i] = (int32_t)integer; break;
     case FW_INT64: ((int64_t *)array)[i] = integer; break;
-    case FW_FLOAT16: ((uint16_t *)array)[i] = fw_to_f16(single); break;
-    case FW_BFLOAT16: ((uint16_t *)array)[i] = fw_to_bf16(single); break;
-    case FW_FLOAT32: ((float *)array)[i] = single; break;
-    case FW_FLOAT64: ((double *)array)[i] = wide; break;
+    case FW_FLOAT16: ((fw_loose_half *)array)[i] = fw_to_f16(single); break;
+    case FW_BFLOAT16: ((fw_loose_half *)array)[i] = fw_to_bf16(single); break;
+    case FW_FLOAT32: ((fw_loose_float *)array)[i] = single; break;
+    case FW_FLOAT64: ((fw_loose_double *)array)[i] = wide; break;
     case FW_COMPLEX64:
         ((float *)array)[2 * i] = single;
         ((float *)array)[2 * i + 1] = (float)value.imaginary;

@@ -4,7 +4,10 @@
 
 fw_status fw_check_pointer(const fw_plan *plan, int tensor, const void *pointer) {
     const fw_dtype dtype = plan->tensors[tensor].dtype;
-    const int64_t alignment = fw_size_of(dtype) >> (fw_kind_of(dtype) == FW_SCALAR_COMPLEX);
+    const bool loose =
+        plan->overload->op->driver->takes_misaligned && fw_kind_of(dtype) == FW_SCALAR_FLOAT;
+    const int64_t alignment =
+        loose ? 1 : fw_size_of(dtype) >> (fw_kind_of(dtype) == FW_SCALAR_COMPLEX);
     if (plan->spans[tensor].count > 0 && (!pointer || ((uintptr_t)pointer & (alignment - 1))))
         return FW_REFUSE(plan, FW_ERROR_POINTER, "the data of `%s` is %s",
                          plan->tensor_names[tensor], pointer ? "misaligned" : "null");

@@ -67,7 +67,8 @@ typedef struct {
     bool elementwise;  // An output may then be one of the inputs.
     bool updates_self; // It may be the first input, and no other.
     fw_overlap_rule overlap;
-    bool per_item; // There is an output for each item of the first list, and steps make it.
+    bool takes_misaligned; // Real floats may lie at any address.
+    bool per_item;         // There is an output for each item of the first list, and steps make it.
     // The dtypes that the operator's main input may have (core/dtype.h).
     unsigned (*dtypes)(const fw_operator *op);
     // Checks what is particular to the operator, and describes its natural outputs.

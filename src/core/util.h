@@ -27,6 +27,11 @@
         (b) = swapped;                                                                             \
     } while (0)
 
+// Floats at any address: a mapped file of weights need not align them.
+typedef uint16_t fw_loose_half __attribute__((aligned(1)));
+typedef float fw_loose_float __attribute__((aligned(1)));
+typedef double fw_loose_double __attribute__((aligned(1)));
+
 // A cache line, and the widest vector.
 #define FW_ALIGNMENT 64
 

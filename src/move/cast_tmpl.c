@@ -17,11 +17,11 @@ FW_INLINE void cast_element(fw_dtype to, char *target, fw_dtype from, const char
                             int64_t i) {
     const fw_scalar value = fw_load_element(from, source, i);
     if (from < FW_INT64 && to == FW_FLOAT32) {
-        ((float *)target)[i] = (float)narrow_integer(from, source, i);
+        ((fw_loose_float *)target)[i] = (float)narrow_integer(from, source, i);
     } else if (from < FW_INT64 && to == FW_FLOAT64) {
-        ((double *)target)[i] = narrow_integer(from, source, i);
+        ((fw_loose_double *)target)[i] = narrow_integer(from, source, i);
     } else if (from == FW_FLOAT32 && to > FW_BOOL && to < FW_INT64) {
-        const float x = ((const float *)source)[i];
+        const float x = ((const fw_loose_float *)source)[i];
         fw_store_element(to, target, i, fw_int((int32_t)(fabsf(x) < 0x1p31F ? x : -0x1p31F)));
     } else {
         fw_store_element(to, target, i, value);
@@ -79,7 +79,7 @@ FW_INLINE void store_floats(fw_dtype to, char *target, real x) {
         store(to, target, x);
 #pragma GCC unroll 2
     for (int half = 0; half < WIDES && to == FW_FLOAT64; half++)
-        store_wide((double *)target + (ptrdiff_t)half * WIDE_LANES, widen(x, half));
+        store_wide(target + half * sizeof(wide), widen(x, half));
 }
 
 FW_INLINE void cast_lanes(fw_dtype to, char *target, fw_dtype from, const char *source, int64_t n) {

@@ -4,6 +4,8 @@
 #include "core/half.h"
 #include "simd/real.h"
 
+typedef lane loose_lane __attribute__((aligned(1)));
+
 // Calls function(storage, ...) with `storage` as a constant, so that each gets a loop of its own.
 #ifdef FW_REAL_f32
 #define FOR_STORAGE(storage, function, ...)                                                        \
@@ -41,22 +43,22 @@ FW_INLINE int64_t size_in(fw_dtype storage) {
 FW_INLINE lane load_lane(fw_dtype storage, const void *from) {
 #if defined(FW_REAL_f32) && VECTOR_BYTES
     if (storage == FW_FLOAT16)
-        return from_f16(*(const uint16_t *)from);
+        return from_f16(*(const fw_loose_half *)from);
 #endif
 #ifdef FW_REAL_f32
     if (fw_is_half(storage))
-        return (storage == FW_FLOAT16 ? fw_from_f16 : fw_from_bf16)(*(const uint16_t *)from);
+        return (storage == FW_FLOAT16 ? fw_from_f16 : fw_from_bf16)(*(const fw_loose_half *)from);
 #endif
     (void)storage;
-    return *(const lane *)from;
+    return *(const loose_lane *)from;
 }
 
 FW_INLINE void store_lane(fw_dtype storage, void *to, lane x) {
     if (!fw_is_half(storage))
-        *(lane *)to = x;
+        *(loose_lane *)to = x;
 #ifdef FW_REAL_f32
     else
-        *(uint16_t *)to = (storage == FW_FLOAT16 ? fw_to_f16 : fw_to_bf16)(x);
+        *(fw_loose_half *)to = (storage == FW_FLOAT16 ? fw_to_f16 : fw_to_bf16)(x);
 #endif
 }
 
@@ -95,7 +97,7 @@ FW_INLINE void store_result(fw_dtype storage, void *to, real x) {
 FW_INLINE void store_result_lane(fw_dtype storage, void *to, lane x) {
 #ifdef FW_REAL_f32
     if (storage == FW_BFLOAT16) {
-        *(uint16_t *)to = fw_round_to_bf16(x);
+        *(fw_loose_half *)to = fw_round_to_bf16(x);
         return;
     }
 #endif

@@ -47,4 +47,4 @@ FW_INLINE wide load_wide(const wide_lane *from) {
     return x;
 }
 
-FW_INLINE void store_wide(wide_lane *to, wide x) { memcpy(to, &x, sizeof x); }
+FW_INLINE void store_wide(void *to, wide x) { memcpy(to, &x, sizeof x); }

@@ -1,6 +1,6 @@
 find_library(CMOCKA_LIBRARY cmocka REQUIRED)
 
-add_library(fatwood_harness STATIC harness.c)
+add_library(fatwood_harness STATIC harness.c runs.c)
 target_link_libraries(fatwood_harness PUBLIC fatwood_static ${CMOCKA_LIBRARY} Threads::Threads m)
 target_compile_definitions(fatwood_harness PRIVATE
   SLOWNESS=$<IF:$<BOOL:${CMAKE_CROSSCOMPILING_EMULATOR}>,3,1>)

@@ -61,9 +61,9 @@ double complex round_to(fw_dtype dtype, double complex value);
 // The spacing of a dtype's values at this magnitude.
 double ulp(fw_dtype dtype, double magnitude);
 
-// Runs an in-place or out= call from the same start on every tier, on several numbers of threads,
-// and checks that all agree to the bit and write nothing but `output`'s elements. Leaves the
-// result.
+// Runs an in-place or out= call from the same start on every tier, on several numbers of threads
+// and now and then misaligned, and checks that all agree to the bit and write nothing but
+// `output`'s elements. Leaves the result.
 void run_everywhere(const char *name, const fw_arg *args, size_t count, const buffer *output);
 
 // The same for a call that writes several tensors.

@@ -66,6 +66,7 @@ static void test_bad_descriptors(void **unused) {
     bad = fw_contiguous(NULL, FW_FLOAT32, SIZES(2, 2));
     assert_refused(fw_sigmoid(&good, &bad, NULL), FW_ERROR_POINTER, "`self` is null");
     bad.data = memory[1] + 1;
+    bad.dtype = FW_INT32;
     assert_refused(fw_sigmoid(&good, &bad, NULL), FW_ERROR_POINTER, "misaligned");
     // Each is within the limit, but not their broadcast.
     const fw_tensor tall = view(1, FW_FLOAT32, SIZES(INT64_C(1) << 40, 1)),

@@ -226,3 +226,24 @@ def test_integer_bounds_beyond_the_dtype_follow_stock(dtype, bounds):
     x = torch.tensor([0, 7, 127], dtype=dtype)
     compare(lambda: x.clamp(*bounds))
     compare(lambda: aten.hardtanh(x, *bounds))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_weights_that_a_mapped_file_leaves_misaligned_stay_on_fatwood(dtype):
+    nn = torch.nn
+    layers = nn.Embedding(9, 12), nn.LayerNorm(12), nn.Linear(12, 12), nn.BatchNorm1d(12)
+    model, words = nn.Sequential(*layers).to(dtype).eval(), torch.tensor([3, 1, 4, 1, 5])
+
+    def step():
+        model.zero_grad()
+        model(words).sum().backward()
+        return model(words), [p.grad.add(p) for p in model.parameters()]
+
+    with fatwood.enable():
+        wanted = step()
+        for x in (*model.parameters(), layers[3].running_mean, layers[3].running_var):
+            moved = torch.frombuffer(bytearray(x.nbytes + 1), dtype=dtype, offset=1)
+            x.data = moved.view(x.shape).copy_(x.detach())
+        fatwood.reset_stats()
+        torch.testing.assert_close(step(), wanted, rtol=0, atol=0)
+    assert_fatwood_ran()

@@ -181,7 +181,7 @@ def test_a_shrunken_storage_is_refused(enabled):
         lambda: torch.ones([1] * 17),
         lambda: torch.ones(3, dtype=torch.complex64),
         lambda: torch.ones(3, dtype=torch.uint16),
-        lambda: torch.frombuffer(bytearray(17), dtype=torch.float32, offset=1),
+        lambda: torch.frombuffer(bytearray(17), dtype=torch.int32, offset=1),
     ],
     ids=["rank 17", "complex", "uint16", "misaligned"],
 )

@@ -52,6 +52,7 @@ static fw_status schedule(fw_plan *plan) {
 }
 
 static const fw_driver driver = {.state_size = sizeof(gather_state),
+                                 .takes_misaligned = true,
                                  .overlap = FW_CHECKS_ALIASES,
                                  .dtypes = fw_takes_any_dtype,
                                  .infer = infer,

@@ -89,6 +89,7 @@ static fw_status schedule(fw_plan *plan) {
 }
 
 static const fw_driver driver = {.state_size = sizeof(convolution_state),
+                                 .takes_misaligned = true,
                                  .overlap = FW_READS_COPIES,
                                  .dtypes = fw_takes_floats,
                                  .infer = infer,

@@ -10,7 +10,8 @@ FW_INLINE void sweep_rows(fw_dtype storage, int count, const fw_product *product
                   last = (product->columns - LANES) * size;
     const char *b = product->b.data + k * step;
     real factors[SWEPT];
-    EACH(i, count) factors[i] = splat(((const lane *)fw_shift_tile(product->a, row, k).data)[i]);
+    EACH(i, count)
+    factors[i] = splat(((const loose_lane *)fw_shift_tile(product->a, row, k).data)[i]);
     for (int64_t next = 0; next < last + LANES * size; next += LANES * size, sums++) {
         const int64_t at = fw_min(next, last);
         real sum = *sums;

@@ -106,7 +106,7 @@ static fw_status schedule(fw_plan *plan) {
 // clang-format off
 #define DRIVER(adds)                                                                               \
     &(const fw_driver){sizeof(fw_matmul_state), .updates_self = (adds), .overlap = FW_READS_COPIES, \
-                       .dtypes = fw_takes_floats, .infer = infer, .schedule = schedule}
+                       .takes_misaligned = true, .dtypes = fw_takes_floats, .infer = infer, .schedule = schedule}
 #define PRODUCT(name, right, ...)                                                                  \
     {{name, NULL, name ".out"}, {FW_TENSOR(self), FW_TENSOR(right)}, {"out"}, DRIVER(false),       \
      .details = &(const product_axes){__VA_ARGS__}}

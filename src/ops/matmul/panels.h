@@ -13,7 +13,7 @@ enum { PANEL_VECTORS = 2 };
 // A tile of one vector needs more rows, to hide the latency of its sums.
 enum { PANEL = PANEL_VECTORS * LANES, TILE_ROWS = 6, TALL_TILE_ROWS = 8 };
 
-FW_INLINE void add_term(int rows, int vectors, const lane *const *a, int64_t k, const char *b,
+FW_INLINE void add_term(int rows, int vectors, const loose_lane *const *a, int64_t k, const char *b,
                         real sums[][PANEL_VECTORS]) {
     real terms[PANEL_VECTORS];
     EACH(j, vectors) terms[j] = load_part(REAL_DTYPE, b, j);
@@ -26,8 +26,8 @@ FW_INLINE void add_term(int rows, int vectors, const lane *const *a, int64_t k, 
 // A tile in a band of rows.
 typedef struct {
     const fw_product *product;
-    const lane *a[TALL_TILE_ROWS]; // The last is repeated if there are too few.
-    const char *ahead;             // A row that the next band reads.
+    const loose_lane *a[TALL_TILE_ROWS]; // The last is repeated if there are too few.
+    const char *ahead;                   // A row that the next band reads.
     const char *b;
     int64_t top, left;
     finisher last;
@@ -40,7 +40,7 @@ FW_INLINE void sum_tile(int rows, int vectors, const tile_place *place,
     const int64_t depth = product->depth, b_step = product->b.row_stride,
                   a_step = product->a.row_stride;
     const char *b = place->b, *ahead = place->ahead;
-    const lane *a[TALL_TILE_ROWS];
+    const loose_lane *a[TALL_TILE_ROWS];
     EACH(i, rows) {
         a[i] = place->a[i];
         EACH(j, vectors) sums[i][j] = splat(0);
@@ -104,7 +104,7 @@ static void multiply_band(const fw_product *product, int64_t top, int64_t talles
     tile_place place;
     place.product = product;
     EACH(i, TALL_TILE_ROWS)
-    place.a[i] = (const lane *)fw_shift_tile(product->a, top + fw_min(i, rows - 1), 0).data;
+    place.a[i] = (const loose_lane *)fw_shift_tile(product->a, top + fw_min(i, rows - 1), 0).data;
     place.ahead = fw_shift_tile(product->a, top + tallest, 0).data;
     place.b = product->b.data;
     place.top = top;

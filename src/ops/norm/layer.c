@@ -193,12 +193,14 @@ static fw_status schedule(fw_plan *plan) {
 }
 
 static const fw_driver forward = {.state_size = sizeof(layer_state),
+                                  .takes_misaligned = true,
                                   .overlap = FW_READS_COPIES,
                                   .dtypes = fw_takes_floats,
                                   .infer = infer_forward,
                                   .schedule = schedule};
 
 static const fw_driver backward = {.state_size = sizeof(layer_state),
+                                   .takes_misaligned = true,
                                    .overlap = FW_READS_COPIES,
                                    .dtypes = fw_takes_floats,
                                    .infer = infer_backward,

@@ -140,6 +140,7 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
 }
 
 static const fw_driver driver = {.state_size = sizeof(fw_channel_norm),
+                                 .takes_misaligned = true,
                                  .overlap = FW_READS_COPIES,
                                  .dtypes = fw_takes_floats,
                                  .infer = infer,

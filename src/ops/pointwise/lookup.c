@@ -78,5 +78,5 @@ void fw_look_up(const uint16_t *table, char *to, const char *from, int64_t count
         memcpy(to + 2 * i, &found, sizeof found);
     }
     for (; i < count; i++)
-        ((uint16_t *)to)[i] = table[((const uint16_t *)from)[i]];
+        ((fw_loose_half *)to)[i] = table[((const fw_loose_half *)from)[i]];
 }

@@ -28,6 +28,7 @@ static unsigned dtypes(const fw_operator *op) {
 }
 
 static const fw_driver driver = {.state_size = sizeof(fw_pointwise_state),
+                                 .takes_misaligned = true,
                                  .elementwise = true,
                                  .overlap = FW_CHECKS_OVERLAP,
                                  .dtypes = dtypes,
