@@ -4,6 +4,7 @@ PYTHON ?= python3
 VENV ?= .venv
 JOBS ?= $(shell nproc)
 BIN := $(VENV)/bin
+EXTRAS := dev
 
 # The builds of the C tests, from CMakePresets.json. The one with emulated AVX-512 is clang's.
 PRESETS := gcc gcc-sanitize clang-sanitize
@@ -20,7 +21,7 @@ test lint test-python: WHEEL_OPTIONS := -Ccmake.define.CMAKE_COMPILE_WARNING_AS_
 
 C_FILES = $(shell find include src tests examples python -name '*.[ch]' -o -name '*.cpp')
 
-.PHONY: demo test test-c test-install test-python check-maths lint format docs bench package system-packages clean
+.PHONY: demo test test-c test-install test-python check-maths check-models lint format docs bench package system-packages clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -51,6 +52,11 @@ test-python: system-packages package
 check-maths: build-gcc
 	seq 0 $$(($(JOBS) - 1)) | xargs -P $(JOBS) -I PART build/gcc/tests/c/test_maths PART $(JOBS)
 
+# Four published models against stock. It downloads their weights, about 700 MB.
+check-models: EXTRAS := dev,pretrained
+check-models: package
+	$(BIN)/pytest -q tests/pretrained
+
 lint: system-packages package
 	clang-format --dry-run --Werror $(C_FILES)
 	$(BIN)/ruff check .
@@ -67,8 +73,9 @@ docs: package
 
 bench: package
 	$(BIN)/python bench/operators.py calls first layouts resampling interpolation grids pooling rearranging \
-		small pointwise copies reductions norms optimizers
+		small pointwise copies reductions norms optimizers matmul indexing masks sorting
 	$(BIN)/python bench/opencv.py
+	$(BIN)/python bench/numpy_sort.py
 	$(BIN)/python bench/models.py
 
 $(BIN)/pip:
@@ -77,7 +84,7 @@ $(BIN)/pip:
 package: $(BIN)/pip
 	@echo "Installing fatwood into $(VENV), with PyTorch if there is none. The first time takes minutes."
 	$(BIN)/python -m pip install -q --upgrade 'pip>=24'
-	$(BIN)/python -m pip install -q -Cbuild-dir=build/wheel $(WHEEL_OPTIONS) '.[dev]'
+	$(BIN)/python -m pip install -q -Cbuild-dir=build/wheel $(WHEEL_OPTIONS) '.[$(EXTRAS)]'
 	$(BIN)/fatwood build
 
 system-packages:

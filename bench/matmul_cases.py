@@ -1,13 +1,14 @@
 """Matrix products: those of layers, forward and backward, and awkward shapes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import torch
 import torch.nn.functional as F
 from inputs import BF16, F16, F32, Case, Extent, label, rand
 
 
-def layer(rows: int, depth: int, columns: int, dtype: torch.dtype) -> Iterator[Case]:
+def layer(shape: Iterable[int], dtype: torch.dtype) -> Iterator[Case]:
+    rows, depth, columns = shape
     x, weight = rand(rows, depth, dtype=dtype), rand(columns, depth, dtype=dtype)
     gradient, tag = rand(rows, columns, dtype=dtype), f"{rows}x{depth}x{columns} {label(dtype)}"
     yield f"linear {tag}", F.linear, (x, weight, rand(columns, dtype=dtype))
@@ -28,10 +29,10 @@ def matmul(n: Extent) -> Iterator[Case]:
         (20000, 64, 10),
         (32, 64, 64),
     ):
-        yield from layer(*map(n, shape), F32)
+        yield from layer(map(n, shape), F32)
     for dtype in (torch.float64, F16, BF16):
         for shape in ((256, 256, 512), (1, 2048, 2048)):
-            yield from layer(*map(n, shape), dtype)
+            yield from layer(map(n, shape), dtype)
     for batch, rows, depth, columns in (
         (16, 128, 64, 128),
         (96, 1, 64, 512),

@@ -1,52 +1,83 @@
-"""Time one step of whole models: stock, with fatwood's memory pool alone, and with all of fatwood.
+"""Time one step of whole models on fatwood, and on what a user might try instead.
 
 Each measurement has a process of its own, so that its peak memory and page faults are its own.
 """
 
 import argparse
+import ctypes.util
+import importlib
 import multiprocessing
+import os
 import resource
 import statistics
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from unittest import mock
 
 import fatwood
 import torch
+from chart import draw_speedups
 from tabulate import tabulate
 from timing import median_seconds
 from workloads import WORKLOADS
 
-SIDES = ("stock", "pool", "fatwood")
+SIDES = {
+    "stock": "stock",
+    "tcmalloc": "stock with tcmalloc",
+    "inductor": "torch.compile",
+    "zentorch": "torch.compile with zentorch",
+    "pool": "fatwood's pool alone",
+    "fatwood": "fatwood",
+}
 
 
 def measure(name: str, side: str) -> tuple[float, int]:
     """Return the seconds of a step and the process's peak memory."""
-    if side != "stock":
+    if side in ("pool", "fatwood"):
         fatwood.enable(only=[] if side == "pool" else None)
+    if side == "zentorch":
+        importlib.import_module(side)
     torch.manual_seed(0)
-    seconds = median_seconds(WORKLOADS[name](), 1.0)
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    step = WORKLOADS[name]()
+    if side in ("inductor", "zentorch"):
+        step = torch.compile(step, backend=side)
+        # The optimizer's first step makes its state, and so the second compiles again.
+        step()
+    return median_seconds(step, 1.0), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def measure_apart(name: str, side: str) -> tuple[float, int]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    preload = {}
+    if side == "tcmalloc":
+        library = ctypes.util.find_library("tcmalloc_minimal")
+        if not library:
+            raise SystemExit("tcmalloc is not installed: on Debian it is libtcmalloc-minimal4")
+        preload["LD_PRELOAD"] = library
+    context = multiprocessing.get_context("spawn")
+    with mock.patch.dict(os.environ, preload), ProcessPoolExecutor(1, context) as process:
         return process.submit(measure, name, side).result()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--skip", nargs="+", default=[], choices=WORKLOADS, metavar="MODEL")
+    parser.add_argument("--beside", nargs="*", default=["pool"], choices=list(SIDES)[1:-1])
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the speed-ups there")
     options = parser.parse_args()
-    rows = []
+    sides = ["stock", *options.beside, "fatwood"]
+    rows, gains = [], {}
     for name in (name for name in WORKLOADS if name not in options.skip):
-        rounds = [[measure_apart(name, side) for side in SIDES] for _ in range(options.rounds)]
-        (stock, stock_peak), (pool, _), (ours, peak) = map(min, zip(*rounds, strict=True))
-        rows.append((name, stock * 1e3, ours * 1e3, stock / pool, stock / ours, peak / stock_peak))
-    headers = ("model", "stock ms", "fatwood ms", "pool alone", "speed-up", "peak memory")
-    print(tabulate(rows, headers, floatfmt=".2f"))
-    pool = statistics.geometric_mean(row[3] for row in rows)
-    ours = statistics.geometric_mean(row[4] for row in rows)
-    print(f"models: {ours:.2f}x stock, and {pool:.2f}x from the pool alone (geometric means)")
+        rounds = [[measure_apart(name, side) for side in sides] for _ in range(options.rounds)]
+        (stock, stock_peak), *others = map(min, zip(*rounds, strict=True))
+        gains[name] = [stock / seconds for seconds, _ in others]
+        rows.append([name, stock * 1e3, *gains[name], others[-1][1] / stock_peak])
+    means = list(map(statistics.geometric_mean, zip(*gains.values(), strict=True)))
+    rows.append(["geometric mean", None, *means])
+    labels = [SIDES[side] for side in sides[1:]]
+    print(tabulate(rows, ["model", "stock ms", *labels, "its peak memory"], floatfmt=".2f"))
+    if options.plot:
+        draw_speedups(options.plot, labels, gains | {"geometric mean": means})
 
 
 if __name__ == "__main__":

@@ -4,13 +4,19 @@ import statistics
 import time
 from collections.abc import Callable
 
+# A call that takes this long is timed once.
+LONG_SECONDS = 20
+
 
 def median_seconds(function: Callable[[], object], budget: float) -> float:
     """Return the median time of a call, over at least three batches and `budget` seconds."""
     function()
     start = time.perf_counter()
     function()
-    batch = max(1, int(1e-4 / (time.perf_counter() - start)))
+    once = time.perf_counter() - start
+    if once > LONG_SECONDS:
+        return once
+    batch = max(1, int(1e-4 / once))
     times: list[float] = []
     while len(times) < 3 or time.perf_counter() - start < budget:
         begin = time.perf_counter()

@@ -385,7 +385,7 @@ def embedding(s):
 
 
 def ordering(s):
-    """Unless a sort is stable, stock's order of ties is arbitrary. So is that of an unsorted topk."""
+    """Stock's order of ties is arbitrary unless it is stable, and so is an unsorted topk."""
     if "stable" in s.overload and s.chance(0.7):
         return {"stable": True}
     shape = [min(size, 127) for size in s.shape]

@@ -1,4 +1,4 @@
-"""Indexing and sorting as programs use them: errors, NaNs, repeats and sizes that depend on data."""
+"""Indexing and sorting as programs use them: errors, NaNs, repeats and masks."""
 
 import math
 

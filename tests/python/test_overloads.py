@@ -24,7 +24,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 SAMPLES, ALL_SAMPLES = 8, 100
 
 # Stock ignores the strides of these operators' `out`, or does not resize it as usual.
-TIDY_OUT = "^gelu$|softmax|nll_|log_sigmoid|batch_norm|^tri[lu]|entropy|_loss$|hardtanh$|nan_to|_foreach|conv"
+TIDY_OUT = (
+    "^gelu$|softmax|nll_|log_sigmoid|batch_norm|^tri[lu]|entropy|_loss$|hardtanh$|nan_to|_foreach"
+    "|conv"
+)
 
 
 def resolve(overload):
