@@ -123,13 +123,14 @@ static void cut_blocks(fw_matmul_state *state) {
                                         : state->rows > 1           ? DOT_DEPTH / 4
                                                                     : DOT_DEPTH,
                                         FW_SHORTEST_DOT);
-    state->block_rows = fw_even_length(state->rows, block_height(state), FW_STRIP_ROWS);
-    state->block_columns = fw_even_length(state->columns, widest, UNIT_COLUMNS);
+    const int64_t row_unit = FW_STRIP_ROWS / 2,
+                  column_unit = state->method == FW_BY_PANELS ? state->kernels->panel_columns
+                                : state->method == FW_BY_DOTS ? FW_THIN_ROWS
+                                                              : UNIT_COLUMNS;
+    state->block_rows = fw_even_length(state->rows, block_height(state), row_unit);
+    state->block_columns = fw_even_length(state->columns, widest, column_unit);
     state->units_are_rows = state->rows >= state->columns;
-    state->unit = state->units_are_rows           ? FW_STRIP_ROWS / 2
-                  : state->method == FW_BY_PANELS ? state->kernels->panel_columns
-                  : state->method == FW_BY_DOTS   ? FW_THIN_ROWS
-                                                  : UNIT_COLUMNS;
+    state->unit = state->units_are_rows ? row_unit : column_unit;
     state->units = fw_cut_axis(state->units_are_rows ? state->rows : state->columns, state->unit,
                                state->method == FW_BY_SWEEP ? UNIT_COLUMNS : 1)
                        .count;
