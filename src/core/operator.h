@@ -172,7 +172,7 @@ struct fw_plan {
     fw_tier tier;
     bool casts_outputs; // Whether a given output may differ in dtype from the natural one.
     bool inspects;      // Whether to call the driver's `inspect`, if it has one.
-    bool torch_warns;   // PyTorch has a warning to give, so it should run the call.
+    bool torch_warns;   // PyTorch has a warning or a check of its own, so it should run the call.
     fw_overlap_rule overlap;
     // For a wrong shape or value, from when PyTorch's checks cannot be trusted.
     fw_exception raises;

@@ -18,7 +18,8 @@ static inline fw_cut fw_cut_axis(int64_t size, int64_t length, int64_t shortest)
 // The length, in multiples of `unit`, of the fewest equal pieces of up to `longest`, which is one
 // too.
 static inline int64_t fw_even_length(int64_t size, int64_t longest, int64_t unit) {
-    return fw_round_up(fw_ceil_div(size, fw_ceil_div(size, longest)), unit);
+    const int64_t pieces = fw_max(fw_ceil_div(size, longest), 1);
+    return fw_max(fw_round_up(fw_ceil_div(size, pieces), unit), unit);
 }
 
 static inline int64_t fw_piece_length(const fw_cut *cut, int64_t piece) {

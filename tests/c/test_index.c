@@ -45,7 +45,7 @@ static problem make_problem(uint64_t seed, fw_dtype dtype) {
                  .slices = random_below(2)};
     if (seed % 25 == 0) {
         p.outer = 1;
-        p.inner = seed % 50 ? 17 : 2100;
+        p.inner = seed % 50 ? 17 : 9001;
         p.count = 70000 / p.inner;
     }
     p.table = any_layout(dtype, SIZES(p.outer, p.size, p.inner), true);

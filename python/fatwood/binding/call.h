@@ -182,7 +182,7 @@ class Call {
                 arguments.allow_resize(i);
         const Plan owner(name, {arguments.data(), arguments.size()},
                          {FW_TIER_DEFAULT, to_dtype(c10::get_default_dtype_as_scalartype()),
-                          nullptr, 0, TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR});
+                          nullptr, 0, TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR, nullptr});
         const fw_plan *plan = owner.get();
         if (!plan)
             raise_unless_safe();

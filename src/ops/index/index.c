@@ -172,10 +172,11 @@ static fw_status schedule(fw_plan *plan) {
     const fw_view result = fw_view_of(plan, plan->input_count);
     const int count = state->count > 1 ? 2 : 1;
     fw_picker pickers[2];
-    for (int i = 0; i < state->count; i++) {
+    FW_TRY(make_picker(plan, state->indexers, pickers));
+    for (int i = 1; i < state->count; i++) {
         if (i > 1)
             FW_TRY(fw_join_pickers(plan, &state->picks, pickers));
-        FW_TRY(make_picker(plan, &state->indexers[i], &pickers[i > 0]));
+        FW_TRY(make_picker(plan, &state->indexers[i], &pickers[1]));
     }
     for (int i = 0; i < count; i++)
         align_with_picks(state, &pickers[i].indices.tensor);

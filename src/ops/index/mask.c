@@ -23,7 +23,7 @@ typedef struct {
 
 typedef struct {
     uint8_t bytes[FW_MASK_PIECE];
-    _Alignas(FW_ALIGNMENT) char scratch[FW_MASK_PIECE * 2 * sizeof(double)];
+    _Alignas(FW_ALIGNMENT) char scratch[2 * sizeof(double) * FW_MASK_PIECE];
 } piece_buffer;
 
 // Gives bytes that are zero where the mask is.

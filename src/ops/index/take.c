@@ -15,6 +15,7 @@ typedef struct {
 typedef struct {
     index_scale scales[2];
     int index_count;
+    bool cuts_rows; // They are too long to be items.
     fw_iterator walk;
     int64_t item_bytes, items, task_items;
 } take_state;
@@ -55,6 +56,11 @@ FW_INLINE void take_row(int action, int index_count, const take_state *state, ch
     const fw_axis along = state->walk.axes[0];
     const index_scale scales[] = {state->scales[0], state->scales[1]};
     const int64_t bytes = state->item_bytes;
+    if (action > 0 && state->cuts_rows) {
+        memcpy(row[RESULT], row[SOURCE] + offset_at(index_count, scales, row, &along, 0),
+               count * action);
+        return;
+    }
     if (action > 0 && index_count == 1 && scales->wide && scales->bytes == action &&
         along.strides[SOURCE] == 0 && along.strides[RESULT] == action &&
         along.strides[INDEX] == sizeof(int64_t)) {
@@ -137,8 +143,10 @@ static fw_status schedule(fw_plan *plan) {
     fw_iterator_create(walk, (const fw_tensor *[]){tensors, tensors + 1, tensors + 2, tensors + 3},
                        OPERANDS);
     const fw_axis inner = walk->axes[0];
-    if (inner.strides[INDEX] == 0 && inner.strides[SECOND_INDEX] == 0 &&
-        inner.strides[SOURCE] == size && inner.strides[RESULT] == size) {
+    const bool rows = inner.strides[INDEX] == 0 && inner.strides[SECOND_INDEX] == 0 &&
+                      inner.strides[SOURCE] == size && inner.strides[RESULT] == size;
+    state->cuts_rows = rows && inner.size * size > TASK_BYTES;
+    if (rows && !state->cuts_rows) {
         state->item_bytes *= inner.size;
         memmove(walk->axes, walk->axes + 1, --walk->rank * sizeof inner);
         fw_iterator_finish(walk);

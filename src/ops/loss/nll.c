@@ -78,27 +78,23 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
 // A task's targets, a run along the innermost axis at a time.
 typedef struct {
     const nll_state *state;
-    int64_t next, end;
-    int64_t length;
+    fw_patch patch;
+    int64_t row;
     char *data[OPERANDS];
 } run_of_targets;
 
 static run_of_targets start_task(const nll_state *state, int64_t task) {
-    return (run_of_targets){state, task * TASK, .end = fw_min(state->count, (task + 1) * TASK)};
+    return (run_of_targets){state, .patch = {&state->walk, task * TASK,
+                                             .end = fw_min(state->count, (task + 1) * TASK)}};
 }
 
 static bool next_run(run_of_targets *run, char *const *data) {
-    const fw_iterator *walk = &run->state->walk;
-    if (run->next == run->end)
+    run->row = run->row + 1 < run->patch.rows ? run->row + 1 : 0;
+    if (run->row == 0 && !fw_next_patch(&run->patch))
         return false;
-    int64_t position = run->next;
     for (int i = 0; i < OPERANDS; i++)
-        run->data[i] = data[run->state->tensors[i]];
-    run->length = fw_min(run->end - position, walk->axes[0].size - position % walk->axes[0].size);
-    for (int axis = 0; position > 0; position /= walk->axes[axis++].size)
-        for (int i = 0; i < OPERANDS; i++)
-            run->data[i] += position % walk->axes[axis].size * walk->axes[axis].strides[i];
-    run->next += run->length;
+        run->data[i] = data[run->state->tensors[i]] + run->patch.offsets[i] +
+                       run->row * run->state->walk.axes[1].strides[i];
     return true;
 }
 
@@ -126,7 +122,7 @@ static fw_finding inspect(const fw_plan *plan, char *const *data, fw_tasks *task
     (void)workspace;
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
         for (run_of_targets run = start_task(state, task); next_run(&run, data);) {
-            for (int64_t i = 0; i < run.length; i++) {
+            for (int64_t i = 0; i < run.patch.columns; i++) {
                 const int64_t target = target_at(plan, &run, i);
                 if ((uint64_t)target >= (uint64_t)state->classes && target != state->ignored) {
                     (void)FW_REFUSE(plan, FW_ERROR_VALUE, "Target %" PRId64 " is out of bounds.",
@@ -146,7 +142,7 @@ static void run_forward(const fw_plan *plan, char *const *data, fw_tasks *tasks,
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
         double losses = 0, weights = 0;
         for (run_of_targets run = start_task(state, task); next_run(&run, data);) {
-            for (int64_t i = 0; i < run.length; i++) {
+            for (int64_t i = 0; i < run.patch.columns; i++) {
                 const int64_t target = target_at(plan, &run, i);
                 const bool counts = target != state->ignored;
                 const double weight = counts ? weight_of(plan, data, target) : 0;
@@ -192,7 +188,7 @@ static void run_backward(const fw_plan *plan, char *const *data, fw_tasks *tasks
     (void)workspace;
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
         for (run_of_targets run = start_task(state, task); next_run(&run, data);) {
-            for (int64_t i = 0; i < run.length; i++) {
+            for (int64_t i = 0; i < run.patch.columns; i++) {
                 const int64_t target = target_at(plan, &run, i);
                 if (target != state->ignored)
                     fw_store_float(dtype, element(&run, SCORES, i) + target * state->class_step, 0,

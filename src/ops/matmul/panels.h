@@ -53,7 +53,7 @@ FW_INLINE void sum_tile(int rows, int vectors, const tile_place *place,
         for (const int64_t end = k + LINE; k < end; k++, b += b_step)
             add_term(rows, vectors, a, k, b, sums);
     }
-#pragma GCC unroll 1
+#pragma GCC unroll 4
     for (; k < depth; k++, b += b_step) {
         __builtin_prefetch(ahead + k * sizeof(lane), 0, 2);
         add_term(rows, vectors, a, k, b, sums);

@@ -105,7 +105,7 @@ static fw_cut split_depth(const fw_matmul_state *state, double terms) {
     enum { ENOUGH_TASKS = 32, SHORTEST_SPLIT = 2048, FEWEST_TERMS = 32768 };
     const int64_t tasks = state->batches * fw_ceil_div(state->rows, UNIT_COLUMNS) *
                           fw_ceil_div(state->columns, UNIT_COLUMNS);
-    int64_t splits = fw_min(ENOUGH_TASKS / tasks, state->depth / SHORTEST_SPLIT);
+    int64_t splits = fw_min(ENOUGH_TASKS / fw_max(tasks, 1), state->depth / SHORTEST_SPLIT);
     while (splits > 1 && terms < (double)(splits * FEWEST_TERMS))
         splits /= 2;
     const int64_t length =
@@ -114,10 +114,9 @@ static fw_cut split_depth(const fw_matmul_state *state, double terms) {
 }
 
 static void cut_blocks(fw_matmul_state *state) {
-    const int64_t size = fw_size_of(state->compute);
-
-    const int64_t widest =
-        state->method == FW_BY_PANELS ? block_width(state) : FW_SWEEP_BYTES / 2 / size;
+    const int64_t widest = state->method == FW_BY_PANELS
+                               ? block_width(state)
+                               : FW_SWEEP_BYTES / 2 / fw_size_of(state->compute);
     state->block_depth = fw_even_length(state->splits.length,
                                         state->method != FW_BY_DOTS ? BLOCK_DEPTH
                                         : state->rows > 1           ? DOT_DEPTH / 4
@@ -172,7 +171,17 @@ static void reserve_buffers(fw_plan *plan, fw_matmul_state *state) {
             fw_reserve(&plan->workspace_size, state->staged[i] ? lines[i] * state->pitches[i] : 0);
     const bool casts = plan->tensors[0].dtype != state->compute;
     const int64_t largest = fw_max(fw_max(strip, dots ? 0 : panel) * depth, strip * columns);
-    state->scratch = fw_reserve(&plan->workspace_size, casts ? largest * sizeof(uint16_t) : 0);
+    state->scratch =
+        fw_reserve(&plan->workspace_size, casts ? largest * fw_size_of(FW_FLOAT16) : 0);
+}
+
+// Each claim reads the other operand anew, and may pack it. A sweep wants long rows.
+static int64_t least_claim(const fw_matmul_state *state) {
+    enum { READING = 128, PACKING = 192 };
+    if (state->method == FW_BY_PANELS)
+        return (state->staged[state->units_are_rows ? FW_RIGHT : FW_LEFT] ? PACKING : READING) /
+               state->unit;
+    return state->method == FW_BY_SWEEP ? PACKING / state->unit : 0;
 }
 
 // PyTorch is at the peak with Intel's library on Intel's processors, and with instructions for
@@ -224,26 +233,21 @@ fw_status fw_schedule_matmul(fw_plan *plan) {
     state->kernels = variants[state->compute][plan->tier];
     state->method = choose_method(state);
     state->splits = split_depth(state, terms);
+    const bool split = state->splits.count > 1;
     fw_view partials, result;
-    if (state->splits.count > 1)
+    if (split)
         FW_TRY(place_partials(plan, state, &partials, &result));
     cut_blocks(state);
     if (state->method != FW_BY_ELEMENTS)
         reserve_buffers(plan, state);
-    // Each claim reads or packs the other operand anew.
-    if (state->method == FW_BY_PANELS || state->method == FW_BY_SWEEP)
-        plan->least_claim = (state->method == FW_BY_SWEEP ||
-                                     state->staged[state->units_are_rows ? FW_RIGHT : FW_LEFT]
-                                 ? 3 * UNIT_COLUMNS
-                                 : 2 * UNIT_COLUMNS) /
-                            state->unit;
+    plan->least_claim = least_claim(state);
     const double cost =
         results + terms / (double)fw_min(fw_min(state->rows, state->columns), TERMS_PER_ELEMENT);
     const int64_t tasks =
         state->batches *
         (state->method == FW_BY_ELEMENTS ? 1 : state->splits.count * state->blocks * state->units);
     FW_TRY(fw_add_kernel(plan, fw_run_matmul, tasks, cost < 0x1p56 ? (int64_t)cost : FW_MAX_BYTES));
-    if (state->splits.count > 1)
+    if (split)
         FW_TRY(sum_partials(plan, &partials, &result));
     plan->prefers_torch = terms > TINY && torch_is_faster(plan, dtype);
     return FW_OK;

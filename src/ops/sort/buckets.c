@@ -83,7 +83,7 @@ typedef enum { MEASURE, COUNT, DEAL, SORT } phase;
 static void run_phase(phase now, const fw_plan *plan, char *const *data, fw_tasks *tasks) {
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
         chunk own = find_chunk(plan, data, tasks, task);
-        uint32_t starts[BUCKETS + 1];
+        uint32_t starts[BUCKETS + 1] = {0};
         if (now == MEASURE) {
             own.ranges[own.number] =
                 own.state->kernels->range(&own.job.line, own.first, own.end - own.first);
