@@ -92,10 +92,10 @@ static void cut_across(fw_reduce_state *state, int64_t elements, int64_t capacit
     // Smaller tiles make enough tasks, or fit the buffer. Whole rows are the quickest to read.
     while (height > LOW_TILE &&
            elements < FEWEST_TILES * (height - FW_FOLD_ROWS) * fw_min(width, columns))
-        height = fw_even_length(height, height - FW_FOLD_ROWS, FW_FOLD_ROWS);
+        height = fw_round_up(height / 2, FW_FOLD_ROWS);
     while (width > 4 * group &&
            width * fw_min(height, rows) > (capacity ? capacity : elements * 3 / 5))
-        width = fw_even_length(width, width - group, group);
+        width = fw_round_up(width / 2, group);
     state->reduced_cut = fw_cut_axis(rows, height, 1);
     state->kept_cut = fw_cut_axis(columns, width, group);
 }
