@@ -8,7 +8,8 @@
 
 typedef struct {
     int axis;
-    int64_t *starts; // Of each input in a row of the result, and then the row's length.
+    int64_t *starts;  // Of each input in a row of the result, and then the row's length.
+    int64_t *pitches; // Each tensor's elements from one row to the next.
     fw_cut rows, columns;
 } cat_state;
 
@@ -70,9 +71,8 @@ static void run(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *w
             item += item + step < output && starts[item + step] <= left ? step : 0;
         for (; starts[item] < right; item++) {
             const int64_t begin = fw_max(starts[item], left), end = fw_min(starts[item + 1], right);
-            const fw_tile to = {data[output], dtype, starts[output] * size, size},
-                          from = {data[item], dtype, (starts[item + 1] - starts[item]) * size,
-                                  size};
+            const fw_tile to = {data[output], dtype, state->pitches[output] * size, size},
+                          from = {data[item], dtype, state->pitches[item] * size, size};
             if (begin < end)
                 fw_copy_tile(plan->tier, (fw_tile[]){fw_shift_tile(to, top, begin)},
                              (fw_tile[]){fw_shift_tile(from, top, begin - starts[item])},
@@ -81,11 +81,33 @@ static void run(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *w
     }
 }
 
-static bool all_lie_alike(const fw_plan *plan, bool (*is_laid_out)(const fw_tensor *tensor)) {
-    for (int i = 0; i < plan->tensor_count; i++)
-        if (plan->spans[i].count > 0 && (plan->tensors[i].dtype != fw_result_of(plan)->dtype ||
-                                         !is_laid_out(&plan->tensors[i])))
+// Whether the axes from `axis` on are dense, and the others step evenly.
+static bool find_pitch(const fw_tensor *tensor, int axis, int64_t *pitch) {
+    int64_t expected = 1;
+    bool found = false;
+    for (int each = tensor->rank - 1; each >= 0; each--) {
+        if (tensor->sizes[each] == 1)
+            continue;
+        if (each < axis && !found) {
+            *pitch = expected = tensor->strides[each];
+            found = true;
+        }
+        if (tensor->strides[each] != expected)
             return false;
+        expected *= tensor->sizes[each];
+    }
+    return true;
+}
+
+static bool all_lie_in_rows(const fw_plan *plan, int axis, bool channels_last) {
+    int64_t pitch = 0;
+    for (int i = 0; i < plan->tensor_count; i++) {
+        const fw_tensor *tensor = &plan->tensors[i];
+        if (plan->spans[i].count > 0 &&
+            (tensor->dtype != fw_result_of(plan)->dtype ||
+             !(channels_last ? fw_is_channels_last(tensor) : find_pitch(tensor, axis, &pitch))))
+            return false;
+    }
     return true;
 }
 
@@ -98,13 +120,19 @@ static fw_status schedule_rows(fw_plan *plan, cat_state *state, bool channels_la
                           : axis > state->axis)
             inside *= result->sizes[axis];
     void *memory = NULL;
-    FW_TRY(fw_plan_allocate(plan, plan->tensor_count * (int64_t)sizeof(int64_t), &memory));
+    FW_TRY(fw_plan_allocate(plan, 2 * plan->tensor_count * (int64_t)sizeof(int64_t), &memory));
     int64_t *starts = state->starts = memory;
     starts[0] = 0;
     for (int i = 0; i < plan->input_count; i++)
         starts[i + 1] =
             starts[i] +
             (plan->spans[i].count > 0 ? plan->tensors[i].sizes[state->axis] * inside : 0);
+    state->pitches = starts + plan->tensor_count;
+    for (int i = 0; i < plan->tensor_count; i++) {
+        state->pitches[i] = i < plan->input_count ? starts[i + 1] - starts[i] : starts[i];
+        if (!channels_last && plan->spans[i].count > 0)
+            find_pitch(&plan->tensors[i], state->axis, &state->pitches[i]);
+    }
     const int64_t length = inside * result->sizes[state->axis],
                   count = plan->spans[plan->input_count].count,
                   tile = TILE_BYTES / fw_size_of(result->dtype);
@@ -117,9 +145,9 @@ static fw_status schedule_rows(fw_plan *plan, cat_state *state, bool channels_la
 
 static fw_status schedule(fw_plan *plan) {
     cat_state *state = plan->state;
-    const bool contiguous = all_lie_alike(plan, fw_is_contiguous);
-    if (contiguous || all_lie_alike(plan, fw_is_channels_last))
-        return schedule_rows(plan, state, !contiguous);
+    const bool in_order = all_lie_in_rows(plan, state->axis, false);
+    if (in_order || all_lie_in_rows(plan, state->axis, true))
+        return schedule_rows(plan, state, !in_order);
     int64_t start = 0;
     for (int i = 0; i < plan->input_count; i++) {
         if (plan->spans[i].count == 0)
