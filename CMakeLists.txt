@@ -39,7 +39,7 @@ foreach(library fatwood fatwood_static)
   set_target_properties(${library} PROPERTIES OUTPUT_NAME fatwood)
   target_include_directories(${library} INTERFACE
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-  target_link_libraries(${library} PRIVATE Threads::Threads m)
+  target_link_libraries(${library} PRIVATE Threads::Threads m ${CMAKE_DL_LIBS})
 endforeach()
 # The memory pool's thread and fork handlers must outlive a dlclose.
 target_link_options(fatwood PRIVATE LINKER:-z,nodelete)

@@ -118,6 +118,7 @@ typedef struct fw_options {
     int torch_release; // The one to follow where they differ, such as 214 for 2.14. 0 means the
                        // newest.
     const fw_runner *runner; // Threads for a plan that counts a mask.
+    bool for_device;         // The host cannot read the tensors, so such a plan is refused.
 } fw_options;
 
 // Storage of this size holds the plan of any operator, except for long lists and the tables of long

@@ -4,6 +4,7 @@
 
 #include "fatwood/base.h"
 #include "fatwood/call.h"
+#include "fatwood/device.h"
 #include "fatwood/memory.h"
 #include "fatwood/ops.h"
 #include "fatwood/tensor.h"

@@ -38,6 +38,8 @@ enum fw_tensor_flags {
     // An item of index's `indices` that is None. From fw_plan_output(): a result that the call's
     // `output_mask` declines, and which is empty.
     FW_TENSOR_ABSENT = 8,
+    // In a call on a device: a tensor that is in the host's memory all the same.
+    FW_TENSOR_ON_HOST = 16,
 };
 
 // A view of memory that it does not own.

@@ -3,8 +3,10 @@
 Importing this package does not import PyTorch.
 """
 
+from fatwood._binding import reset_stats, stats
+from fatwood._device import register_device
 from fatwood._library import __version__, empty_cache, memory_stats, operators
-from fatwood._plugin import disable, enable, reset_stats, stats
+from fatwood._plugin import disable, enable
 
 __all__ = [
     "__version__",
@@ -13,6 +15,7 @@ __all__ = [
     "enable",
     "memory_stats",
     "operators",
+    "register_device",
     "reset_stats",
     "stats",
 ]

@@ -8,15 +8,16 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from fatwood._library import LIBRARY, PACKAGE
+from fatwood._library import HEADERS, LIBRARY, PACKAGE
 
 _SOURCES = PACKAGE / "binding"
-_HEADERS = PACKAGE / "include"
 _FLAGS = (
-    *("-std=c++20", "-O1", "-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden"),
-    "-DAT_PER_OPERATOR_HEADERS",  # Without it, ATen's headers declare every operator, slowly.
+    *("-std=c++20", "-O1", "-DNDEBUG", "-fPIC", "-fvisibility=hidden"),
+    "-DAT_PER_OPERATORHEADERS",  # Without it, ATen's headers declare every operator, slowly.
 )
 _OLDEST_TORCH = "2.10.0.dev0"
 
@@ -47,7 +48,7 @@ def _cache_entry() -> Path:
         (_torch_directory() / "lib" / f"lib{n}.so").stat().st_size for n in ("c10", "torch_cpu")
     ]
     build = (torch.__version__, torch.version.git_version, sizes, platform.machine(), _FLAGS)
-    files = sorted([*_SOURCES.iterdir(), *_HEADERS.rglob("*.h")])
+    files = sorted([*_SOURCES.rglob("*.*"), *HEADERS.rglob("*.h")])
     key = _digest(repr(build).encode(), *(file.read_bytes() for file in files))
     return Path(root).absolute() / f"torch-{torch.__version__}-{key}"
 
@@ -80,26 +81,39 @@ def torch_includes() -> list[Path]:
     return [_torch_directory() / "include", real_libraries.parent / "include"]
 
 
-def _compile(compiler: list[str], output: Path) -> None:
+def _run(command: Sequence[str | Path]) -> None:
     import torch
 
-    libraries = _torch_directory() / "lib"
-    command: list[str | Path] = [
-        *compiler,
-        *_FLAGS,
-        f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
-        *(f"-I{directory}" for directory in (_HEADERS, *torch_includes())),
-        *sorted(_SOURCES.glob("*.cpp")),
-        # No search path is recorded: the libraries are loaded by the time that the binding is.
-        *(LIBRARY, libraries / "libtorch_cpu.so", libraries / "libc10.so"),
-        *("-o", output),
-    ]
     run = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if run.returncode:
         raise BuildError(
-            f"{compiler[0]} failed to build fatwood's binding for PyTorch {torch.__version__}. "
+            f"{command[0]} failed to build fatwood's binding for PyTorch {torch.__version__}. "
             f"It needs a C++20 compiler, such as g++ 11 or later.\n{run.stderr[-4000:]}"
         )
+
+
+def _compile(compiler: list[str], output: Path) -> None:
+    import torch
+
+    start = [
+        *compiler,
+        *_FLAGS,
+        f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
+        *(f"-I{directory}" for directory in (HEADERS, *torch_includes())),
+    ]
+    objects = {source: output.parent / f"{source.stem}.o" for source in _SOURCES.glob("*.cpp")}
+    with ThreadPoolExecutor() as compilers:
+        list(
+            compilers.map(
+                lambda source: _run([*start, "-c", source, "-o", objects[source]]), objects
+            )
+        )
+    # No search path is recorded: the libraries are loaded by the time that the binding is.
+    libraries = [
+        LIBRARY,
+        *(_torch_directory() / "lib" / f"lib{n}.so" for n in ("torch_cpu", "c10")),
+    ]
+    _run([*compiler, "-shared", *sorted(objects.values()), *libraries, "-o", output])
 
 
 def _build_into(entry: Path) -> Path:

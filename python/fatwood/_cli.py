@@ -3,10 +3,11 @@
 import argparse
 import os
 import sys
+from pathlib import Path
 from typing import NoReturn
 
 from fatwood._build import cached_binding, ensure_binding
-from fatwood._library import __version__, default_tier, operators, tiers
+from fatwood._library import HEADERS, __version__, default_tier, operators, tiers
 
 
 def _run(options: argparse.Namespace) -> NoReturn:
@@ -28,11 +29,20 @@ def _info(_: argparse.Namespace) -> None:
     print(f"threads: {torch.get_num_threads()}")
     print(f"tier: {default_tier()} (available: {', '.join(reversed(tiers().values()))})")
     print(f"operators: {len(operators())} overloads")
+    print(f"headers: {HEADERS}")
     print(f"binding: {cached_binding() or 'not built yet; `fatwood build` does it now'}")
 
 
 def _build(_: argparse.Namespace) -> None:
     print(ensure_binding())
+
+
+def _check_backend(options: argparse.Namespace) -> NoReturn:
+    from fatwood._check_backend import check_backend
+
+    # Calls that the back end declines are counted, and are no error.
+    os.environ.pop("FATWOOD_FALLBACK", None)
+    sys.exit(not check_backend(options.path, options.samples, options.seed, options.json))
 
 
 def _parse() -> argparse.Namespace:
@@ -59,7 +69,21 @@ def _parse() -> argparse.Namespace:
         command=_build
     )
 
+    check = commands.add_parser(
+        "check-backend",
+        help="compare a back end's kernels with the CPU's",
+        description="Run a back end's kernels and the CPU's on random shapes, strides and dtypes. "
+        "Exits with 1 if any fails.",
+    )
+    check.add_argument("path", type=Path, metavar="PATH", help="the back end's shared library")
+    check.add_argument("--samples", type=int, default=100, help="calls per overload (default 100)")
+    check.add_argument("--seed", type=int, default=0, help="that of the first call (default 0)")
+    check.add_argument("--json", action="store_true", help="print JSON, not a table")
+    check.set_defaults(command=_check_backend)
+
     options = parser.parse_args()
+    if options.command is _check_backend and options.samples < 1:
+        check.error("--samples must be at least 1")
     if options.command is _run:
         # Only a `--` before the program is ours.
         options.program = options.program[options.program[:1] == ["--"] :]

@@ -5,6 +5,7 @@ import itertools
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent
+HEADERS = PACKAGE / "include"
 LIBRARY = PACKAGE / "lib" / "libfatwood_python.so"
 
 

@@ -1,54 +1,32 @@
-"""Switching fatwood on and off in PyTorch, and counting what ran."""
+"""Switching fatwood on and off in PyTorch."""
 
 import ctypes
 import functools
 import os
-import threading
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, ExitStack
 
-from fatwood._library import default_tier, empty_cache, operators, tiers
+from fatwood._binding import binding, lock
+from fatwood._library import default_tier, empty_cache, operators
 
 # The overloads taken over, as indices into operators(). None while fatwood is off.
 _Selection = tuple[int, ...] | None
 
-_lock = threading.RLock()
-_binding: ctypes.CDLL | None = None
 _selection: _Selection = None
-
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
-
-
-def _load_binding() -> ctypes.CDLL:
-    from fatwood._build import ensure_binding
-
-    # PyDLL keeps the GIL, so that no Python thread starts a call while kernels are being swapped.
-    binding = ctypes.PyDLL(str(ensure_binding()))
-    binding.fatwood_take_over.argtypes = (ctypes.POINTER(ctypes.c_size_t), ctypes.c_size_t)
-    binding.fatwood_take_over.restype = ctypes.c_char_p
-    binding.fatwood_calls.argtypes = (ctypes.c_size_t, ctypes.c_int)
-    binding.fatwood_calls.restype = ctypes.c_uint64
-    binding.fatwood_next_called.argtypes = (ctypes.c_size_t,)
-    binding.fatwood_next_called.restype = ctypes.c_size_t
-    binding.fatwood_use_pool.argtypes = (ctypes.c_bool,)
-    return binding
 
 
 def _switch_to(selection: _Selection) -> _Selection:
     """Put a selection in force, and return the one that it replaces."""
-    global _binding, _selection  # noqa: PLW0603
-    with _lock:
+    global _selection  # noqa: PLW0603
+    with lock:
         before = _selection
         if selection != before:
-            _binding = _binding or _load_binding()
             indices = selection or ()
-            error = _binding.fatwood_take_over(
+            error = binding().fatwood_take_over(
                 (ctypes.c_size_t * len(indices))(*indices), len(indices)
             )
             _selection = None if error else selection
-            _binding.fatwood_use_pool(_selection is not None)
+            binding().fatwood_use_pool(_selection is not None)
             if _selection is None:
                 empty_cache()
             if error:
@@ -102,27 +80,6 @@ def enable(
 def disable() -> None:
     """Give the operators and tensor memory back to PyTorch. Existing tensors stay valid."""
     _switch_to(None)
-
-
-def stats() -> dict[str, dict[str, int]]:
-    """Return the calls per overload and tier, such as {"aten::lerp.Scalar": {"avx2": 10}}."""
-    if not _binding:
-        return {}
-    names = {**tiers(), 0: "torch"}
-    counts, overloads = {}, operators()
-    index = _binding.fatwood_next_called(0)
-    while index < len(overloads):
-        counts[overloads[index]] = {
-            name: n for tier, name in names.items() if (n := _binding.fatwood_calls(index, tier))
-        }
-        index = _binding.fatwood_next_called(index + 1)
-    return counts
-
-
-def reset_stats() -> None:
-    """Set every count in stats() to zero."""
-    if _binding:
-        _binding.fatwood_reset_calls()
 
 
 def autoload() -> None:

@@ -14,7 +14,12 @@ fw_status fw_check_pointer(const fw_plan *plan, int tensor, const void *pointer)
     return FW_OK;
 }
 
-fw_status fw_check_pointers(const fw_plan *plan, const fw_memory *memory) {
+fw_status fw_check_pointers(const fw_plan *plan, const fw_memory *memory, size_t count) {
+    if (count != (size_t)plan->whole->data_count)
+        return FW_REFUSE(plan, FW_ERROR_PARAMETER, "runs on %d data pointers, not %zu",
+                         plan->whole->data_count, count);
+    if (!memory->data)
+        return FW_REFUSE(plan, FW_ERROR_POINTER, "`%s` is null", "data");
     for (int i = 0; i < plan->tensor_count; i++)
         FW_TRY(fw_check_pointer(plan, i, fw_resolve(memory, &plan->origins[i])));
     return FW_OK;
@@ -26,7 +31,8 @@ static uintptr_t address_of(const fw_plan *plan, const fw_memory *memory, int te
 
 static bool clash(const fw_plan *plan, const fw_memory *memory, int written, int other) {
     const fw_span *a = &plan->spans[written], *b = &plan->spans[other];
-    if (a->count == 0 || b->count == 0)
+    if (a->count == 0 || b->count == 0 ||
+        (plan->tensors[written].flags ^ plan->tensors[other].flags) & FW_TENSOR_ON_HOST)
         return false;
     const int64_t distance =
         (int64_t)(address_of(plan, memory, other) - address_of(plan, memory, written));

@@ -17,7 +17,7 @@ static inline char *fw_resolve(const fw_memory *memory, const fw_origin *origin)
 }
 
 fw_status fw_check_pointer(const fw_plan *plan, int tensor, const void *pointer);
-fw_status fw_check_pointers(const fw_plan *plan, const fw_memory *memory);
+fw_status fw_check_pointers(const fw_plan *plan, const fw_memory *memory, size_t count);
 
 // For a call on lists this is about the tensors of each item, and not about different items.
 fw_status fw_check_overlap(const fw_plan *plan, const fw_memory *memory);

@@ -176,6 +176,7 @@ static fw_status adopt_output(fw_plan *plan, int index, const fw_tensor *given) 
                                           !fw_can_cast(result->dtype, given->dtype)))
         return FW_REFUSE(plan, FW_ERROR_TYPE, "the result is %s, which cannot be cast to `%s`, %s",
                          fw_dtype_name(result->dtype), name, fw_dtype_name(given->dtype));
+    plan->recasts_output |= result->dtype != given->dtype;
     if (fw_same_shape(result, given)) {
         fw_copy_descriptor(result, given);
         return check_self_overlap(plan, index, given);
@@ -225,6 +226,7 @@ fw_status fw_settle_outputs(fw_plan *plan, const fw_arg *args) {
         else
             take_pointer(plan, index, listed ? i : FW_NO_ITEM);
         plan->origins[index].written = true;
+        plan->tensors[index].flags &= ~FW_TENSOR_ON_HOST;
         if (overload->form == FW_FUNCTIONAL)
             FW_TRY(measure(plan, index, &plan->tensors[index]));
         else

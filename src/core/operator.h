@@ -6,7 +6,7 @@
 #include "fatwood/call.h"
 
 // FW_MAX_TENSORS does not count the items of lists.
-enum { FW_MAX_PARAMETERS = 15, FW_MAX_OUTPUTS = 3, FW_MAX_TENSORS = 12 };
+enum { FW_MAX_PARAMETERS = 15, FW_MAX_OUTPUTS = 3, FW_MAX_TENSORS = 12, FW_MAX_OVERLOADS = 2048 };
 
 typedef enum { FW_FUNCTIONAL, FW_IN_PLACE, FW_OUT, FW_FORM_COUNT } fw_form;
 
@@ -80,6 +80,9 @@ typedef struct {
     fw_finding (*inspect)(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace);
     // It follows any steps that `schedule` adds (core/steps.h), and is NULL if those are all.
     fw_kernel *run;
+    // For an operator that broadcasts or promotes: changes the dtype, rank and sizes of a copy of a
+    // tensor's descriptor to those that a back end's kernel gets.
+    void (*conform)(const fw_plan *plan, int tensor, fw_tensor *wanted);
 } fw_driver;
 
 // How PyTorch resizes an `out` of the wrong shape.
@@ -105,7 +108,7 @@ typedef struct {
     const char *name;
     const fw_operator *op;
     fw_form form;
-    int parameter_count, output_count;
+    int index, parameter_count, output_count;
     bool internal;
 } fw_overload;
 
@@ -137,7 +140,7 @@ typedef struct {
     const char *name;
     fw_dtype default_dtype;
     int torch_release;
-    bool tier_forced;
+    bool tier_forced, for_device;
     const fw_runner *runner; // Only while it is planned.
     bool depends_on_data;
     bool allocated;          // And not in the caller's storage.
@@ -167,6 +170,7 @@ struct fw_plan {
     const char **tensor_names;
     fw_origin *origins;
     struct fw_stand_in *stand_ins;
+    bool recasts_output; // One that was given differs in dtype from the natural one.
 
     // `infer` may change these.
     fw_tier tier;

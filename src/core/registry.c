@@ -18,10 +18,10 @@
 EACH_FAMILY(DECLARE)
 static const fw_operator *const families[] = {EACH_FAMILY(LIST)};
 
-enum { MAX_OVERLOADS = 2048, SLOTS = 2 * MAX_OVERLOADS };
+enum { SLOTS = 2 * FW_MAX_OVERLOADS };
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
-static fw_overload overloads[MAX_OVERLOADS];
+static fw_overload overloads[FW_MAX_OVERLOADS];
 static size_t public_count, internal_count; // They fill `overloads` from its two ends.
 static const fw_overload *slots[SLOTS];
 
@@ -43,13 +43,13 @@ static void add_overloads(const fw_operator *op) {
         overload.output_count += op->outputs[i] != NULL;
     for (overload.form = 0; overload.form < FW_FORM_COUNT; overload.form++) {
         overload.name = op->names[overload.form];
-        if (!overload.name || public_count + internal_count == MAX_OVERLOADS)
+        if (!overload.name || public_count + internal_count == FW_MAX_OVERLOADS)
             continue;
         overload.internal = strncmp(overload.name, FW_INTERNAL, strlen(FW_INTERNAL)) == 0;
-        fw_overload *entry =
-            &overloads[overload.internal ? MAX_OVERLOADS - ++internal_count : public_count++];
-        *entry = overload;
-        *slot_for(overload.name) = entry;
+        overload.index =
+            (int)(overload.internal ? FW_MAX_OVERLOADS - ++internal_count : public_count++);
+        overloads[overload.index] = overload;
+        *slot_for(overload.name) = &overloads[overload.index];
     }
 }
 

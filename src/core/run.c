@@ -161,11 +161,6 @@ fw_status fw_plan_run(const fw_plan *plan, void *const *data, size_t data_count,
                       size_t workspace_size, const fw_runner *runner) {
     if (!plan)
         return fw_set_error(FW_ERROR_POINTER, "fw_plan_run: `plan` is null");
-    if (data_count != (size_t)plan->whole->data_count)
-        return FW_REFUSE(plan, FW_ERROR_PARAMETER, "runs on %d data pointers, not %zu",
-                         plan->whole->data_count, data_count);
-    if (!data)
-        return FW_REFUSE(plan, FW_ERROR_POINTER, "`%s` is null", "data");
     job work;
     work.whole = plan->whole;
     work.runner = runner;
@@ -173,7 +168,7 @@ fw_status fw_plan_run(const fw_plan *plan, void *const *data, size_t data_count,
     work.workspace = NULL;
     work.most_workers = count_workers(plan, runner);
     atomic_init(&work.finding, FW_USUAL);
-    FW_TRY(fw_check_pointers(plan, &work.memory));
+    FW_TRY(fw_check_pointers(plan, &work.memory, data_count));
     const size_t needed = fw_plan_workspace_size(plan, runner);
     if (needed > 0) {
         if (workspace_size < needed)

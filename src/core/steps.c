@@ -92,7 +92,7 @@ fw_status fw_add_kernel(fw_plan *plan, fw_kernel *kernel, int64_t task_count, in
 fw_status fw_begin_plan(fw_plan *plan, const fw_arg *args, size_t arg_count) {
     const fw_driver *driver = plan->overload->op->driver;
     plan->task_count = plan->workspace_size = plan->cost = plan->least_claim = 0;
-    plan->casts_outputs = plan->prefers_torch = plan->torch_warns = false;
+    plan->casts_outputs = plan->recasts_output = plan->prefers_torch = plan->torch_warns = false;
     plan->inspects = driver->inspect != NULL;
     plan->raises = FW_EXCEPTION_NONE;
     plan->stand_ins = NULL;

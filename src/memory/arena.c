@@ -2,12 +2,9 @@
 
 #include <sys/mman.h>
 
-#define PAGE ((uintptr_t)2 << 20)
+#include "memory/usage.h"
 
-// Free pages that fit no request are kept only while all that is held stays within the peak in use,
-// plus this share of it, plus this much.
-#define SPARE_SHARE 8
-#define SPARE_BYTES ((size_t)32 << 20)
+#define PAGE ((uintptr_t)2 << 20)
 
 static uintptr_t page_floor(uintptr_t address) { return address & ~(PAGE - 1); }
 static uintptr_t page_ceil(uintptr_t address) { return page_floor(address + PAGE - 1); }
@@ -65,16 +62,6 @@ bool fw_arena_sweep(fw_arena *arena) {
         if (whole_pages(arena->free.items[i]).end && arena->idle.count < arena->idle.capacity)
             arena->idle.items[arena->idle.count++] = arena->free.items[i];
     return arena->idle.count > 0;
-}
-
-static uintptr_t best_fit(const fw_ranges *free, size_t size) {
-    fw_range best = {0, SIZE_MAX};
-    for (size_t i = 0; i < free->count && fw_range_size(best) != size; i++) {
-        const size_t room = fw_range_size(free->items[i]);
-        if (room >= size && room < fw_range_size(best))
-            best = free->items[i];
-    }
-    return best.begin;
 }
 
 // The free block that ends at `address`, or an empty range there.
@@ -141,7 +128,9 @@ static uintptr_t grow(fw_arena *arena, size_t size) {
 uintptr_t fw_arena_take(fw_arena *arena, size_t size) {
     if (!reserve(arena))
         return 0;
-    uintptr_t address = best_fit(&arena->free, size);
+    fw_range best = {0, SIZE_MAX};
+    fw_ranges_improve_fit(&arena->free, size, &best);
+    uintptr_t address = best.begin;
     const bool grows = !address;
     if (!address)
         address = grow(arena, size);
@@ -154,12 +143,10 @@ uintptr_t fw_arena_take(fw_arena *arena, size_t size) {
     fw_ranges_remove(&arena->free, (fw_range){address, address + size});
     fw_ranges_remove(&arena->idle, (fw_range){address, address + size});
     arena->blocks++;
-    fw_memory_usage *usage = &arena->usage;
-    usage->in_use += size;
-    usage->peak = usage->in_use > usage->peak ? usage->in_use : usage->peak;
+    fw_count_use(&arena->usage, size);
     // The new pages are not resident yet, so trimming now still bounds the process's peak.
     if (grows)
-        fw_arena_trim(arena, usage->peak + usage->peak / SPARE_SHARE + SPARE_BYTES);
+        fw_arena_trim(arena, fw_most_to_hold(arena->usage.peak));
     return address;
 }
 

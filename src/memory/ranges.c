@@ -26,6 +26,16 @@ size_t fw_ranges_find(const fw_ranges *set, uintptr_t address) {
     return low;
 }
 
+bool fw_ranges_improve_fit(const fw_ranges *set, size_t size, fw_range *best) {
+    const size_t before = fw_range_size(*best);
+    for (size_t i = 0; i < set->count && fw_range_size(*best) != size; i++) {
+        const size_t room = fw_range_size(set->items[i]);
+        if (room >= size && room < fw_range_size(*best))
+            *best = set->items[i];
+    }
+    return fw_range_size(*best) < before;
+}
+
 // Replaces items [first, last) with `count` others.
 static void splice(fw_ranges *set, size_t first, size_t last, const fw_range *with, size_t count) {
     memmove(set->items + first + count, set->items + last, (set->count - last) * sizeof *with);

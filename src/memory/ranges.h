@@ -20,6 +20,9 @@ bool fw_ranges_reserve(fw_ranges *set, size_t count);
 // The index of the first range that ends after `address`, or the count if there is none.
 size_t fw_ranges_find(const fw_ranges *set, uintptr_t address);
 
+// Replaces `*best` with the smallest range that holds `size`, if that is smaller still.
+bool fw_ranges_improve_fit(const fw_ranges *set, size_t size, fw_range *best);
+
 // Adds addresses that are not in the set, joining them to their neighbours.
 void fw_ranges_add(fw_ranges *set, fw_range range);
 

@@ -10,22 +10,18 @@ from dataclasses import dataclass
 
 import fatwood
 import torch
+from fatwood._samples import operator_of
+from fatwood._samples.sampler import FLOATS, INTEGERS
 from hypothesis import strategies as st
 from torch.utils._pytree import tree_leaves
 
 aten = torch.ops.aten
 
-FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
-INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 DTYPES = [torch.bool, *INTEGERS, *FLOATS, torch.complex64, torch.complex128]
 
 FORCED_TIER = os.environ.get("FATWOOD_ISA")
 # No call on so few elements is left to PyTorch for the sake of speed.
 TINY = 256
-
-
-def operator_of(overload):
-    return overload.removeprefix("aten::").partition(".")[0].removesuffix("_")
 
 
 OPERATORS = set(map(operator_of, fatwood.operators()))

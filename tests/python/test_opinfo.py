@@ -10,6 +10,8 @@ import fatwood
 import helpers
 import pytest
 import torch
+from fatwood._samples import tensors_in
+from fatwood._samples.sampler import PRODUCTS
 from helpers import (
     DTYPES,
     FIRST,
@@ -23,9 +25,8 @@ from helpers import (
     attempt_on_both,
     operator_of,
 )
-from samples import PRODUCTS
 from torch.testing._internal.common_methods_invocations import op_db
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 # A test of an OpInfo takes this many samples in each dtype, and ALL_SAMPLES under --all-samples.
 MOST_SAMPLES, ALL_SAMPLES = 12, 200
@@ -64,10 +65,6 @@ WRAPPERS = {
         "conv2d",
     ),
 }
-
-
-def tensors_in(tree):
-    return [leaf for leaf in tree_leaves(tree) if torch.is_tensor(leaf)]
 
 
 def call(function, sample, **extra):

@@ -5,6 +5,8 @@
 
 #include <atomic>
 
+#include "shared.h"
+
 namespace {
 
 // malloc recycles smaller blocks well by itself.
@@ -29,7 +31,9 @@ void free_raw(void *block) {
 
 struct PoolAllocator final : c10::Allocator {
     c10::DataPtr allocate(size_t bytes) override {
-        void *block = pooling && bytes >= smallest_pooled ? fw_alloc(bytes) : nullptr;
+        void *block = bytes >= smallest_pooled && (pooling || fatwood::lent_to_device)
+                          ? fw_alloc(bytes)
+                          : nullptr;
         if (block) {
             c10::profiledCPUMemoryReporter().New(block, bytes);
             return {block, block, free_pooled, c10::Device(c10::DeviceType::CPU)};
@@ -52,12 +56,17 @@ struct PoolAllocator final : c10::Allocator {
 
 } // namespace
 
+void fatwood::install_allocator() {
+    if (previous)
+        return;
+    previous = c10::GetCPUAllocator();
+    // Never destroyed: every storage keeps a pointer to its allocator.
+    static auto *allocator = new PoolAllocator;
+    c10::SetCPUAllocator(allocator);
+}
+
 FW_API void fatwood_use_pool(bool use) {
-    if (use && !previous) {
-        previous = c10::GetCPUAllocator();
-        // Never destroyed: every storage keeps a pointer to its allocator.
-        static auto *allocator = new PoolAllocator;
-        c10::SetCPUAllocator(allocator);
-    }
+    if (use)
+        fatwood::install_allocator();
     pooling = use;
 }

@@ -41,9 +41,9 @@ template <class Tensor> bool has_names(const Tensor &tensor) {
 
 // Whether a tensor is no more than its memory, sizes and strides.
 inline bool is_plain(const at::Tensor &tensor) {
-    return tensor.defined() && tensor.is_cpu() && tensor.layout() == at::kStrided &&
-           tensor.has_storage() && !tensor.is_nested() && !tensor.is_conj() && !tensor.is_neg() &&
-           !tensor._is_zerotensor() && !has_names(tensor);
+    return tensor.defined() && (tensor.is_cpu() || tensor.is_privateuseone()) &&
+           tensor.layout() == at::kStrided && tensor.has_storage() && !tensor.is_nested() &&
+           !tensor.is_conj() && !tensor.is_neg() && !tensor._is_zerotensor() && !has_names(tensor);
 }
 
 // `missing` is how many bytes its storage lacks: a storage can be shrunk under its tensor.
@@ -153,6 +153,12 @@ class Arguments {
     void set(size_t entry, const at::Tensor &tensor) {
         entries[entry].tensor = &tensor;
         expressible &= describe(tensor, descriptors[entry], entries[entry].missing);
+    }
+
+    void mark_host_tensors() {
+        for (size_t i = 0; i < entry_count; i++)
+            if (entries[i].tensor->defined() && entries[i].tensor->is_cpu())
+                descriptors[i].flags |= FW_TENSOR_ON_HOST;
     }
 
     void allow_resize(size_t entry) { descriptors[entry].flags |= FW_TENSOR_RESIZABLE; }

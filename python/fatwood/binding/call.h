@@ -13,6 +13,7 @@
 
 #include "arguments.h"
 #include "plans.h"
+#include "shared.h"
 
 namespace fatwood {
 
@@ -36,7 +37,11 @@ inline at::IntArrayRef strides_of(const fw_tensor &tensor) {
     return {tensor.strides, tensor.strides + tensor.rank};
 }
 
-inline at::TensorBase allocate(const fw_tensor &wanted) {
+inline at::TensorBase allocate(const fw_tensor &wanted, bool on_device) {
+    if (on_device)
+        return at::detail::empty_strided_generic(
+            sizes_of(wanted), strides_of(wanted), c10::GetAllocator(c10::DeviceType::PrivateUse1),
+            c10::DispatchKeySet(c10::DispatchKey::PrivateUse1), scalar_types[wanted.dtype]);
     bool contiguous = true;
     for (int64_t axis = wanted.rank - 1, stride = 1; axis >= 0; stride *= wanted.sizes[axis--])
         contiguous &= wanted.strides[axis] == stride && stride > 0;
@@ -54,14 +59,20 @@ inline void raise_unless_safe() {
 
 class Call {
   public:
-    Call(const char *name, const Form &form) : name(name), form(form) {}
+    // Given a stream of the current device, it is a call of the back end's kernel.
+    Call(const char *name, const Form &form, fw_stream *stream = nullptr)
+        : form(form), name(name), stream(stream) {}
+
+    const Form &form;
 
     Arguments arguments;
     c10::SmallVector<at::Tensor, 3> made; // A functional form's results.
     bool raises_late = false;             // PyTorch would write to the outputs before it raised.
 
-    // Returns the tier that ran the call, or torch_tier if fatwood declines it.
-    [[gnu::noinline]] fw_tier run() {
+    fw_tier tier = torch_tier; // The one that ran it.
+
+    // False if fatwood declines the call.
+    [[gnu::noinline]] bool run() {
         // PyTorch takes a list an item at a time, and each comes back here.
         if (arguments.valid() && attempt() == FW_ERROR_OVERLAP && !arguments.has_lists()) {
             separate_inputs();
@@ -73,7 +84,14 @@ class Call {
             else if (form.bumps_versions && form.is_output(entry.argument))
                 entry.tensor->unsafeGetTensorImpl()->bump_version();
         }
-        return tier;
+        return tier != torch_tier;
+    }
+
+    // Why it has just been declined.
+    const char *reason() const {
+        return !arguments.valid() ? "an argument is of a kind that fatwood lacks"
+               : yields           ? "PyTorch's is faster here, or has a warning to give"
+                                  : fw_last_error();
     }
 
   private:
@@ -151,7 +169,8 @@ class Call {
         }
         made.clear();
         while (const fw_tensor *wanted = fw_plan_output(plan, index++))
-            made.push_back(wanted->flags & FW_TENSOR_ABSENT ? at::TensorBase() : allocate(*wanted));
+            made.push_back(wanted->flags & FW_TENSOR_ABSENT ? at::TensorBase()
+                                                            : allocate(*wanted, stream));
     }
 
     fw_status execute(const fw_plan *plan) {
@@ -163,6 +182,13 @@ class Call {
         for (const at::Tensor &result : made)
             data.push_back(result.defined() ? result.mutable_data_ptr() : nullptr);
 
+        if (stream) {
+            const fw_status status =
+                fw_plan_launch(plan, arguments.data(), data.data(), data.size(), stream);
+            if (status == FW_ERROR_MEMORY || status == FW_ERROR_INTERNAL)
+                check_device(status);
+            return status;
+        }
         const fw_runner threads = fw_plan_max_threads(plan) > 1 ? torch_runner() : fw_runner{};
         const size_t size = fw_plan_workspace_size(plan, &threads);
         alignas(64) std::array<char, 8192> nearby;
@@ -180,13 +206,17 @@ class Call {
         for (size_t i = 0; resizes && i < entries.size(); i++)
             if (form.is_output(entries[i].argument) && !is_also_read(*entries[i].tensor))
                 arguments.allow_resize(i);
+        if (stream)
+            arguments.mark_host_tensors();
         const Plan owner(name, {arguments.data(), arguments.size()},
                          {FW_TIER_DEFAULT, to_dtype(c10::get_default_dtype_as_scalartype()),
-                          nullptr, 0, TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR, nullptr});
+                          nullptr, 0, TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR, nullptr,
+                          stream != nullptr});
         const fw_plan *plan = owner.get();
         if (!plan)
             raise_unless_safe();
-        if (!plan || (fw_plan_prefers_torch(plan) && !may_overlap()))
+        yields = plan && !stream && fw_plan_prefers_torch(plan) && !may_overlap();
+        if (!plan || yields)
             return FW_ERROR_NOT_SUPPORTED;
         const fw_status status = execute(plan);
         if (status == FW_OK)
@@ -198,10 +228,10 @@ class Call {
     }
 
     const char *name;
-    const Form &form;
+    fw_stream *stream;
+    bool yields = false;
     std::vector<at::Tensor> copies; // Of the inputs, if they overlap an output.
     uint32_t updated = 0;           // A bit for each argument that is written but is no output.
-    fw_tier tier = torch_tier;
 };
 
 } // namespace fatwood

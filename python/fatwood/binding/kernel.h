@@ -16,53 +16,75 @@ namespace fatwood {
 struct Overload {
     const char *name = nullptr;
     Form form;
+    bool composite = false; // PyTorch makes it of other operators, on any device.
+    std::atomic<bool> enabled = false;
     std::atomic<const c10::SafeKernelFunction *> stock = nullptr;
     std::array<std::atomic<uint64_t>, FW_TIER_COUNT> calls{};
 
-    // Runs and counts a call. False if it is PyTorch's to run.
-    bool run(Call &call) {
-        const fw_tier tier = call.run();
-        calls[tier].fetch_add(1, std::memory_order_relaxed);
-        return tier != torch_tier;
+    bool is_active() const { return enabled.load(std::memory_order_relaxed) || lent_to_device; }
+
+    // Counts a call under its tier, and passes on whether fatwood ran it.
+    bool count(const Call &call, bool ran) {
+        calls[call.tier].fetch_add(1, std::memory_order_relaxed);
+        return ran;
     }
 };
+
+// Never destroyed, because operators may still be called during exit.
+std::vector<Overload> &overloads();
+
+// Replaces the arguments on the stack with the results, unless fatwood declines the call.
+inline bool run_boxed(Call &call, const c10::OperatorHandle &op, c10::Stack *stack) {
+    const Form &form = call.form;
+    const size_t arity = op.schema().arguments().size();
+    c10::IValue *values = stack->data() + stack->size() - arity;
+    size_t tensors = 0;
+    for (size_t i = 0; i < arity; i++)
+        tensors += values[i].isList() ? values[i].toListRef().size() : values[i].isTensor();
+    call.arguments.reserve(tensors);
+    for (size_t i = 0; i < arity; i++) {
+        if (form.dtypes >> i & 1 && values[i].isInt())
+            call.arguments.add(values[i].toScalarType());
+        else
+            call.arguments.add(values[i]);
+    }
+    if (!call.run())
+        return false;
+    const std::vector<c10::Argument> &returns = op.schema().returns();
+    for (size_t i = 0; i < form.outputs && !returns.empty(); i++)
+        call.made.push_back(std::move(values[form.first_output + i]).toTensor());
+    torch::jit::drop(*stack, arity);
+    if (!returns.empty() && returns[0].type()->kind() == c10::TypeKind::ListType)
+        stack->emplace_back(at::TensorList(call.made));
+    else
+        for (at::Tensor &result : call.made)
+            stack->emplace_back(std::move(result));
+
+    return true;
+}
+
+// Hands PyTorch a call that fatwood has declined.
+inline void run_stock_boxed(const Overload &overload, const Call &call,
+                            const c10::OperatorHandle &op, c10::DispatchKeySet keys,
+                            c10::Stack *stack) {
+    const size_t arity = op.schema().arguments().size();
+    c10::IValue *values = stack->data() + stack->size() - arity;
+    const std::string refusal = call.raises_late ? fw_last_error() : "";
+    for (size_t i = 0; i < arity && call.raises_late; i++)
+        if (overload.form.is_output(i))
+            values[i] = values[i].toTensor().clone();
+    overload.stock.load()->callBoxed(op, keys, stack);
+    TORCH_CHECK_INDEX(!call.raises_late, refusal);
+}
 
 struct BoxedKernel final : c10::OperatorKernel {
     explicit BoxedKernel(Overload &overload) : bound(overload) {}
 
     void operator()(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack *stack) {
         Overload &overload = bound;
-        const size_t arity = op.schema().arguments().size();
-        c10::IValue *values = stack->data() + stack->size() - arity;
         Call call(overload.name, overload.form);
-        size_t tensors = 0;
-        for (size_t i = 0; i < arity; i++)
-            tensors += values[i].isList() ? values[i].toListRef().size() : values[i].isTensor();
-        call.arguments.reserve(tensors);
-        for (size_t i = 0; i < arity; i++) {
-            if (overload.form.dtypes >> i & 1 && values[i].isInt())
-                call.arguments.add(values[i].toScalarType());
-            else
-                call.arguments.add(values[i]);
-        }
-        if (!overload.run(call)) {
-            const std::string refusal = call.raises_late ? fw_last_error() : "";
-            for (size_t i = 0; i < arity && call.raises_late; i++)
-                if (overload.form.is_output(i))
-                    values[i] = values[i].toTensor().clone();
-            overload.stock.load()->callBoxed(op, keys, stack);
-            TORCH_CHECK_INDEX(!call.raises_late, refusal);
-            return;
-        }
-        const std::vector<c10::Argument> &returns = op.schema().returns();
-        for (size_t i = 0; i < overload.form.outputs && !returns.empty(); i++)
-            call.made.push_back(std::move(values[overload.form.first_output + i]).toTensor());
-        torch::jit::drop(*stack, arity);
-        if (!returns.empty() && returns[0].type()->kind() == c10::TypeKind::ListType)
-            stack->emplace_back(at::TensorList(call.made));
-        else
-            for (at::Tensor &result : call.made)
-                stack->emplace_back(std::move(result));
+        if (!overload.is_active() || !overload.count(call, run_boxed(call, op, stack)))
+            run_stock_boxed(overload, call, op, keys, stack);
     }
 
     Overload &bound;
@@ -115,8 +137,10 @@ bool bind_unboxed(torch::Library &aten, Overload &bound, const std::string &sign
     aten.impl(bound.name, [captured = &bound](Args... args) -> Result {
         Overload &overload = *captured;
         Call call(overload.name, overload.form);
-        (call.arguments.add(args), ...);
-        if (!overload.run(call)) {
+        const bool active = overload.is_active();
+        if (active)
+            (call.arguments.add(args), ...);
+        if (!active || !overload.count(call, call.run())) {
             TORCH_CHECK_INDEX(!(writes && call.raises_late), fw_last_error());
             return call_stock<Result, c10::SafeKernelFunction, Args...>(*overload.stock, args...);
         }

@@ -2,12 +2,7 @@
 // Python calls the functions here through ctypes, one thread at a time.
 #include "kernel.h"
 
-namespace {
-
-using fatwood::Overload;
-
-// Never destroyed, here or below, because operators may still be called during exit.
-std::vector<Overload> &overloads() {
+std::vector<fatwood::Overload> &fatwood::overloads() {
     static auto *all = [] {
         size_t count = 0;
         while (fw_operator_name(count))
@@ -17,12 +12,13 @@ std::vector<Overload> &overloads() {
     return *all;
 }
 
-torch::Library *library = nullptr;
+namespace {
 
-// Replacing a kernel is our purpose, so PyTorch's warning about it is no news.
-struct Silence final : c10::WarningHandler {
-    void process(const c10::Warning & /*warning*/) override {}
-};
+using fatwood::Overload;
+using fatwood::overloads;
+
+torch::Library *library = nullptr;
+bool stays = false;
 
 fatwood::Form form_of(const c10::FunctionSchema &schema) {
     const std::vector<c10::Argument> &arguments = schema.arguments();
@@ -49,6 +45,7 @@ void take_over(torch::Library &aten, size_t index) {
     if (!overload.name) {
         overload.name = fw_operator_name(index);
         overload.form = form_of(op->schema());
+        overload.composite = !op->hasKernelForDispatchKey(c10::DispatchKey::CPU);
     }
     // It differs from last time only if the program has registered a kernel of its own.
     c10::SafeKernelFunction stock = op->getComputedKernelForDispatchKey(c10::DispatchKey::CPU);
@@ -57,24 +54,30 @@ void take_over(torch::Library &aten, size_t index) {
     fatwood::bind(aten, overload, op->schema());
 }
 
+void install() {
+    delete std::exchange(library, nullptr);
+    auto aten = std::make_unique<torch::Library>(torch::Library::IMPL, "aten",
+                                                 c10::DispatchKey::CPU, __FILE__, __LINE__);
+    for (size_t index = 0; index < overloads().size(); index++)
+        if (stays || overloads()[index].enabled)
+            take_over(*aten, index);
+    library = aten.release();
+}
+
 } // namespace
 
-// Takes over exactly the overloads with these indices. Returns null, or what went wrong.
+void fatwood::stay_installed() {
+    stays = true;
+    install();
+}
+
+// Enables exactly the overloads with these indices. Returns null, or what went wrong.
 FW_API const char *fatwood_take_over(const size_t *indices, size_t count) {
-    Silence silence;
-    const c10::WarningUtils::WarningHandlerGuard guard(&silence);
-    delete std::exchange(library, nullptr);
-    try {
-        auto aten = std::make_unique<torch::Library>(torch::Library::IMPL, "aten",
-                                                     c10::DispatchKey::CPU, __FILE__, __LINE__);
-        for (size_t i = 0; i < count; i++)
-            take_over(*aten, indices[i]);
-        library = aten.release();
-        return nullptr;
-    } catch (const std::exception &error) {
-        fw_set_error(FW_ERROR_INTERNAL, "%s", error.what());
-        return fw_last_error();
-    }
+    for (Overload &overload : overloads())
+        overload.enabled = false;
+    for (size_t i = 0; i < count; i++)
+        overloads()[indices[i]].enabled = true;
+    return fatwood::what_went_wrong(install);
 }
 
 FW_API uint64_t fatwood_calls(size_t index, int tier) { return overloads()[index].calls[tier]; }

@@ -162,11 +162,17 @@ static fw_status schedule(fw_plan *plan) {
     return FW_OK;
 }
 
+static void conform(const fw_plan *plan, int tensor, fw_tensor *wanted) {
+    (void)tensor;
+    wanted->dtype = fw_result_of(plan)->dtype;
+}
+
 static const fw_driver driver = {.state_size = sizeof(cat_state),
                                  .overlap = FW_CHECKS_OVERLAP,
                                  .dtypes = fw_takes_any_dtype,
                                  .infer = infer,
-                                 .schedule = schedule};
+                                 .schedule = schedule,
+                                 .conform = conform};
 
 const fw_operator fw_cat_operators[] = {
     {{"cat", NULL, "cat.out"}, {FW_TENSORS(tensors), FW_INTEGER(dim)}, {"out"}, .driver = &driver},

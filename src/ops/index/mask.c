@@ -81,6 +81,9 @@ static fw_status count_mask(fw_plan *plan, char *data, const int64_t *strides, i
     static const fw_mask_kernels *const variants[FW_TIER_COUNT] = FW_VARIANTS(fw_mask, f32);
     mask_state *state = plan->state;
     const fw_tensor *mask = &plan->tensors[0];
+    if (plan->whole->for_device)
+        return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED, "%s cannot be counted on a device",
+                         "a mask");
     FW_TRY(fw_check_pointer(plan, 0, data));
     plan->whole->depends_on_data = true;
     state->kernels = variants[plan->tier];

@@ -96,6 +96,20 @@ static fw_status schedule(fw_plan *plan) {
     return FW_OK;
 }
 
+// A tensor that all items share is left as it is.
+static void conform(const fw_plan *plan, int tensor, fw_tensor *wanted) {
+    const fw_origin *origin = &plan->origins[tensor];
+    if (origin->item == FW_NO_ITEM)
+        return;
+    const fw_plan *item = ((const list_state *)plan->state)->items[origin->item];
+    const fw_driver *driver = item->overload->op->driver;
+    int own = tensor < plan->input_count ? 0 : item->input_count;
+    while (item->origins[own].source != origin->source)
+        own++;
+    if (driver->conform)
+        driver->conform(item, own, wanted);
+}
+
 static unsigned dtypes(const fw_operator *op) {
     const fw_operator *inner = fw_find_overload(((const fw_list_rules *)op->details)->inner)->op;
     return inner->driver->dtypes(inner);
@@ -106,4 +120,5 @@ const fw_driver fw_list_driver = {.state_size = sizeof(list_state),
                                   .per_item = true,
                                   .dtypes = dtypes,
                                   .infer = infer,
-                                  .schedule = schedule};
+                                  .schedule = schedule,
+                                  .conform = conform};

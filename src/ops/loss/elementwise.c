@@ -1,4 +1,5 @@
 // The losses that are a pointwise formula and then, perhaps, a sum or a mean.
+#include "core/dtype.h"
 #include "core/layout.h"
 #include "core/steps.h"
 #include "ops/loss/reduction.h"
@@ -85,12 +86,20 @@ static fw_status schedule(fw_plan *plan) {
         FW_ARGS(fw_arg_view(&each), fw_arg_ints(NULL, 0), fw_arg_scalar(fw_bool(false))), &result);
 }
 
+static void conform(const fw_plan *plan, int tensor, fw_tensor *wanted) {
+    const fw_plan *inner = ((const loss_state *)plan->state)->inner;
+    if (tensor < plan->input_count)
+        fw_copy_shape(wanted, fw_result_of(inner));
+    wanted->dtype = fw_result_dtype(inner->tensors, inner->input_count, plan->whole->default_dtype);
+}
+
 static const fw_driver driver = {.state_size = sizeof(loss_state),
                                  .elementwise = true,
                                  .overlap = FW_CHECKS_OVERLAP,
                                  .dtypes = fw_takes_floats,
                                  .infer = infer,
-                                 .schedule = schedule};
+                                 .schedule = schedule,
+                                 .conform = conform};
 
 // clang-format off
 #define LOSS(name, weighted, ...)                                                                  \

@@ -103,10 +103,16 @@ static fw_status schedule(fw_plan *plan) {
     return fw_schedule_matmul(plan);
 }
 
+static void conform(const fw_plan *plan, int tensor, fw_tensor *wanted) {
+    if (tensor == 0 && plan->input_count == 3)
+        fw_copy_shape(wanted, fw_result_of(plan));
+}
+
 // clang-format off
 #define DRIVER(adds)                                                                               \
     &(const fw_driver){sizeof(fw_matmul_state), .updates_self = (adds), .overlap = FW_READS_COPIES, \
-                       .takes_misaligned = true, .dtypes = fw_takes_floats, .infer = infer, .schedule = schedule}
+                       .takes_misaligned = true, .dtypes = fw_takes_floats, .infer = infer, \
+                       .schedule = schedule, .conform = conform}
 #define PRODUCT(name, right, ...)                                                                  \
     {{name, NULL, name ".out"}, {FW_TENSOR(self), FW_TENSOR(right)}, {"out"}, DRIVER(false),       \
      .details = &(const product_axes){__VA_ARGS__}}

@@ -181,3 +181,20 @@ fw_status fw_pointwise_infer(fw_plan *plan, const fw_arg *args) {
     state->sources[state->streams] = (uint8_t)plan->input_count;
     return FW_OK;
 }
+
+void fw_pointwise_conform(const fw_plan *plan, int tensor, fw_tensor *wanted) {
+    const fw_pointwise_rules *rules = plan->overload->op->details;
+    const fw_pointwise_state *state = plan->state;
+    const fw_dtype given = wanted->dtype;
+    const bool output = tensor == plan->input_count;
+    // Casting is the very work of a copy.
+    const bool stays =
+        !output && (fw_reads_bools(state->traits, tensor) || rules->adapt == fw_adapt_copy);
+    fw_copy_shape(wanted, &plan->tensors[plan->input_count]);
+    // A lone number that must not be rounded to a half takes the whole call to float32.
+    wanted->dtype = stays                                  ? given
+                    : output && state->traits & GIVES_BOOL ? FW_BOOL
+                    : rules->traits & LIKE_SELF            ? plan->tensors[0].dtype
+                    : state->gauge >= 0                    ? state->scalar_dtype
+                                                           : state->dtype;
+}

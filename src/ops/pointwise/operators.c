@@ -35,7 +35,8 @@ static const fw_driver driver = {.state_size = sizeof(fw_pointwise_state),
                                  .infer = fw_pointwise_infer,
                                  .schedule = fw_pointwise_schedule,
                                  .inspect = fw_pointwise_inspect,
-                                 .run = fw_pointwise_run};
+                                 .run = fw_pointwise_run,
+                                 .conform = fw_pointwise_conform};
 
 // clang-format off
 #define UNWRAP(...) __VA_ARGS__

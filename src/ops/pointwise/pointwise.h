@@ -71,3 +71,4 @@ fw_status fw_pointwise_schedule(fw_plan *plan);
 fw_finding fw_pointwise_inspect(const fw_plan *plan, char *const *data, fw_tasks *tasks,
                                 char *workspace);
 fw_kernel fw_pointwise_run;
+void fw_pointwise_conform(const fw_plan *plan, int tensor, fw_tensor *wanted);

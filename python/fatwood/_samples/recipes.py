@@ -1,145 +1,14 @@
-"""Random arguments for an operator, made from its schema."""
+"""The arguments that must suit each other, for the operators that are not spatial."""
 
 import math
-import re
 
 import torch
-from helpers import FLOATS, INTEGERS
+from torch import Tensor
 
-REALS = [torch.bool, *INTEGERS, *FLOATS]
-PRODUCTS = "mm$|^addmv$|^dot$|conv"
-SPECIALS = [math.nan, math.inf, -math.inf, 0.0, 1.0]
+from fatwood._samples.sampler import PRODUCTS, Given, Sampler, Shape
 
 
-class Sampler:
-    """One call's arguments. They share a dtype and a shape, but for an occasional odd one out."""
-
-    def __init__(self, random, operator):
-        self.random, self.operator = random, operator
-        floats_only = re.search(
-            f"norm|loss|backward|softmax|fused|amp|entropy|{PRODUCTS}", operator
-        )
-        self.dtype = random.choice(FLOATS if floats_only or self.chance(0.6) else REALS)
-        self.shape = self.any_shape()
-        self.item_shapes = [self.any_shape() for _ in range(random.randint(1, 3))]
-        # Elsewhere, what stock makes of them depends on an element's position.
-        self.has_specials = not re.search("backward|prod|norm|foreach|_mean|conv", operator)
-        self.made_tensor = False
-
-    def chance(self, probability):
-        return self.random.random() < probability
-
-    def any_shape(self, least=0, most=4, empty=0.02):
-        rank = self.random.randint(least, most)
-        shape = [0 if self.chance(empty) else self.random.randint(1, 5) for _ in range(rank)]
-        if shape and self.chance(0.5):
-            shape[self.random.randrange(rank)] = self.random.choice([16, 17, 33, 70, 130, 300])
-        return shape
-
-    def usual_dtype(self):
-        return self.dtype if self.chance(0.8) else self.random.choice(REALS)
-
-    def strides(self, shape, written):
-        axes = list(range(len(shape)))
-        orders = [axes, axes, axes[:1] + axes[2:] + axes[1:2], self.random.sample(axes, len(axes))]
-        factors = [1, 1, 2] + [0] * (not written) if self.chance(0.3) else [1]
-        strides, stride = [0] * len(shape), 1
-        for axis in reversed(self.random.choice(orders)):
-            strides[axis] = stride * self.random.choice(factors)
-            stride = strides[axis] * max(shape[axis], 1) or stride
-        return strides
-
-    def tensor(self, shape, dtype=None, between=None, *, written=False, tidy=False):
-        dtype, (low, high) = dtype or self.dtype, between or (-3, 3)
-        strides = (
-            torch.empty(shape, device="meta").stride() if tidy else self.strides(shape, written)
-        )
-        length = 1 + sum(max(size - 1, 0) * step for size, step in zip(shape, strides, strict=True))
-        generator = torch.Generator().manual_seed(self.random.randrange(1 << 30))
-        # Halves hold these exactly.
-        scale = 32 if dtype.is_floating_point else 1
-        values = torch.randint(
-            int(low * scale), int(high * scale) + 1, (length,), generator=generator
-        )
-        values = (
-            values / scale
-            if dtype.is_floating_point
-            else values
-            if dtype.is_signed
-            else values.abs()
-        )
-        if dtype.is_floating_point and self.has_specials and not between and self.chance(0.3):
-            values[self.random.randrange(length)] = self.random.choice(SPECIALS)
-        return (values % 2 if dtype is torch.bool else values).to(dtype).as_strided(shape, strides)
-
-    def maybe(self, value):
-        return value if self.chance(0.7) else None
-
-    def scalar(self):
-        fractions = (
-            [0.5, -0.5, 1.75, 2.0] if self.dtype.is_floating_point or self.chance(0.3) else []
-        )
-        return self.random.choice([0, 1, 2, 3, -1, -2, True, *fractions])
-
-    def any_tensor(self, name, written):
-        if "_foreach" in self.operator:
-            return self.tensor([len(self.item_shapes)] if name == "scalars" else [], tidy=True)
-        if "prod" in self.operator and self.dtype.is_floating_point:
-            return self.tensor(self.shape, between=(0.875, 1.125), written=written)
-        if name == "value":
-            return self.tensor([], self.usual_dtype())
-        alike = not self.made_tensor or re.search("softmax|log_sigmoid|prelu|mish", self.operator)
-        self.made_tensor, shape = True, self.shape
-        if not alike and self.chance(0.4):
-            shape = [
-                self.random.choice([size, 1])
-                for size in shape[self.random.randint(0, len(shape)) :]
-            ]
-        dtype = (
-            torch.bool if name in ("mask", "condition") else None if alike else self.usual_dtype()
-        )
-        return self.tensor(shape, dtype, (0, 1) if name == "buffer" else None, written=written)
-
-    def argument(self, argument):
-        name, kind, rank = argument.name, str(argument.real_type), max(len(self.shape), 1)
-        written = bool(argument.alias_info and argument.alias_info.is_write)
-        choices = {
-            "rounding_mode": ["trunc", "floor"],
-            "approximate": ["none", "tanh"],
-            "half_to_float": [False],
-            "ord": [0, 1, 2, 2, 3, 0.5, -1, math.inf, -math.inf],
-            "eps": [0.125, 0.25],
-            "input_dtype": [self.dtype],
-            # Stock's product of many integers overflows in a half, and a zero then makes NaN.
-            "dtype": [self.dtype] if "prod" in self.operator else REALS,
-        }
-        if kind.startswith("Optional") and self.chance(0.7 if name == "dtype" else 0.25):
-            return None
-        if name in choices:
-            return self.random.choice(choices[name])
-        if kind == "List[Tensor]":
-            return [
-                self.tensor(shape, self.usual_dtype(), written=written)
-                for shape in self.item_shapes
-            ]
-        if "Tensor" in kind:
-            return self.any_tensor(name, written)
-        if "number" in kind:
-            return [self.scalar() for _ in self.item_shapes] if "List" in kind else self.scalar()
-        if "List" in kind:
-            return self.random.sample(range(rank), self.random.randint(0, rank))
-        if name == "dim":
-            return self.random.randrange(-rank, rank)
-        return self.random.choice(
-            [False, True]
-            if "bool" in kind
-            else [0.5, 2.0, -1.0]
-            if "float" in kind
-            else range(-2, 3)
-        )
-
-
-def norm_parameters(s, shape, statistics):
+def norm_parameters(s: Sampler, shape: Shape, statistics: Shape) -> Given:
     weight = s.maybe(
         s.tensor(
             shape, torch.float32 if s.dtype.itemsize == 2 and s.chance(0.5) else None, tidy=True
@@ -156,7 +25,7 @@ def norm_parameters(s, shape, statistics):
     }
 
 
-def layer_norm(s):
+def layer_norm(s: Sampler) -> Given:
     shape = s.any_shape(1, empty=0)
     kept = s.random.randrange(len(shape))
     statistics = shape[:kept] + [1] * (len(shape) - kept)
@@ -166,7 +35,7 @@ def layer_norm(s):
     )
 
 
-def dense_images(s):
+def dense_images(s: Sampler) -> tuple[list[int], Given]:
     """Stock's channel norms misread other layouts."""
     shape = [2, *s.any_shape(1, 4, empty=0)]
     last = len(shape) > 3 and s.chance(0.5)
@@ -183,14 +52,14 @@ def dense_images(s):
     }
 
 
-def group_norm(s):
+def group_norm(s: Sampler) -> Given:
     (samples, channels, *rest), images = dense_images(s)
     groups = s.random.choice([n for n in range(1, channels + 1) if channels % n == 0])
     sizes = {"N": samples, "C": channels, "HxW": math.prod(rest), "group": groups}
     return images | sizes | norm_parameters(s, [channels], [samples, groups])
 
 
-def batch_norm(s):
+def batch_norm(s: Sampler) -> Given:
     shape, images = dense_images(s)
     given, training = norm_parameters(s, shape[1:2], shape[1:2]), s.chance(0.6)
     runs = not training or s.chance(0.6)
@@ -209,7 +78,7 @@ def batch_norm(s):
     )
 
 
-def nll_loss(s):
+def nll_loss(s: Sampler) -> Given:
     shape = s.any_shape(4) if "2d" in s.operator else s.any_shape(1, 2)
     axis, reduction = len(shape) > 1, s.random.randrange(3)
     classes = shape[axis] = max(shape[axis], 1)
@@ -227,7 +96,7 @@ def nll_loss(s):
     }
 
 
-def elementwise_loss(s):
+def elementwise_loss(s: Sampler) -> Given:
     reduction = s.random.randrange(3)
     between = (0.125, 1.1 if s.chance(0.1) else 0.875) if "entropy" in s.operator else (-2, 2)
     return {
@@ -240,11 +109,11 @@ def elementwise_loss(s):
     }
 
 
-def optimizer(s):
+def optimizer(s: Sampler) -> Given:
     """Stock's fused kernels ignore strides, and in some releases its SGD ignores halves."""
     s.dtype = torch.float32 if "sgd" in s.operator and s.dtype.itemsize == 2 else s.dtype
 
-    def tensors(low=-2):
+    def tensors(low: float = -2) -> list[Tensor]:
         return [s.tensor(shape, between=(low, 2), tidy=True) for shape in s.item_shapes]
 
     amsgrad, momentum = s.chance(0.4), s.random.choice([0, 0.9])
@@ -263,10 +132,11 @@ def optimizer(s):
         "dampening": s.random.choice([0, 0.2]),
         "grad_scale": s.maybe(torch.tensor(2.0)),
         "found_inf": s.maybe(torch.tensor(float(s.chance(0.2)))),
+        "lr": torch.tensor(0.1) if "tensor_lr" in s.overload else 0.1,
     }
 
 
-def unscale(s):
+def unscale(s: Sampler) -> Given:
     return {
         "self": [s.tensor(shape, written=True) for shape in s.item_shapes],
         "found_inf": torch.zeros(1),
@@ -274,31 +144,31 @@ def unscale(s):
     }
 
 
-def cat(s):
+def cat(s: Sampler) -> Given:
     shape, tidy = s.any_shape(1), s.chance(0.5)
     dim = s.random.randrange(-len(shape), len(shape))
 
-    def piece():
+    def piece() -> Tensor:
         shape[dim] = s.random.choice([0, 1, 2, 19])
         return s.tensor([0] if s.chance(0.1) else shape, s.usual_dtype(), tidy=tidy)
 
     return {"dim": dim, "tensors": [piece() for _ in range(s.random.choice([1, 2, 3, 15]))]}
 
 
-def glu(s):
+def glu(s: Sampler) -> Given:
     shape = s.any_shape(1)
     dim = s.random.randrange(len(shape))
     doubled = [size * (1 + (axis == dim)) for axis, size in enumerate(shape)]
     return {"dim": dim, "grad_output": s.tensor(shape), "self": s.tensor(doubled)}
 
 
-def roll(s):
+def roll(s: Sampler) -> Given:
     rank = len(s.shape)
     dims = [s.random.randrange(-rank, rank) for _ in range(s.random.randint(0, min(rank, 3)))]
     return {"dims": dims, "shifts": [s.random.randint(-9, 9) for _ in dims or [0]]}
 
 
-def product(s):
+def product(s: Sampler) -> Given:
     batch, rows, depth, columns = (s.random.choice([0, 1, 1, 2, 3, 3]), *s.any_shape(3, 3))
     rows, columns = (s.random.choice([size, size, 40]) for size in (rows, columns))
     left = [batch] * ("b" in s.operator) + [rows] * (s.operator != "dot") + [depth]
@@ -317,7 +187,7 @@ def product(s):
     )
 
 
-def convolution(s):
+def convolution(s: Sampler) -> Given:
     kernel, stride, padding = ([s.random.randint(low, 3) for _ in range(2)] for low in (1, 1, 0))
     if s.chance(0.3):
         kernel, stride, padding = [1, 1], [1, 1], [0, 0]
@@ -332,13 +202,13 @@ def convolution(s):
     }
 
 
-def indices(s, shape, size, *, wraps=False):
+def indices(s: Sampler, shape: Shape, size: int, *, wraps: bool = False) -> Tensor:
     """Now and then one is out of range."""
     dtype = torch.int32 if s.chance(0.2) else torch.int64
     return s.tensor(shape, dtype, (-size * wraps, max(size - s.chance(0.95), 0)))
 
 
-def along_an_axis(s):
+def along_an_axis(s: Sampler) -> Given:
     shape, rank = s.shape, max(len(s.shape), 1)
     dim, count = s.random.randrange(-rank, rank), s.random.choice([1, 2, 5, 40])
     size = shape[dim] if shape else 1
@@ -358,8 +228,9 @@ def along_an_axis(s):
     }
 
 
-def index(s):
-    shape, items = s.any_shape(1), []
+def index(s: Sampler) -> Given:
+    shape = s.any_shape(1)
+    items: list[Tensor | None] = []
     picks, left = s.any_shape(0, 2), list(shape)
     while left and (not items or s.chance(0.7)):
         if s.chance(0.3):
@@ -367,15 +238,15 @@ def index(s):
             left.pop(0)
         elif s.chance(0.3):
             axes = s.random.randint(1, len(left))
-            items.append(s.tensor(left[:axes], torch.bool))
-            picks, left = [int(items[-1].sum())], left[axes:]
+            items.append(mask := s.tensor(left[:axes], torch.bool))
+            picks, left = [int(mask.sum())], left[axes:]
         else:
             own = [s.random.choice([n, n, 1]) for n in picks]
             items.append(indices(s, own, left.pop(0), wraps=True))
     return {"self": s.tensor(shape), "indices": items}
 
 
-def embedding(s):
+def embedding(s: Sampler) -> Given:
     shape, count, width = s.any_shape(0, 2), s.random.randint(1, 9), s.random.choice([1, 5, 70])
     return {
         "grad_output": s.tensor([*shape, width]),
@@ -384,7 +255,7 @@ def embedding(s):
     }
 
 
-def ordering(s):
+def ordering(s: Sampler) -> Given:
     """Stock's order of ties is arbitrary unless it is stable, and so is an unsorted topk."""
     if "stable" in s.overload and s.chance(0.7):
         return {"stable": True}
@@ -397,7 +268,7 @@ def ordering(s):
     return {"self": x, "dim": dim, "k": k, "sorted": True}
 
 
-# The first match gives the arguments that must suit each other.
+# By a pattern of the operator's name. The first match counts.
 RECIPES = {
     "layer_norm": layer_norm,
     "group_norm": group_norm,
@@ -416,22 +287,3 @@ RECIPES = {
     "embedding": embedding,
     "topk|sort": ordering,
 }
-
-
-def make_arguments(sampler, schema):
-    """Return the positional and keyword arguments, without any `out`."""
-    recipe = next(
-        (r for pattern, r in RECIPES.items() if re.search(pattern, sampler.operator)), None
-    )
-    sampler.overload = schema.overload_name
-    given = recipe(sampler) if recipe else {}
-    if recipe is optimizer:
-        given["lr"] = torch.tensor(0.1) if "tensor_lr" in schema.overload_name else 0.1
-    values = {
-        a: given[a.name] if a.name in given else sampler.argument(a)
-        for a in schema.arguments
-        if not a.is_out
-    }
-    return [value for a, value in values.items() if not a.kwarg_only], {
-        a.name: value for a, value in values.items() if a.kwarg_only
-    }

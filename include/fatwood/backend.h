@@ -1,0 +1,89 @@
+// The table that makes an accelerator a fatwood device. See docs/write-a-back-end.md.
+//
+// A back end is a shared library that defines `fatwood_backend`. It need not link with fatwood.
+// Its functions may be called from any thread, and from several at once.
+#ifndef FATWOOD_BACKEND_H
+#define FATWOOD_BACKEND_H
+
+#include "fatwood/call.h"
+
+// It changes with the layout or meaning of anything that a back end sees.
+#define FW_BACKEND_VERSION 1
+
+#define FW_MAX_DEVICES 64
+
+// NULL for success, or else a message that stays valid until this thread's next call.
+typedef const char *fw_failure;
+
+typedef struct fw_backend_kernel fw_backend_kernel;
+
+// One call of a kernel, which the core has validated. Some output has elements.
+//
+// All tensors are in the device's memory, and only an elementwise or in-place operator's output may
+// be the very same view as an input. Where the operator broadcasts or promotes, that is done: the
+// inputs of a pointwise one have the output's shape, with zero strides, and share one dtype.
+// The core reads no device memory, so a kernel must check any indices itself.
+typedef struct fw_launch {
+    const fw_backend_kernel *kernel;
+    int device;
+    const fw_arg *args; // In ATen's order, without any `out`.
+    size_t arg_count;
+    const fw_tensor *outputs; // Whichever form was called.
+    size_t output_count;
+    size_t workspace_size; // For `prepare` to set, in bytes. It starts as 0.
+    void *state;           // For `prepare` to hand something to `enqueue`. It starts as NULL.
+} fw_launch;
+
+enum fw_kernel_flags {
+    // Every tensor must be row-major, with no gaps or zero strides. The core copies those that are
+    // not, and copies the results back.
+    FW_KERNEL_CONTIGUOUS = 1,
+};
+
+struct fw_backend_kernel {
+    const char *name; // An overload, such as "lerp.Scalar". The kernel serves all its forms.
+    uint32_t flags;   // A sum of fw_kernel_flags.
+    // Optional. Takes the call, or declines it by saying why. The data may not be there yet.
+    fw_failure (*prepare)(fw_launch *launch);
+    // Queues the work. Nothing of `launch` outlasts the call, but the device memory does.
+    fw_failure (*enqueue)(const fw_launch *launch, void *workspace, void *stream);
+    // Optional. Called instead of `enqueue` if a call that was taken cannot go ahead.
+    void (*abandon)(const fw_launch *launch);
+    const void *details; // The back end's own.
+};
+
+typedef enum fw_direction { FW_HOST_TO_DEVICE, FW_DEVICE_TO_HOST, FW_WITHIN_DEVICE } fw_direction;
+
+typedef struct fw_backend {
+    uint32_t version; // FW_BACKEND_VERSION. It is first in every version.
+    const char *name; // The tier under which its calls are counted.
+
+    // Called before anything else, each time that the library is opened.
+    fw_failure (*count_devices)(int *count);
+
+    // Blocks are aligned to 64 bytes, and the host never touches them. The core pools them, so
+    // these may be slow. It frees one only when no work is queued on the device.
+    fw_failure (*allocate)(int device, size_t bytes, void **block);
+    void (*free)(int device, void *block);
+
+    // A stream runs its work in order. The core destroys one only when that is done.
+    fw_failure (*create_stream)(int device, void **stream);
+    void (*destroy_stream)(void *stream);
+    // Waits for all that is queued, and reports any of it that failed.
+    fw_failure (*synchronize)(void *stream);
+
+    // Queues a copy between ranges that do not overlap. Host memory lasts until it is done.
+    fw_failure (*copy)(void *to, const void *from, size_t bytes, fw_direction direction,
+                       void *stream);
+
+    const fw_backend_kernel *kernels; // Up to one without a name. It may be NULL.
+} fw_backend;
+
+// The symbol that the core looks for.
+#ifdef __cplusplus
+FW_API const fw_backend fatwood_backend;
+#else
+FW_API extern const fw_backend fatwood_backend;
+#endif
+
+#endif

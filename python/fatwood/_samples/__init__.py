@@ -1,0 +1,105 @@
+"""Random calls of any of fatwood's overloads, and how closely two results of one must agree."""
+
+import re
+from functools import partial
+from random import Random
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from fatwood._samples import recipes, spatial
+from fatwood._samples.sampler import PRODUCTS, Sampler
+
+Arguments = tuple[list[Any], dict[str, Any]]
+
+# Stock ignores the strides of these operators' `out`, or does not resize it as usual.
+_TIDY_OUT = (
+    "^gelu$|softmax|nll_|log_sigmoid|batch_norm|^tri[lu]|entropy|_loss$|hardtanh$|nan_to|_foreach"
+    "|conv"
+)
+
+
+def operator_of(name: str) -> str:
+    """Return "lerp" for "aten::lerp_.Scalar"."""
+    return name.removeprefix("aten::").partition(".")[0].removesuffix("_")
+
+
+def resolve(name: str) -> Any:
+    packet, _, overload = name.removeprefix("aten::").partition(".")
+    return getattr(getattr(torch.ops.aten, packet), overload or "default")
+
+
+def tensors_in(tree: object) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def _functional_form(overload: Any) -> Any:
+    def inputs(form: Any) -> list[tuple[str, str]]:
+        return [(a.name, str(a.type)) for a in form._schema.arguments if not a.is_out]
+
+    forms = (getattr(overload.overloadpacket, name) for name in overload.overloadpacket.overloads())
+    return next(f for f in forms if inputs(f) == inputs(overload) and not f._schema.is_mutable)
+
+
+def _make_out(sampler: Sampler, like: Tensor) -> Tensor:
+    if re.search(_TIDY_OUT, sampler.operator):
+        return torch.empty_like(like)
+    if sampler.chance(0.3):
+        return torch.empty(sampler.random.choice([[0], [7, 1]]), dtype=like.dtype)
+    return sampler.tensor(like.shape, like.dtype, written=True)
+
+
+def _make_inputs(sampler: Sampler, schema: Any) -> Arguments:
+    table = recipes.RECIPES | spatial.RECIPES
+    recipe = next((table[key] for key in table if re.search(key, sampler.operator)), None)
+    given = recipe(sampler) if recipe else {}
+    values = {
+        a: given[a.name] if a.name in given else sampler.argument(a)
+        for a in schema.arguments
+        if not a.is_out
+    }
+    keywords = {a.name: value for a, value in values.items() if a.kwarg_only}
+    return [value for a, value in values.items() if not a.kwarg_only], keywords
+
+
+def make_arguments(name: str, seed: int) -> Arguments | None:
+    """Return a call's arguments, or None if an out form has no result to model its `out` on.
+
+    Some calls are invalid on purpose.
+    """
+    overload = resolve(name)
+    schema = overload._schema
+    sampler = Sampler(Random(f"{overload} {seed}"), operator_of(name), schema.overload_name)
+    args, kwargs = _make_inputs(sampler, schema)
+    outs = [a.name for a in schema.arguments if a.is_out]
+    if not outs:
+        return args, kwargs
+    # Stock's reduces into `out` only what fits there.
+    if name == "aten::binary_cross_entropy.out":
+        args[-1] = 0
+    copies, options = tree_map_only(Tensor, torch.clone, (args, kwargs))
+    try:
+        results = _functional_form(overload)(*copies, **options)
+    except (RuntimeError, ValueError, IndexError, TypeError):
+        return None
+    results = results if isinstance(results, tuple) else (results,)
+    if any(result is None for result in results):
+        return None
+    models = dict(zip(outs, results, strict=True))
+    return args, kwargs | tree_map_only(Tensor, partial(_make_out, sampler), models)
+
+
+def tolerances(operator: str, tensors: list[Tensor]) -> dict[str, Any]:
+    """A kernel may round after each step in halves, and its sums have errors of their own."""
+    eps = max((torch.finfo(x.dtype).eps for x in tensors if x.is_floating_point()), default=0)
+    sums = re.search(f"norm|sum|mean|softmax|loss|scatter|_add$|embed|{PRODUCTS}", operator)
+    scale = max(
+        (x.double().nan_to_num(0, 0, 0).abs().max().item() for x in tensors if sums and x.numel()),
+        default=0,
+    )
+    relative = eps * (8 if eps > 1e-4 else 100)
+    # Stock takes a sixth in float32 for every dtype.
+    relative = max(relative, 1e-7) if operator == "hardsigmoid_backward" else relative
+    return {"rtol": relative, "atol": relative * (1 + 4 * scale)}

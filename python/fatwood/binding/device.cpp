@@ -1,0 +1,195 @@
+// Making torch.device("fatwood") exist. Python calls the functions here through ctypes.
+#include <ATen/detail/PrivateUse1HooksInterface.h>
+
+#include <deque>
+
+#include "device/autocast.h"
+#include "device/metadata.h"
+
+namespace {
+
+using namespace fatwood;
+
+struct Hooks final : at::PrivateUse1HooksInterface {
+    bool isBuilt() const override { return true; }
+    bool isAvailable() const override { return true; }
+    bool hasPrimaryContext(c10::DeviceIndex /*index*/) const override { return true; }
+
+    c10::DeviceIndex deviceCount() const override { return Guard().deviceCount(); }
+    c10::DeviceIndex getCurrentDevice() const override { return current_device; }
+    void setCurrentDevice(c10::DeviceIndex index) const override { exchangeDevice(index); }
+    c10::DeviceIndex maybeExchangeDevice(c10::DeviceIndex index) const override {
+        return exchangeDevice(index);
+    }
+    c10::DeviceIndex exchangeDevice(c10::DeviceIndex index) const override {
+        return Guard().exchangeDevice({device_type, index}).index();
+    }
+
+    const at::Generator &getDefaultGenerator(c10::DeviceIndex index) const override {
+        return default_generator({device_type, index});
+    }
+    at::Generator getNewGenerator(c10::DeviceIndex index) const override {
+        return at::make_generator<Generator>(resolve({device_type, index}),
+                                             at::detail::createCPUGenerator());
+    }
+
+    at::Allocator *getPinnedMemoryAllocator() const override { return &PinnedAllocator::get(); }
+    bool isPinnedPtr(const void *data) const override { return PinnedAllocator::get().owns(data); }
+    void resizePrivateUse1Bytes(const c10::Storage &storage, size_t bytes) const override {
+        resize_storage(storage, bytes);
+    }
+};
+
+// Nothing here is ever destroyed, since PyTorch cannot forget a device.
+struct Routes {
+    static Routes &get() {
+        static auto *routes = new Routes;
+        return *routes;
+    }
+
+    Route &of(const c10::OperatorHandle &op, Overload *overload = nullptr) {
+        const std::lock_guard lock(mutex);
+        Route *&route = by_name[op.operator_name()];
+        route = route ? route : &all.emplace_back(op.schema(), overload);
+        return *route;
+    }
+
+    std::mutex mutex;
+    std::deque<Route> all;
+    std::unordered_map<c10::OperatorName, Route *> by_name;
+};
+
+struct RoutedKernel final : c10::OperatorKernel {
+    explicit RoutedKernel(Route &route) : route(route) {}
+    void operator()(const c10::OperatorHandle &op, c10::DispatchKeySet /*keys*/,
+                    c10::Stack *stack) {
+        route.run(op, stack);
+    }
+    Route &route;
+};
+
+// For other libraries' operators.
+void route_any(const c10::OperatorHandle &op, c10::Stack *stack) {
+    Routes::get().of(op).run(op, stack);
+}
+
+torch::Library &library_for(const char *space, c10::DispatchKey key) {
+    return *new torch::Library(torch::Library::IMPL, space, key, __FILE__, __LINE__);
+}
+
+template <auto function> torch::CppFunction boxed() {
+    return torch::CppFunction::makeFromBoxedFunction<function>();
+}
+
+// What an operator with a kernel for the CPU does on the device, unless it is routed.
+std::optional<torch::CppFunction> special_kernel(const std::string &name,
+                                                 const c10::FunctionSchema &schema) {
+    if (name == "empty.memory_format")
+        return torch::CppFunction(TORCH_FN(empty));
+    if (name == "empty_strided")
+        return torch::CppFunction(TORCH_FN(empty_strided));
+    if (name == "set_")
+        return torch::CppFunction(TORCH_FN(forget_storage));
+    if (name == "resize_")
+        return boxed<resize>();
+    if (name == "set_.source_Storage_storage_offset")
+        return boxed<set_storage>();
+    const bool is_view = !schema.returns().empty() && schema.returns()[0].alias_info() &&
+                         !is_written(schema.returns()[0]);
+    // Dropout's kernel is a few other operators, which then draw from the device's generator.
+    if (is_view || name.starts_with("set_.") || name == "is_set_to" || name == "native_dropout")
+        return boxed<run_as_it_is>();
+    return std::nullopt;
+}
+
+void register_operators() {
+    using c10::DispatchKey;
+    torch::Library &aten = library_for("aten", DispatchKey::PrivateUse1),
+                   &autocast = library_for("aten", DispatchKey::AutocastPrivateUse1);
+    std::unordered_map<std::string_view, Overload *> own;
+    for (Overload &overload : overloads())
+        own.emplace(overload.name, &overload);
+    for (const c10::OperatorName &whole : c10::Dispatcher::singleton().getAllOpNames()) {
+        const auto op = c10::Dispatcher::singleton().findSchema(whole);
+        if (!op || !whole.name.starts_with("aten::"))
+            continue;
+        const std::string base = whole.name.substr(std::strlen("aten::")),
+                          name = c10::toString(whole).substr(std::strlen("aten::"));
+        if (op->hasKernelForDispatchKey(DispatchKey::AutocastCPU))
+            autocast.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunctor(
+                                            std::make_unique<AutocastKernel>(base)));
+        // The other operators are made of these. Convolution picks its parts by the device.
+        if (!op->hasKernelForDispatchKey(DispatchKey::CPU) && name != "convolution" &&
+            name != "_convolution" && name != "convolution_backward")
+            continue;
+        std::optional<torch::CppFunction> kernel = special_kernel(name, op->schema());
+        aten.impl(name.c_str(),
+                  kernel ? std::move(*kernel)
+                         : torch::CppFunction::makeFromBoxedFunctor(
+                               std::make_unique<RoutedKernel>(Routes::get().of(*op, own[name]))));
+    }
+    torch::Library &nested = library_for("aten", DispatchKey::NestedTensorPrivateUse1);
+    for (const char *name :
+         {"_transformer_encoder_layer_fwd", "_native_multi_head_attention", "to_padded_tensor"})
+        nested.impl(name, boxed<route_any>());
+    aten.impl("record_stream", [](at::Tensor & /*self*/, c10::Stream /*stream*/) {});
+    aten.impl("_has_compatible_shallow_copy_type", can_swap_data);
+    library_for("aten", DispatchKey::AutogradPrivateUse1)
+        .impl("_has_compatible_shallow_copy_type", can_swap_data);
+    library_for("_", DispatchKey::PrivateUse1).fallback(boxed<route_any>());
+    library_for("_", DispatchKey::AutocastPrivateUse1)
+        .fallback(torch::CppFunction::makeFallthrough());
+    at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(choose_attention);
+}
+
+} // namespace
+
+// `path` is null for the built-in back end. Returns null, or what went wrong.
+FW_API const char *fatwood_register_device(const char *path, int fallback) {
+    return what_went_wrong([&] {
+        TORCH_CHECK(!at::isPrivateUse1HooksRegistered(),
+                    "another library has taken PyTorch's one slot for a device");
+        if (path)
+            check_device(fw_accelerator_open(path, &accelerator));
+        on_fallback = static_cast<Fallback>(fallback);
+        stay_installed();
+        install_allocator();
+        keep_backward_on_this_thread();
+        const c10::impl::DeviceGuardImplRegistrar guard(device_type, new Guard);
+        c10::SetAllocator(device_type, &DeviceAllocator::get());
+        at::RegisterPrivateUse1HooksInterface(new Hooks);
+        register_operators();
+    });
+}
+
+FW_API const char *fatwood_back_end_name() { return fw_accelerator_name(accelerator); }
+FW_API bool fatwood_back_end_has(const char *name) {
+    return fw_accelerator_has_kernel(accelerator, name);
+}
+FW_API int fatwood_device_count() { return device_count(); }
+
+FW_API void fatwood_set_default_generator(c10::GeneratorImpl *generator) {
+    default_generator(generator->device()) =
+        at::Generator(c10::intrusive_ptr<c10::GeneratorImpl>::reclaim_copy(generator));
+}
+
+// Gives the name of the first operator from `*index` on that has counted any calls, or null. Its
+// counts, on the back end and in PyTorch, are put in `calls`, and `*index` moves past it.
+FW_API const char *fatwood_next_routed(size_t *index, uint64_t *calls) {
+    Routes &routes = Routes::get();
+    const std::lock_guard lock(routes.mutex);
+    while (*index < routes.all.size()) {
+        const Route &route = routes.all[(*index)++];
+        calls[0] = route.on_back_end;
+        calls[1] = route.on_torch;
+        if (calls[0] || calls[1])
+            return route.name.c_str();
+    }
+    return nullptr;
+}
+
+FW_API void fatwood_reset_routed() {
+    const std::lock_guard lock(Routes::get().mutex);
+    for (Route &route : Routes::get().all)
+        route.on_back_end = route.on_torch = 0;
+}

@@ -1,0 +1,189 @@
+// Handing a planned call to a back end's kernel, with its tensors as the kernel wants them.
+#include <stdlib.h>
+
+#include "core/hazards.h"
+#include "core/layout.h"
+#include "core/util.h"
+#include "device/accelerator.h"
+
+// What stands in for a tensor that the kernel cannot take as it is.
+typedef struct {
+    fw_tensor tensor;
+    size_t bytes; // 0 if there is none.
+} stand_in;
+
+typedef struct {
+    const fw_plan *plan;
+    fw_memory memory;
+    fw_stream *stream;
+    fw_launch launch;
+    fw_tensor *seen; // By the kernel.
+    stand_in *stand_ins;
+} job;
+
+static fw_tensor given_tensor(const job *work, int index) {
+    fw_tensor given;
+    fw_copy_descriptor(&given, &work->plan->tensors[index]);
+    given.data = fw_resolve(&work->memory, &work->plan->origins[index]);
+    given.flags &= FW_TENSOR_ON_HOST | FW_TENSOR_ABSENT;
+    return given;
+}
+
+static void expand(fw_tensor *seen, const fw_tensor *source) {
+    seen->data = source->data;
+    for (int axis = 0; axis < seen->rank; axis++)
+        seen->strides[axis] = fw_broadcast_stride(source, seen, axis);
+}
+
+static fw_status present(job *work, int index) {
+    const fw_plan *plan = work->plan;
+    const fw_tensor given = given_tensor(work, index);
+    fw_tensor *seen = &work->seen[index];
+    *seen = given;
+    seen->flags &= FW_TENSOR_ABSENT;
+    if (plan->origins[index].source == FW_IN_PLAN || seen->flags)
+        return FW_OK;
+    if (plan->overload->op->driver->conform)
+        plan->overload->op->driver->conform(plan, index, seen);
+    expand(seen, &given);
+    const bool contiguous = work->launch.kernel->flags & FW_KERNEL_CONTIGUOUS,
+               suits = seen->dtype == given.dtype && !(given.flags & FW_TENSOR_ON_HOST) &&
+                       (!contiguous || fw_is_contiguous(seen));
+    if (contiguous)
+        fw_set_contiguous_strides(seen);
+    if (suits)
+        return FW_OK;
+    seen->data = NULL;
+    if (plan->spans[index].count == 0)
+        return FW_OK;
+    stand_in *copy = &work->stand_ins[index];
+    fw_copy_descriptor(&copy->tensor, contiguous ? seen : &given);
+    copy->tensor.dtype = seen->dtype;
+    copy->tensor.flags = 0;
+    if (!contiguous)
+        fw_set_preserved_strides(&copy->tensor, &given);
+    copy->bytes = (size_t)fw_element_count(&copy->tensor) * fw_dtype_size(seen->dtype);
+    FW_TRY(fw_device_alloc(work->stream, copy->bytes, &copy->tensor.data));
+    if (contiguous)
+        seen->data = copy->tensor.data;
+    else
+        expand(seen, &copy->tensor);
+    return FW_OK;
+}
+
+static void point_to_seen(const job *work, const fw_arg *args, fw_arg *own) {
+    const fw_parameter *parameters = work->plan->overload->op->parameters;
+    const fw_tensor *next = work->seen;
+    for (size_t i = 0; i < work->launch.arg_count; i++) {
+        const bool list = args[i].kind == FW_ARG_TENSORS;
+        own[i] = list                            ? fw_arg_tensors(next, args[i].as.tensors.count)
+                 : args[i].kind == FW_ARG_TENSOR ? fw_arg_tensor(next)
+                                                 : args[i];
+        next += list ? args[i].as.tensors.count
+                     : parameters[i].kind == FW_ARG_TENSOR || parameters[i].operand;
+    }
+}
+
+static fw_status copy_stand_ins(const job *work, bool back) {
+    const fw_plan *plan = work->plan;
+    for (int i = 0; i < (back ? plan->tensor_count : plan->input_count); i++) {
+        if (!work->stand_ins[i].bytes || (back && !plan->origins[i].written))
+            continue;
+        const fw_tensor given = given_tensor(work, i), *copy = &work->stand_ins[i].tensor;
+        FW_TRY(fw_device_copy(back ? &given : copy, back ? copy : &given, work->stream, NULL));
+    }
+    return FW_OK;
+}
+
+static fw_status enqueue(const job *work, void *workspace) {
+    fw_stream *stream = work->stream;
+    pthread_mutex_lock(&stream->device->order);
+    stream->busy = true;
+    const fw_failure failure =
+        work->launch.kernel->enqueue(&work->launch, workspace, stream->native);
+    pthread_mutex_unlock(&stream->device->order);
+    return failure ? FW_REFUSE(work->plan, FW_ERROR_INTERNAL,
+                               "the kernel of the back end \"%s\" failed: %s",
+                               stream->backend->name, failure)
+                   : copy_stand_ins(work, true);
+}
+
+static fw_status run_both_phases(job *work) {
+    fw_launch *launch = &work->launch;
+    for (int i = 0; i < work->plan->tensor_count; i++)
+        FW_TRY(present(work, i));
+    const fw_failure reason = launch->kernel->prepare ? launch->kernel->prepare(launch) : NULL;
+    if (reason)
+        return FW_REFUSE(work->plan, FW_ERROR_NOT_SUPPORTED, "the back end \"%s\" declined: %s",
+                         work->stream->backend->name, reason);
+    void *workspace = NULL;
+    fw_status status = launch->workspace_size
+                           ? fw_device_alloc(work->stream, launch->workspace_size, &workspace)
+                           : FW_OK;
+    if (status == FW_OK)
+        status = copy_stand_ins(work, false);
+    if (status == FW_OK)
+        status = enqueue(work, workspace);
+    else if (launch->kernel->abandon)
+        launch->kernel->abandon(launch);
+    fw_device_free(work->stream, workspace, launch->workspace_size);
+    return status;
+}
+
+fw_status fw_check_addresses(const fw_plan *plan, void *const *data, size_t data_count,
+                             bool *independent) {
+    const bool listed = plan->overload->op->driver->per_item;
+    fw_memory memory = {data, NULL};
+    FW_TRY(fw_check_pointers(plan, &memory, data_count));
+    memory.commons = listed ? malloc((size_t)(plan->whole->extents + fw_extents_size(plan))) : NULL;
+    if (listed && !memory.commons)
+        return FW_REFUSE(plan, FW_ERROR_MEMORY, "no memory to check %s", "the lists");
+    const fw_status status = fw_check_overlap(plan, &memory);
+    *independent = !listed || !fw_items_interfere(plan, &memory);
+    free(memory.commons);
+    return status;
+}
+
+// Why no kernel can be given this call, or NULL.
+static const char *obstacle(const fw_plan *plan, bool independent) {
+    if (!independent)
+        return "the items of its lists share memory";
+    if (plan->recasts_output && !plan->overload->op->driver->conform)
+        return "the output's dtype is not the result's";
+    return plan->torch_warns ? "PyTorch has a warning to give" : NULL;
+}
+
+fw_status fw_plan_launch(const fw_plan *plan, const fw_arg *args, void *const *data,
+                         size_t data_count, fw_stream *stream) {
+    if (!plan || !args)
+        return fw_set_error(FW_ERROR_POINTER, "fw_plan_launch: `%s` is null",
+                            plan ? "args" : "plan");
+    FW_TRY(fw_check_stream(stream));
+    const fw_backend_kernel *kernel = stream->device->accelerator->kernels[plan->overload->index];
+    bool independent = true;
+    FW_TRY(fw_check_addresses(plan, data, data_count, &independent));
+    const char *reason = kernel ? obstacle(plan, independent) : "it has no such kernel";
+    if (reason)
+        return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED, "the back end \"%s\" cannot take it: %s",
+                         stream->backend->name, reason);
+    if (!plan->whole->steps)
+        return FW_OK;
+    const size_t count = (size_t)plan->tensor_count;
+    fw_tensor *seen = calloc(count, sizeof(fw_tensor) + sizeof(stand_in));
+    if (!seen)
+        return FW_REFUSE(plan, FW_ERROR_MEMORY, "no memory to describe %zu tensors", count);
+    fw_arg own[FW_MAX_PARAMETERS];
+    job work = {plan,
+                {data, NULL},
+                stream,
+                {kernel, stream->device->index, own, (size_t)plan->overload->parameter_count,
+                 seen + plan->input_count, count - (size_t)plan->input_count, 0, NULL},
+                seen,
+                (stand_in *)(seen + count)};
+    point_to_seen(&work, args, own);
+    const fw_status status = run_both_phases(&work);
+    for (size_t i = 0; i < count; i++)
+        fw_device_free(stream, work.stand_ins[i].tensor.data, work.stand_ins[i].bytes);
+    free(seen);
+    return status;
+}

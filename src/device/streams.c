@@ -1,0 +1,81 @@
+// A device's streams, and waiting for them.
+#include <stdlib.h>
+
+#include "core/util.h"
+#include "device/accelerator.h"
+
+static fw_status check_process(const fw_accelerator *accelerator) {
+    return fw_is_inherited(accelerator)
+               ? fw_set_error(
+                     FW_ERROR_INTERNAL,
+                     "the back end \"%s\" cannot be used in a forked child: spawn it instead",
+                     accelerator->backend->name)
+               : FW_OK;
+}
+
+fw_status fw_check_stream(const fw_stream *stream) {
+    if (stream)
+        return check_process(stream->device->accelerator);
+    fw_set_error(FW_ERROR_POINTER, "`stream` is null");
+    return FW_ERROR_POINTER;
+}
+
+fw_status fw_stream_create(fw_accelerator *accelerator, int device, fw_stream **stream) {
+    if (!accelerator || !stream)
+        return fw_set_error(FW_ERROR_POINTER, "`%s` is null", stream ? "accelerator" : "stream");
+    *stream = NULL;
+    const fw_backend *backend = accelerator->backend;
+    FW_TRY(check_process(accelerator));
+    if (device < 0 || device >= accelerator->device_count)
+        return fw_set_error(FW_ERROR_VALUE, "`device` is %d, but the back end \"%s\" has %d",
+                            device, backend->name, accelerator->device_count);
+    void *native = NULL;
+    FW_TRY(fw_check_backend(backend, backend->create_stream(device, &native), "create a stream"));
+    fw_stream *made = malloc(sizeof *made);
+    if (!made) {
+        backend->destroy_stream(native);
+        return fw_set_error(FW_ERROR_MEMORY, "no memory for a stream");
+    }
+    fw_device *owner = &accelerator->devices[device];
+    pthread_mutex_lock(&owner->order);
+    *made = (fw_stream){owner, backend, owner->streams, native, false};
+    *stream = owner->streams = made;
+    pthread_mutex_unlock(&owner->order);
+    return FW_OK;
+}
+
+fw_status fw_queue_copy(fw_stream *stream, void *to, const void *from, int64_t bytes,
+                        fw_direction direction) {
+    const fw_backend *backend = stream->backend;
+    stream->busy = true;
+    return fw_check_backend(
+        backend, backend->copy(to, from, (size_t)bytes, direction, stream->native), "copy");
+}
+
+fw_status fw_wait_for_stream(fw_stream *stream) {
+    const fw_backend *backend = stream->backend;
+    const fw_failure failure = stream->busy ? backend->synchronize(stream->native) : NULL;
+    stream->busy = false;
+    return fw_check_backend(backend, failure, "finish queued work");
+}
+
+// After a failure the rest is still waited for, so that its memory can be freed.
+fw_status fw_wait_for_device(fw_device *device, const fw_stream *except) {
+    fw_status status = FW_OK;
+    for (fw_stream *stream = device->streams; stream; stream = stream->next)
+        if (stream != except && fw_wait_for_stream(stream) != FW_OK)
+            status = FW_ERROR_INTERNAL;
+    return status;
+}
+
+static fw_status synchronize(fw_stream *stream, bool whole_device) {
+    FW_TRY(fw_check_stream(stream));
+    pthread_mutex_lock(&stream->device->order);
+    const fw_status status =
+        whole_device ? fw_wait_for_device(stream->device, NULL) : fw_wait_for_stream(stream);
+    pthread_mutex_unlock(&stream->device->order);
+    return status;
+}
+
+fw_status fw_stream_synchronize(fw_stream *stream) { return synchronize(stream, false); }
+fw_status fw_device_synchronize(fw_stream *stream) { return synchronize(stream, true); }

@@ -1,0 +1,142 @@
+"""What needs a process of its own: loading, FATWOOD_FALLBACK, faults and check-backend."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from building import EXAMPLE, build_example
+
+
+def python(*arguments, **env):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(
+        command, env=os.environ | env, capture_output=True, text=True, timeout=300, check=False
+    )
+
+
+def program(text, *arguments, **env):
+    start = "import sys, warnings, pytest, torch, fatwood\n"
+    return python("-c", start + textwrap.dedent(text), *arguments, **env)
+
+
+def succeed(*arguments, **env):
+    run = program(*arguments, **env)
+    assert run.returncode == 0, run.stderr
+
+
+@pytest.mark.built_in_only
+def test_a_taken_slot_is_named():
+    succeed("""
+        torch.utils.rename_privateuse1_backend("npu")
+        pytest.raises(RuntimeError, fatwood.register_device).match("'npu' has taken it")
+    """)
+
+
+def test_fallbacks_warn_once_or_raise(library):
+    start = """
+        fatwood.register_device(*sys.argv[1:])
+        x = torch.ones(3).to("fatwood")
+        assert x.lerp(x, 0.5)[1:].clone().cpu().tolist() == [1, 1] and x[0].item() == 1
+    """
+    paths, fallen = ([library], ["lgamma_", "neg_"]) if library else ([], ["lgamma_"])
+    warn = f"""
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            x.lgamma_().lgamma_().neg_().neg_()
+        assert [str(w.message).split()[0].removeprefix("aten::") for w in caught] == {fallen}
+    """
+    error = f"""
+        for name in {fallen}:
+            pytest.raises(RuntimeError, getattr(x, name)).match(name + " would fall back")
+        assert x.tolist() == [1, 1, 1]
+    """
+    succeed(start + warn, *paths, FATWOOD_FALLBACK="warn")
+    succeed(start + error, *paths, FATWOOD_FALLBACK="error")
+
+
+@pytest.mark.example_only
+def test_bad_back_ends_are_refused_and_failures_survived(tmp_path):
+    text = tmp_path / "text.so"
+    text.write_text("not a library")
+    changes = {
+        "symbol": ("const fw_backend fatwood_backend", "const fw_backend other"),
+        "version": ("= FW_BACKEND_VERSION", "= 99"),
+        "failing": (
+            "    int numbers = 0;",
+            '    int numbers = 0;\n    if (own->formula) return "on fire";',
+        ),
+    }
+    built = [build_example(tmp_path, name, [change]) for name, change in changes.items()]
+    succeed(
+        """
+        import os
+        torch.ones(1, requires_grad=True).sum().backward()
+        *bad, failing = sys.argv[1:]
+        for path, text in zip(bad, ["no such file", "text.so", "`fatwood_backend`", "version 99"]):
+            pytest.raises(RuntimeError, fatwood.register_device, path).match(text)
+        os.environ["FATWOOD_FALLBACK"] = "loud"
+        pytest.raises(ValueError, fatwood.register_device, failing).match("'loud'")
+        del os.environ["FATWOOD_FALLBACK"]
+        assert torch.accelerator.current_accelerator(check_available=True) != torch.device("privateuseone")
+
+        fatwood.register_device(failing)
+        x = torch.ones(3, device="fatwood", requires_grad=True)
+        pytest.raises(RuntimeError, x.lerp, x, 0.5).match("lerp.Scalar: .* failed: on fire")
+        pytest.raises(torch.OutOfMemoryError, x.new_empty, 1 << 50).match("malloc has no more")
+        if not os.fork():
+            pytest.raises(RuntimeError, x.cpu).match("forked child")
+            del x
+            os._exit(0)
+        assert os.wait()[1] == 0
+        (2 * x).sum().backward()
+        assert x.grad.tolist() == [2, 2, 2]
+        """,
+        tmp_path / "absent.so",
+        text,
+        *built,
+    )
+
+
+@pytest.mark.example_only
+def test_the_host_faults_on_the_example_s_memory(library):
+    assert len(EXAMPLE.read_text().splitlines()) < 400
+    touch = """
+        import ctypes
+        fatwood.register_device(sys.argv[1])
+        x = torch.ones(3, device="fatwood")
+        print(x.sum().item(), flush=True)
+        ctypes.string_at(x.data_ptr(), 4)
+    """
+    run = program(touch, library)
+    assert (run.stdout, run.returncode) == ("3.0\n", -signal.SIGSEGV)
+
+
+@pytest.mark.example_only
+def test_check_backend_passes_the_example(library):
+    run = python("-m", "fatwood", "check-backend", library, "--samples", 20)
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert "example: 16 pass, 0 fail" in run.stdout
+    assert "softmax" in run.stdout.partition("Missing")[2]
+
+
+@pytest.mark.example_only
+def test_check_backend_finds_a_wrong_formula_and_ignored_strides(tmp_path):
+    changes = [("x[0] + x[3] * x[1] / x[2]", "x[0] + x[1] / x[2]"), ("FW_KERNEL_CONTIGUOUS", "0")]
+    spoilt = build_example(tmp_path, changes=changes)
+    run = python("-m", "fatwood", "check-backend", spoilt, "--samples", 20, "--json")
+    assert run.returncode == 1, run.stderr
+    failed = {row["name"] for row in json.loads(run.stdout)["checked"] if row["failed"]}
+    assert failed == {
+        f"aten::{name}"
+        for name in (
+            "addcdiv",
+            "addcdiv_",
+            "addcdiv.out",
+            "upsample_nearest1d",
+            "upsample_nearest1d.out",
+        )
+    }
