@@ -6,11 +6,9 @@ Each measurement has a process of its own, so that its peak memory and page faul
 import argparse
 import ctypes.util
 import importlib
-import multiprocessing
 import os
 import resource
 import statistics
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from unittest import mock
 
@@ -18,7 +16,7 @@ import fatwood
 import torch
 from chart import draw_speedups
 from tabulate import tabulate
-from timing import median_seconds
+from timing import in_fresh_process, median_seconds
 from workloads import WORKLOADS
 
 SIDES = {
@@ -53,9 +51,8 @@ def measure_apart(name: str, side: str) -> tuple[float, int]:
         if not library:
             raise SystemExit("tcmalloc is not installed: on Debian it is libtcmalloc-minimal4")
         preload["LD_PRELOAD"] = library
-    context = multiprocessing.get_context("spawn")
-    with mock.patch.dict(os.environ, preload), ProcessPoolExecutor(1, context) as process:
-        return process.submit(measure, name, side).result()
+    with mock.patch.dict(os.environ, preload):
+        return in_fresh_process(measure, name, side)
 
 
 def main() -> None:

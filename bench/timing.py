@@ -1,11 +1,21 @@
 """The clock that the benchmarks share."""
 
+import multiprocessing
 import statistics
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import TypeVar
+
+Result = TypeVar("Result")
 
 # A call that takes this long is timed once.
 LONG_SECONDS = 20
+
+
+def in_fresh_process(function: Callable[..., Result], *arguments: object) -> Result:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
 
 
 def median_seconds(function: Callable[[], object], budget: float) -> float:

@@ -35,7 +35,10 @@ def _fresh_start(library):
 
 def pytest_terminal_summary(terminalreporter):
     reports = (*terminalreporter.getreports("passed"), *terminalreporter.getreports("failed"))
-    counts = [value for report in reports for _, value in report.user_properties]
+    counts = dict(pair for report in reports for pair in report.user_properties)
     if counts:
-        total, wrong = map(sum, zip(*counts, strict=True))
-        terminalreporter.write_line(f"{total - wrong} of {total} OpInfo samples agree with the CPU")
+        total, unlike = map(sum, zip(*counts.values(), strict=True))
+        rest = ", ".join(f"{name} {n}" for name, (_, n) in sorted(counts.items()) if n)
+        terminalreporter.write_line(
+            f"{total - unlike} of {total} samples agree with stock. Not: {rest}"
+        )

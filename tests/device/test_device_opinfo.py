@@ -1,10 +1,15 @@
-"""PyTorch's whole OpInfo database on the device, against stock on the CPU."""
+"""PyTorch's whole OpInfo database on the device, against the CPU.
+
+A sample must agree with stock, or else with enable(), whose differences tests/python checks.
+"""
 
 import itertools
 import random
 import re
 import warnings
+from functools import partial
 
+import fatwood
 import pytest
 import torch
 from fatwood._samples import tensors_in
@@ -19,25 +24,29 @@ DTYPES = [torch.float32, torch.int64, torch.bfloat16, torch.complex64]
 NOT_DENSE = "sparse|jiterator"
 UNINITIALISED = r"(^|new_)empty"
 
-# What docs/device.md lists.
-KNOWN = {}
 
-
-def to_device(value):
+def place(device, value):
+    """Return a copy with the same layout."""
     if isinstance(value, torch.device | str) and str(value) == "cpu":
-        return "fatwood"
+        return device
     if not torch.is_tensor(value):
         return value
-    storage = value.untyped_storage().to(device=torch.device("fatwood"))
-    moved = torch.empty(0, dtype=value.dtype, device="fatwood")
+    storage = torch.UntypedStorage(value.untyped_storage().nbytes(), device=device)
+    storage.copy_(value.untyped_storage())
+    moved = torch.empty(0, dtype=value.dtype, device=device)
     moved.set_(storage, value.storage_offset(), value.shape, value.stride())
     moved = moved.conj() if value.is_conj() else moved
     return (torch._neg_view(moved) if value.is_neg() else moved).requires_grad_(value.requires_grad)
 
 
-def evaluate(info, arguments):
+def evaluate(info, sample, device):
     """Return the results, the gradients and the arguments afterwards, or the type of the error."""
-    first, args, kwargs = arguments
+    first, args, kwargs = tree_map(
+        partial(place, device), (sample.input, sample.args, sample.kwargs)
+    )
+    # On any device it wants its indices on the CPU.
+    args = sample.args if info.name == "tensor_split" else args
+    arguments = first, args, kwargs
     torch.manual_seed(0)
     try:
         results = info(first, *args, **kwargs)
@@ -50,12 +59,7 @@ def evaluate(info, arguments):
     return results, gradients, tensors_in(arguments)
 
 
-def disagreement(info, sample):
-    arguments = sample.input, sample.args, sample.kwargs
-    there = tree_map(to_device, arguments)
-    if info.name == "tensor_split":  # On any device it wants its indices on the CPU.
-        there = there[0], sample.args, sample.kwargs
-    got, wanted = evaluate(info, there), evaluate(info, arguments)
+def disagreement(info, got, wanted):
     if isinstance(got, Exception) or isinstance(wanted, Exception):
         return None if type(got) is type(wanted) else f"{got!r:.300} against {wanted!r:.100}"
     if re.search(UNINITIALISED, info.name):
@@ -97,16 +101,24 @@ def test_agrees_with_the_cpu(info, pytestconfig, record_property):
     warnings.simplefilter("ignore")
     everything, chooser = pytestconfig.getoption("all_samples"), random.Random(info.full_name)
     first, *others = (dtype for dtype in DTYPES if dtype in info.supported_dtypes("cpu"))
-    count, problems = 0, []
+    count, unlike_stock, problems = 0, 0, []
     for dtype in [first, *(others if everything else chooser.sample(others, bool(others)))]:
         samples = samples_of(info, dtype, None if everything else FIRST)
         for sample in (
             samples if everything else chooser.sample(samples, min(len(samples), SAMPLES))
         ):
             count += 1
-            if problem := disagreement(info, sample):
-                problems.append((dtype, problem))
-    record_property("samples", (count, len(problems)))
-    assert [
-        (dtype, text) for dtype, text in problems if dtype not in KNOWN.get(info.full_name, ())
-    ] == []
+            got = evaluate(info, sample, "fatwood")
+            # Stock's can run out of bounds.
+            unsafe = dtype is torch.bfloat16 and "grid_sample" in info.name
+            if not unsafe and not disagreement(info, got, evaluate(info, sample, "cpu")):
+                continue
+            unlike_stock += 1
+            # PyTorch's own code sums these in float32 on the CPU alone.
+            if dtype is torch.bfloat16 and "linear_cross_entropy" in info.name:
+                continue
+            with fatwood.enable():
+                if problem := disagreement(info, got, evaluate(info, sample, "cpu")):
+                    problems.append((dtype, problem))
+    record_property(info.full_name, (count, unlike_stock))
+    assert not problems
