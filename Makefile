@@ -15,20 +15,20 @@ PRESETS += clang
 endif
 
 # The tests compile the library twice with gcc, for C and for the wheel.
-test lint test-c test-install test-python: export CMAKE_C_COMPILER_LAUNCHER := ccache
-test lint test-c test-install test-python: export CCACHE_BASEDIR := $(CURDIR)
-test lint test-python: WHEEL_OPTIONS := -Ccmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON -Ccmake.define.CMAKE_C_COMPILER=gcc
+test lint test-c test-install test-python test-device: export CMAKE_C_COMPILER_LAUNCHER := ccache
+test lint test-c test-install test-python test-device: export CCACHE_BASEDIR := $(CURDIR)
+test lint test-python test-device: WHEEL_OPTIONS := -Ccmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON -Ccmake.define.CMAKE_C_COMPILER=gcc
 
-C_FILES = $(shell find include src tests examples python -name '*.[ch]' -o -name '*.cpp')
+C_FILES = $(shell find include src backends tests examples python -name '*.[ch]' -o -name '*.cpp')
 
-.PHONY: demo test test-c test-install test-python check-maths check-models lint format docs bench package system-packages clean
+.PHONY: demo test test-c test-install test-python test-device example-backend check-device check-maths check-models lint format docs bench package system-packages clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
 demo: package
 	$(BIN)/python bench/demo.py
 
-test: test-c test-install test-python
+test: test-c test-install test-python test-device
 
 test-c: $(PRESETS:%=test-c-%)
 
@@ -47,6 +47,21 @@ test-python: system-packages package
 	$(BIN)/pytest -q -n $(JOBS)
 	FATWOOD_ISA=portable $(BIN)/pytest -q -n $(JOBS) \
 		$(patsubst %,tests/python/test_%.py,pointwise overloads matmul indexing nearest faults everyday_faults spatial_faults)
+
+test-device: system-packages package
+	$(BIN)/pytest -q -n $(JOBS) tests/device --backend built-in $(DEVICE_OPTIONS)
+	$(BIN)/pytest -q -n $(JOBS) tests/device --backend example $(DEVICE_OPTIONS)
+
+example-backend: build/libfatwood_example.so
+build/libfatwood_example.so: backends/example/example.c $(wildcard include/fatwood/*.h)
+	mkdir -p build
+	$(CC) -std=c11 -O2 -shared -fPIC -pthread -Iinclude $< -o $@
+
+# All of OpInfo's samples and the eight models, on both back ends. It takes about ten minutes.
+check-device: DEVICE_OPTIONS := --all-samples
+check-device: test-device example-backend
+	$(BIN)/python bench/device.py --rounds 1
+	$(BIN)/python bench/device.py --rounds 1 --backend build/libfatwood_example.so
 
 # Each unary function on every float32. It takes about half an hour of processor time.
 check-maths: build-gcc
@@ -77,6 +92,7 @@ bench: package
 	$(BIN)/python bench/opencv.py
 	$(BIN)/python bench/numpy_sort.py
 	$(BIN)/python bench/models.py
+	$(BIN)/python bench/device.py
 
 $(BIN)/pip:
 	tools/make-venv.sh $(PYTHON) $(VENV)

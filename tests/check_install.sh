@@ -22,7 +22,7 @@ c++ -pedantic -Wall -Werror -fsyntax-only -I"$prefix/include" -x c++ "$prefix"/i
 strays=$(
     nm -D --defined-only -j "$libdir/libfatwood.so" | grep -v '^fw_' || true
     nm -g --defined-only -j "$libdir/libfatwood.a" | grep -vE '^(fw_|$)|:$' || true
-    readelf -d "$libdir/libfatwood.so" | grep NEEDED | grep -vE '\[(libc|libm|libpthread|ld-linux[^.]*)\.so' || true
+    readelf -d "$libdir/libfatwood.so" | grep NEEDED | grep -vE '\[(libc|libdl|libm|libpthread|ld-linux[^.]*)\.so' || true
 )
 if [ -n "$strays" ]; then
     printf 'The library has symbols outside fw_, or needs other libraries:\n%s\n' "$strays" >&2

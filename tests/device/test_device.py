@@ -76,6 +76,14 @@ def test_factories_views_and_resizing():
     on_both(make)
 
 
+def test_deterministic_mode_fills_new_memory():
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert torch.empty(3, device=DEVICE).isnan().all()
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
 def test_printing():
     assert str(ramp(2) / 2) == "tensor([0.0000, 0.5000], device='fatwood:0')"
 
@@ -252,6 +260,8 @@ def test_random_numbers_have_a_generator_of_their_own():
         assert torch.fatwood.initial_seed() == 3
     assert torch.equal(first, F.dropout(ramp(50)))
     assert torch.equal(host, torch.get_rng_state())
+    twin = copy.deepcopy(torch.fatwood.default_generators[0])
+    same(torch.rand(2, device=DEVICE, generator=twin), torch.rand(2, device=DEVICE))
     with pytest.raises(RuntimeError, match="Expected a 'fatwood' device type for generator"):
         torch.rand(1, device=DEVICE, generator=torch.Generator())
 

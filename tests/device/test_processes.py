@@ -81,7 +81,7 @@ def test_bad_back_ends_are_refused_and_failures_survived(tmp_path):
         os.environ["FATWOOD_FALLBACK"] = "loud"
         pytest.raises(ValueError, fatwood.register_device, failing).match("'loud'")
         del os.environ["FATWOOD_FALLBACK"]
-        assert torch.accelerator.current_accelerator(check_available=True) != torch.device("privateuseone")
+        assert not hasattr(torch, "fatwood")
 
         fatwood.register_device(failing)
         x = torch.ones(3, device="fatwood", requires_grad=True)

@@ -30,8 +30,11 @@ class Generator final : public c10::GeneratorImpl {
         return host.unsafeGetGeneratorImpl()->get_state();
     }
     uint64_t current_seed() const override { return host.current_seed(); }
-    void set_offset(uint64_t offset) override { host.set_offset(offset); }
-    uint64_t get_offset() const override { return host.get_offset(); }
+    // It has no offset, but pickling asks for one.
+    uint64_t get_offset() const override { return 0; }
+    void set_offset(uint64_t offset) override {
+        TORCH_CHECK(offset == 0, "a fatwood generator has no offset");
+    }
 
     at::Generator host;
 

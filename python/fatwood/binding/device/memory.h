@@ -6,6 +6,7 @@
 #include <c10/core/DeviceGuard.h>
 #include <c10/core/Storage.h>
 
+#include <pthread.h>
 #include <sys/sysinfo.h>
 
 #include <cstring>
@@ -185,6 +186,12 @@ class PinnedAllocator final : public c10::Allocator {
     }
 
   private:
+    // A DataLoader may fork while another's thread is pinning.
+    PinnedAllocator() {
+        const auto unlock = [] { get().mutex.unlock(); };
+        pthread_atfork([] { get().mutex.lock(); }, unlock, unlock);
+    }
+
     static void release(void *data) {
         const std::lock_guard lock(get().mutex);
         get().blocks.erase(data);

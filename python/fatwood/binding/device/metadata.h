@@ -1,6 +1,8 @@
 // The operators that make tensors, or change or consult only their sizes and storage.
 #pragma once
 
+#include <ATen/Context.h>
+#include <ATen/native/TensorFactories.h>
 #include <ATen/native/transformers/attention.h>
 #include <ATen/ops/_fused_sdp_choice.h>
 
@@ -18,13 +20,20 @@ inline c10::Device device_to_make_on(std::optional<c10::Layout> layout,
     return resolve(device.value_or(device_type));
 }
 
+inline at::Tensor filled_if_deterministic(at::Tensor tensor) {
+    const at::Context &context = at::globalContext();
+    if (context.deterministicAlgorithms() && context.deterministicFillUninitializedMemory())
+        at::native::fill_empty_deterministic_(tensor);
+    return tensor;
+}
+
 inline at::Tensor empty(at::IntArrayRef sizes, std::optional<at::ScalarType> type,
                         std::optional<c10::Layout> layout, std::optional<c10::Device> device,
                         std::optional<bool> pinned, std::optional<c10::MemoryFormat> format) {
     const c10::DeviceGuard guard(device_to_make_on(layout, device, pinned));
-    return at::detail::empty_generic(sizes, &DeviceAllocator::get(),
-                                     c10::DispatchKeySet(c10::DispatchKey::PrivateUse1),
-                                     c10::dtype_or_default(type), format);
+    return filled_if_deterministic(at::detail::empty_generic(
+        sizes, &DeviceAllocator::get(), c10::DispatchKeySet(c10::DispatchKey::PrivateUse1),
+        c10::dtype_or_default(type), format));
 }
 
 inline at::Tensor empty_strided(at::IntArrayRef sizes, at::IntArrayRef strides,
@@ -32,9 +41,9 @@ inline at::Tensor empty_strided(at::IntArrayRef sizes, at::IntArrayRef strides,
                                 std::optional<c10::Layout> layout,
                                 std::optional<c10::Device> device, std::optional<bool> pinned) {
     const c10::DeviceGuard guard(device_to_make_on(layout, device, pinned));
-    return at::detail::empty_strided_generic(sizes, strides, &DeviceAllocator::get(),
-                                             c10::DispatchKeySet(c10::DispatchKey::PrivateUse1),
-                                             c10::dtype_or_default(type));
+    return filled_if_deterministic(at::detail::empty_strided_generic(
+        sizes, strides, &DeviceAllocator::get(), c10::DispatchKeySet(c10::DispatchKey::PrivateUse1),
+        c10::dtype_or_default(type)));
 }
 
 inline at::Tensor &forget_storage(at::Tensor &self) {
