@@ -5,6 +5,8 @@ string(REGEX MATCH "[0-9.]+" version "${version}")
 project(fatwood VERSION ${version} LANGUAGES C
         DESCRIPTION "PyTorch's operator semantics on tuned kernels, for C programs")
 
+option(FATWOOD_CUDA "Build the CUDA back end, if there is an nvcc of version 12 or later" ON)
+option(FATWOOD_CUDA_ON_HOST "For tests: also build that back end to run on the host" OFF)
 option(FATWOOD_TESTS "Build the C tests, which need cmocka" OFF)
 option(FATWOOD_RUNNABLE_TIERS "For tests: leave out AVX-512 unless this processor has it" OFF)
 option(FATWOOD_EMULATE_AVX512 "For tests: run the AVX-512 tier on AVX2, through SIMDe" OFF)
@@ -21,8 +23,9 @@ include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 
 # A fused multiply-add happens only where a formula asks for one.
-add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off -fno-math-errno -fno-trapping-math
-                    -fno-semantic-interposition)
+set(c_options -Wall -Wextra -Wshadow -ffp-contract=off -fno-math-errno -fno-trapping-math
+    -fno-semantic-interposition)
+add_compile_options("$<$<COMPILE_LANGUAGE:C>:${c_options}>")
 add_compile_definitions(_GNU_SOURCE)
 include_directories(include src)
 
@@ -46,7 +49,17 @@ target_link_options(fatwood PRIVATE LINKER:-z,nodelete)
 
 include(cmake/install.cmake)
 
+include(CheckLanguage)
+if(FATWOOD_CUDA)
+  check_language(CUDA)
+endif()
+if(FATWOOD_CUDA AND CMAKE_CUDA_COMPILER)
+  enable_language(CUDA)
+endif()
+add_subdirectory(backends/cuda)
+
 if(FATWOOD_TESTS)
   enable_testing()
   add_subdirectory(tests/c)
+  add_subdirectory(tests/cuda)
 endif()

@@ -15,20 +15,22 @@ PRESETS += clang
 endif
 
 # The tests compile the library twice with gcc, for C and for the wheel.
-test lint test-c test-install test-python test-device: export CMAKE_C_COMPILER_LAUNCHER := ccache
-test lint test-c test-install test-python test-device: export CCACHE_BASEDIR := $(CURDIR)
-test lint test-python test-device: WHEEL_OPTIONS := -Ccmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON -Ccmake.define.CMAKE_C_COMPILER=gcc
+CHECKS := test lint test-c test-install test-python test-device test-cuda
+$(CHECKS): export CMAKE_C_COMPILER_LAUNCHER := ccache
+$(CHECKS): export CMAKE_CUDA_COMPILER_LAUNCHER := ccache
+$(CHECKS): export CCACHE_BASEDIR := $(CURDIR)
+$(CHECKS): WHEEL_OPTIONS := -Ccmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON -Ccmake.define.CMAKE_C_COMPILER=gcc
 
-C_FILES = $(shell find include src backends tests examples python -name '*.[ch]' -o -name '*.cpp')
+C_FILES = $(shell find include src backends tests examples python -name '*.[ch]' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: demo test test-c test-install test-python test-device example-backend check-device check-maths check-models lint format docs bench package system-packages clean
+.PHONY: $(CHECKS) demo example-backend check-device check-maths check-models format docs bench bench-cuda package system-packages clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
 demo: package
 	$(BIN)/python bench/demo.py
 
-test: test-c test-install test-python test-device
+test: test-c test-install test-python test-device test-cuda
 
 test-c: $(PRESETS:%=test-c-%)
 
@@ -37,7 +39,7 @@ build-%: system-packages
 	cmake --build build/$* -j $(JOBS) >/dev/null
 
 test-c-%: build-%
-	ctest --test-dir build/$* -j $(JOBS) --output-on-failure
+	ctest --test-dir build/$* -j $(JOBS) --output-on-failure -E cuda
 
 test-install: build-gcc
 	tests/check_install.sh build/gcc
@@ -51,6 +53,12 @@ test-python: system-packages package
 test-device: system-packages package
 	$(BIN)/pytest -q -n $(JOBS) tests/device --backend built-in $(DEVICE_OPTIONS)
 	$(BIN)/pytest -q -n $(JOBS) tests/device --backend example $(DEVICE_OPTIONS)
+
+# The kernels on the host, the second time under ASan, and on the GPU if there is one.
+test-cuda: build-gcc build-gcc-sanitize package
+	ctest --test-dir build/gcc --output-on-failure -R cuda
+	ctest --test-dir build/gcc-sanitize --output-on-failure -R cuda
+	$(BIN)/pytest -q tests/cuda --on-host=build/gcc/tests/cuda/libfatwood_cuda_on_host.so
 
 example-backend: build/libfatwood_example.so
 build/libfatwood_example.so: backends/example/example.c $(wildcard include/fatwood/*.h)
@@ -93,6 +101,10 @@ bench: package
 	$(BIN)/python bench/numpy_sort.py
 	$(BIN)/python bench/models.py
 	$(BIN)/python bench/device.py
+
+bench-cuda: build-gcc package
+	$(BIN)/python bench/cuda.py
+	compute-sanitizer --error-exitcode 1 build/gcc/tests/cuda/test_cuda build/gcc/libfatwood_cuda.so
 
 $(BIN)/pip:
 	tools/make-venv.sh $(PYTHON) $(VENV)

@@ -22,7 +22,7 @@ print(*(f"-isystem{path}" for path in torch_includes()), sep="\n")')
 "${tidy[@]}" python/fatwood/binding/*.cpp -- \
     -std=c++20 -Wall -Wextra -DAT_PER_OPERATOR_HEADERS -Iinclude "${includes[@]}" &
 binding=$!
-find src tests backends/example -name '*.c' | xargs -P "$jobs" -n 1 "${tidy[@]}" -p build/tidy
+find src tests backends -name '*.c' | xargs -P "$jobs" -n 1 "${tidy[@]}" -p build/tidy
 
 c_flags=(-std=c11 -D_GNU_SOURCE -Iinclude -Isrc)
 "${tidy[@]}" examples/*.c -- "${c_flags[@]}"

@@ -32,12 +32,17 @@ typedef struct fw_launch {
     size_t output_count;
     size_t workspace_size; // For `prepare` to set, in bytes. It starts as 0.
     void *state;           // For `prepare` to hand something to `enqueue`. It starts as NULL.
+    const fw_plan *plan;   // These two are for a back end that has `reads_plans_of`.
+    void *const *data;
 } fw_launch;
 
 enum fw_kernel_flags {
     // Every tensor must be row-major, with no gaps or zero strides. The core copies those that are
     // not, and copies the results back.
     FW_KERNEL_CONTIGUOUS = 1,
+    // The kernel gets the caller's own tensors, neither broadcast nor promoted, and perhaps with
+    // FW_TENSOR_ON_HOST. The core then copies nothing and waits for nothing.
+    FW_KERNEL_AS_GIVEN = 2,
 };
 
 struct fw_backend_kernel {
@@ -77,6 +82,9 @@ typedef struct fw_backend {
                        void *stream);
 
     const fw_backend_kernel *kernels; // Up to one without a name. It may be NULL.
+
+    // NULL, unless it is built from fatwood's own sources: then their FW_VERSION, which must match.
+    const char *reads_plans_of;
 } fw_backend;
 
 // The symbol that the core looks for.

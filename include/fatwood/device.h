@@ -30,6 +30,11 @@ FW_API bool fw_accelerator_has_kernel(const fw_accelerator *accelerator, const c
 typedef struct fw_stream fw_stream;
 
 FW_API fw_status fw_stream_create(fw_accelerator *accelerator, int device, fw_stream **stream);
+// Stands for a stream of the caller's, such as a cudaStream_t. The same one gives the same result.
+// Before destroying it, call fw_stream_synchronize().
+FW_API fw_status fw_stream_borrow(fw_accelerator *accelerator, int device, void *native,
+                                  fw_stream **stream);
+
 FW_API fw_status fw_stream_synchronize(fw_stream *stream);
 
 // These act on the stream's device. This one waits for all its streams.
@@ -54,9 +59,17 @@ FW_API fw_status fw_device_copy(const fw_tensor *to, const fw_tensor *from, fw_s
 FW_API fw_status fw_device_call(const char *name, const fw_arg *args, size_t arg_count,
                                 fw_tensor *results, fw_stream *stream, const fw_runner *runner);
 
+// The caller's source of workspace. A block must last for the work that is being queued.
+typedef struct fw_allocator {
+    void *(*allocate)(void *context, size_t bytes); // NULL if there is no memory.
+    void *context;
+} fw_allocator;
+
 // As fw_plan_run(), on the back end's kernel alone. FW_ERROR_NOT_SUPPORTED means that there is none
 // or that it declined. `args` are those that were planned, with the option `for_device`.
+// Without an `allocator`, workspace comes from the pool.
 FW_API fw_status fw_plan_launch(const fw_plan *plan, const fw_arg *args, void *const *data,
-                                size_t data_count, fw_stream *stream);
+                                size_t data_count, fw_stream *stream,
+                                const fw_allocator *allocator);
 
 #endif

@@ -3,8 +3,9 @@
 import ctypes
 import os
 import threading
+from collections.abc import Iterator
 
-from fatwood._library import operators, tiers
+from fatwood._library import TIERS, operators
 
 # Held for any change to PyTorch's dispatcher.
 lock = threading.RLock()
@@ -14,10 +15,11 @@ os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_
 
 _SIZES, _COUNTS = ctypes.POINTER(ctypes.c_size_t), ctypes.POINTER(ctypes.c_uint64)
 _SIGNATURES = {
-    "take_over": (ctypes.c_char_p, _SIZES, ctypes.c_size_t),
+    "open_guest": (ctypes.c_char_p, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p),
+    "guest_has": (ctypes.c_bool, ctypes.c_char_p),
+    "take_over": (ctypes.c_char_p, ctypes.c_bool, _SIZES, ctypes.c_size_t),
     "use_pool": (None, ctypes.c_bool),
-    "calls": (ctypes.c_uint64, ctypes.c_size_t, ctypes.c_int),
-    "next_called": (ctypes.c_size_t, ctypes.c_size_t),
+    "next_called": (ctypes.c_size_t, ctypes.c_bool, ctypes.c_size_t, _COUNTS),
     "register_device": (ctypes.c_char_p, ctypes.c_char_p, ctypes.c_int),
     "back_end_name": (ctypes.c_char_p,),
     "back_end_has": (ctypes.c_bool, ctypes.c_char_p),
@@ -48,24 +50,27 @@ def back_end_name() -> str | None:
     return name.decode(errors="replace") if name else None
 
 
+def _counts(library: ctypes.CDLL) -> Iterator[tuple[str, str | None, int]]:
+    overloads, calls = operators(), (ctypes.c_uint64 * len(TIERS))()
+    for on_cuda in (False, True):
+        index = -1
+        while (index := library.fatwood_next_called(on_cuda, index + 1, calls)) < len(overloads):
+            for tier, n in zip(TIERS[1:], calls[1:], strict=True):
+                yield overloads[index], "cuda" if on_cuda else tier, n
+            yield overloads[index], "torch", calls[0]
+    place = ctypes.c_size_t()
+    while routed := library.fatwood_next_routed(place, calls):
+        yield routed.decode(), back_end_name(), calls[0]
+        yield routed.decode(), "torch", calls[1]
+
+
 def stats() -> dict[str, dict[str, int]]:
     """Return the calls per overload and tier, such as {"aten::lerp.Scalar": {"avx2": 10}}."""
-    if not _loaded:
-        return {}
-    names = {**tiers(), 0: "torch"}
-    counts, overloads = {}, operators()
-    index = _loaded.fatwood_next_called(0)
-    while index < len(overloads):
-        counts[overloads[index]] = {
-            name: n for tier, name in names.items() if (n := _loaded.fatwood_calls(index, tier))
-        }
-        index = _loaded.fatwood_next_called(index + 1)
-    place, calls = ctypes.c_size_t(), (ctypes.c_uint64 * 2)()
-    while routed := _loaded.fatwood_next_routed(place, calls):
-        own = counts.setdefault(routed.decode(), {})
-        for tier, n in zip((back_end_name(), "torch"), calls, strict=True):
-            if tier and n:
-                own[tier] = own.get(tier, 0) + n
+    counts: dict[str, dict[str, int]] = {}
+    for overload, tier, n in _counts(_loaded) if _loaded else ():
+        if tier and n:
+            own = counts.setdefault(overload, {})
+            own[tier] = own.get(tier, 0) + n
     return counts
 
 

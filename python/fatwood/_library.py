@@ -27,6 +27,11 @@ _OVERLOADS = tuple(
     for name in itertools.takewhile(bool, map(_c.fw_operator_name, itertools.count()))
 )
 
+# By their numbers in C.
+TIERS = tuple(
+    itertools.takewhile("unknown".__ne__, (_c.fw_tier_name(n).decode() for n in itertools.count()))
+)
+
 
 def operators() -> list[str]:
     """Return the overloads that have a fatwood kernel, such as "aten::lerp_.Scalar"."""
@@ -41,9 +46,7 @@ def dtypes(overload: str) -> list[str]:
 
 def tiers() -> dict[int, str]:
     """Return the tiers that this processor can run, by their number in C."""
-    names = (_c.fw_tier_name(tier).decode() for tier in itertools.count())
-    known = enumerate(itertools.takewhile(lambda name: name != "unknown", names))
-    return {tier: name for tier, name in known if _c.fw_tier_available(tier)}
+    return {tier: name for tier, name in enumerate(TIERS) if _c.fw_tier_available(tier)}
 
 
 def default_tier() -> str:

@@ -7,27 +7,27 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager, ExitStack
 
 from fatwood._binding import binding, lock
+from fatwood._cuda import cuda_overloads
 from fatwood._library import default_tier, empty_cache, operators
 
 # The overloads taken over, as indices into operators(). None while fatwood is off.
 _Selection = tuple[int, ...] | None
 
-_selection: _Selection = None
+_selections: dict[str, _Selection] = {"cpu": None, "cuda": None}
 
 
-def _switch_to(selection: _Selection) -> _Selection:
+def _switch_to(device: str, selection: _Selection) -> _Selection:
     """Put a selection in force, and return the one that it replaces."""
-    global _selection  # noqa: PLW0603
     with lock:
-        before = _selection
+        before = _selections[device]
         if selection != before:
             indices = selection or ()
             error = binding().fatwood_take_over(
-                (ctypes.c_size_t * len(indices))(*indices), len(indices)
+                device == "cuda", (ctypes.c_size_t * len(indices))(*indices), len(indices)
             )
-            _selection = None if error else selection
-            binding().fatwood_use_pool(_selection is not None)
-            if _selection is None:
+            _selections[device] = None if error else selection
+            binding().fatwood_use_pool(_selections["cpu"] is not None)
+            if _selections["cpu"] is None:
                 empty_cache()
             if error:
                 raise RuntimeError(f"fatwood cannot be enabled: {error.decode(errors='replace')}")
@@ -59,27 +59,37 @@ def _matching(names: str | Iterable[str], parameter: str) -> set[int]:
 
 
 def enable(
-    *, only: str | Iterable[str] | None = None, exclude: str | Iterable[str] | None = None
+    *,
+    only: str | Iterable[str] | None = None,
+    exclude: str | Iterable[str] | None = None,
+    device: object = "cpu",
 ) -> AbstractContextManager[object]:
     """Take over PyTorch's CPU operators and tensor memory, for the whole process.
 
     `only` and `exclude` narrow the operators: "lerp" stands for all its forms, and
     "aten::lerp_.Scalar" for one. Leaving `with enable():` restores what was in force before.
+    With `device="cuda"` it takes over CUDA's operators instead, and leaves the CPU as it is.
     """
+    side = str(device)
+    if side not in _selections:
+        raise ValueError(f'device= takes "cpu" or "cuda", not {device!r}')
     chosen = set(range(len(operators()))) if only is None else _matching(only, "only")
     chosen -= _matching(() if exclude is None else exclude, "exclude")
     default_tier()
     # Under FATWOOD=1 this import itself enables fatwood, which must be over before we do.
     import torch  # noqa: F401
 
+    if side == "cuda":
+        chosen &= cuda_overloads()
     undo = ExitStack()
-    undo.callback(_switch_to, _switch_to(tuple(sorted(chosen))))
+    undo.callback(_switch_to, side, _switch_to(side, tuple(sorted(chosen))))
     return undo
 
 
 def disable() -> None:
     """Give the operators and tensor memory back to PyTorch. Existing tensors stay valid."""
-    _switch_to(None)
+    for device in _selections:
+        _switch_to(device, None)
 
 
 def autoload() -> None:

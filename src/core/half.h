@@ -26,6 +26,14 @@ static inline uint16_t fw_round_to_bf16(float value) {
     return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
 }
 
+// A GPU has instructions for these, which differ only in the bits of a NaN.
+#ifdef __CUDACC__
+static inline uint16_t fw_to_bf16(float value) {
+    return __bfloat16_as_ushort(__float2bfloat16_rn(value));
+}
+static inline float fw_from_f16(uint16_t half) { return __half2float(__ushort_as_half(half)); }
+static inline uint16_t fw_to_f16(float value) { return __half_as_ushort(__float2half_rn(value)); }
+#else
 static inline uint16_t fw_to_bf16(float value) {
     return value != value ? FW_BF16_NAN : fw_round_to_bf16(value);
 }
@@ -54,3 +62,4 @@ static inline uint16_t fw_to_f16(float value) {
         half = fw_float_bits(fw_bits_float(bits) + 0.5F) - fw_float_bits(0.5F);
     return half | (fw_float_bits(value) >> 16 & 0x8000);
 }
+#endif

@@ -7,7 +7,7 @@
 
 void fw_take_view(fw_view *view, const fw_plan *plan, int tensor) {
     fw_copy_descriptor(&view->tensor, &plan->tensors[tensor]);
-    view->tensor.flags &= FW_TENSOR_NUMBER | FW_TENSOR_ABSENT;
+    view->tensor.flags &= FW_TENSOR_NUMBER | FW_TENSOR_ABSENT | FW_TENSOR_ON_HOST;
     view->origin = plan->origins[tensor];
 }
 

@@ -11,6 +11,13 @@
 #define FW_INLINE static inline __attribute__((always_inline))
 #endif
 
+// For data and functions that are not inline, in headers that the CUDA back end also compiles.
+#ifdef __CUDACC__
+#define FW_ON_DEVICE __device__
+#else
+#define FW_ON_DEVICE
+#endif
+
 #define FW_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 #define FW_TRY(call)                                                                               \

@@ -27,6 +27,10 @@ static fw_status check_table(const fw_backend *backend) {
                             "the back end was built for version %u of fatwood/backend.h, but this "
                             "fatwood has version %d",
                             backend->version, FW_BACKEND_VERSION);
+    if (backend->reads_plans_of && strcmp(backend->reads_plans_of, FW_VERSION) != 0)
+        return fw_set_error(FW_ERROR_NOT_SUPPORTED,
+                            "the back end was built with fatwood %s, but this is %s",
+                            backend->reads_plans_of, FW_VERSION);
     const char *missing = !backend->name || !backend->name[0] ? "name"
                           : !backend->count_devices           ? "count_devices"
                           : !backend->allocate                ? "allocate"
@@ -42,7 +46,7 @@ static fw_status check_table(const fw_backend *backend) {
 
 static fw_status add_kernel(fw_accelerator *accelerator, const fw_backend_kernel *kernel) {
     const fw_overload *named = fw_find_overload(kernel->name);
-    if (!named || named->internal)
+    if (!named)
         return fw_set_error(
             FW_ERROR_NOT_FOUND,
             "the back end has a kernel for \"%s\", which is no overload of fatwood's",
@@ -120,7 +124,8 @@ void fw_accelerator_close(fw_accelerator *accelerator) {
         fw_destroy_pool(device);
         for (fw_stream *stream = device->streams, *next = NULL; stream; stream = next) {
             next = stream->next;
-            accelerator->backend->destroy_stream(stream->native);
+            if (!stream->borrowed)
+                accelerator->backend->destroy_stream(stream->native);
             free(stream);
         }
     }

@@ -25,6 +25,7 @@ struct fw_stream {
     const fw_backend *backend;
     fw_stream *next;
     void *native;
+    bool borrowed;
     bool busy; // Work has been queued since it was last waited for.
 };
 

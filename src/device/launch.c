@@ -16,6 +16,7 @@ typedef struct {
     const fw_plan *plan;
     fw_memory memory;
     fw_stream *stream;
+    const fw_allocator *allocator;
     fw_launch launch;
     fw_tensor *seen; // By the kernel.
     stand_in *stand_ins;
@@ -40,6 +41,8 @@ static fw_status present(job *work, int index) {
     const fw_tensor given = given_tensor(work, index);
     fw_tensor *seen = &work->seen[index];
     *seen = given;
+    if (work->launch.kernel->flags & FW_KERNEL_AS_GIVEN)
+        return FW_OK;
     seen->flags &= FW_TENSOR_ABSENT;
     if (plan->origins[index].source == FW_IN_PLAN || seen->flags)
         return FW_OK;
@@ -108,6 +111,16 @@ static fw_status enqueue(const job *work, void *workspace) {
                    : copy_stand_ins(work, true);
 }
 
+static fw_status take_workspace(const job *work, void **workspace) {
+    const size_t size = work->launch.workspace_size;
+    if (size == 0 || !work->allocator)
+        return size ? fw_device_alloc(work->stream, size, workspace) : FW_OK;
+    *workspace = work->allocator->allocate(work->allocator->context, size);
+    return *workspace ? FW_OK
+                      : FW_REFUSE(work->plan, FW_ERROR_MEMORY,
+                                  "out of memory for %zu bytes of workspace", size);
+}
+
 static fw_status run_both_phases(job *work) {
     fw_launch *launch = &work->launch;
     for (int i = 0; i < work->plan->tensor_count; i++)
@@ -117,16 +130,15 @@ static fw_status run_both_phases(job *work) {
         return FW_REFUSE(work->plan, FW_ERROR_NOT_SUPPORTED, "the back end \"%s\" declined: %s",
                          work->stream->backend->name, reason);
     void *workspace = NULL;
-    fw_status status = launch->workspace_size
-                           ? fw_device_alloc(work->stream, launch->workspace_size, &workspace)
-                           : FW_OK;
+    fw_status status = take_workspace(work, &workspace);
     if (status == FW_OK)
         status = copy_stand_ins(work, false);
     if (status == FW_OK)
         status = enqueue(work, workspace);
     else if (launch->kernel->abandon)
         launch->kernel->abandon(launch);
-    fw_device_free(work->stream, workspace, launch->workspace_size);
+    if (!work->allocator)
+        fw_device_free(work->stream, workspace, launch->workspace_size);
     return status;
 }
 
@@ -154,7 +166,7 @@ static const char *obstacle(const fw_plan *plan, bool independent) {
 }
 
 fw_status fw_plan_launch(const fw_plan *plan, const fw_arg *args, void *const *data,
-                         size_t data_count, fw_stream *stream) {
+                         size_t data_count, fw_stream *stream, const fw_allocator *allocator) {
     if (!plan || !args)
         return fw_set_error(FW_ERROR_POINTER, "fw_plan_launch: `%s` is null",
                             plan ? "args" : "plan");
@@ -176,8 +188,9 @@ fw_status fw_plan_launch(const fw_plan *plan, const fw_arg *args, void *const *d
     job work = {plan,
                 {data, NULL},
                 stream,
+                allocator,
                 {kernel, stream->device->index, own, (size_t)plan->overload->parameter_count,
-                 seen + plan->input_count, count - (size_t)plan->input_count, 0, NULL},
+                 seen + plan->input_count, count - (size_t)plan->input_count, 0, NULL, plan, data},
                 seen,
                 (stand_in *)(seen + count)};
     point_to_seen(&work, args, own);

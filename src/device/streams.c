@@ -20,28 +20,48 @@ fw_status fw_check_stream(const fw_stream *stream) {
     return FW_ERROR_POINTER;
 }
 
-fw_status fw_stream_create(fw_accelerator *accelerator, int device, fw_stream **stream) {
-    if (!accelerator || !stream)
-        return fw_set_error(FW_ERROR_POINTER, "`%s` is null", stream ? "accelerator" : "stream");
+static fw_status check_device(const fw_accelerator *accelerator, int device, fw_stream **stream) {
+    if (!accelerator || !stream) {
+        fw_set_error(FW_ERROR_POINTER, "`%s` is null", stream ? "accelerator" : "stream");
+        return FW_ERROR_POINTER;
+    }
     *stream = NULL;
-    const fw_backend *backend = accelerator->backend;
-    FW_TRY(check_process(accelerator));
     if (device < 0 || device >= accelerator->device_count)
         return fw_set_error(FW_ERROR_VALUE, "`device` is %d, but the back end \"%s\" has %d",
-                            device, backend->name, accelerator->device_count);
+                            device, accelerator->backend->name, accelerator->device_count);
+    return check_process(accelerator);
+}
+
+static fw_status add_stream(fw_device *device, void *native, bool borrowed, fw_stream **stream) {
+    pthread_mutex_lock(&device->order);
+    fw_stream *found = borrowed ? device->streams : NULL;
+    while (found && found->native != native)
+        found = found->next;
+    if (!found && (found = malloc(sizeof *found))) {
+        *found = (fw_stream){
+            device, device->accelerator->backend, device->streams, native, borrowed, false};
+        device->streams = found;
+    }
+    pthread_mutex_unlock(&device->order);
+    *stream = found;
+    return found ? FW_OK : fw_set_error(FW_ERROR_MEMORY, "no memory for a stream");
+}
+
+fw_status fw_stream_create(fw_accelerator *accelerator, int device, fw_stream **stream) {
+    FW_TRY(check_device(accelerator, device, stream));
+    const fw_backend *backend = accelerator->backend;
     void *native = NULL;
     FW_TRY(fw_check_backend(backend, backend->create_stream(device, &native), "create a stream"));
-    fw_stream *made = malloc(sizeof *made);
-    if (!made) {
+    const fw_status status = add_stream(&accelerator->devices[device], native, false, stream);
+    if (status != FW_OK)
         backend->destroy_stream(native);
-        return fw_set_error(FW_ERROR_MEMORY, "no memory for a stream");
-    }
-    fw_device *owner = &accelerator->devices[device];
-    pthread_mutex_lock(&owner->order);
-    *made = (fw_stream){owner, backend, owner->streams, native, false};
-    *stream = owner->streams = made;
-    pthread_mutex_unlock(&owner->order);
-    return FW_OK;
+    return status;
+}
+
+fw_status fw_stream_borrow(fw_accelerator *accelerator, int device, void *native,
+                           fw_stream **stream) {
+    FW_TRY(check_device(accelerator, device, stream));
+    return add_stream(&accelerator->devices[device], native, true, stream);
 }
 
 fw_status fw_queue_copy(fw_stream *stream, void *to, const void *from, int64_t bytes,

@@ -176,13 +176,20 @@ FW_INLINE real add_sign(real x, real model) { return from_bits(bits_of(x) | sign
 FW_INLINE real with_sign_of(real x, real model) { return add_sign(magnitude(x), model); }
 FW_INLINE mask has_sign(real x) { return sign_bit(x) != 0; }
 
+// libm's function for this type.
+#ifdef FW_REAL_f32
+#define IN_LANES(function) function##f
+#else
+#define IN_LANES(function) function
+#endif
+
 FW_INLINE real square_root(real x) {
 #if defined(FW_REAL_f32) && VECTOR_BYTES
     return sqrt_f32(x);
 #elif VECTOR_BYTES
     return sqrt_f64(x);
 #else
-    return (real)sqrt((double)x);
+    return IN_LANES(sqrt)(x);
 #endif
 }
 
@@ -192,10 +199,10 @@ FW_INLINE real round_whole(real x, rounding way) {
 #elif VECTOR_BYTES
     return round_f64(x, way);
 #else
-    return (real)(way == TO_EVEN     ? rint
-                  : way == DOWNWARDS ? floor
-                  : way == UPWARDS   ? ceil
-                                     : trunc)((double)x);
+    return way == TO_EVEN     ? IN_LANES(rint)(x)
+           : way == DOWNWARDS ? IN_LANES(floor)(x)
+           : way == UPWARDS   ? IN_LANES(ceil)(x)
+                              : IN_LANES(trunc)(x);
 #endif
 }
 

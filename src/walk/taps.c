@@ -22,25 +22,13 @@ fw_tap_rule fw_identity_rule(int64_t size) {
 
 bool fw_is_identity_rule(const fw_tap_rule *rule) { return rule->span == identity_span; }
 
-// The first output whose span has its start, or its end, beyond `position`.
-static int64_t first_beyond(const fw_tap_rule *rule, int64_t position, bool by_end) {
-    int64_t low = 0, high = rule->out;
-    while (low < high) {
-        const int64_t middle = (low + high) / 2;
-        const fw_range span = rule->span(rule, middle);
-        if (span.first + (by_end ? span.count : 0) > position)
-            high = middle;
-        else
-            low = middle + 1;
-    }
-    return low;
-}
-
 fw_range fw_reach(const fw_tap_rule *rule, bool transposed, fw_range range) {
     const int64_t last = range.first + range.count - 1;
     if (transposed) {
-        const int64_t first = range.first ? first_beyond(rule, range.first, true) : 0;
-        const int64_t end = last < rule->in - 1 ? first_beyond(rule, last, false) : rule->out;
+        const int64_t first =
+            range.first ? fw_first_beyond(rule, rule->span, range.first, true) : 0;
+        const int64_t end =
+            last < rule->in - 1 ? fw_first_beyond(rule, rule->span, last, false) : rule->out;
         return (fw_range){first, fw_max(end - first, 0)};
     }
     const fw_range low = rule->span(rule, range.first), high = rule->span(rule, last);

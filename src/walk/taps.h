@@ -37,7 +37,7 @@ struct fw_tap_rule {
     union {
         struct {
             double step, half; // Output i lies at (i + half) * step.
-            bool cubic;
+            bool cubic, antialias;
         } filter;
         struct {
             int64_t kernel, stride, padding, dilation;
@@ -48,6 +48,22 @@ struct fw_tap_rule {
 
 fw_tap_rule fw_identity_rule(int64_t size);
 bool fw_is_identity_rule(const fw_tap_rule *rule);
+
+// The first output whose span has its start, or its end, beyond `position`.
+FW_INLINE int64_t fw_first_beyond(const fw_tap_rule *rule,
+                                  fw_range (*span_of)(const fw_tap_rule *rule, int64_t output),
+                                  int64_t position, bool by_end) {
+    int64_t low = 0, high = rule->out;
+    while (low < high) {
+        const int64_t middle = (low + high) / 2;
+        const fw_range span = span_of(rule, middle);
+        if (span.first + (by_end ? span.count : 0) > position)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low;
+}
 
 // The positions that a range of outputs reads or, if `transposed`, that read a range of inputs.
 fw_range fw_reach(const fw_tap_rule *rule, bool transposed, fw_range range);

@@ -41,7 +41,7 @@ template <class Tensor> bool has_names(const Tensor &tensor) {
 
 // Whether a tensor is no more than its memory, sizes and strides.
 inline bool is_plain(const at::Tensor &tensor) {
-    return tensor.defined() && (tensor.is_cpu() || tensor.is_privateuseone()) &&
+    return tensor.defined() && (tensor.is_cpu() || tensor.is_cuda() || tensor.is_privateuseone()) &&
            tensor.layout() == at::kStrided && tensor.has_storage() && !tensor.is_nested() &&
            !tensor.is_conj() && !tensor.is_neg() && !tensor._is_zerotensor() && !has_names(tensor);
 }

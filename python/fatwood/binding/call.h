@@ -11,9 +11,8 @@
 #include <memory>
 #include <vector>
 
-#include "arguments.h"
+#include "guest.h"
 #include "plans.h"
-#include "shared.h"
 
 namespace fatwood {
 
@@ -37,11 +36,10 @@ inline at::IntArrayRef strides_of(const fw_tensor &tensor) {
     return {tensor.strides, tensor.strides + tensor.rank};
 }
 
-inline at::TensorBase allocate(const fw_tensor &wanted, bool on_device) {
-    if (on_device)
-        return at::detail::empty_strided_generic(
-            sizes_of(wanted), strides_of(wanted), c10::GetAllocator(c10::DeviceType::PrivateUse1),
-            c10::DispatchKeySet(c10::DispatchKey::PrivateUse1), scalar_types[wanted.dtype]);
+inline at::TensorBase allocate(const fw_tensor &wanted, c10::Device device) {
+    if (!device.is_cpu())
+        return at::empty_strided(sizes_of(wanted), strides_of(wanted), scalar_types[wanted.dtype],
+                                 at::kStrided, device, false);
     bool contiguous = true;
     for (int64_t axis = wanted.rank - 1, stride = 1; axis >= 0; stride *= wanted.sizes[axis--])
         contiguous &= wanted.strides[axis] == stride && stride > 0;
@@ -59,9 +57,13 @@ inline void raise_unless_safe() {
 
 class Call {
   public:
-    // Given a stream of the current device, it is a call of the back end's kernel.
-    Call(const char *name, const Form &form, fw_stream *stream = nullptr)
-        : form(form), name(name), stream(stream) {}
+    // On the CPU, or with a guest on that one's device.
+    Call(const char *name, const Form &form, const Guest *guest = nullptr)
+        : form(form), name(name), guest(guest) {}
+
+    // On a back end's kernel.
+    Call(const char *name, const Form &form, c10::Device device, fw_stream *stream)
+        : form(form), name(name), device(device), stream(stream) {}
 
     const Form &form;
 
@@ -73,11 +75,8 @@ class Call {
 
     // False if fatwood declines the call.
     [[gnu::noinline]] bool run() {
-        // PyTorch takes a list an item at a time, and each comes back here.
-        if (arguments.valid() && attempt() == FW_ERROR_OVERLAP && !arguments.has_lists()) {
-            separate_inputs();
-            attempt();
-        }
+        if (arguments.valid())
+            guest ? visit() : try_twice();
         for (const Entry &entry : arguments.tensors()) {
             if (tier == torch_tier)
                 entry.check_storage();
@@ -96,6 +95,33 @@ class Call {
 
   private:
     using Entry = Arguments::Entry;
+
+    void try_twice() {
+        // PyTorch takes a list an item at a time, and each comes back here.
+        if (attempt() == FW_ERROR_OVERLAP && !arguments.has_lists()) {
+            separate_inputs();
+            attempt();
+        }
+    }
+
+    [[gnu::noinline]] void visit() {
+        const std::optional<c10::Device> found =
+            arguments.tensors().empty() ? std::nullopt : guest->device_of(arguments);
+        if (!found)
+            return;
+        const c10::DeviceGuard guard(device = *found);
+        stream = guest->current_stream(device);
+        try_twice();
+    }
+
+    [[gnu::noinline]] fw_status launch(const fw_plan *plan, c10::ArrayRef<void *> data) const {
+        Workspace workspace(device);
+        const fw_status status = fw_plan_launch(plan, arguments.data(), data.data(), data.size(),
+                                                stream, &workspace.allocator);
+        if (status == FW_ERROR_MEMORY || status == FW_ERROR_INTERNAL)
+            check_device(status);
+        return status;
+    }
 
     bool is_also_read(const at::Tensor &output) const {
         for (const Entry &entry : arguments.tensors())
@@ -170,7 +196,7 @@ class Call {
         made.clear();
         while (const fw_tensor *wanted = fw_plan_output(plan, index++))
             made.push_back(wanted->flags & FW_TENSOR_ABSENT ? at::TensorBase()
-                                                            : allocate(*wanted, stream));
+                                                            : allocate(*wanted, device));
     }
 
     fw_status execute(const fw_plan *plan) {
@@ -182,13 +208,8 @@ class Call {
         for (const at::Tensor &result : made)
             data.push_back(result.defined() ? result.mutable_data_ptr() : nullptr);
 
-        if (stream) {
-            const fw_status status =
-                fw_plan_launch(plan, arguments.data(), data.data(), data.size(), stream);
-            if (status == FW_ERROR_MEMORY || status == FW_ERROR_INTERNAL)
-                check_device(status);
-            return status;
-        }
+        if (stream)
+            return launch(plan, data);
         const fw_runner threads = fw_plan_max_threads(plan) > 1 ? torch_runner() : fw_runner{};
         const size_t size = fw_plan_workspace_size(plan, &threads);
         alignas(64) std::array<char, 8192> nearby;
@@ -215,7 +236,8 @@ class Call {
         const fw_plan *plan = owner.get();
         if (!plan)
             raise_unless_safe();
-        yields = plan && !stream && fw_plan_prefers_torch(plan) && !may_overlap();
+        yields = plan && (stream ? guest && owner.declined()
+                                 : fw_plan_prefers_torch(plan) && !may_overlap());
         if (!plan || yields)
             return FW_ERROR_NOT_SUPPORTED;
         const fw_status status = execute(plan);
@@ -223,12 +245,16 @@ class Call {
             tier = fw_plan_tier(plan);
         else
             raise_unless_safe();
+        if (guest)
+            owner.declined() = status == FW_ERROR_NOT_SUPPORTED;
         raises_late = status != FW_OK && fw_last_exception() == FW_EXCEPTION_LATE;
         return status;
     }
 
     const char *name;
-    fw_stream *stream;
+    const Guest *guest = nullptr;
+    c10::Device device = c10::DeviceType::CPU;
+    fw_stream *stream = nullptr;
     bool yields = false;
     std::vector<at::Tensor> copies; // Of the inputs, if they overlap an output.
     uint32_t updated = 0;           // A bit for each argument that is written but is no output.

@@ -16,7 +16,9 @@ namespace fatwood {
 struct Overload {
     const char *name = nullptr;
     Form form;
-    bool composite = false; // PyTorch makes it of other operators, on any device.
+    c10::DispatchKey key = c10::DispatchKey::CPU;
+    const Guest *guest = nullptr; // Unless that is the CPU's.
+    bool composite = false;       // PyTorch makes it of other operators, on any device.
     std::atomic<bool> enabled = false;
     std::atomic<const c10::SafeKernelFunction *> stock = nullptr;
     std::array<std::atomic<uint64_t>, FW_TIER_COUNT> calls{};
@@ -30,7 +32,7 @@ struct Overload {
     }
 };
 
-// Never destroyed, because operators may still be called during exit.
+// Those at the CPU's key. Never destroyed, because operators may still be called during exit.
 std::vector<Overload> &overloads();
 
 // Replaces the arguments on the stack with the results, unless fatwood declines the call.
@@ -82,7 +84,7 @@ struct BoxedKernel final : c10::OperatorKernel {
 
     void operator()(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack *stack) {
         Overload &overload = bound;
-        Call call(overload.name, overload.form);
+        Call call(overload.name, overload.form, overload.guest);
         if (!overload.is_active() || !overload.count(call, run_boxed(call, op, stack)))
             run_stock_boxed(overload, call, op, keys, stack);
     }
@@ -112,8 +114,7 @@ template <> inline constexpr const char *spelling<int64_t> = "int,";
 template <> inline constexpr const char *spelling<bool> = "bool,";
 
 template <class Result, class Stock, class... Args>
-Result call_stock(const Stock &stock, Args... args) {
-    const c10::DispatchKeySet keys(c10::DispatchKey::CPU);
+Result call_stock(const Stock &stock, c10::DispatchKeySet keys, Args... args) {
     if constexpr (requires { stock.kernelFunction(); }) {
         return stock.kernelFunction().template call<Result, Args...>(stock.opHandle(), keys,
                                                                      args...);
@@ -136,13 +137,14 @@ bool bind_unboxed(torch::Library &aten, Overload &bound, const std::string &sign
         return false;
     aten.impl(bound.name, [captured = &bound](Args... args) -> Result {
         Overload &overload = *captured;
-        Call call(overload.name, overload.form);
+        Call call(overload.name, overload.form, overload.guest);
         const bool active = overload.is_active();
         if (active)
             (call.arguments.add(args), ...);
         if (!active || !overload.count(call, call.run())) {
             TORCH_CHECK_INDEX(!(writes && call.raises_late), fw_last_error());
-            return call_stock<Result, c10::SafeKernelFunction, Args...>(*overload.stock, args...);
+            return call_stock<Result, c10::SafeKernelFunction, Args...>(
+                *overload.stock, c10::DispatchKeySet(overload.key), args...);
         }
         if constexpr (writes)
             return std::get<Out>(std::tuple<Args...>(args...));

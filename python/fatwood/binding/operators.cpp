@@ -1,24 +1,31 @@
-// Taking over PyTorch's CPU operators, giving them back, and counting their calls.
+// Taking over PyTorch's operators, giving them back, and counting their calls.
 // Python calls the functions here through ctypes, one thread at a time.
 #include "kernel.h"
-
-std::vector<fatwood::Overload> &fatwood::overloads() {
-    static auto *all = [] {
-        size_t count = 0;
-        while (fw_operator_name(count))
-            count++;
-        return new std::vector<Overload>(count);
-    }();
-    return *all;
-}
 
 namespace {
 
 using fatwood::Overload;
-using fatwood::overloads;
 
-torch::Library *library = nullptr;
-bool stays = false;
+size_t count_overloads() {
+    size_t count = 0;
+    while (fw_operator_name(count))
+        count++;
+    return count;
+}
+
+// The CPU, or the guest's device. Never destroyed, because operators may be called during exit.
+struct Side {
+    std::vector<Overload> overloads = std::vector<Overload>(count_overloads());
+    c10::DispatchKey key = c10::DispatchKey::CPU;
+    const fatwood::Guest *guest = nullptr;
+    std::unique_ptr<torch::Library> library;
+    bool stays = false;
+};
+
+Side &side_of(bool is_guest) {
+    static auto *sides = new std::array<Side, 2>;
+    return (*sides)[is_guest];
+}
 
 fatwood::Form form_of(const c10::FunctionSchema &schema) {
     const std::vector<c10::Argument> &arguments = schema.arguments();
@@ -37,62 +44,84 @@ fatwood::Form form_of(const c10::FunctionSchema &schema) {
     return form;
 }
 
-void take_over(torch::Library &aten, size_t index) {
-    Overload &overload = overloads()[index];
+void take_over(torch::Library &aten, Side &side, size_t index) {
+    Overload &overload = side.overloads[index];
     const std::string name = std::string("aten::") + fw_operator_name(index);
     const auto op = c10::Dispatcher::singleton().findOp(torch::jit::parseName(name));
     TORCH_CHECK(op, "this PyTorch has no operator ", name);
     if (!overload.name) {
         overload.name = fw_operator_name(index);
         overload.form = form_of(op->schema());
-        overload.composite = !op->hasKernelForDispatchKey(c10::DispatchKey::CPU);
+        overload.key = side.key;
+        overload.guest = side.guest;
+        overload.composite = !op->hasKernelForDispatchKey(side.key);
     }
     // It differs from last time only if the program has registered a kernel of its own.
-    c10::SafeKernelFunction stock = op->getComputedKernelForDispatchKey(c10::DispatchKey::CPU);
+    c10::SafeKernelFunction stock = op->getComputedKernelForDispatchKey(side.key);
     if (!overload.stock || overload.stock.load()->debug() != stock.debug())
         overload.stock = new c10::SafeKernelFunction(std::move(stock));
     fatwood::bind(aten, overload, op->schema());
 }
 
-void install() {
-    delete std::exchange(library, nullptr);
-    auto aten = std::make_unique<torch::Library>(torch::Library::IMPL, "aten",
-                                                 c10::DispatchKey::CPU, __FILE__, __LINE__);
-    for (size_t index = 0; index < overloads().size(); index++)
-        if (stays || overloads()[index].enabled)
-            take_over(*aten, index);
-    library = aten.release();
+void install(Side &side) {
+    side.library.reset();
+    auto aten = std::make_unique<torch::Library>(torch::Library::IMPL, "aten", side.key, __FILE__,
+                                                 __LINE__);
+    for (size_t index = 0; index < side.overloads.size(); index++)
+        if (side.stays || side.overloads[index].enabled)
+            take_over(*aten, side, index);
+    side.library = std::move(aten);
 }
 
 } // namespace
 
+std::vector<Overload> &fatwood::overloads() { return side_of(false).overloads; }
+
 void fatwood::stay_installed() {
-    stays = true;
-    install();
+    side_of(false).stays = true;
+    install(side_of(false));
 }
 
 // Enables exactly the overloads with these indices. Returns null, or what went wrong.
-FW_API const char *fatwood_take_over(const size_t *indices, size_t count) {
-    for (Overload &overload : overloads())
+FW_API const char *fatwood_take_over(bool is_guest, const size_t *indices, size_t count) {
+    Side &side = side_of(is_guest);
+    for (Overload &overload : side.overloads)
         overload.enabled = false;
     for (size_t i = 0; i < count; i++)
-        overloads()[indices[i]].enabled = true;
-    return fatwood::what_went_wrong(install);
+        side.overloads[indices[i]].enabled = true;
+    return fatwood::what_went_wrong([&] { install(side); });
 }
 
-FW_API uint64_t fatwood_calls(size_t index, int tier) { return overloads()[index].calls[tier]; }
+FW_API const char *fatwood_open_guest(const char *path, const char *device,
+                                      decltype(fatwood::Guest::get_stream) get_stream) {
+    return fatwood::what_went_wrong([&] {
+        fatwood::Guest guest{nullptr, c10::Device(device).type(), get_stream};
+        fatwood::check_device(fw_accelerator_open(path, &guest.accelerator));
+        side_of(true).key =
+            c10::computeDispatchKey(at::kFloat, at::kStrided, c10::Device(guest.type));
+        side_of(true).guest = new fatwood::Guest(guest);
+    });
+}
 
-// The first overload from this one on that has been called, or the number of overloads.
-FW_API size_t fatwood_next_called(size_t index) {
-    const auto is_zero = [](const std::atomic<uint64_t> &calls) { return calls == 0; };
-    while (index < overloads().size() &&
-           std::all_of(overloads()[index].calls.begin(), overloads()[index].calls.end(), is_zero))
-        index++;
+FW_API bool fatwood_guest_has(const char *name) {
+    return fw_accelerator_has_kernel(side_of(true).guest->accelerator, name);
+}
+
+// Gives the first overload from this one on that has been called, or the number of overloads. Its
+// counts are put in `calls`, by tier.
+FW_API size_t fatwood_next_called(bool is_guest, size_t index, uint64_t *calls) {
+    const std::vector<Overload> &overloads = side_of(is_guest).overloads;
+    for (; index < overloads.size(); index++) {
+        std::copy(overloads[index].calls.begin(), overloads[index].calls.end(), calls);
+        if (std::any_of(calls, calls + FW_TIER_COUNT, [](uint64_t count) { return count > 0; }))
+            break;
+    }
     return index;
 }
 
 FW_API void fatwood_reset_calls() {
-    for (Overload &overload : overloads())
-        for (std::atomic<uint64_t> &calls : overload.calls)
-            calls.store(0, std::memory_order_relaxed);
+    for (const bool is_guest : {false, true})
+        for (Overload &overload : side_of(is_guest).overloads)
+            for (std::atomic<uint64_t> &calls : overload.calls)
+                calls.store(0, std::memory_order_relaxed);
 }

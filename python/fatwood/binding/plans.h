@@ -102,6 +102,7 @@ class Plan {
         if (held->plan && held->key.matches(key))
             return;
         held->forget();
+        held->declined = false;
         const fw_runner runner = torch_runner();
         options.runner = &runner;
         options.storage = held->storage.data();
@@ -122,6 +123,9 @@ class Plan {
 
     const fw_plan *get() const { return held->plan; }
 
+    // Whether the guest's kernel has declined it before, and so need not be asked again.
+    bool &declined() const { return held->declined; }
+
   private:
     static constexpr size_t most_kept = 65536;
 
@@ -131,6 +135,7 @@ class Plan {
         void forget() { fw_plan_destroy(std::exchange(plan, nullptr)); }
 
         fw_plan *plan = nullptr;
+        bool declined = false;
         PlanKey key;
         std::array<char, FW_PLAN_STORAGE / 2> storage;
     };

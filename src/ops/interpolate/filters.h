@@ -1,4 +1,4 @@
-// The tap rules of interpolation. Positions and weights are computed in double.
+// The tap rules of interpolation.
 #pragma once
 
 #include "ops/resize/shape.h"

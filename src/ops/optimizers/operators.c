@@ -39,13 +39,13 @@ static fw_status find_numbers(fw_plan *plan, fw_update_state *state, int first) 
 // Sets the rule's own numbers, and says whether it needs its last array.
 static bool take_settings(const fw_plan *plan, const fw_arg *args, fw_update_state *state) {
     const variety *kind = plan->overload->op->details;
-    fw_update *update = &state->update;
-    state->lr = state->lr_decay = state->decoupled_decay = 0;
+    fw_update *update = &state->settings.update;
+    state->lr = state->settings.lr_decay = state->settings.decoupled_decay = 0;
     if (kind->rule == FW_UNSCALE)
         return true;
     state->lr = number(plan, args, "lr");
     update->maximizes = number(plan, args, "maximize") != 0;
-    *(kind->decoupled ? &state->decoupled_decay : &update->weight_decay) =
+    *(kind->decoupled ? &state->settings.decoupled_decay : &update->weight_decay) =
         number(plan, args, "weight_decay");
     if (kind->rule == FW_SGD) {
         update->momentum = number(plan, args, "momentum");
@@ -56,11 +56,11 @@ static bool take_settings(const fw_plan *plan, const fw_arg *args, fw_update_sta
     }
     update->eps = number(plan, args, "eps");
     if (kind->rule == FW_ADAGRAD) {
-        state->lr_decay = number(plan, args, "lr_decay");
+        state->settings.lr_decay = number(plan, args, "lr_decay");
         return true;
     }
-    state->beta1 = number(plan, args, "beta1");
-    update->intake = 1 - state->beta1;
+    state->settings.beta1 = number(plan, args, "beta1");
+    update->intake = 1 - state->settings.beta1;
     update->beta2 = number(plan, args, "beta2");
     return number(plan, args, "amsgrad") != 0;
 }
@@ -69,22 +69,22 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
     const variety *kind = plan->overload->op->details;
     fw_update_state *state = plan->state;
     const fw_tensor *parameter = &plan->tensors[0];
-    state->rule = kind->rule;
-    state->update = (fw_update){0};
+    state->settings.rule = kind->rule;
+    state->settings.update = (fw_update){0};
     FW_TRY(fw_check_dtype(plan, 0, FW_FLOATS));
     FW_TRY(find_numbers(plan, state, kind->arrays));
     const bool needs_last = take_settings(plan, args, state);
     if (needs_last != fw_is_given(plan, kind->arrays - 1))
         return FW_REFUSE(plan, FW_ERROR_PARAMETER, "with these settings `%s` must %s empty",
                          plan->tensor_names[kind->arrays - 1], needs_last ? "not be" : "be");
-    state->update.arrays = kind->arrays - !needs_last;
-    state->update.unscales = kind->rule != FW_UNSCALE && state->scale_tensor >= 0;
+    state->settings.update.arrays = kind->arrays - !needs_last;
+    state->settings.update.unscales = kind->rule != FW_UNSCALE && state->scale_tensor >= 0;
     // PyTorch would run past the end of a smaller array.
     plan->raises = FW_EXCEPTION_RUNTIME;
-    for (int i = FW_GRADIENT; i < state->update.arrays; i++) {
+    for (int i = FW_GRADIENT; i < state->settings.update.arrays; i++) {
         FW_TRY(fw_check_same_dtype(plan, i, 0));
         FW_TRY(fw_check_shape(plan, i, parameter));
-        plan->origins[i].written = i != FW_GRADIENT || state->update.unscales;
+        plan->origins[i].written = i != FW_GRADIENT || state->settings.update.unscales;
     }
     fw_copy_descriptor(&plan->tensors[plan->input_count], parameter);
     return FW_OK;

@@ -1,7 +1,5 @@
 // Running an update. Arrays that do not lie alike, and the last few elements of those that do, go
 // through buffers a tile at a time.
-#include <math.h>
-
 #include "core/dtype.h"
 #include "core/tier.h"
 #include "move/tile.h"
@@ -26,7 +24,7 @@ fw_status fw_schedule_update(fw_plan *plan) {
         FW_FLOAT_VARIANTS(fw_updates)};
     fw_update_state *state = plan->state;
     fw_iterator *iterator = &state->iterator;
-    const int arrays = state->update.arrays;
+    const int arrays = state->settings.update.arrays;
     const fw_dtype dtype = plan->tensors[0].dtype;
     const fw_tensor *tensors[FW_MAX_OPERANDS] = {NULL};
     for (int i = 0; i < arrays; i++)
@@ -36,7 +34,7 @@ fw_status fw_schedule_update(fw_plan *plan) {
     for (int i = 0; i < arrays; i++)
         dense_rows &=
             iterator->axes[0].strides[i] == fw_size_of(dtype) || iterator->axes[0].size == 1;
-    state->kernel = variants[fw_compute_dtype(dtype)][plan->tier]->rules[state->rule];
+    state->kernel = variants[fw_compute_dtype(dtype)][plan->tier]->rules[state->settings.rule];
     state->dense = dense_rows && iterator->axes[1].size == 1;
     state->tile_columns =
         fw_min(iterator->axes[0].size,
@@ -56,20 +54,6 @@ fw_status fw_schedule_update(fw_plan *plan) {
 static double number_in(const fw_plan *plan, char *const *data, int tensor, double absent) {
     return tensor < 0 ? absent
                       : fw_real_part(fw_load_scalar(plan->tensors[tensor].dtype, data[tensor]));
-}
-
-// Adds what depends on numbers that are held in tensors.
-static fw_update complete_update(const fw_plan *plan, char *const *data) {
-    const fw_update_state *state = plan->state;
-    fw_update update = state->update;
-    const double lr = number_in(plan, data, state->lr_tensor, state->lr),
-                 step = number_in(plan, data, state->step_tensor, 1);
-    update.grad_scale = number_in(plan, data, state->scale_tensor, 1);
-    update.shrink = 1 - lr * state->decoupled_decay;
-    update.step_size = lr / (state->rule == FW_ADAM ? 1 - pow(state->beta1, step)
-                                                    : 1 + (step - 1) * state->lr_decay);
-    update.root_correction = state->rule == FW_ADAM ? 1 / sqrt(1 - pow(update.beta2, step)) : 1;
-    return update;
 }
 
 static bool run_staged(const fw_plan *plan, const fw_update *update, char *const *corners,
@@ -131,9 +115,13 @@ static bool run_tile(const fw_plan *plan, const fw_update *update, char *const *
 
 void fw_run_update(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
     const fw_update_state *state = plan->state;
-    if (state->rule != FW_UNSCALE && number_in(plan, data, state->found_inf_tensor, 0) == 1)
+    if (state->settings.rule != FW_UNSCALE &&
+        number_in(plan, data, state->found_inf_tensor, 0) == 1)
         return;
-    const fw_update update = complete_update(plan, data);
+    const fw_update update =
+        fw_complete_update(&state->settings, number_in(plan, data, state->lr_tensor, state->lr),
+                           number_in(plan, data, state->step_tensor, 1),
+                           number_in(plan, data, state->scale_tensor, 1));
     bool overflowed = false;
     while (state->dense && fw_claim_tasks(tasks))
         overflowed |= run_dense(plan, &update, data, tasks->begin * TILE,

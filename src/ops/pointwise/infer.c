@@ -94,15 +94,6 @@ static const char *scalar_name(const fw_plan *plan, int place) {
     return parameter->name;
 }
 
-bool fw_put_scalar(const fw_pointwise_state *state, fw_scalar value, int place, void *scalars) {
-    const fw_dtype compute = fw_compute_dtype(state->storage);
-    char *to = (char *)scalars + place * fw_size_of(compute);
-    const bool fits = fw_convert_scalar(value, state->scalar_dtype, to);
-    if (fw_is_half(state->scalar_dtype) && compute == FW_FLOAT32)
-        fw_store_scalar(compute, to, fw_load_scalar(state->scalar_dtype, to));
-    return fits || !state->checks_scalars;
-}
-
 // Tensors beyond the formula's are its first scalars. Those that are not numbers wait for the run.
 static fw_status convert_scalars(fw_plan *plan, const fw_pointwise_call *call, int source_count,
                                  fw_pointwise_state *state) {

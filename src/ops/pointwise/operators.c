@@ -39,16 +39,9 @@ static const fw_driver driver = {.state_size = sizeof(fw_pointwise_state),
                                  .conform = fw_pointwise_conform};
 
 // clang-format off
-#define UNWRAP(...) __VA_ARGS__
-#define APPLY(macro, ...) macro(__VA_ARGS__)
-#define FIELDS(rules, functional, in_place, out_form, output, resizing, ...)                       \
+#define ROW(rules, functional, in_place, out_form, output, resizing, ...)                          \
     {{functional, in_place, out_form}, {__VA_ARGS__}, {output}, &driver,                           \
      &(const fw_pointwise_rules){UNWRAP rules}, resizing},
-#define ROWS_1(rules, tuple) APPLY(FIELDS, rules, UNWRAP tuple)
-#define ROWS_2(rules, tuple, ...) ROWS_1(rules, tuple) ROWS_1(rules, __VA_ARGS__)
-#define ROWS_3(rules, tuple, ...) ROWS_1(rules, tuple) ROWS_2(rules, __VA_ARGS__)
-#define FOURTH(a, b, c, d, ...) d
-#define ROWS(rules, ...) FOURTH(__VA_ARGS__, ROWS_3, ROWS_2, ROWS_1, )(rules, __VA_ARGS__)
 
 const fw_operator fw_pointwise_operators[] = {
 #define FORMULA(...)

@@ -25,4 +25,13 @@
 #define ARITHMETIC(name, ...)                                                                      \
     FORMS(#name ".Tensor", #name "_.Tensor", #name ".out", SELF, OTHER, __VA_ARGS__),              \
     COPIED(#name ".Scalar", #name "_.Scalar", #name ".Scalar_out", SELF, FW_OPERAND(other), __VA_ARGS__)
+
+// ROWS(rules, tuples...) gives the includer's ROW(rules, the fields of a tuple...) for each.
+#define UNWRAP(...) __VA_ARGS__
+#define APPLY(macro, ...) macro(__VA_ARGS__)
+#define ROWS_1(rules, tuple) APPLY(ROW, rules, UNWRAP tuple)
+#define ROWS_2(rules, tuple, ...) ROWS_1(rules, tuple) ROWS_1(rules, __VA_ARGS__)
+#define ROWS_3(rules, tuple, ...) ROWS_1(rules, tuple) ROWS_2(rules, __VA_ARGS__)
+#define FOURTH(a, b, c, d, ...) d
+#define ROWS(rules, ...) FOURTH(__VA_ARGS__, ROWS_3, ROWS_2, ROWS_1, )(rules, __VA_ARGS__)
 // clang-format on

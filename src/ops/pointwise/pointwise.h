@@ -64,7 +64,15 @@ static inline int64_t fw_gather_line_items(const fw_pointwise_state *state) {
 }
 
 // Converts the scalar at this place among the formula's. False if the call must be refused for it.
-bool fw_put_scalar(const fw_pointwise_state *state, fw_scalar value, int place, void *scalars);
+static inline bool fw_put_scalar(const fw_pointwise_state *state, fw_scalar value, int place,
+                                 void *scalars) {
+    const fw_dtype compute = fw_compute_dtype(state->storage);
+    char *to = (char *)scalars + place * fw_size_of(compute);
+    const bool fits = fw_convert_scalar(value, state->scalar_dtype, to);
+    if (fw_is_half(state->scalar_dtype) && compute == FW_FLOAT32)
+        fw_store_scalar(compute, to, fw_load_scalar(state->scalar_dtype, to));
+    return fits || !state->checks_scalars;
+}
 
 fw_status fw_pointwise_infer(fw_plan *plan, const fw_arg *args);
 fw_status fw_pointwise_schedule(fw_plan *plan);

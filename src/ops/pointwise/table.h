@@ -4,8 +4,8 @@
 //   OVERLOADS(formula, tensors, scalars, domain, traits, adapt, overloads...)
 //
 // and a POINTWISE row is both. `tensors` and `scalars` count the formula's arguments, which are the
-// operator's tensors and operands and then its other scalars. `domain` names the dtypes, `traits`
-// and `adapt` are in rules.h, and the ways to write `overloads` are in overloads.h.
+// operator's tensors and operands and then its other scalars. `domain` names the dtypes. `traits`
+// are in loops.h, `adapt` is in rules.h, and the ways to write `overloads` are in overloads.h.
 
 #define POINTWISE(formula, tensors, scalars, domain, traits, ...)                                  \
     FORMULA(formula, tensors, scalars, domain, traits)                                             \

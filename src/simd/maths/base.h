@@ -16,7 +16,14 @@ enum { FRACTION_BITS = 52, EXPONENT_BIAS = 1023 };
 #endif
 
 #define RARELY(lanes) __builtin_expect(any(lanes), 0)
-#define OUT_OF_LINE static __attribute__((noinline, unused))
+#define OUT_OF_LINE static FW_ON_DEVICE __attribute__((noinline, unused))
+
+// A call through a pointer would cost every thread of a GPU registers.
+#ifdef __CUDACC__
+#define CALLS_BACK FW_INLINE
+#else
+#define CALLS_BACK OUT_OF_LINE
+#endif
 
 // Adding this to a small number rounds it to an integer, and leaves that in the low bits.
 #define ROUNDER BY_TYPE(0x1.8p23F, 0x1.8p52)
@@ -44,15 +51,15 @@ FW_INLINE real polynomial(real x, const lane *terms, int count) {
 #define ODD_POLYNOMIAL(x, terms) multiply_add((x) * (x) * (x), POLYNOMIAL((x) * (x), terms), x)
 
 // `usual`, except in the chosen lanes, which get a function of double.
-OUT_OF_LINE real patch_lanes(mask chosen, real usual, double (*function)(double), real x) {
+CALLS_BACK real patch_lanes(mask chosen, real usual, double (*function)(double), real x) {
     for (int i = 0; i < LANES; i++)
         if (LANE(chosen, i))
             LANE(usual, i) = (lane)function(LANE(x, i));
     return usual;
 }
 
-OUT_OF_LINE real patch_lane_pairs(mask chosen, real usual, double (*function)(double, double),
-                                  real x, real y) {
+CALLS_BACK real patch_lane_pairs(mask chosen, real usual, double (*function)(double, double),
+                                 real x, real y) {
     for (int i = 0; i < LANES; i++)
         if (LANE(chosen, i))
             LANE(usual, i) = (lane)function(LANE(x, i), LANE(y, i));

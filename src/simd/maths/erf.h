@@ -14,18 +14,19 @@ typedef struct {
 } normal_point;
 
 #ifdef FW_REAL_f32
-static const float erf_terms[] = {0.12837921F,    0.63661623F,   0.10281739F,     -0.01933354F,
-                                  0.00022703387F, 0.0012328627F, -0.00037303052F, 3.9433853e-05F};
-static const float erfc_terms[] = {1.0215827F,   -1.3743213F, 1.1178833F,  -0.29153845F,
-                                   -0.343939F,   0.20738088F, 0.19401987F, -0.10890368F,
-                                   -0.14338332F, 0.0360859F,  0.070119716F};
-static const float normal_terms[] = {0.999416F,    -1.466195F,   1.1002032F,  -0.14699566F,
-                                     -0.32910326F, 0.053058233F, 0.15711035F, 0.0160749F,
-                                     -0.1037901F,  0.025774708F};
-static const float erfinv_centre_terms[] = {
+static FW_ON_DEVICE const float erf_terms[] = {0.12837921F,     0.63661623F,    0.10281739F,
+                                               -0.01933354F,    0.00022703387F, 0.0012328627F,
+                                               -0.00037303052F, 3.9433853e-05F};
+static FW_ON_DEVICE const float erfc_terms[] = {
+    1.0215827F,  -1.3743213F,  1.1178833F,   -0.29153845F, -0.343939F,  0.20738088F,
+    0.19401987F, -0.10890368F, -0.14338332F, 0.0360859F,   0.070119716F};
+static FW_ON_DEVICE const float normal_terms[] = {
+    0.999416F,    -1.466195F,  1.1002032F, -0.14699566F, -0.32910326F,
+    0.053058233F, 0.15711035F, 0.0160749F, -0.1037901F,  0.025774708F};
+static FW_ON_DEVICE const float erfinv_centre_terms[] = {
     0.8862269F,     0.23201483F,   0.011542693F,    -0.0023210624F, -0.00014201364F,
     5.3441316e-05F, 8.232931e-07F, -1.3249245e-06F, 1.48958e-07F,   -5.4831535e-09F};
-static const float erfinv_edge_terms[] = {
+static FW_ON_DEVICE const float erfinv_edge_terms[] = {
     2.8329768F,     1.0016752F,  0.009445346F,    -0.007641144F,   0.0056847204F,
     -0.0035815728F, 0.00149281F, -8.2595456e-05F, -0.00031647208F, 0.00013067065F};
 

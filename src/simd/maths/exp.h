@@ -6,13 +6,13 @@
 // exp(r) = 1 + r + r^2 P(r) for |r| <= ln(2) / 2. ln(2) is split so that a multiple of the high
 // part is exact.
 #ifdef FW_REAL_f32
-static const float exp_terms[] = {0.49999997F, 0.16666546F, 0.041667435F, 0.008366277F,
-                                  0.0013870726F};
+static FW_ON_DEVICE const float exp_terms[] = {0.49999997F, 0.16666546F, 0.041667435F, 0.008366277F,
+                                               0.0013870726F};
 static const lane ln2_high = 0x1.62e4p-1F, ln2_low = 0x1.7f7d1cp-20F;
 #else
-static const double exp_terms[] = {1 / 2.,       1 / 6.,        1 / 24.,        1 / 120.,
-                                   1 / 720.,     1 / 5040.,     1 / 40320.,     1 / 362880.,
-                                   1 / 3628800., 1 / 39916800., 1 / 479001600., 1 / 6227020800.};
+static FW_ON_DEVICE const double exp_terms[] = {
+    1 / 2.,     1 / 6.,      1 / 24.,      1 / 120.,      1 / 720.,       1 / 5040.,
+    1 / 40320., 1 / 362880., 1 / 3628800., 1 / 39916800., 1 / 479001600., 1 / 6227020800.};
 static const lane ln2_high = 0x1.62e42feep-1, ln2_low = 0x1.a39ef35793c76p-33;
 #endif
 

@@ -4,20 +4,22 @@
 #include "simd/maths/base.h"
 
 #ifdef FW_REAL_f32
-static const float sin_terms[] = {-0.16666654F, 0.008332106F, -0.00019507846F};
-static const float cos_terms[] = {-0.5F, 0.041666646F, -0.0013887304F, 2.4431201e-05F};
-static const float tan_terms[] = {0.33333352F,   0.13332562F,     0.054072518F, 0.021212997F,
-                                  0.0110233845F, -0.00015672213F, 0.0045012673F};
-static const float asin_terms[] = {0.16666752F, 0.074953094F, 0.04546915F, 0.024184778F,
-                                   0.042158306F};
-static const float atan_terms[] = {-0.333333F,    0.1999853F,   -0.14264014F,
-                                   0.10950861F,   -0.08399208F, 0.05787887F,
-                                   -0.031093534F, 0.010866271F, -0.0017821442F};
-static const float sinc_terms[] = {-1.6449333F, 0.81171584F, -0.19044311F, 0.024715358F};
+static FW_ON_DEVICE const float sin_terms[] = {-0.16666654F, 0.008332106F, -0.00019507846F};
+static FW_ON_DEVICE const float cos_terms[] = {-0.5F, 0.041666646F, -0.0013887304F, 2.4431201e-05F};
+static FW_ON_DEVICE const float tan_terms[] = {0.33333352F,  0.13332562F,   0.054072518F,
+                                               0.021212997F, 0.0110233845F, -0.00015672213F,
+                                               0.0045012673F};
+static FW_ON_DEVICE const float asin_terms[] = {0.16666752F, 0.074953094F, 0.04546915F,
+                                                0.024184778F, 0.042158306F};
+static FW_ON_DEVICE const float atan_terms[] = {-0.333333F,    0.1999853F,   -0.14264014F,
+                                                0.10950861F,   -0.08399208F, 0.05787887F,
+                                                -0.031093534F, 0.010866271F, -0.0017821442F};
+static FW_ON_DEVICE const float sinc_terms[] = {-1.6449333F, 0.81171584F, -0.19044311F,
+                                                0.024715358F};
 
 // pi in three parts. Beyond trig_usual they no longer pin the remainder down, and libm takes over.
-static const float pi_parts[] = {0x1.921fb6p1F, -0x1.777a5cp-24F, -0x1.ee59dap-49F},
-                   trig_usual = 0x1p16F;
+static FW_ON_DEVICE const float pi_parts[] = {0x1.921fb6p1F, -0x1.777a5cp-24F, -0x1.ee59dap-49F};
+static const float trig_usual = 0x1p16F;
 
 // |x| = turns pi / 2 + rest, where |rest| is at most about pi / 4.
 typedef struct {
@@ -111,7 +113,7 @@ FW_INLINE real arc_tangent(real x) { return arc_tangent2(x, splat(1)); }
 #else
 static inline double sinc_of(double x) {
     const double n = nearbyint(x);
-    return x == 0 ? 1 : sin(M_PI * (x - n)) / (M_PI * x) * (fmod(n, 2) == 0 ? 1 : -1);
+    return x == 0 ? 1 : sin(M_PI * (x - n)) / (M_PI * x) * (fmod(n, 2.0) == 0 ? 1 : -1);
 }
 
 FW_INLINE real sine(real x) { return each_lane(sin, x); }

@@ -81,7 +81,7 @@ class Route {
                                                               values[1].toTensor().device());
         std::string reason = "the back end has no kernel for it";
         if (has_kernel && !transfers) {
-            Call call(overload->name, overload->form, native_stream(place.device));
+            Call call(overload->name, overload->form, place.device, native_stream(place.device));
             if (run_boxed(call, op, stack)) {
                 on_back_end++;
                 return;
@@ -116,7 +116,8 @@ class Route {
                     device = tensor.device();
                 const bool excused =
                     is_copy || (tensor.is_cpu() && (roles[i].may_be_elsewhere ||
-                                                    (tensor.dim() == 0 && !roles[i].written)));
+                                                    (tensor.dim() == 0 && !roles[i].written &&
+                                                     !(is_foreach && values[i].isList()))));
                 if (tensor.device() != device && !excused)
                     stray = tensor.device();
             });

@@ -1,0 +1,43 @@
+// The operators that have a kernel.
+#include "ops/pointwise/overloads.h"
+#include "ops/pointwise/rules.h"
+#include "runtime.h"
+
+// clang-format off
+#define KERNEL(name, prepare, enqueue, ...) {name, FW_KERNEL_AS_GIVEN, prepare, enqueue, .details = __VA_ARGS__},
+#define ROW(rules, functional, ...) KERNEL(functional, fw_prepare_pointwise, fw_enqueue_pointwise, NULL)
+#define LIST(name) KERNEL("_foreach_" name, fw_prepare_pointwise, fw_enqueue_list, NULL)
+#define ADAM(name) KERNEL(name, fw_prepare_adam, fw_enqueue_adam, NULL)
+#define RESAMPLE(name, ...)                                                                        \
+    KERNEL(name, fw_prepare_resample, fw_enqueue_resample, &(const fw_resampling){false, __VA_ARGS__}) \
+    KERNEL(name "_backward", fw_prepare_resample, fw_enqueue_resample, &(const fw_resampling){true, __VA_ARGS__})
+#define NEAREST(axes)                                                                              \
+    RESAMPLE("upsample_nearest" axes, .nearest = true)                                             \
+    RESAMPLE("_upsample_nearest_exact" axes, .nearest = true, .exact = true)
+
+// Whether a domain has floats.
+#define FLOATS_IN_FLOATS ROWS
+#define FLOATS_IN_INEXACT ROWS
+#define FLOATS_IN_REALS ROWS
+#define FLOATS_IN_NUMBERS ROWS
+#define FLOATS_IN_BITS ROWS
+#define FLOATS_IN_INTEGERS(...)
+
+const fw_backend_kernel fw_cuda_operators[] = {
+#define FORMULA(...)
+#define OVERLOADS(formula, tensors, scalars, domain, traits, adapt, ...) FLOATS_IN_##domain((), __VA_ARGS__)
+#include "ops/pointwise/table.h"
+    LIST("lerp.Scalar") LIST("lerp.ScalarList") LIST("lerp.List")
+    LIST("addcdiv.Scalar") LIST("addcdiv.ScalarList") LIST("addcdiv.Tensor")
+    LIST("addcmul.Scalar") LIST("addcmul.ScalarList") LIST("addcmul.Tensor")
+    ADAM("_fused_adamw_") ADAM("_fused_adamw_.tensor_lr") ADAM("_fused_adam_") ADAM("_fused_adam_.tensor_lr")
+    NEAREST("1d") NEAREST("2d") NEAREST("3d")
+    RESAMPLE("upsample_linear1d", .cubic = false)
+    RESAMPLE("upsample_bilinear2d", .cubic = false)
+    RESAMPLE("upsample_trilinear3d", .cubic = false)
+    RESAMPLE("upsample_bicubic2d", .cubic = true)
+    RESAMPLE("_upsample_bilinear2d_aa", .antialias = true)
+    RESAMPLE("_upsample_bicubic2d_aa", .cubic = true, .antialias = true)
+    {.name = NULL},
+};
+// clang-format on

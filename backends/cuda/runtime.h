@@ -1,0 +1,46 @@
+// The back end's use of the CUDA runtime.
+#pragma once
+
+#include "fatwood/backend.h"
+#include "parameters.h"
+
+// The kernels that compute for this storage.
+static inline const fw_cuda_kernels *fw_kernels_for(fw_dtype storage) {
+    return storage == FW_FLOAT64 ? &fw_kernels_cuda_f64 : &fw_kernels_cuda_f32;
+}
+
+// The storage that moves a dtype's elements as they are, or FW_NO_DTYPE.
+static inline fw_dtype fw_moving_storage(fw_dtype dtype) {
+    const int64_t size = fw_size_of(dtype);
+    return size == 2 ? FW_INT16 : size == 4 ? FW_FLOAT32 : size == 8 ? FW_FLOAT64 : FW_NO_DTYPE;
+}
+
+static inline int64_t fw_piece_width(fw_dtype storage) { return FW_PIECE / fw_size_of(storage); }
+
+// Why a kernel cannot take this tensor's memory, or NULL.
+static inline fw_failure fw_check_placement(const fw_tensor *tensor, const void *data) {
+    return tensor->flags & FW_TENSOR_ON_HOST             ? "a tensor is on the host"
+           : (uintptr_t)data % fw_size_of(tensor->dtype) ? "a tensor is misaligned"
+                                                         : NULL;
+}
+
+// Adds an axis outside those that the pieces have. The first is cut into pieces of `width`.
+void fw_add_axis(fw_pieces *pieces, int64_t size, int64_t width);
+
+// Queues `blocks` blocks of FW_THREADS threads, and checks that it could.
+fw_failure fw_cuda_launch(const fw_launch *launch, void *stream, const void *kernel, int64_t blocks,
+                          void *parameters);
+
+// The back end's kernels.
+extern const fw_backend_kernel fw_cuda_operators[];
+
+typedef fw_failure fw_prepare(fw_launch *launch);
+typedef fw_failure fw_enqueue(const fw_launch *launch, void *workspace, void *stream);
+
+fw_prepare fw_prepare_pointwise, fw_prepare_adam, fw_prepare_resample;
+fw_enqueue fw_enqueue_pointwise, fw_enqueue_list, fw_enqueue_adam, fw_enqueue_resample;
+
+// The details of a resampling kernel.
+typedef struct {
+    bool backward, nearest, exact, cubic, antialias;
+} fw_resampling;

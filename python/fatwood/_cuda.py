@@ -1,0 +1,37 @@
+"""Opening the CUDA back end, for enable(device="cuda")."""
+
+import ctypes
+import functools
+import os
+from pathlib import Path
+
+from fatwood._binding import binding
+from fatwood._library import LIBRARY, operators
+
+CUDA_LIBRARY = LIBRARY.with_name("libfatwood_cuda.so")
+
+
+def open_guest(library: Path, device: str, get_stream: ctypes.c_void_p | None) -> frozenset[int]:
+    """Have a back end serve a device. Return its overloads, as indices into operators()."""
+    if error := binding().fatwood_open_guest(os.fsencode(library), device.encode(), get_stream):
+        raise RuntimeError(f"fatwood cannot be enabled on CUDA: {error.decode(errors='replace')}")
+    has = binding().fatwood_guest_has
+    return frozenset(index for index, name in enumerate(operators()) if has(name.encode()))
+
+
+@functools.cache
+def cuda_overloads() -> frozenset[int]:
+    import torch
+
+    problem = None
+    if not torch.version.cuda:
+        problem = f"PyTorch {torch.__version__} was built without CUDA"
+    elif not torch.cuda.is_available():
+        problem = "PyTorch finds no NVIDIA GPU, or no driver for one"
+    elif not CUDA_LIBRARY.exists():
+        problem = "it was built without nvcc. Put nvcc 12 or later on PATH, and install it again"
+    if problem:
+        raise RuntimeError(f"fatwood cannot be enabled on CUDA: {problem}")
+    runtime = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libtorch_cuda.so"))
+    get_stream = ctypes.cast(runtime.aoti_torch_get_current_cuda_stream, ctypes.c_void_p)
+    return open_guest(CUDA_LIBRARY, "cuda", get_stream)

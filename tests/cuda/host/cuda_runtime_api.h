@@ -1,0 +1,36 @@
+// As much of CUDA's runtime as the back end uses, on the host. A launch runs every thread in turn.
+#pragma once
+
+#include <stddef.h>
+
+#define CUDART_VERSION 0
+
+typedef enum { cudaSuccess, cudaErrorMemoryAllocation, cudaErrorInvalidConfiguration } cudaError_t;
+enum { cudaStreamNonBlocking = 1, cudaMemcpyDefault = 4 };
+typedef struct stream *cudaStream_t;
+typedef struct {
+    unsigned x, y, z;
+} dim3;
+
+extern _Thread_local dim3 blockIdx, threadIdx;
+
+const char *cudaGetErrorString(cudaError_t error);
+cudaError_t cudaGetLastError(void);
+cudaError_t cudaGetDeviceCount(int *count);
+cudaError_t cudaGetDevice(int *device);
+cudaError_t cudaSetDevice(int device);
+cudaError_t cudaMalloc(void **block, size_t bytes);
+cudaError_t cudaFree(void *block);
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags);
+cudaError_t cudaStreamDestroy(cudaStream_t stream);
+cudaError_t cudaStreamSynchronize(cudaStream_t stream);
+cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, int kind,
+                            cudaStream_t stream);
+cudaError_t cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block, void **arguments,
+                             size_t shared_bytes, cudaStream_t stream);
+
+// What the tests look at.
+typedef struct {
+    long launches, waits, copies;
+    cudaStream_t last_stream;
+} host_cuda_counts;

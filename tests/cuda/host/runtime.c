@@ -1,0 +1,70 @@
+#include <stdlib.h>
+#include <string.h>
+
+#include "cuda_runtime_api.h"
+
+_Thread_local dim3 blockIdx, threadIdx;
+__attribute__((visibility("default"))) host_cuda_counts host_cuda;
+
+const char *cudaGetErrorString(cudaError_t error) {
+    return error == cudaErrorMemoryAllocation ? "out of memory" : "invalid configuration argument";
+}
+
+cudaError_t cudaGetLastError(void) { return cudaSuccess; }
+
+cudaError_t cudaGetDeviceCount(int *count) {
+    *count = 1;
+    return cudaSuccess;
+}
+
+cudaError_t cudaGetDevice(int *device) {
+    *device = 0;
+    return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int device) {
+    return device ? cudaErrorInvalidConfiguration : cudaSuccess;
+}
+
+cudaError_t cudaMalloc(void **block, size_t bytes) {
+    return posix_memalign(block, 256, bytes) ? cudaErrorMemoryAllocation : cudaSuccess;
+}
+
+cudaError_t cudaFree(void *block) {
+    free(block);
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags) {
+    (void)flags;
+    return cudaMalloc((void **)stream, 1);
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) { return cudaFree(stream); }
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+    (void)stream;
+    host_cuda.waits++;
+    return cudaSuccess;
+}
+
+cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, int kind,
+                            cudaStream_t stream) {
+    (void)kind, (void)stream;
+    host_cuda.copies++;
+    memcpy(to, from, bytes);
+    return cudaSuccess;
+}
+
+// Backwards, since a GPU promises no order.
+cudaError_t cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block, void **arguments,
+                             size_t shared_bytes, cudaStream_t stream) {
+    if (grid.x == 0 || block.x > 1024 || shared_bytes > 0)
+        return cudaErrorInvalidConfiguration;
+    host_cuda.launches++;
+    host_cuda.last_stream = stream;
+    for (blockIdx.x = grid.x; blockIdx.x-- > 0;)
+        for (threadIdx.x = block.x; threadIdx.x-- > 0;)
+            ((void (*)(const void *))kernel)(arguments[0]);
+    return cudaSuccess;
+}

@@ -1,0 +1,182 @@
+"""enable(device="cuda"), and the back end's kernels from PyTorch."""
+
+import subprocess
+import sys
+
+import fatwood
+import pytest
+import torch
+import torch.nn.functional as F
+from fatwood._cuda import cuda_overloads
+from torch.testing import assert_close
+
+HAS_GPU = torch.cuda.is_available()
+needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="there is no GPU")
+FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
+
+
+def on_cuda():
+    return {
+        name.removeprefix("aten::") for name, tiers in fatwood.stats().items() if "cuda" in tiers
+    }
+
+
+def gradient(function, x):
+    x = x.detach().requires_grad_()
+    y = function(x)
+    return y.detach(), *torch.autograd.grad(y, x, y.detach())
+
+
+@pytest.mark.skipif(HAS_GPU, reason="there is a GPU")
+def test_without_a_gpu_it_says_so():
+    with pytest.raises(RuntimeError, match=r"no NVIDIA GPU|built without CUDA"):
+        cuda_overloads()
+
+
+def test_an_unknown_device_is_refused():
+    with pytest.raises(ValueError, match="'tpu'"):
+        fatwood.enable(device="tpu")
+
+
+def test_each_device_has_its_own_switch(device):
+    x = torch.rand(5, device=device)
+    with fatwood.enable():
+        x.sigmoid()
+        assert not on_cuda()
+    with fatwood.enable(device="cuda", only=["sigmoid", "sum"]):
+        fatwood.reset_stats()
+        torch.ones(1).sigmoid()
+        assert not fatwood.stats()
+        x.sigmoid().neg().sum()
+    x.sigmoid()
+    assert on_cuda() == {"sigmoid"}
+    assert fatwood.stats()["aten::sigmoid"]["cuda"] == 1
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_pointwise_calls_agree_with_the_cpu(device, dtype):
+    def calls(x):
+        out = x.new_empty(0)
+        torch.addcdiv(x, x.T.exp().T, x[0] + 3, value=0.5, out=out)
+        return out, gradient(F.gelu, x), torch.where(x > 0.25, x * 3, x[:, :1]), x / x[0, 0]
+
+    x = torch.rand(9, 37, dtype=dtype)
+    with fatwood.enable():
+        wanted = calls(x)
+    with fatwood.enable(device="cuda"):
+        assert_close(calls(x.to(device)), wanted, check_device=False, check_stride=True)
+    assert on_cuda() >= {
+        "addcdiv.out",
+        "exp",
+        "add.Tensor",
+        "gelu_backward",
+        "where.self",
+        "div.Tensor",
+    }
+
+
+def test_a_number_that_is_added_to_halves_is_not_rounded(device):
+    x = torch.full([3], -60000, dtype=torch.float16, device=device)
+    with fatwood.enable(device="cuda"):
+        assert (x + 70000).tolist() == [10000] * 3
+    assert on_cuda() == {"add.Tensor"}
+
+
+def test_the_rest_goes_to_pytorch(device):
+    x, whole, host = (
+        torch.ones(3, device=device),
+        torch.ones(3, dtype=torch.int64, device=device),
+        torch.ones(3),
+    )
+    with fatwood.enable(device="cuda"):
+        for _ in range(2):
+            assert (whole + whole).tolist() == (x + whole).tolist() == [2, 2, 2]
+        assert x.copy_(torch.tensor(4.0)).tolist() == [4, 4, 4]
+        assert [
+            y.device.type for y in torch._foreach_lerp([x[0], host[0]], [x[0], host[0]], 0.5)
+        ] == [device, "cpu"]
+        with pytest.raises(RuntimeError, match="same device"):
+            x + host
+        with pytest.raises(RuntimeError, match="single memory location"):
+            x[1:].add_(x[:-1])
+    assert on_cuda() <= {"lerp.Scalar"}
+    assert fatwood.stats()["aten::add.Tensor"]["torch"] >= 5
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize(
+    ("mode", "antialias"),
+    [("nearest", False), ("bilinear", False), ("bicubic", False), ("bicubic", True)],
+)
+def test_resampling_agrees_and_repeats(device, layout, mode, antialias):
+    def resize(x):
+        return F.interpolate(x, (41, 9), mode=mode, antialias=antialias)
+
+    x = torch.rand(2, 6, 17, 23).contiguous(memory_format=layout)
+    with fatwood.enable():
+        wanted = gradient(resize, x)
+    with fatwood.enable(device="cuda"):
+        first, second = (gradient(resize, x.to(device)) for _ in range(2))
+    assert_close(first, wanted, check_device=False, check_stride=True)
+    assert_close(first, second, rtol=0, atol=0)
+    assert sum("upsample" in name for name in on_cuda()) == 2
+
+
+@pytest.mark.parametrize("options", [{"foreach": True}, {"fused": True}])
+def test_adamw_follows_stock(device, options):
+    def train():
+        torch.manual_seed(0)
+        weights = [torch.randn(n, device=device, requires_grad=True) for n in range(1, 80)]
+        optimizer = torch.optim.AdamW(weights, **options)
+        for _ in range(5):
+            for weight in weights:
+                weight.grad = torch.randn_like(weight)
+            optimizer.step()
+        return weights, [weight._version for weight in weights]
+
+    wanted = train()
+    with fatwood.enable(device="cuda"):
+        assert_close(train(), wanted)
+    lists = {"_foreach_lerp_.Scalar", "_foreach_addcmul_.Scalar", "_foreach_addcdiv_.ScalarList"}
+    assert on_cuda() >= ({"_fused_adamw_"} if "fused" in options else lists)
+
+
+def test_check_backend_passes(library):
+    command = [
+        sys.executable,
+        "-m",
+        "fatwood",
+        "check-backend",
+        library,
+        "--samples",
+        "60" if HAS_GPU else "4",
+    ]
+    run = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert run.returncode == 0, run.stdout + run.stderr
+
+
+@needs_gpu
+def test_a_graph_captures_the_calls():
+    def work():
+        small = torch.ops.aten.upsample_bilinear2d_backward(x * 2, [32, 32], [1, 3, 9, 9], False)
+        return small.sigmoid()
+
+    x, graph = torch.rand(1, 3, 32, 32, device="cuda"), torch.cuda.CUDAGraph()
+    with fatwood.enable(device="cuda"):
+        work()
+        with torch.cuda.graph(graph):
+            result = work()
+    assert on_cuda() >= {"mul.Tensor", "upsample_bilinear2d_backward", "sigmoid"}
+    x.uniform_(-1, 0)
+    graph.replay()
+    assert_close(result, work())
+
+
+@needs_gpu
+def test_more_than_two_to_the_31_elements():
+    x = torch.arange(1024, device="cuda").half().expand(1, 1, 2**19 + 1, 1024)
+    with fatwood.enable(device="cuda"):
+        y = F.interpolate(x, scale_factor=2).neg_()
+    assert on_cuda() >= {"upsample_nearest2d", "neg_"}
+    assert y.numel() > 2**31
+    assert y[0, 0, -1].tolist() == y[0, 0, 0].tolist() == [-(i // 2) for i in range(2048)]
