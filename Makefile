@@ -2,6 +2,7 @@
 
 PYTHON ?= python3
 VENV ?= .venv
+FUZZ_SECONDS ?= 1200
 JOBS ?= $(shell nproc)
 BIN := $(VENV)/bin
 EXTRAS := dev
@@ -23,7 +24,7 @@ $(CHECKS): WHEEL_OPTIONS := -Ccmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON -Cc
 
 C_FILES = $(shell find include src backends tests examples python -name '*.[ch]' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: $(CHECKS) demo example-backend check-device check-maths check-models format docs bench bench-cuda package system-packages clean
+.PHONY: $(CHECKS) demo example-backend check-device check-threads fuzz check-maths check-models format docs bench bench-cuda package system-packages clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -71,6 +72,14 @@ check-device: test-device example-backend
 	$(BIN)/python bench/device.py --rounds 1
 	$(BIN)/python bench/device.py --rounds 1 --backend build/libfatwood_example.so
 
+check-threads: test-c-thread-sanitize
+
+# It keeps its corpus, and any input that fails, in build/fuzz.
+fuzz: build-clang-sanitize
+	mkdir -p build/fuzz/corpus
+	cd build/fuzz && ../clang-sanitize/tests/fuzz/fuzz_calls corpus -fork=$(JOBS) -ignore_timeouts=0 \
+		-ignore_ooms=0 -len_control=0 -max_len=400 -timeout=10 -max_total_time=$(FUZZ_SECONDS)
+
 # Each unary function on every float32. It takes about half an hour of processor time.
 check-maths: build-gcc
 	seq 0 $$(($(JOBS) - 1)) | xargs -P $(JOBS) -I PART build/gcc/tests/c/test_maths PART $(JOBS)
@@ -95,15 +104,14 @@ docs: package
 	$(BIN)/python tools/list_operators.py >docs/operators.md
 
 bench: package
-	$(BIN)/python bench/operators.py calls first layouts resampling interpolation grids pooling rearranging \
-		small pointwise copies reductions norms optimizers matmul indexing masks sorting
+	$(BIN)/fatwood bench
 	$(BIN)/python bench/opencv.py
 	$(BIN)/python bench/numpy_sort.py
 	$(BIN)/python bench/models.py
 	$(BIN)/python bench/device.py
 
 bench-cuda: build-gcc package
-	$(BIN)/python bench/cuda.py
+	$(BIN)/python bench/gpu.py
 	compute-sanitizer --error-exitcode 1 build/gcc/tests/cuda/test_cuda build/gcc/libfatwood_cuda.so
 
 $(BIN)/pip:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import fatwood
 import torch
+from fatwood._bench.timing import in_fresh_process, median_seconds
 from tabulate import tabulate
-from timing import in_fresh_process, median_seconds
 from workloads import WORKLOADS
 
 

@@ -15,8 +15,8 @@ from unittest import mock
 import fatwood
 import torch
 from chart import draw_speedups
+from fatwood._bench.timing import in_fresh_process, median_seconds
 from tabulate import tabulate
-from timing import in_fresh_process, median_seconds
 from workloads import WORKLOADS
 
 SIDES = {

@@ -9,9 +9,9 @@ from functools import partial
 import fatwood
 import numpy as np
 import torch
-from inputs import label
+from fatwood._bench.inputs import label
+from fatwood._bench.timing import median_seconds
 from tabulate import tabulate
-from timing import median_seconds
 
 
 def measure(x: torch.Tensor) -> list[float]:

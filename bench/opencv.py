@@ -10,8 +10,8 @@ import cv2
 import fatwood
 import torch
 import torch.nn.functional as F
+from fatwood._bench.timing import median_seconds
 from tabulate import tabulate
-from timing import median_seconds
 
 MODES = {
     "bilinear": ("bilinear", False, cv2.INTER_LINEAR),

@@ -157,6 +157,9 @@ FW_API fw_tier fw_plan_tier(const fw_plan *plan);
 // overrides, or has a warning to give.
 FW_API bool fw_plan_prefers_torch(const fw_plan *plan);
 
+// Whether it is the second of those.
+FW_API bool fw_plan_torch_warns(const fw_plan *plan);
+
 // The most threads that a run would use.
 FW_API int fw_plan_max_threads(const fw_plan *plan);
 

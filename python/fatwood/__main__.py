@@ -1,3 +1,3 @@
-from fatwood._cli import main
+from fatwood._commands import main
 
 main()

@@ -11,6 +11,10 @@ from fatwood._library import TIERS, operators
 lock = threading.RLock()
 _loaded: ctypes.CDLL | None = None
 
+# What a command is watching for. The order is that of the binding's enum.
+_WATCHES = (None, "profile", "check")
+_watched: str | None = None
+
 os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 _SIZES, _COUNTS = ctypes.POINTER(ctypes.c_size_t), ctypes.POINTER(ctypes.c_uint64)
@@ -40,8 +44,22 @@ def binding() -> ctypes.CDLL:
             for name, (result, *arguments) in _SIGNATURES.items():
                 function = getattr(library, f"fatwood_{name}")
                 function.restype, function.argtypes = result, arguments
+            library.fatwood_watch(_WATCHES.index(_watched))
             _loaded = library
         return _loaded
+
+
+def loaded() -> ctypes.CDLL | None:
+    return _loaded
+
+
+def watch(kind: str | None) -> str | None:
+    """Start watching calls, before fatwood is enabled, or stop. Return what was watched."""
+    global _watched
+    before, _watched = _watched, kind
+    if _loaded:
+        _loaded.fatwood_watch(_WATCHES.index(kind))
+    return before
 
 
 def back_end_name() -> str | None:

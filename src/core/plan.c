@@ -140,3 +140,5 @@ fw_tier fw_plan_tier(const fw_plan *plan) { return plan ? plan->tier : FW_TIER_D
 bool fw_plan_prefers_torch(const fw_plan *plan) {
     return plan && (plan->torch_warns || (plan->prefers_torch && !plan->whole->tier_forced));
 }
+
+bool fw_plan_torch_warns(const fw_plan *plan) { return plan && plan->torch_warns; }

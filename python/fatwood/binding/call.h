@@ -56,6 +56,8 @@ inline void raise_unless_safe() {
 }
 
 class Call {
+    using Entry = Arguments::Entry;
+
   public:
     // On the CPU, or with a guest on that one's device.
     Call(const char *name, const Form &form, const Guest *guest = nullptr)
@@ -86,16 +88,28 @@ class Call {
         return tier != torch_tier;
     }
 
-    // Why it has just been declined.
+    // Why it has just been declined, in a word or two.
+    [[gnu::noinline]] const char *kind_of_reason() const {
+        if (excuse)
+            return excuse;
+        bool has_odd_dtype = false;
+        for (const Entry &entry : arguments.tensors())
+            has_odd_dtype |=
+                entry.tensor->defined() && to_dtype(entry.tensor->scalar_type()) >=
+                                               (arguments.valid() ? FW_COMPLEX64 : FW_DTYPE_COUNT);
+        if (status == FW_ERROR_TYPE || (has_odd_dtype && status == FW_ERROR_NOT_SUPPORTED))
+            return "dtype";
+        if (!arguments.valid() || status == FW_ERROR_POINTER || status == FW_ERROR_OVERLAP)
+            return "layout";
+        return status == FW_ERROR_NOT_SUPPORTED ? "beyond a limit" : "invalid";
+    }
+
+    // The same in full.
     const char *reason() const {
-        return !arguments.valid() ? "an argument is of a kind that fatwood lacks"
-               : yields           ? "PyTorch's is faster here, or has a warning to give"
-                                  : fw_last_error();
+        return excuse || !arguments.valid() ? kind_of_reason() : fw_last_error();
     }
 
   private:
-    using Entry = Arguments::Entry;
-
     void try_twice() {
         // PyTorch takes a list an item at a time, and each comes back here.
         if (attempt() == FW_ERROR_OVERLAP && !arguments.has_lists()) {
@@ -234,19 +248,24 @@ class Call {
                           nullptr, 0, TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR, nullptr,
                           stream != nullptr});
         const fw_plan *plan = owner.get();
-        if (!plan)
+        if (!plan) {
             raise_unless_safe();
-        yields = plan && (stream ? guest && owner.declined()
-                                 : fw_plan_prefers_torch(plan) && !may_overlap());
-        if (!plan || yields)
+            status = owner.refusal();
             return FW_ERROR_NOT_SUPPORTED;
-        const fw_status status = execute(plan);
+        }
+        if (stream ? guest && owner.declined() : fw_plan_prefers_torch(plan) && !may_overlap()) {
+            excuse = stream                      ? "declined"
+                     : fw_plan_torch_warns(plan) ? "PyTorch warns"
+                                                 : "PyTorch is faster";
+            return FW_ERROR_NOT_SUPPORTED;
+        }
+        status = execute(plan);
         if (status == FW_OK)
             tier = fw_plan_tier(plan);
         else
             raise_unless_safe();
-        if (guest)
-            owner.declined() = status == FW_ERROR_NOT_SUPPORTED;
+        if (guest && (owner.declined() = status == FW_ERROR_NOT_SUPPORTED))
+            excuse = "declined";
         raises_late = status != FW_OK && fw_last_exception() == FW_EXCEPTION_LATE;
         return status;
     }
@@ -255,7 +274,8 @@ class Call {
     const Guest *guest = nullptr;
     c10::Device device = c10::DeviceType::CPU;
     fw_stream *stream = nullptr;
-    bool yields = false;
+    fw_status status = FW_ERROR_NOT_SUPPORTED;
+    const char *excuse = nullptr;   // For declining a call that it could run.
     std::vector<at::Tensor> copies; // Of the inputs, if they overlap an output.
     uint32_t updated = 0;           // A bit for each argument that is written but is no output.
 };

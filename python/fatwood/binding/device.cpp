@@ -3,6 +3,7 @@
 
 #include <deque>
 
+#include "allocator.h"
 #include "device/autocast.h"
 #include "device/metadata.h"
 
@@ -94,10 +95,9 @@ std::optional<torch::CppFunction> special_kernel(const std::string &name,
         return boxed<resize>();
     if (name == "set_.source_Storage_storage_offset")
         return boxed<set_storage>();
-    const bool is_view = !schema.returns().empty() && schema.returns()[0].alias_info() &&
-                         !is_written(schema.returns()[0]);
     // Dropout's kernel is a few other operators, which then draw from the device's generator.
-    if (is_view || name.starts_with("set_.") || name == "is_set_to" || name == "native_dropout")
+    if (is_view(schema) || name.starts_with("set_.") || name == "is_set_to" ||
+        name == "native_dropout")
         return boxed<run_as_it_is>();
     return std::nullopt;
 }

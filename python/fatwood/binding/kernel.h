@@ -9,8 +9,25 @@
 #include <string>
 
 #include "call.h"
+#include "values.h"
 
 namespace fatwood {
+
+// What a command has asked to be told about calls.
+enum class Watch { nothing, profile, check };
+inline std::atomic<Watch> watching = Watch::nothing;
+
+// Who ran a call, and why PyTorch did. Both texts last.
+struct Verdict {
+    const char *tier, *reason;
+};
+inline thread_local Verdict *awaited_verdict = nullptr;
+
+// Only the first is the call's own: PyTorch's kernel may reach another overload unrecorded.
+inline void give_verdict(Verdict verdict) {
+    if (awaited_verdict)
+        *std::exchange(awaited_verdict, nullptr) = verdict;
+}
 
 // It is never destroyed, so a call that is under way outlasts disable().
 struct Overload {
@@ -28,6 +45,11 @@ struct Overload {
     // Counts a call under its tier, and passes on whether fatwood ran it.
     bool count(const Call &call, bool ran) {
         calls[call.tier].fetch_add(1, std::memory_order_relaxed);
+        if (watching.load(std::memory_order_relaxed) == Watch::profile)
+            give_verdict({!ran    ? "torch"
+                          : guest ? "cuda"
+                                  : fw_tier_name(call.tier),
+                          ran ? "" : call.kind_of_reason()});
         return ran;
     }
 };
@@ -79,18 +101,27 @@ inline void run_stock_boxed(const Overload &overload, const Call &call,
     TORCH_CHECK_INDEX(!call.raises_late, refusal);
 }
 
-struct BoxedKernel final : c10::OperatorKernel {
+inline void run_overload(Overload &overload, const c10::OperatorHandle &op,
+                         c10::DispatchKeySet keys, c10::Stack *stack) {
+    Call call(overload.name, overload.form, overload.guest);
+    if (!overload.is_active() || !overload.count(call, run_boxed(call, op, stack)))
+        run_stock_boxed(overload, call, op, keys, stack);
+}
+
+template <auto run> struct BoxedKernel final : c10::OperatorKernel {
     explicit BoxedKernel(Overload &overload) : bound(overload) {}
 
     void operator()(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack *stack) {
-        Overload &overload = bound;
-        Call call(overload.name, overload.form, overload.guest);
-        if (!overload.is_active() || !overload.count(call, run_boxed(call, op, stack)))
-            run_stock_boxed(overload, call, op, keys, stack);
+        run(bound, op, keys, stack);
     }
 
     Overload &bound;
 };
+
+template <auto run> void bind_boxed(torch::Library &aten, Overload &overload) {
+    aten.impl(overload.name, torch::CppFunction::makeFromBoxedFunctor(
+                                 std::make_unique<BoxedKernel<run>>(overload)));
+}
 
 // Boxing a tensor that Python owns takes the GIL twice, which costs as much as all of a tiny call.
 // So the commonest C++ signatures also have an entry that skips the boxing. An operator of any
@@ -167,10 +198,6 @@ bool bind_resampling(torch::Library &aten, Overload &overload, const std::string
            bind_unboxed<In, Ints, Ints, Scales...>(aten, overload, signature);
 }
 
-inline bool is_written(const c10::Argument &argument) {
-    return argument.alias_info() && argument.alias_info()->isWrite();
-}
-
 inline void bind(torch::Library &aten, Overload &overload, const c10::FunctionSchema &schema) {
     // It stays empty, and matches nothing, unless the result is one tensor.
     std::string signature;
@@ -200,8 +227,7 @@ inline void bind(torch::Library &aten, Overload &overload, const c10::FunctionSc
                                    bind_unboxed<In, Ints, Ints, Ints, Ints, Ints>})
         if (try_binding(aten, overload, signature))
             return;
-    aten.impl(overload.name,
-              torch::CppFunction::makeFromBoxedFunctor(std::make_unique<BoxedKernel>(overload)));
+    bind_boxed<run_overload>(aten, overload);
 }
 
 } // namespace fatwood

@@ -1,6 +1,8 @@
 // Taking over PyTorch's operators, giving them back, and counting their calls.
 // Python calls the functions here through ctypes, one thread at a time.
-#include "kernel.h"
+#include "allocator.h"
+#include "observe/check.h"
+#include "observe/profile.h"
 
 namespace {
 
@@ -60,7 +62,10 @@ void take_over(torch::Library &aten, Side &side, size_t index) {
     c10::SafeKernelFunction stock = op->getComputedKernelForDispatchKey(side.key);
     if (!overload.stock || overload.stock.load()->debug() != stock.debug())
         overload.stock = new c10::SafeKernelFunction(std::move(stock));
-    fatwood::bind(aten, overload, op->schema());
+    if (fatwood::watching == fatwood::Watch::check && !side.guest)
+        fatwood::bind_boxed<fatwood::Check::run>(aten, overload);
+    else
+        fatwood::bind(aten, overload, op->schema());
 }
 
 void install(Side &side) {
@@ -125,3 +130,20 @@ FW_API void fatwood_reset_calls() {
             for (std::atomic<uint64_t> &calls : overload.calls)
                 calls.store(0, std::memory_order_relaxed);
 }
+
+FW_API void fatwood_use_pool(bool use) {
+    if (use)
+        fatwood::install_allocator();
+    fatwood::pooling = use;
+}
+
+FW_API void fatwood_watch(fatwood::Watch watch) {
+    fatwood::watching = watch;
+    if (watch == fatwood::Watch::profile)
+        fatwood::Profile::start();
+}
+
+FW_API void fatwood_report_profile(fatwood::Profile::Report *each) {
+    fatwood::Profile::report(each);
+}
+FW_API void fatwood_report_check(fatwood::Check::Report *each) { fatwood::Check::report(each); }

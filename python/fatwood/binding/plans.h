@@ -107,7 +107,8 @@ class Plan {
         options.runner = &runner;
         options.storage = held->storage.data();
         options.storage_size = held->storage.size();
-        if (fw_plan_create(name, args.data(), args.size(), &options, &held->plan) == FW_OK && place)
+        status = fw_plan_create(name, args.data(), args.size(), &options, &held->plan);
+        if (status == FW_OK && place)
             held->key.assign(key);
     }
 
@@ -122,6 +123,7 @@ class Plan {
     }
 
     const fw_plan *get() const { return held->plan; }
+    fw_status refusal() const { return status; }
 
     // Whether the guest's kernel has declined it before, and so need not be asked again.
     bool &declined() const { return held->declined; }
@@ -155,6 +157,7 @@ class Plan {
         return &owner.shelf;
     }
 
+    fw_status status = FW_OK;
     std::unique_ptr<Held> held;
     std::unique_ptr<Held> *place = nullptr;
 };

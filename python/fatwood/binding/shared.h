@@ -45,8 +45,6 @@ template <class Work> const char *what_went_wrong(Work work) {
     return fw_last_error();
 }
 
-void install_allocator();
-
 // Keeps every overload taken over from now on, to pass on the calls of those that are not enabled.
 void stay_installed();
 

@@ -13,25 +13,6 @@ namespace fatwood {
 enum class Fallback { allow, warn, error };
 inline Fallback on_fallback = Fallback::allow;
 
-// Replaces each tensor in a value, alone or in a list. Lists are not changed in place, since the
-// caller may have them too.
-template <class Change> void change_tensors(c10::IValue &value, Change change) {
-    if (value.isTensor()) {
-        value = change(value.toTensor());
-    } else if (value.isTensorList() || value.isOptionalTensorList()) {
-        c10::impl::GenericList items(value.toList().elementType());
-        for (const c10::IValue &item : value.toListRef())
-            items.push_back(item.isTensor() ? change(item.toTensor()) : item);
-        value = std::move(items);
-    }
-}
-
-template <class Visit> void each_tensor(const c10::IValue &value, Visit visit) {
-    for (const c10::IValue &item : value.isList() ? value.toListRef() : c10::ArrayRef(value))
-        if (item.isTensor() && item.toTensor().defined())
-            visit(item.toTensor());
-}
-
 // On a thread of its own, a backward would start a second team of OpenMP threads, and the two would
 // fight for the cores. A program can still ask for that, since this is done once for each thread.
 inline void keep_backward_on_this_thread() {
@@ -49,12 +30,9 @@ class Route {
           is_foreach(name.starts_with("aten::_foreach_")) {
         for (const c10::Argument &argument : schema.arguments()) {
             const std::string &own = argument.name();
-            // Batch norm's schemas do not own up to it.
-            const bool running =
-                own.starts_with("running_") && name.find("backward") == std::string::npos;
             const std::string type = argument.real_type()->str();
             roles.push_back(
-                {is_written(argument) || running,
+                {may_write(schema, roles.size()),
                  is_copy || type == "Tensor?[]" || own == "scalars" || own.ends_with("_lengths"),
                  type.starts_with("Generator")});
         }
@@ -83,7 +61,7 @@ class Route {
         if (has_kernel && !transfers) {
             Call call(overload->name, overload->form, place.device, native_stream(place.device));
             if (run_boxed(call, op, stack)) {
-                on_back_end++;
+                count_on_back_end();
                 return;
             }
             reason = call.reason();
@@ -144,10 +122,15 @@ class Route {
                 is_on_device(to) && is_on_device(from) && to.device() != from.device();
             if (!accelerator || !alike || crosses || !copy_bits(to, from))
                 return false;
-            on_back_end++;
+            count_on_back_end();
         }
         torch::jit::drop(*stack, 2);
         return true;
+    }
+
+    void count_on_back_end() {
+        on_back_end++;
+        give_verdict({fw_accelerator_name(accelerator), ""});
     }
 
     void report(const char *runner, const std::string &reason) {

@@ -11,9 +11,9 @@ from functools import partial
 import fatwood
 import torch
 import torch.nn.functional as F
+from fatwood._bench.timing import median_seconds
 from fatwood._samples import tensors_in
 from tabulate import tabulate
-from timing import median_seconds
 from torch import Tensor
 
 DEVICE, SCALE, BATCH = "cuda", 64, 20

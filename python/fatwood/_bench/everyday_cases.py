@@ -5,7 +5,8 @@ from functools import partial
 
 import torch
 import torch.nn.functional as F
-from inputs import BF16, F32, Case, Extent, aten, label, rand
+
+from fatwood._bench.inputs import BF16, F32, Case, Extent, aten, label, rand
 
 
 def normal(*shape: int, dtype: torch.dtype = F32, last: bool = False) -> torch.Tensor:

@@ -1,4 +1,6 @@
 // PyTorch's CPU allocator over fatwood's pool.
+#pragma once
+
 #include <c10/core/CPUAllocator.h>
 
 #include <fatwood/memory.h>
@@ -7,22 +9,22 @@
 
 #include "shared.h"
 
-namespace {
+namespace fatwood {
 
 // malloc recycles smaller blocks well by itself.
-constexpr size_t smallest_pooled = size_t{64} << 10;
+inline constexpr size_t smallest_pooled = size_t{64} << 10;
 
-std::atomic<bool> pooling = false;
-c10::Allocator *previous = nullptr;
+inline std::atomic<bool> pooling = false;
+inline c10::Allocator *previous = nullptr;
 
-void free_pooled(void *block) {
+inline void free_pooled(void *block) {
     c10::profiledCPUMemoryReporter().Delete(block);
     fw_free(block);
 }
 
 // oneDNN keeps no deleter with a block: it asks whichever allocator is installed by then. So this
 // takes blocks of either origin, and the allocator stays installed after disable().
-void free_raw(void *block) {
+inline void free_raw(void *block) {
     if (fw_memory_owns(block))
         free_pooled(block);
     else
@@ -31,9 +33,8 @@ void free_raw(void *block) {
 
 struct PoolAllocator final : c10::Allocator {
     c10::DataPtr allocate(size_t bytes) override {
-        void *block = bytes >= smallest_pooled && (pooling || fatwood::lent_to_device)
-                          ? fw_alloc(bytes)
-                          : nullptr;
+        void *block =
+            bytes >= smallest_pooled && (pooling || lent_to_device) ? fw_alloc(bytes) : nullptr;
         if (block) {
             c10::profiledCPUMemoryReporter().New(block, bytes);
             return {block, block, free_pooled, c10::Device(c10::DeviceType::CPU)};
@@ -54,9 +55,7 @@ struct PoolAllocator final : c10::Allocator {
     }
 };
 
-} // namespace
-
-void fatwood::install_allocator() {
+inline void install_allocator() {
     if (previous)
         return;
     previous = c10::GetCPUAllocator();
@@ -65,8 +64,4 @@ void fatwood::install_allocator() {
     c10::SetCPUAllocator(allocator);
 }
 
-FW_API void fatwood_use_pool(bool use) {
-    if (use)
-        fatwood::install_allocator();
-    pooling = use;
-}
+} // namespace fatwood

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import torch
 import torch.nn.functional as F
-from inputs import BF16, F16, F32, Case, Extent, label, rand
+
+from fatwood._bench.inputs import BF16, F16, F32, Case, Extent, label, rand
 
 
 def layer(shape: Iterable[int], dtype: torch.dtype) -> Iterator[Case]:

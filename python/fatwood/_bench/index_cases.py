@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 
 import torch
-from inputs import BF16, F32, Case, Extent, label, rand
+
+from fatwood._bench.inputs import BF16, F32, Case, Extent, label, rand
 
 aten = torch.ops.aten
 

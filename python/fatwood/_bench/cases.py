@@ -1,14 +1,12 @@
-"""Single-operator speed cases, by group. `n` maps each extent, to run them at other sizes."""
+"""Tiny calls, the headline cases, awkward layouts and nearest resampling."""
 
 from collections.abc import Iterator
 
 import torch
-from everyday_cases import copies, norms, optimizers, pointwise, reductions, small
-from index_cases import indexing, masks, sorting
-from inputs import BF16, F16, F32, Case, Extent, aten, label, rand
-from matmul_cases import matmul
-from resample_cases import grid_sample, grids, interpolate, interpolation
-from window_cases import pad, pool, pooling, rearranging, unfold
+
+from fatwood._bench.inputs import BF16, F16, F32, Case, Extent, aten, label, rand
+from fatwood._bench.resample_cases import grid_sample, interpolate
+from fatwood._bench.window_cases import pad, pool, unfold
 
 
 def nearest(x: torch.Tensor, size: list[int], exact: bool = False) -> tuple[Case, Case]:
@@ -128,13 +126,3 @@ def resampling(n: Extent) -> Iterator[Case]:
                 yield from nearest(rand(*shape, dtype=dtype, last=last), size)
     for last in (False, True):
         yield nearest(rand(1, 3, n(256), n(256), dtype=torch.uint8, last=last), [n(600)] * 2)[0]
-
-
-GROUPS = {
-    group.__name__: group
-    for group in (
-        *(calls, first, layouts, resampling, interpolation, grids, pooling, rearranging),
-        *(small, pointwise, copies, reductions, norms, optimizers),
-        *(matmul, indexing, masks, sorting),
-    )
-}

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import torch
 import torch.nn.functional as F
-from inputs import BF16, Case, Extent, aten, describe, rand, varieties
+
+from fatwood._bench.inputs import BF16, Case, Extent, aten, describe, rand, varieties
 
 
 def interpolate(mode: str, x: torch.Tensor, size: list[int]) -> Iterator[Case]:

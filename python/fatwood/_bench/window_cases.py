@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from inputs import Case, Extent, aten, describe, rand, varieties
+
+from fatwood._bench.inputs import Case, Extent, aten, describe, rand, varieties
 
 
 def gradient_like(y: torch.Tensor) -> torch.Tensor:

@@ -1,0 +1,13 @@
+"""The cases and the clock of `fatwood bench`."""
+
+# A family is a function in that module. Its argument maps each extent, for other sizes.
+FAMILIES = {
+    **dict.fromkeys(("calls", "first", "layouts", "resampling"), "cases"),
+    **dict.fromkeys(("interpolation", "grids"), "resample_cases"),
+    **dict.fromkeys(("pooling", "rearranging"), "window_cases"),
+    **dict.fromkeys(
+        ("small", "pointwise", "copies", "reductions", "norms", "optimizers"), "everyday_cases"
+    ),
+    "matmul": "matmul_cases",
+    **dict.fromkeys(("indexing", "masks", "sorting"), "index_cases"),
+}

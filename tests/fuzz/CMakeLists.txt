@@ -1,0 +1,7 @@
+add_executable(fuzz_calls fuzz_calls.c)
+target_compile_options(fuzz_calls PRIVATE -fsanitize=fuzzer)
+target_link_options(fuzz_calls PRIVATE -fsanitize=fuzzer)
+target_link_libraries(fuzz_calls PRIVATE fatwood_static)
+# The planners steer the search. Following the kernels' loops too would only slow it down.
+target_compile_options(fatwood_core PRIVATE -fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp)
+add_test(NAME fuzz_calls COMMAND fuzz_calls -seed=1 -runs=100000 -len_control=0 -max_len=400 -timeout=10)

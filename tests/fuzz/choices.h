@@ -1,0 +1,44 @@
+// The fuzzer's bytes as choices. Zeros, which follow the last byte, give the most ordinary ones.
+#pragma once
+
+#include <math.h>
+
+#include <fatwood/fatwood.h>
+
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+static const uint8_t *next_byte, *last_byte;
+
+static unsigned below(unsigned bound) { return next_byte < last_byte ? *next_byte++ % bound : 0; }
+
+// Most calls must be nearly valid, or none would get past the first check.
+static bool rarely(void) { return below(32) == 31; }
+
+static int64_t any_integer(void) {
+    static const int64_t small[] = {1, 2, 0, 3, 4, 5, -1, 7, 8, 16, 17, 33, -2, 64, 130, -3};
+    if (below(8) < 7)
+        return small[below(COUNT(small))];
+    const uint64_t near_a_power = (UINT64_C(1) << below(64)) + below(3) - 1;
+    return (int64_t)(below(4) == 3 ? -near_a_power : near_a_power);
+}
+
+static double any_real(void) {
+    static const double reals[] = {1,      0.5,  2,   0,        -1,        0.1,
+                                   1.5,    1e-5, NAN, INFINITY, -INFINITY, 1e300,
+                                   1e-300, -0.0, 1e9, 1e-9,     0x1p63,    0x1p31};
+    return reals[below(COUNT(reals))];
+}
+
+static fw_scalar any_scalar(fw_scalar_kind widest) {
+    const fw_scalar_kind kind = rarely()                                 ? (fw_scalar_kind)below(6)
+                                : widest > FW_SCALAR_INT && below(4) < 3 ? FW_SCALAR_FLOAT
+                                                                         : FW_SCALAR_INT;
+    return (fw_scalar){kind, kind == FW_SCALAR_FLOAT ? 0 : any_integer(),
+                       kind >= FW_SCALAR_FLOAT ? any_real() : 0,
+                       kind > FW_SCALAR_FLOAT ? any_real() : 0};
+}
+
+static fw_dtype any_dtype(void) {
+    return (fw_dtype)(rarely() ? below(256)
+                               : (FW_FLOAT32 + below(FW_DTYPE_COUNT)) % FW_DTYPE_COUNT);
+}
