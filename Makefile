@@ -77,8 +77,8 @@ check-threads: test-c-thread-sanitize
 # It keeps its corpus, and any input that fails, in build/fuzz.
 fuzz: build-clang-sanitize
 	mkdir -p build/fuzz/corpus
-	cd build/fuzz && ../clang-sanitize/tests/fuzz/fuzz_calls corpus -fork=$(JOBS) -ignore_timeouts=0 \
-		-ignore_ooms=0 -len_control=0 -max_len=400 -timeout=10 -max_total_time=$(FUZZ_SECONDS)
+	cd build/fuzz && ../clang-sanitize/tests/fuzz/fuzz_calls corpus -verbosity=0 -print_final_stats=1 \
+		-len_control=0 -max_len=400 -timeout=10 -max_total_time=$(FUZZ_SECONDS)
 
 # Each unary function on every float32. It takes about half an hour of processor time.
 check-maths: build-gcc

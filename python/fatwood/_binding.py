@@ -21,7 +21,7 @@ _SIZES, _COUNTS = ctypes.POINTER(ctypes.c_size_t), ctypes.POINTER(ctypes.c_uint6
 _SIGNATURES = {
     "open_guest": (ctypes.c_char_p, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p),
     "guest_has": (ctypes.c_bool, ctypes.c_char_p),
-    "take_over": (ctypes.c_char_p, ctypes.c_bool, _SIZES, ctypes.c_size_t),
+    "take_over": (ctypes.c_char_p, ctypes.c_bool, _SIZES, ctypes.c_size_t, ctypes.c_bool),
     "use_pool": (None, ctypes.c_bool),
     "next_called": (ctypes.c_size_t, ctypes.c_bool, ctypes.c_size_t, _COUNTS),
     "register_device": (ctypes.c_char_p, ctypes.c_char_p, ctypes.c_int),

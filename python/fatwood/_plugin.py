@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import threading
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, ExitStack
 
@@ -23,7 +24,10 @@ def _switch_to(device: str, selection: _Selection) -> _Selection:
         if selection != before:
             indices = selection or ()
             error = binding().fatwood_take_over(
-                device == "cuda", (ctypes.c_size_t * len(indices))(*indices), len(indices)
+                device == "cuda",
+                (ctypes.c_size_t * len(indices))(*indices),
+                len(indices),
+                threading.active_count() > 1,
             )
             _selections[device] = None if error else selection
             binding().fatwood_use_pool(_selections["cpu"] is not None)

@@ -22,7 +22,8 @@ static order channels_last(int rank) {
     return rank > 2 ? (row_major(rank) ^ (order)1 << 4 * (rank - 2)) << 4 | 1 : 1;
 }
 
-// Unsigned, so that absurd sizes wrap round here and are refused when the tensor is measured.
+// Unsigned, so that absurd sizes wrap round here and below, and are refused when the tensor is
+// measured.
 static void pack(fw_tensor *tensor, order by, int64_t least_size) {
     uint64_t stride = 1;
     for (int i = 0; i < tensor->rank; i++) {
@@ -32,12 +33,12 @@ static void pack(fw_tensor *tensor, order by, int64_t least_size) {
 }
 
 static bool is_packed(const fw_tensor *tensor, order by) {
-    int64_t stride = 1;
+    uint64_t stride = 1;
     bool packed = true;
     for (int i = 0; i < tensor->rank; i++) {
         const int64_t size = tensor->sizes[axis_at(by, i)];
-        packed &= size == 1 || tensor->strides[axis_at(by, i)] == stride;
-        stride *= size;
+        packed &= size == 1 || tensor->strides[axis_at(by, i)] == (int64_t)stride;
+        stride *= (uint64_t)size;
     }
     return packed || stride == 0;
 }

@@ -16,9 +16,9 @@ static struct {
     fw_tensor model;
     size_t items, count;
     fw_arg args[MOST_ARGS];
-    fw_tensor tensors[MOST_ARGS][MOST_ITEMS];
-    int64_t ints[MOST_ARGS][FW_MAX_RANK + 2];
-    fw_scalar scalars[MOST_ARGS][MOST_ITEMS];
+    fw_tensor tensors[2 * MOST_ARGS][MOST_ITEMS];
+    int64_t ints[2 * MOST_ARGS][FW_MAX_RANK + 2];
+    fw_scalar scalars[2 * MOST_ARGS][MOST_ITEMS];
 } call;
 
 static void demand(bool holds, const char *claim) {
@@ -34,72 +34,132 @@ static void check_refusal(fw_status status) {
     demand(blocks_are_untouched(), "a refusal writes nothing");
 }
 
-static fw_dtype dtype_for(const char *name) {
-    const bool indexes =
-        strstr(name, "ind") || (strstr(name, "target") && strstr(call.overload->name, "nll"));
-    return indexes                                             ? FW_INT64
-           : strstr(name, "mask") || strstr(name, "condition") ? FW_BOOL
-                                                               : call.model.dtype;
+// What a tensor of this name usually looks like, beside the model.
+static fw_tensor likeness(const char *name) {
+    fw_tensor like = call.model;
+    const char *operator= call.overload->name;
+    const bool is_class = strstr(name, "target") && strstr(operator, "nll");
+    const bool is_vector =
+        is_class || strstr("weight bias running_mean running_var index vec", name);
+    like.dtype = strstr(name, "ind") || is_class  ? FW_INT64
+                 : strstr("mask condition", name) ? FW_BOOL
+                                                  : like.dtype;
+    if (is_class && like.rank > 1) {
+        memmove(like.sizes + 1, like.sizes + 2, (size_t)(--like.rank - 1) * sizeof(int64_t));
+    } else if (strstr("state_steps found_inf grad_scale inv_scale lr value", name)) {
+        like = (fw_tensor){.dtype = FW_FLOAT32};
+    } else if (is_vector && below(4) < 3) {
+        like.sizes[0] = like.sizes[below(2) && like.rank ? like.rank - 1 : 1];
+        like.rank = 1;
+    } else if (strcmp(name, "grid") == 0 && like.rank > 2) {
+        like.sizes[like.rank - 1] = like.rank - 2;
+    }
+    return like;
 }
 
-static fw_arg any_ints(int64_t *values) {
-    // Often some of the model's sizes, or one for each spatial axis.
-    const unsigned kind = below(6), rank = (unsigned)call.model.rank;
-    const size_t count = kind == 0 || kind == 1 ? (rank > 2 ? rank - 2 : 1)
-                         : kind == 2            ? rank
-                                                : below(kind == 5 ? FW_MAX_RANK + 3 : 7);
+// As a rule there is one for each spatial axis, or these are the model's last sizes.
+static fw_arg any_ints(const char *name, int64_t *values) {
+    const size_t rank = (size_t)call.model.rank, each = strstr(call.overload->name, "_pad") ? 2 : 1;
+    const bool sizes = (strstr("input_size normalized_shape", name) != NULL) != sometimes(4);
+    const size_t count = sometimes(4)            ? below(FW_MAX_RANK + 3)
+                         : strstr(name, "mask")  ? 2 + below(2)
+                         : strstr(name, "input") ? rank
+                                                 : each * (rank > 2 ? rank - 2 : 1) % FW_MAX_RANK;
     for (size_t i = 0; i < count; i++)
-        values[i] = kind == 1 || kind == 2
-                        ? call.model.sizes[(rank + FW_MAX_RANK - count + i) % FW_MAX_RANK]
-                        : any_integer();
+        values[i] =
+            sizes ? call.model.sizes[(rank + 2 * (size_t)FW_MAX_RANK - count + i) % FW_MAX_RANK]
+            : strstr("padding dims", name) && !sometimes(2) ? below(2)
+                                                            : any_integer();
     return fw_arg_ints(rarely() ? NULL : values, count);
 }
 
-static fw_arg any_argument(const fw_parameter *parameter, size_t place) {
+static fw_arg any_argument(const fw_parameter *parameter, fw_tensor like, size_t place) {
     static const char *const texts[] = {"none",     "tanh", "floor", "trunc", "add",
                                         "multiply", "",     "%s%n",  NULL};
     const unsigned kind = rarely()                               ? below(FW_ARG_DTYPE + 2)
                           : parameter->optional && below(3) == 2 ? FW_ARG_NONE
                                                                  : parameter->kind;
     const size_t items = rarely() ? below(MOST_ITEMS + 1) : call.items;
-    const fw_dtype dtype = dtype_for(parameter->name);
+
     switch (kind) {
     case FW_ARG_TENSOR:
-        call.tensors[place][0] = any_tensor(&call.model, dtype);
+        call.tensors[place][0] = any_tensor(&like);
         return fw_arg_tensor(rarely() && rarely() ? NULL : call.tensors[place]);
     case FW_ARG_TENSORS:
         for (size_t i = 0; i < items; i++)
-            call.tensors[place][i] = any_tensor(&call.model, dtype);
+            call.tensors[place][i] = any_tensor(&like);
         return fw_arg_tensors(rarely() && rarely() ? NULL : call.tensors[place], items);
     case FW_ARG_SCALAR: return fw_arg_scalar(any_scalar(parameter->widest));
     case FW_ARG_SCALARS:
         for (size_t i = 0; i < items; i++)
             call.scalars[place][i] = any_scalar(FW_SCALAR_FLOAT);
         return fw_arg_scalars(rarely() ? NULL : call.scalars[place], items);
-    case FW_ARG_INTS: return any_ints(call.ints[place]);
+    case FW_ARG_INTS: return any_ints(parameter->name, call.ints[place]);
     case FW_ARG_TEXT: return fw_arg_text(texts[below(COUNT(texts))]);
     case FW_ARG_DTYPE: return fw_arg_dtype(any_dtype());
     default: return (fw_arg){.kind = (fw_arg_kind)kind};
     }
 }
 
+static fw_tensor result_or_model(const fw_plan *plan, size_t index) {
+    const fw_tensor *result = fw_plan_output(plan, index);
+    fw_tensor like = call.model;
+    if (result)
+        fw_copy_descriptor(&like, result);
+    return like;
+}
+
+static void make_arguments(const fw_overload *overload) {
+    for (call.count = 0; call.count < (size_t)overload->parameter_count; call.count++) {
+        const fw_parameter *parameter = &overload->op->parameters[call.count];
+        call.args[call.count] = any_argument(parameter, likeness(parameter->name), call.count);
+    }
+}
+
+static const fw_overload *forward_of(const char *name) {
+    const char *end = strstr(name, "_backward");
+    char forward[80];
+    snprintf(forward, sizeof forward, "%.*s%s", end ? (int)(end - name) : 0, name,
+             strstr(name, "nll") ? "_forward" : "");
+    return fw_find_overload(forward);
+}
+
+// A backward takes its forward's arguments by their names, and other tensors like its results. The
+// forward's stay where they are, and the backward's own go after them.
+static void make_backward_arguments(const fw_overload *forward, const fw_options *options) {
+    make_arguments(forward);
+    fw_plan *plan = NULL;
+    fw_arg given[MOST_ARGS];
+    memcpy(given, call.args, sizeof given);
+    fw_plan_create(forward->name, given, call.count, options, &plan);
+    size_t result = 0;
+    for (call.count = 0; call.count < (size_t)call.overload->parameter_count; call.count++) {
+        const fw_parameter *parameter = &call.overload->op->parameters[call.count];
+        int twin = 0;
+        while (twin < forward->parameter_count &&
+               strcmp(forward->op->parameters[twin].name, parameter->name) != 0)
+            twin++;
+        const bool is_saved = twin == forward->parameter_count &&
+                              parameter->kind == FW_ARG_TENSOR &&
+                              strcmp(parameter->name, "output") != 0;
+        call.args[call.count] =
+            twin < forward->parameter_count && !rarely()
+                ? given[twin]
+                : any_argument(parameter, result_or_model(plan, is_saved ? result++ : 0),
+                               MOST_ARGS + call.count);
+    }
+    fw_plan_destroy(plan);
+}
+
 // An out form's outputs resemble the functional form's results, if it has any.
 static void add_outputs(const fw_options *options) {
     const fw_operator *op = call.overload->op;
+    const fw_parameter out = {"out", .kind = op->driver->per_item ? FW_ARG_TENSORS : FW_ARG_TENSOR};
     fw_plan *plan = NULL;
-    if (op->names[FW_FUNCTIONAL])
-        fw_plan_create(op->names[FW_FUNCTIONAL], call.args, call.count, options, &plan);
-    for (int i = 0; i < call.overload->output_count; i++, call.count++) {
-        if (fw_plan_output(plan, (size_t)i)) {
-            const fw_tensor *result = fw_plan_output(plan, (size_t)i);
-            memcpy(call.model.sizes, result->sizes, (size_t)result->rank * sizeof(int64_t));
-            call.model.rank = result->rank;
-            call.model.dtype = result->dtype;
-        }
-        call.args[call.count] = any_argument(
-            &(fw_parameter){"out", .kind = op->driver->per_item ? FW_ARG_TENSORS : FW_ARG_TENSOR},
-            call.count);
-    }
+    fw_plan_create(op->names[FW_FUNCTIONAL], call.args, call.count, options, &plan);
+    for (size_t i = 0; i < (size_t)call.overload->output_count; i++, call.count++)
+        call.args[call.count] =
+            any_argument(&out, result_or_model(plan, i), MOST_ARGS + call.count);
     fw_plan_destroy(plan);
 }
 
@@ -117,7 +177,8 @@ static size_t collect_pointers(const fw_plan *plan, void **data) {
         for (size_t k = 0;
              k < (arg->kind == FW_ARG_TENSORS ? arg->as.tensors.count : arg->kind == FW_ARG_TENSOR);
              k++) {
-            fw_tensor tensor = call.tensors[i][k];
+            fw_tensor tensor =
+                arg->kind == FW_ARG_TENSOR ? *arg->as.tensor : arg->as.tensors.items[k];
             const fw_tensor *wanted =
                 i < (size_t)call.overload->parameter_count ? NULL : fw_plan_output(plan, output++);
             // The caller's part in resizing an output.
@@ -158,15 +219,19 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
         overloads++;
     next_byte = bytes;
     last_byte = bytes + size;
+    wildness = below(4);
     const unsigned high = below(256);
     const fw_overload *overload = call.overload =
         fw_find_overload(fw_operator_name((high << 8 | below(256)) % overloads));
     const char *axes = strpbrk(overload->name, "123");
-    call.model = (fw_tensor){
-        .dtype = any_dtype(),
-        .rank = (int32_t)((axes && axes[1] == 'd' ? *axes - '0' + 2 : 2) + below(6)) % 6};
+    call.model = (fw_tensor){.dtype = any_dtype(),
+                             .rank = (int32_t)(axes && axes[1] == 'd' && !sometimes(2)
+                                                   ? *axes - '0' + 2U
+                                                   : (2 + below(6)) % 6)};
     for (int axis = 0; axis < FW_MAX_RANK; axis++)
-        call.model.sizes[axis] = axis < call.model.rank ? any_integer() : 1;
+        call.model.sizes[axis] = axis >= call.model.rank ? 1
+                                 : below(2)              ? 1 + below(20)
+                                                         : any_integer();
     call.items = 1 + below(MOST_ITEMS);
     const fw_runner runner = {run_in_turn, NULL, 1 + (int)below(4)};
     const fw_options options = {rarely()   ? (fw_tier)below(8)
@@ -174,8 +239,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
                                            : FW_TIER_DEFAULT,
                                 rarely() ? any_dtype() : FW_FLOAT32,
                                 .torch_release = below(2) ? 210 : 0, .runner = &runner};
-    for (call.count = 0; call.count < (size_t)overload->parameter_count; call.count++)
-        call.args[call.count] = any_argument(&overload->op->parameters[call.count], call.count);
+    const fw_overload *forward = forward_of(overload->name);
+    forward ? make_backward_arguments(forward, &options) : make_arguments(overload);
+    // A mask is broadcast and counted at once, which beside a vast tensor is honest work.
+    if (strstr(overload->name, "masked_select") && !call.tensors[0][0].data)
+        call.tensors[1][0].data = NULL;
     if (overload->form == FW_OUT)
         add_outputs(&options);
     call.args[call.count] = fw_arg_none();

@@ -96,20 +96,17 @@ static void give_memory(fw_tensor *tensor) {
 }
 
 // As a rule it resembles `model`, as the tensors of a call must.
-static fw_tensor any_tensor(const fw_tensor *model, fw_dtype dtype) {
+static fw_tensor any_tensor(const fw_tensor *model) {
     fw_tensor tensor = *model;
-    tensor.dtype = below(8) == 7 ? any_dtype() : dtype;
+    tensor.dtype = sometimes(8) ? any_dtype() : model->dtype;
     tensor.flags = rarely() ? below(64) : 0;
-    const unsigned kinship = below(8);
-    if (kinship >= 4) {
-        tensor.rank = kinship == 4   ? 1
-                      : kinship == 5 ? 0
-                                     : (int32_t)below(kinship == 6 ? 6 : FW_MAX_RANK + 1);
+    if (sometimes(2)) {
+        tensor.rank = (int32_t)below(below(2) ? 2 : below(2) ? 6 : FW_MAX_RANK + 1);
         for (int axis = 0; axis < tensor.rank; axis++)
             tensor.sizes[axis] =
                 below(4) == 3 ? any_integer() : model->sizes[(axis + below(4)) % FW_MAX_RANK];
     }
-    while (tensor.rank > 0 && below(4) == 3)
+    while (tensor.rank > 0 && sometimes(4))
         tensor.sizes[below((unsigned)tensor.rank)] = any_integer();
     choose_strides(&tensor);
     tensor.rank = rarely() && rarely() ? (int32_t)any_integer() : tensor.rank;

@@ -73,7 +73,7 @@ def test_running_out_raises_pytorchs_error(enabled):
     assert torch.ones(MIB).sum() == MIB
 
 
-def test_the_cache_is_freed_before_an_address_space_limit_bites():
+def test_an_address_space_limit_frees_the_cache_and_is_survived():
     python(
         "-c",
         """
@@ -86,6 +86,14 @@ del large
 size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (size + (200 << 20),) * 2)
 assert block(500)[-1] == 1
+hoard = []
+try:
+    while True:
+        hoard.append(block(30).neg())
+except RuntimeError as error:
+    assert "can't allocate memory" in str(error) and len(hoard) > 10
+hoard.clear()
+assert block(300).add(1)[-1] == 2 and fatwood.memory_stats()["held"] > 0
 """,
     )
 
@@ -103,5 +111,24 @@ if (child := os.fork()) == 0:
     fatwood.disable(), fatwood.enable()
     os._exit(int(x.sigmoid_().sigmoid().sum() < 1))
 assert os.waitpid(child, 0)[1] == 0 and x.sum() == 0
+""",
+    )
+
+
+def test_ever_changing_sizes_hold_little_more_than_the_peak():
+    python(
+        "-c",
+        """
+import random, torch, fatwood
+fatwood.enable()
+random.seed(0)
+tensors, live, peak = [torch.empty(0)] * 200, 0, 0
+for turn in range(100_000):
+    # The sizes drift up and down, so that old gaps fit no new request.
+    size, at = int(2 ** (random.uniform(16, 20) + abs(turn % 20_000 / 2_500 - 4))), random.randrange(200)
+    fresh = torch.empty(size, dtype=torch.uint8)
+    peak = max(peak, live + size)
+    live, tensors[at] = live + size - tensors[at].nbytes, fresh
+    assert fatwood.memory_stats()["held"] <= 1.25 * peak + 64e6, (turn, peak, fatwood.memory_stats())
 """,
     )

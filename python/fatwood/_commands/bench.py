@@ -101,6 +101,8 @@ def run_bench(
             f"--plot needs a file name that ends in .png, .svg or .pdf, not {plot.name!r}"
         )
     enable(only=[])
+    # Beside its thread, the stock side would still pass through the binding.
+    tqdm.monitor_interval = 0
     results = {}
     for family in families or FAMILIES:
         cases = getattr(import_module(f"fatwood._bench.{FAMILIES[family]}"), family)

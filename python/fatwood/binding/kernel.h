@@ -36,6 +36,7 @@ struct Overload {
     c10::DispatchKey key = c10::DispatchKey::CPU;
     const Guest *guest = nullptr; // Unless that is the CPU's.
     bool composite = false;       // PyTorch makes it of other operators, on any device.
+    bool installed = false;
     std::atomic<bool> enabled = false;
     std::atomic<const c10::SafeKernelFunction *> stock = nullptr;
     std::array<std::atomic<uint64_t>, FW_TIER_COUNT> calls{};

@@ -20,7 +20,7 @@ struct Side {
     std::vector<Overload> overloads = std::vector<Overload>(count_overloads());
     c10::DispatchKey key = c10::DispatchKey::CPU;
     const fatwood::Guest *guest = nullptr;
-    std::unique_ptr<torch::Library> library;
+    std::vector<std::unique_ptr<torch::Library>> libraries;
     bool stays = false;
 };
 
@@ -68,14 +68,26 @@ void take_over(torch::Library &aten, Side &side, size_t index) {
         fatwood::bind(aten, overload, op->schema());
 }
 
-void install(Side &side) {
-    side.library.reset();
-    auto aten = std::make_unique<torch::Library>(torch::Library::IMPL, "aten", side.key, __FILE__,
-                                                 __LINE__);
-    for (size_t index = 0; index < side.overloads.size(); index++)
-        if (side.stays || side.overloads[index].enabled)
-            take_over(*aten, side, index);
-    side.library = std::move(aten);
+// Removing a kernel can crash a thread that is just calling it. One that is kept passes calls on.
+void install(Side &side, bool keeps) {
+    if (!keeps && !side.stays) {
+        side.libraries.clear();
+        for (Overload &overload : side.overloads)
+            overload.installed = false;
+    }
+    torch::Library *aten = nullptr;
+    for (size_t index = 0; index < side.overloads.size(); index++) {
+        Overload &overload = side.overloads[index];
+        if (overload.installed || !(side.stays || overload.enabled))
+            continue;
+        if (!aten)
+            aten = side.libraries
+                       .emplace_back(std::make_unique<torch::Library>(torch::Library::IMPL, "aten",
+                                                                      side.key, __FILE__, __LINE__))
+                       .get();
+        take_over(*aten, side, index);
+        overload.installed = true;
+    }
 }
 
 } // namespace
@@ -84,17 +96,21 @@ std::vector<Overload> &fatwood::overloads() { return side_of(false).overloads; }
 
 void fatwood::stay_installed() {
     side_of(false).stays = true;
-    install(side_of(false));
+    install(side_of(false), true);
 }
 
 // Enables exactly the overloads with these indices. Returns null, or what went wrong.
-FW_API const char *fatwood_take_over(bool is_guest, const size_t *indices, size_t count) {
+FW_API const char *fatwood_take_over(bool is_guest, const size_t *indices, size_t count,
+                                     bool has_other_threads) {
     Side &side = side_of(is_guest);
     for (Overload &overload : side.overloads)
         overload.enabled = false;
     for (size_t i = 0; i < count; i++)
         side.overloads[indices[i]].enabled = true;
-    return fatwood::what_went_wrong([&] { install(side); });
+    const char *error = fatwood::what_went_wrong([&] { install(side, has_other_threads); });
+    for (size_t i = 0; i < count && error; i++)
+        side.overloads[indices[i]].enabled = false;
+    return error;
 }
 
 FW_API const char *fatwood_open_guest(const char *path, const char *device,

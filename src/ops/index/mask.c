@@ -75,6 +75,16 @@ static void count_share(void *context, int worker) {
         ((mask_state *)job->plan->state)->starts[task + 1] = count_task(job->plan, job->mask, task);
 }
 
+// Zero strides let a few bytes stand for more elements than could ever be counted.
+static bool is_inflated(const fw_plan *plan, const int64_t *strides) {
+    enum { FEW = 1 << 24, MOST_PER_BYTE = 256 };
+    const fw_span *span = &plan->spans[0];
+    int64_t bytes = span->end - span->begin;
+    for (int axis = 0; strides && span->count > FEW && axis < plan->tensors[0].rank; axis++)
+        bytes += fw_abs(strides[axis]) * (plan->tensors[0].sizes[axis] - 1);
+    return span->count > FEW && span->count / MOST_PER_BYTE > bytes;
+}
+
 // `strides` are the target's, in bytes, or NULL if there is none.
 static fw_status count_mask(fw_plan *plan, char *data, const int64_t *strides, int64_t *count) {
     enum { TASKS_PER_WORKER = 8 };
@@ -84,6 +94,10 @@ static fw_status count_mask(fw_plan *plan, char *data, const int64_t *strides, i
     if (plan->whole->for_device)
         return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED, "%s cannot be counted on a device",
                          "a mask");
+    if (is_inflated(plan, strides))
+        return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED,
+                         "a mask of shape %s repeats too few elements too often",
+                         fw_show_shape(mask).text);
     FW_TRY(fw_check_pointer(plan, 0, data));
     plan->whole->depends_on_data = true;
     state->kernels = variants[plan->tier];

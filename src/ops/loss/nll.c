@@ -93,8 +93,10 @@ static bool next_run(run_of_targets *run, char *const *data) {
     if (run->row == 0 && !fw_next_patch(&run->patch))
         return false;
     for (int i = 0; i < OPERANDS; i++)
-        run->data[i] = data[run->state->tensors[i]] + run->patch.offsets[i] +
-                       run->row * run->state->walk.axes[1].strides[i];
+        run->data[i] = data[run->state->tensors[i]]
+                           ? data[run->state->tensors[i]] + run->patch.offsets[i] +
+                                 run->row * run->state->walk.axes[1].strides[i]
+                           : NULL;
     return true;
 }
 

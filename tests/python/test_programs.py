@@ -1,0 +1,45 @@
+"""What real programs do, under FATWOOD=1."""
+
+import ctypes
+from pathlib import Path
+
+import torch
+from helpers import python
+
+PROGRAMS = Path(__file__).parent / "programs"
+
+
+def run(*arguments, **env):
+    return python(*arguments, env={"FATWOOD": 1} | env).stdout
+
+
+def test_tensors_pass_between_processes_and_libraries():
+    assert run(PROGRAMS / "data.py") == "100000.0\n"
+
+
+def test_two_ranks_train_as_one_process():
+    torchrun = (
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--rdzv-backend=c10d",
+        "--rdzv-endpoint=127.0.0.1:0",
+        "--local-addr=127.0.0.1",
+    )
+    assert run(*torchrun, PROGRAMS / "ddp.py", GLOO_SOCKET_IFNAME="lo").count("matches") == 2
+
+
+def test_threads_call_while_another_forks_and_switches():
+    assert run(PROGRAMS / "threads.py") == ""
+
+
+def test_a_call_inside_one_of_pytorchs_parallel_regions(on_fatwood):
+    def sum_rows(begin, end, _):
+        for row in range(begin, end):
+            sums[row] = x[row].add(row).sum(dtype=torch.float64).item()
+
+    x, sums, long = torch.ones(4, 1 << 20), {}, ctypes.c_int64
+    callback = ctypes.CFUNCTYPE(None, long, long, ctypes.c_void_p)(sum_rows)
+    library = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libtorch_cpu.so"))
+    assert library.torch_parallel_for(long(0), long(4), long(1), callback, None) == 0
+    assert sums == {row: (1 + row) << 20 for row in range(4)}

@@ -1,0 +1,145 @@
+"""The commands that let a user see what fatwood does: profile, check, bench and ops."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import fatwood
+import pytest
+from helpers import python
+
+TRAIN = """
+import sys, torch, neighbour
+torch.manual_seed(0)
+model = torch.nn.Sequential(torch.nn.Conv1d(4, 8, 3), torch.nn.BatchNorm1d(8), torch.nn.Dropout())
+optimizer = torch.optim.SGD(model.parameters(), momentum=0.9, fused=True)
+for _ in range(3):
+    model(torch.randn(8, 4, 600)).square().mean().backward()
+    optimizer.step()
+(torch.rand(5, 70) * 3).bfloat16().exp()  # The line with the largest error.
+torch.ones(3, dtype=torch.cfloat).tanh(), torch.eye(1).view([1] * 17).neg()
+torch.ones(999).double().sin(), torch.ones(1).var()
+print(__name__, sys.argv, [x.flatten()[0].item() for x in model.state_dict().values()])
+sys.exit(3)
+"""
+
+
+def command(*arguments, **options):
+    return python("-m", "fatwood", *arguments, check=False, **options)
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("my dir")
+    (folder / "train.py").write_text(TRAIN)
+    (folder / "neighbour.py").touch()
+    starts = [["run"], ["profile", "--json"], ["check", "--json"]]
+    return {
+        s[0]: command(*s, f"{folder.name}/train.py", "--json", "a b", cwd=folder.parent)
+        for s in starts
+    }
+
+
+def report_of(run):
+    return json.loads(run.stderr.splitlines()[-1])
+
+
+def test_a_watched_program_computes_and_ends_as_usual(runs):
+    assert "train.py', '--json', 'a b']" in runs["run"].stdout
+    for run in runs.values():
+        assert (run.returncode, run.stdout) == (3, runs["run"].stdout)
+        assert run.stderr.count("degrees of freedom") == 1
+
+
+def test_profile_says_who_ran_what_and_why(runs):
+    report = report_of(runs["profile"])
+    rows = {row["operator"].removeprefix("aten::"): row for row in report["operators"]}
+    reasons = {
+        "tanh": "dtype",
+        "neg": "layout",
+        "convolution_backward": "no kernel",
+        "sin": "PyTorch is faster",
+        "var.correction": "PyTorch warns",
+    }
+    assert {name: (rows[name]["tier"], rows[name]["reason"]) for name in reasons} == {
+        name: ("torch", why) for name, why in reasons.items()
+    }
+    norm = rows["native_batch_norm_backward"]
+    assert (norm["calls"], norm["reason"]) == (3, None)
+    assert norm["tier"] != "torch"
+    times = [row["seconds"] for row in report["operators"]]
+    assert times == sorted(times, reverse=True)
+    assert report["pool_peak_bytes"] >= 8 * 8 * 598 * 4
+
+
+def test_check_finds_the_worst_call_and_its_line(runs):
+    rows = {row["operator"]: row for row in report_of(runs["check"])["operators"]}
+    worst = rows["aten::exp"]["fatwood"]
+    assert 1e-4 < worst["error"] <= rows["aten::exp"]["stock"]["error"] <= 2**-8
+    assert worst["shapes"] == "bfloat16[5, 70]"
+    assert worst["line"].endswith("train.py:9")
+    for name in ("_fused_sgd_", "native_batch_norm"):
+        assert rows[f"aten::{name}"]["calls"] == 3
+        assert 0 < rows[f"aten::{name}"]["fatwood"]["error"] < 1e-4
+    assert "aten::sin" not in rows
+
+
+@pytest.mark.parametrize(
+    ("name", "number"), [("check", signal.SIGINT), ("profile", signal.SIGTERM)]
+)
+def test_an_interrupted_program_is_reported_on(tmp_path, name, number):
+    script = tmp_path / "lo\x1b[0mop.py"
+    script.write_text(
+        "import torch\nx = torch.ones(9).exp()\nprint(flush=True)\nwhile True: x.exp()"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-m", "fatwood", name, script],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as run:  # noqa: PLW1509
+        run.stdout.readline()
+        run.send_signal(number)
+        report = run.communicate(timeout=60)[1].partition(f"fatwood {name}\n")[2]
+    assert run.returncode == -number
+    assert "aten::exp" in report
+    assert "\x1b" not in report
+
+
+@pytest.mark.parametrize("name", ["profile", "check"])
+def test_a_failing_program_is_reported_on(tmp_path, name):
+    (tmp_path / "fails.py").write_text("raise RuntimeError('my own')")
+    for target in (["fails.py"], ["-m", "fails"]):
+        run = command(name, *target, cwd=tmp_path)
+        assert run.returncode == 1
+        assert run.stderr.count("File ") == 1
+        assert f"RuntimeError: my own\n\nfatwood {name}\n" in run.stderr
+    assert "no script 'absent.py'" in command(name, "absent.py").stderr
+
+
+def test_bench_measures_and_draws(tmp_path):
+    plot = tmp_path / "plot.png"
+    run = command(
+        "bench", "calls", "small", "--only", "sigmoid", "--rounds", 1, "--json", "--plot", plot
+    )
+    cases = json.loads(run.stdout)["families"]["calls"]["cases"]
+    assert [case["case"] for case in cases] == ["sigmoid", "sigmoid_backward"]
+    assert all(case["tier"] != "torch" and case["speedup"] > 0 for case in cases)
+    assert plot.read_bytes().startswith(b"\x89PNG")
+    assert "is not one of calls" in command("bench", "cals").stderr
+    assert "no directory" in command("bench", "--plot", tmp_path / "a" / "b.png").stderr
+
+
+def test_ops_lists_what_matches():
+    listed = json.loads(command("ops", "--json").stdout)["operators"]
+    assert sorted(name for row in listed for name in row["overloads"]) == sorted(
+        fatwood.operators()
+    )
+    [row] = json.loads(command("ops", "aten::addc?iv", "--json").stdout)["operators"]
+    assert (row["operator"], row["tiers"][-1]) == ("addcdiv", "portable")
+    assert "float32" in row["dtypes"]
+    assert "int32" not in row["dtypes"]
+    assert "_foreach_lerp_.List" in command("ops", "LERP").stdout
+    assert "no operator matches" in command("ops", "zzz").stderr
