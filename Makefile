@@ -105,6 +105,7 @@ docs: package
 
 bench: package
 	$(BIN)/fatwood bench
+	$(BIN)/python bench/scaling.py
 	$(BIN)/python bench/opencv.py
 	$(BIN)/python bench/numpy_sort.py
 	$(BIN)/python bench/models.py

@@ -13,7 +13,7 @@ static inline fw_divisor fw_make_divisor(int64_t size) {
     fw_divisor divisor = {size, 0, 0};
     while (divisor.shift < 31 && INT64_C(1) << divisor.shift < size)
         divisor.shift++;
-    if (size < INT64_C(1) << 31)
+    if (size > 0 && size < INT64_C(1) << 31)
         divisor.magic = (uint32_t)((((INT64_C(1) << divisor.shift) - size) << 32) / size + 1);
     return divisor;
 }

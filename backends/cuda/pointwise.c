@@ -4,17 +4,20 @@
 #include "core/half.h"
 #include "plans.h"
 
+static bool has_kernel(const fw_pointwise_state *state) {
+    const int64_t size = fw_size_of(state->dtype);
+    return state->traits & ON_BITS ? size >= 2 && size <= 8 : FW_FLOATS >> state->dtype & 1;
+}
+
 static fw_dtype storage_of(const fw_pointwise_state *state) {
-    return state->traits & ON_BITS         ? fw_moving_storage(state->dtype)
-           : FW_FLOATS >> state->dtype & 1 ? state->dtype
-                                           : FW_NO_DTYPE;
+    return state->traits & ON_BITS ? fw_moving_storage(state->dtype) : state->dtype;
 }
 
 static fw_failure check_item(const fw_launch *launch, const fw_plan *item) {
     const fw_pointwise_state *state = item->state;
     // A copy from the host is ordered on the stream, and a graph would repeat it.
     const bool copies = strcmp(item->overload->name, "copy_") == 0;
-    if (storage_of(state) == FW_NO_DTYPE)
+    if (!has_kernel(state))
         return "it has no kernel for this dtype";
     for (int i = 0; i <= state->streams; i++) {
         const int tensor = state->sources[i];

@@ -9,10 +9,10 @@ static inline const fw_cuda_kernels *fw_kernels_for(fw_dtype storage) {
     return storage == FW_FLOAT64 ? &fw_kernels_cuda_f64 : &fw_kernels_cuda_f32;
 }
 
-// The storage that moves a dtype's elements as they are, or FW_NO_DTYPE.
+// The storage that moves elements of 2, 4 or 8 bytes as they are.
 static inline fw_dtype fw_moving_storage(fw_dtype dtype) {
     const int64_t size = fw_size_of(dtype);
-    return size == 2 ? FW_INT16 : size == 4 ? FW_FLOAT32 : size == 8 ? FW_FLOAT64 : FW_NO_DTYPE;
+    return size == 2 ? FW_INT16 : size == 4 ? FW_FLOAT32 : FW_FLOAT64;
 }
 
 static inline int64_t fw_piece_width(fw_dtype storage) { return FW_PIECE / fw_size_of(storage); }

@@ -160,6 +160,34 @@ static void test_bad_runs(void **unused) {
     fw_plan_destroy(plan);
 }
 
+// Calls that the fuzzer has found to be slow, or undefined under UBSan.
+static void test_vast_and_empty_shapes(void **unused) {
+    (void)unused;
+    fw_tensor results[2], vast = view(0, FW_BOOL, SIZES(INT64_C(1) << 20, INT64_C(1) << 20));
+    vast.strides[0] = vast.strides[1] = 0;
+    const fw_tensor one = view(1, FW_BOOL, SIZES(1));
+    const fw_arg self = fw_arg_tensor(&vast), zero = fw_arg_scalar(fw_int(0));
+    assert_refused(fw_call("nonzero", ARGS(self), results, NULL), FW_ERROR_NOT_SUPPORTED,
+                   "repeats");
+    assert_refused(fw_call("masked_select", ARGS(self, fw_arg_tensor(&one)), results, NULL),
+                   FW_ERROR_NOT_SUPPORTED, "repeats");
+
+    // These broadcast to more than any tensor holds.
+    fw_tensor picks[] = {view(0, FW_INT64, SIZES(INT64_C(1) << 40, 1)),
+                         view(1, FW_INT64, SIZES(1, INT64_C(1) << 40))};
+    picks[0].strides[0] = picks[1].strides[0] = picks[1].strides[1] = 0;
+    assert_refused(fw_call("index.Tensor", ARGS(self, fw_arg_tensors(picks, 2)), results, NULL),
+                   FW_ERROR_VALUE, "2^56");
+
+    const fw_tensor scores = fw_contiguous(NULL, FW_FLOAT32, SIZES(2, 0)),
+                    classes = view(1, FW_INT64, SIZES(2));
+    assert_refused(
+        fw_call("nll_loss_forward",
+                ARGS(fw_arg_tensor(&scores), fw_arg_tensor(&classes), fw_arg_none(), zero, zero),
+                results, NULL),
+        FW_ERROR_VALUE, "out of bounds");
+}
+
 // Counts, for each byte of memory, the elements that lie on it.
 static void mark(const fw_tensor *tensor, uint8_t *marks) {
     for (int64_t i = fw_element_count(tensor); i-- > 0;)
@@ -207,6 +235,7 @@ int main(void) {
         REFUSAL(test_pointwise_conditions),
         REFUSAL(test_resampling_conditions),
         REFUSAL(test_bad_runs),
+        REFUSAL(test_vast_and_empty_shapes),
         cmocka_unit_test(test_overlap_is_exact),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

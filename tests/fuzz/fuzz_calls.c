@@ -84,11 +84,11 @@ static fw_arg any_argument(const fw_parameter *parameter, fw_tensor like, size_t
     switch (kind) {
     case FW_ARG_TENSOR:
         call.tensors[place][0] = any_tensor(&like);
-        return fw_arg_tensor(rarely() && rarely() ? NULL : call.tensors[place]);
+        return fw_arg_tensor(sometimes(64) ? NULL : call.tensors[place]);
     case FW_ARG_TENSORS:
         for (size_t i = 0; i < items; i++)
             call.tensors[place][i] = any_tensor(&like);
-        return fw_arg_tensors(rarely() && rarely() ? NULL : call.tensors[place], items);
+        return fw_arg_tensors(sometimes(64) ? NULL : call.tensors[place], items);
     case FW_ARG_SCALAR: return fw_arg_scalar(any_scalar(parameter->widest));
     case FW_ARG_SCALARS:
         for (size_t i = 0; i < items; i++)
@@ -215,7 +215,7 @@ static void run(const fw_plan *plan, const fw_runner *runner) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     static size_t overloads;
-    while (fw_operator_name(overloads))
+    while (overloads == 0 || fw_operator_name(overloads))
         overloads++;
     next_byte = bytes;
     last_byte = bytes + size;

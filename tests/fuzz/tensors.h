@@ -109,7 +109,7 @@ static fw_tensor any_tensor(const fw_tensor *model) {
     while (tensor.rank > 0 && sometimes(4))
         tensor.sizes[below((unsigned)tensor.rank)] = any_integer();
     choose_strides(&tensor);
-    tensor.rank = rarely() && rarely() ? (int32_t)any_integer() : tensor.rank;
+    tensor.rank = sometimes(64) ? (int32_t)any_integer() : tensor.rank;
     give_memory(&tensor);
     return tensor;
 }

@@ -1,6 +1,7 @@
 """What the speed cases share. A case is a name, a function and its arguments."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -29,3 +30,14 @@ def varieties(*shape: int) -> list[torch.Tensor]:
     """Return float32 in both layouts, if they differ, and bfloat16."""
     last = [rand(*shape, last=True)] if shape[1] > 1 and len(shape) > 3 else []
     return [rand(*shape), *last, rand(*shape, dtype=BF16)]
+
+
+def bytes_moved(case: Case) -> int:
+    _, function, arguments = case
+    results = function(*arguments)
+    tensors = (*arguments, *(results if isinstance(results, tuple) else (results,)))
+    return sum(t.nbytes for t in tensors if torch.is_tensor(t))
+
+
+def floor_call(moved: int) -> Callable[[], object]:
+    return partial(torch.neg, torch.ones(moved // 8), out=torch.ones(moved // 8))

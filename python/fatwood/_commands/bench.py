@@ -4,7 +4,6 @@ import json
 import statistics
 from dataclasses import asdict, astuple, dataclass
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 
 import torch
@@ -15,8 +14,8 @@ from tabulate import tabulate
 from tqdm import tqdm
 
 from fatwood import __version__, enable, reset_stats, stats
-from fatwood._bench import FAMILIES
-from fatwood._bench.inputs import Case
+from fatwood._bench import FAMILIES, cases_of
+from fatwood._bench.inputs import Case, bytes_moved, floor_call
 from fatwood._bench.timing import median_seconds
 from fatwood._library import default_tier
 
@@ -39,14 +38,11 @@ class Timing:
 def _measure(case: Case, rounds: int) -> Timing:
     name, function, arguments = case
     call = partial(function, *arguments)
-    results = call()
-    tensors = (*arguments, *(results if isinstance(results, tuple) else (results,)))
-    moved = sum(t.nbytes for t in tensors if torch.is_tensor(t))
-    floor_call = partial(torch.neg, torch.ones(moved // 8), out=torch.ones(moved // 8))
+    plain = floor_call(bytes_moved(case))
     times = []
     reset_stats()
     for _ in range(rounds):
-        stock, floor = median_seconds(call, 0.01), median_seconds(floor_call, 0.005)
+        stock, floor = median_seconds(call, 0.01), median_seconds(plain, 0.005)
         with enable():
             times.append((stock, median_seconds(call, 0.01), floor))
     stock, ours, floor = map(min, zip(*times, strict=True))
@@ -105,8 +101,7 @@ def run_bench(
     tqdm.monitor_interval = 0
     results = {}
     for family in families or FAMILIES:
-        cases = getattr(import_module(f"fatwood._bench.{FAMILIES[family]}"), family)
-        chosen = [case for case in cases(lambda n: max(round(n * stretch), 1)) if only in case[0]]
+        chosen = [case for case in cases_of(family, stretch) if only in case[0]]
         if not chosen:
             continue
         results[family] = [

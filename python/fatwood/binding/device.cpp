@@ -75,7 +75,8 @@ void route_any(const c10::OperatorHandle &op, c10::Stack *stack) {
 }
 
 torch::Library &library_for(const char *space, c10::DispatchKey key) {
-    return *new torch::Library(torch::Library::IMPL, space, key, __FILE__, __LINE__);
+    static auto *libraries = new std::deque<torch::Library>;
+    return libraries->emplace_back(torch::Library::IMPL, space, key, __FILE__, __LINE__);
 }
 
 template <auto function> torch::CppFunction boxed() {
@@ -155,9 +156,11 @@ FW_API const char *fatwood_register_device(const char *path, int fallback) {
         stay_installed();
         install_allocator();
         keep_backward_on_this_thread();
-        const c10::impl::DeviceGuardImplRegistrar guard(device_type, new Guard);
+        static const auto *guard = new Guard;
+        static auto *hooks = new Hooks;
+        const c10::impl::DeviceGuardImplRegistrar registrar(device_type, guard);
         c10::SetAllocator(device_type, &DeviceAllocator::get());
-        at::RegisterPrivateUse1HooksInterface(new Hooks);
+        at::RegisterPrivateUse1HooksInterface(hooks);
         register_operators();
     });
 }

@@ -31,7 +31,7 @@ template <class Change> void change_tensors(c10::IValue &value, Change change) {
         c10::impl::GenericList items(value.toList().elementType());
         for (const c10::IValue &item : value.toListRef())
             items.push_back(item.isTensor() ? change(item.toTensor()) : item);
-        value = std::move(items);
+        value = items;
     }
 }
 

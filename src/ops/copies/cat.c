@@ -120,7 +120,7 @@ static fw_status schedule_rows(fw_plan *plan, cat_state *state, bool channels_la
                           : axis > state->axis)
             inside *= result->sizes[axis];
     void *memory = NULL;
-    FW_TRY(fw_plan_allocate(plan, 2 * plan->tensor_count * (int64_t)sizeof(int64_t), &memory));
+    FW_TRY(fw_plan_allocate(plan, plan->tensor_count * (int64_t)sizeof(int64_t[2]), &memory));
     int64_t *starts = state->starts = memory;
     starts[0] = 0;
     for (int i = 0; i < plan->input_count; i++)

@@ -204,7 +204,7 @@ class Mirror {
         region.begin = std::min(region.begin, region.end);
         if (accelerator) {
             const size_t bytes = region.end - region.begin;
-            region.host = c10::Storage(tag, bytes, allocator, true);
+            region.host = c10::Storage(tag, static_cast<int64_t>(bytes), allocator, true);
             copy_bytes(region.host.mutable_data(), c10::DeviceType::CPU,
                        static_cast<const char *>(region.device.data()) + region.begin,
                        region.device.device(), bytes);
@@ -250,7 +250,7 @@ class Mirror {
             return {tag, host.nbytes(),
                     DeviceAllocator::adopt(std::move(host.mutable_data_ptr()), host.nbytes()),
                     &allocator, true};
-        c10::Storage storage(tag, host.nbytes(), &allocator, true);
+        c10::Storage storage(tag, host.sym_nbytes(), &allocator, true);
         copy_bytes(storage.mutable_data(), device, host.data(), host.device(), host.nbytes());
         return storage;
     }

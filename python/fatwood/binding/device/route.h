@@ -136,8 +136,9 @@ class Route {
     void report(const char *runner, const std::string &reason) {
         TORCH_CHECK(on_fallback != Fallback::error, name, " would fall back to ", runner,
                     ", but FATWOOD_FALLBACK is error: ", reason);
-        if (on_fallback == Fallback::warn && !warned.exchange(true))
+        if (on_fallback == Fallback::warn && !warned.exchange(true)) {
             TORCH_WARN(name, " falls back to ", runner, ": ", reason);
+        }
     }
 
     void reflect(std::span<c10::IValue> values, Mirror &mirror, c10::Device device) const {
