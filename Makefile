@@ -39,6 +39,8 @@ build-%: system-packages
 	cmake --preset $* --log-level=WARNING >/dev/null
 	cmake --build build/$* -j $(JOBS) >/dev/null
 
+# Each sanitized build runs half the cases, so they take different ones.
+test-c-clang-sanitize: export FATWOOD_TEST_SEED ?= 1
 test-c-%: build-%
 	ctest --test-dir build/$* -j $(JOBS) --output-on-failure -E cuda
 

@@ -82,12 +82,11 @@ def torch_includes() -> list[Path]:
 
 
 def _run(command: Sequence[str | Path]) -> None:
-    import torch
-
+    """Its threads must not import PyTorch, which under FATWOOD=1 is still being imported."""
     run = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if run.returncode:
         raise BuildError(
-            f"{command[0]} failed to build fatwood's binding for PyTorch {torch.__version__}. "
+            f"{command[0]} failed to build fatwood's binding for this PyTorch. "
             f"It needs a C++20 compiler, such as g++ 11 or later.\n{run.stderr[-4000:]}"
         )
 

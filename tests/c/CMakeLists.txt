@@ -2,8 +2,8 @@ find_library(CMOCKA_LIBRARY cmocka REQUIRED)
 
 add_library(fatwood_harness STATIC harness.c runs.c)
 target_link_libraries(fatwood_harness PUBLIC fatwood_static ${CMOCKA_LIBRARY} Threads::Threads m)
-target_compile_definitions(fatwood_harness PRIVATE
-  SLOWNESS=$<IF:$<BOOL:${CMAKE_CROSSCOMPILING_EMULATOR}>,3,1>)
+set(FATWOOD_SLOWNESS 1 CACHE STRING "What the number of random cases is divided by")
+target_compile_definitions(fatwood_harness PRIVATE SLOWNESS=${FATWOOD_SLOWNESS})
 
 file(GLOB tests CONFIGURE_DEPENDS test_*.c)
 foreach(source ${tests})

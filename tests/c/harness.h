@@ -21,7 +21,7 @@
 // FATWOOD_TEST_SEED, if set, shifts every seed, to try other cases than the usual ones.
 void seed_random(uint64_t seed);
 
-// The number of random cases to run: a third of the usual under an emulator.
+// The number of random cases to run: fewer than the usual under an emulator or a sanitizer.
 uint64_t case_count(uint64_t usual);
 
 int64_t random_below(int64_t bound);

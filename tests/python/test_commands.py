@@ -69,12 +69,13 @@ COPY = f'cp {shlex.quote(str(ensure_binding()))} "$output"'
 
 
 def test_two_processes_at_once_compile_once(tmp_path):
-    program = (
-        "import torch, fatwood; fatwood.enable(); torch.ones(3).sigmoid(); assert fatwood.stats()"
-    )
+    program = "import torch, fatwood; torch.ones(3).sigmoid(); assert fatwood.stats()"
     with ThreadPoolExecutor() as threads:
         runs = threads.map(
-            lambda _: python("-c", program, env={"FATWOOD_CACHE_DIR": tmp_path / "a b"}), range(2)
+            lambda _: python(
+                "-c", program, env={"FATWOOD_CACHE_DIR": tmp_path / "a b", "FATWOOD": 1}
+            ),
+            range(2),
         )
     lines = "".join(run.stderr for run in runs).splitlines()
     assert len(lines) == 1
