@@ -1,8 +1,8 @@
 """Time the cases of `fatwood bench` at about ten times their usual size, on fatwood alone.
 
 A case's growth is that of its time over that of its data. Leaving the cache raises everyone's, so
-the floor's is shown beside it. Left out are tiny calls, products, whose work outgrows their data, and
-whole optimizer steps.
+the floor's is shown beside it. Left out are tiny calls, whole optimizer steps, and
+products, whose work outgrows their data.
 """
 
 import statistics

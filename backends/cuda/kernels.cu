@@ -1,5 +1,5 @@
-// The kernels of one compute type. nvcc compiles this for the GPU, and the tests compile it as C, to
-// run each block and thread in turn on the host.
+// The kernels of one compute type. nvcc compiles this for the GPU, and the tests compile it as C,
+// to run each block and thread in turn on the host.
 #include <float.h>
 #include <math.h>
 #include <stdbool.h>

@@ -125,10 +125,11 @@ random.seed(0)
 tensors, live, peak = [torch.empty(0)] * 200, 0, 0
 for turn in range(100_000):
     # The sizes drift up and down, so that old gaps fit no new request.
-    size, at = int(2 ** (random.uniform(16, 20) + abs(turn % 20_000 / 2_500 - 4))), random.randrange(200)
+    size = int(2 ** (random.uniform(16, 20) + abs(turn % 20_000 / 2_500 - 4)))
+    at = random.randrange(200)
     fresh = torch.empty(size, dtype=torch.uint8)
     peak = max(peak, live + size)
     live, tensors[at] = live + size - tensors[at].nbytes, fresh
-    assert fatwood.memory_stats()["held"] <= 1.25 * peak + 64e6, (turn, peak, fatwood.memory_stats())
+    assert fatwood.memory_stats()["held"] <= 1.25 * peak + 64e6, (turn, peak)
 """,
     )

@@ -23,6 +23,14 @@ torch.ones(999).double().sin(), torch.ones(1).var()
 print(__name__, sys.argv, [x.flatten()[0].item() for x in model.state_dict().values()])
 sys.exit(3)
 """
+LOOP = """
+import signal, torch
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
+x = torch.ones(9).exp()
+print(flush=True)
+while True:
+    x.exp()
+"""
 
 
 def command(*arguments, **options):
@@ -90,16 +98,13 @@ def test_check_finds_the_worst_call_and_its_line(runs):
 )
 def test_an_interrupted_program_is_reported_on(tmp_path, name, number):
     script = tmp_path / "lo\x1b[0mop.py"
-    script.write_text(
-        "import torch\nx = torch.ones(9).exp()\nprint(flush=True)\nwhile True: x.exp()"
-    )
+    script.write_text(LOOP)
     with subprocess.Popen(
         [sys.executable, "-m", "fatwood", name, script],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as run:  # noqa: PLW1509
+    ) as run:
         run.stdout.readline()
         run.send_signal(number)
         report = run.communicate(timeout=60)[1].partition(f"fatwood {name}\n")[2]

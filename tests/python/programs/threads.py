@@ -1,4 +1,4 @@
-"""Eight threads call operators while another forks, switches fatwood and changes the thread count."""
+"""Eight threads call operators while another forks, switches fatwood and sets the thread count."""
 
 import faulthandler
 import os
