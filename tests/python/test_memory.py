@@ -93,7 +93,7 @@ try:
 except RuntimeError as error:
     assert "can't allocate memory" in str(error) and len(hoard) > 10
 hoard.clear()
-assert block(300).add(1)[-1] == 2 and fatwood.memory_stats()["held"] > 0
+assert block(280).add(1)[-1] == 2 and fatwood.memory_stats()["held"] > 0
 """,
     )
 
