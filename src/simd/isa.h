@@ -17,16 +17,17 @@
 //   pack_u16              the low halves of the lanes of a and then b; the high halves are zero
 //   load_granules         one vector from GRANULES addresses. A granule is 16 bytes
 //   store_granules        the reverse
-//   swap_granules         each run of `bytes`, a multiple of a granule, exchanged with its
-//   neighbour shuffle_granules      bytes picked within each granule; the control byte 0x80 picks
-//   zero zip_low, zip_high     elements of `size` bytes, interleaved within each granule even_f32,
-//   odd_f32     in each granule, those lanes of a's granule and then those of b's blend_words a
-//   where a mask's 32-bit lanes are set, and b elsewhere widen_bytes           a vector of lanes of
-//   `size` bytes, from a byte each pack_masks            the lanes of two masks in order, each half
-//   as wide any_set               whether any lane of a mask is set widen_i32             the low
-//   or the high half of the int32 lanes, as int64 dot_pairs             in each int32 lane, the dot
-//   product of a's two int16 and b's pack_u8               in each granule, the int32 lanes of four
-//   vectors, clamped to bytes
+//   swap_granules         each run of `bytes`, whole granules, exchanged with its neighbour
+//   shuffle_granules      bytes picked within each granule; the control byte 0x80 picks zero
+//   zip_low, zip_high     elements of `size` bytes, interleaved within each granule
+//   even_f32, odd_f32     in each granule, those lanes of a's granule and then those of b's
+//   blend_words           a where a mask's 32-bit lanes are set, and b elsewhere
+//   widen_bytes           a vector of lanes of `size` bytes, from a byte each
+//   pack_masks            the lanes of two masks in order, each half as wide
+//   any_set               whether any lane of a mask is set
+//   widen_i32             the low or the high half of the int32 lanes, as int64
+//   dot_pairs             in each int32 lane, the dot product of a's two int16 and b's
+//   pack_u8               in each granule, the int32 lanes of four vectors, clamped to bytes
 //
 // The portable tier has none of them, and VECTOR_BYTES is 0.
 #pragma once
