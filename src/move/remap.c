@@ -7,6 +7,7 @@
 
 enum {
     LINE_BYTES = 4096,      // With its tables, a line stays in L1.
+    LONG_LINE_BYTES = 32768, // Without them. The prefetchers need long runs.
     SHORT_LINE_BYTES = 128, // A shorter line is mostly overhead, so it takes in the next axis.
     MIN_LINE_ITEMS = 16,
     MIN_SHEET_BYTES = 1024,
@@ -56,7 +57,11 @@ void fw_schedule_remap(fw_plan *plan) {
             axes[axis] = axes[axis + 1];
     }
 
-    const int64_t capacity = fw_max(LINE_BYTES / remap->item_size, MIN_LINE_ITEMS);
+    const bool long_copy = is_plain_copy(&axes[0], remap->item_size) &&
+                           axes[0].map.out * remap->item_size >= LINE_BYTES;
+    const int64_t line_bytes =
+        long_copy || remap->item_size > FW_GATHER_MAX_ITEM ? LONG_LINE_BYTES : LINE_BYTES;
+    const int64_t capacity = fw_max(line_bytes / remap->item_size, MIN_LINE_ITEMS);
     remap->line_items = remap->chunk = fw_min(axes[0].map.out, capacity);
     remap->line_rank = 1;
     while (remap->line_rank < remap->rank && remap->chunk == axes[remap->line_rank - 1].map.out) {
@@ -75,7 +80,8 @@ void fw_schedule_remap(fw_plan *plan) {
         remap->lines *= axes[axis].map.out;
 
     plan->task_count = fw_ceil_div(axes[remap->line_rank - 1].map.out, remap->chunk) * remap->lines;
-    plan->workspace_size = fw_gather_size(remap->line_items, remap->item_size);
+    plan->workspace_size = long_copy ? fw_gather_size(1, FW_GATHER_MAX_ITEM)
+                                     : fw_gather_size(remap->line_items, remap->item_size);
     plan->cost = plan->spans[1].count;
 }
 

@@ -80,7 +80,7 @@ FW_INLINE void take_groups(fw_reducer kind, fw_dtype storage, running *sums, con
         for (; i + RUN <= count; i += RUN) {
             for (int64_t at = 0; at < (along ? size_in(storage) * RUN * GROUP : 0);
                  at += FW_ALIGNMENT)
-                __builtin_prefetch(x + i * x_step + at + PREFETCH_BYTES, 0, 2);
+                __builtin_prefetch(x + i * x_step + at + PREFETCH_BYTES);
             take(kind, storage, sums, x + i * x_step, x_step, y + i * y_step, y_step, RUN, false,
                  0);
         }
