@@ -4,7 +4,7 @@
 #include "move/tile.h"
 
 enum {
-    FW_THIN_ROWS = 4,      // The most that `dots` and `sweep` take.
+    FW_THIN_ROWS = 4,      // The most that `sweep` takes.
     FW_SWEEP_BYTES = 4096, // The most of a row of the result that `sweep` takes.
     FW_SHORTEST_DOT = 16,
 };

@@ -47,7 +47,8 @@ static void sweep(const fw_product *product) {
     FOR_VECTOR_STORAGE(product->b.dtype, sweep_in, product);
 }
 
-enum { MOST_DOTS = 4 };
+// The side of a tile of dots whose sums fit the registers, and the most lines of one factor in any.
+enum { DOT_SIDE = REALS == 1 ? 4 : 2, MOST_LINES = 4, MOST_DOTS = DOT_SIDE * DOT_SIDE };
 
 // Takes in one group of each line. Lanes before the place `skipped` are left out.
 FW_INLINE void add_groups(fw_dtype storage, int rows, int columns, const char *const *a,
@@ -67,7 +68,7 @@ FW_INLINE void add_groups(fw_dtype storage, int rows, int columns, const char *c
 FW_INLINE void dot_tile(fw_dtype storage, int rows, int columns, const fw_product *product,
                         int64_t top, int64_t left) {
     const int64_t depth = product->depth, ahead = columns * product->b.column_stride;
-    const char *a[MOST_DOTS], *b[MOST_DOTS];
+    const char *a[MOST_LINES], *b[MOST_LINES];
     real sums[MOST_DOTS][REALS];
     EACH(i, rows) a[i] = fw_shift_tile(product->a, fw_min(top + i, product->rows - 1), 0).data;
     EACH(j, columns)
@@ -89,12 +90,15 @@ FW_INLINE void dot_tile(fw_dtype storage, int rows, int columns, const fw_produc
 
 FW_INLINE void dots_in(fw_dtype storage, const fw_product *product) {
     if (product->rows > 1)
-        for (int64_t left = 0; left < product->columns; left += 2)
-            for (int64_t top = 0; top < product->rows; top += 2)
-                dot_tile(storage, 2, 2, product, top, left);
+        for (int64_t left = 0; left < product->columns; left += DOT_SIDE)
+            for (int64_t top = 0; top < product->rows; top += DOT_SIDE)
+                if (DOT_SIDE > 2 && product->rows - top > 2)
+                    dot_tile(storage, DOT_SIDE, DOT_SIDE, product, top, left);
+                else
+                    dot_tile(storage, 2, DOT_SIDE, product, top, left);
     else if (product->columns > 1)
-        for (int64_t left = 0; left < product->columns; left += MOST_DOTS)
-            dot_tile(storage, 1, MOST_DOTS, product, 0, left);
+        for (int64_t left = 0; left < product->columns; left += MOST_LINES)
+            dot_tile(storage, 1, MOST_LINES, product, 0, left);
     else
         dot_tile(storage, 1, 1, product, 0, 0);
 }

@@ -61,7 +61,6 @@ FW_INLINE void sum_tile(int rows, int vectors, const tile_place *place,
 }
 
 FW_INLINE void multiply_tile(int rows, int vectors, const tile_place *place) {
-
     const int64_t width = (int64_t)vectors * LANES;
     for (int64_t at = 0; at < width * (int64_t)sizeof(lane); at += FW_ALIGNMENT)
         EACH(i, rows)

@@ -23,7 +23,6 @@ static fw_tile buffer_of(const worker *self, int matrix) {
 }
 
 static void load(const worker *self, fw_tile to, fw_tile from, int64_t rows, int64_t columns) {
-
     fw_load_tile(self->tier, &to, &from, rows, columns, self->scratch);
 }
 

@@ -82,11 +82,17 @@ static double estimate(const fw_matmul_state *state) {
 }
 
 static fw_product_method choose_method(fw_matmul_state *state) {
-    const bool thin = fw_min(state->rows, state->columns) <= FW_THIN_ROWS;
-    if (thin && (state->columns < state->rows ||
-                 (state->columns == state->rows && !has_dense_columns(state))))
+    // For a few more lines, long dots in float32 are still quicker than transposing the other
+    // factor.
+    enum { FEW_LINES = 8, DEPTH_PER_LINE = 64 };
+    const int64_t lines = fw_min(state->rows, state->columns);
+    const bool thin = lines <= FW_THIN_ROWS,
+               few = thin || (state->compute == FW_FLOAT32 &&
+                              lines <= fw_min(FEW_LINES, state->depth / DEPTH_PER_LINE));
+    if (few && (state->columns < state->rows ||
+                (state->columns == state->rows && !has_dense_columns(state))))
         transpose_product(state);
-    if (thin && state->depth >= FW_SHORTEST_DOT &&
+    if (few && state->depth >= FW_SHORTEST_DOT &&
         (has_dense_columns(state) || state->columns <= FW_THIN_ROWS))
         return FW_BY_DOTS;
     if ((double)state->rows * (double)state->columns * (double)state->depth < FEWEST_PACKED)
