@@ -107,10 +107,6 @@ FW_INLINE vec_bytes zip_high(vec_bytes a, vec_bytes b, int size) {
 FW_INLINE vec_f32 even_f32(vec_f32 a, vec_f32 b) { return _mm512_shuffle_ps(a, b, 0x88); }
 FW_INLINE vec_f32 odd_f32(vec_f32 a, vec_f32 b) { return _mm512_shuffle_ps(a, b, 0xDD); }
 
-FW_INLINE vec_bytes blend_words(vec_bytes m, vec_bytes a, vec_bytes b) {
-    return (m & a) | (~m & b);
-}
-
 FW_INLINE vec_bytes widen_bytes(const void *from, int size) {
     return size == 1   ? _mm512_loadu_si512(from)
            : size == 2 ? _mm512_cvtepu8_epi16(_mm256_loadu_si256(from))

@@ -21,7 +21,7 @@
 //   shuffle_granules      bytes picked within each granule; the control byte 0x80 picks zero
 //   zip_low, zip_high     elements of `size` bytes, interleaved within each granule
 //   even_f32, odd_f32     in each granule, those lanes of a's granule and then those of b's
-//   blend_words           a where a mask's 32-bit lanes are set, and b elsewhere
+//   blend_words           a where a mask's 32-bit lanes are set, else b. Not on AVX-512
 //   widen_bytes           a vector of lanes of `size` bytes, from a byte each
 //   pack_masks            the lanes of two masks in order, each half as wide
 //   any_set               whether any lane of a mask is set

@@ -79,8 +79,13 @@ enum { LANES = VECTOR_BYTES ? VECTOR_BYTES / sizeof(lane) : 1 };
 // Subtracting zero, unlike adding it, keeps the sign of -0.
 FW_INLINE real splat(lane x) { return x - (real){0}; }
 FW_INLINE mask choose_bits(mask m, mask a, mask b) {
+#ifdef FW_ISA_avx512
+    // gcc makes one blend under a mask register of this sum, but not of an or.
+    return (m & a) + (~m & b);
+#else
     return sizeof(lane) < 4 ? (m & a) | (~m & b)
                             : (mask)blend_words((vec_bytes)m, (vec_bytes)a, (vec_bytes)b);
+#endif
 }
 #define LANE(x, i) ((x)[i])
 FW_INLINE mask unless(mask m) { return ~m; }
