@@ -114,6 +114,24 @@ FW_INLINE void transpose_at(fw_tile to, fw_tile from, int64_t row, int64_t colum
         transpose_block(target, to.row_stride, source, from.column_stride, size);
 }
 
+// Square blocks along the target's rows, through a buffer so that each line is read only once.
+FW_INLINE void transpose_by_lines(fw_tile to, fw_tile from, int64_t rows, int64_t columns,
+                                  int size) {
+    const int64_t side = VECTOR_BYTES / size;
+    for (int64_t top = 0; top < rows; top += side) {
+        for (int64_t left = 0; left < columns; left += side) {
+            const int64_t row = fw_min(top, rows - side), column = fw_min(left, columns - side);
+            const char *source = from.data + column * from.column_stride + row * size;
+            vec_bytes lines[VECTOR_BYTES];
+            for (int64_t i = 0; i < side; i++)
+                lines[i] = load_bytes(source + i * from.column_stride);
+            for (int64_t i = 0; i < side; i += GRANULE / size)
+                transpose_block(to.data + (row + i) * to.row_stride + column * size, to.row_stride,
+                                (const char *)lines + i * size, VECTOR_BYTES, size);
+        }
+    }
+}
+
 FW_INLINE void transpose(fw_tile to, fw_tile from, int64_t rows, int64_t columns, int size,
                          bool narrow) {
     const int64_t height = (narrow ? VECTOR_BYTES : GRANULE) / size,
@@ -128,6 +146,13 @@ FW_INLINE void transpose(fw_tile to, fw_tile from, int64_t rows, int64_t columns
                 transpose_at(to, from, row, left, size, narrow);
             transpose_at(to, from, row, columns - width, size, narrow);
         }
+        return;
+    }
+    // Going down rows that share a few cache sets is slow.
+    enum { CROWDED = 1024 };
+    if (VECTOR_BYTES == FW_ALIGNMENT && !narrow && size < 8 && rows >= width &&
+        to.row_stride % CROWDED == 0) {
+        transpose_by_lines(to, from, rows, columns, size);
         return;
     }
     for (int64_t left = 0; left < columns; left += width) {

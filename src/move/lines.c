@@ -15,6 +15,7 @@ void fw_find_lines(const fw_plan *plan, fw_lines *lines, int axis) {
     fw_iterator_around(&lines->others, &lines->line, tensors, lines->count, axis);
     fw_face_best_axis(&lines->others, lines->group);
     lines->along = fw_runs_along(&lines->line, &lines->others.axes[0], lines->group);
+    lines->buffers_output = false;
 }
 
 static const fw_axis *rows_of(const fw_lines *lines) {
@@ -27,7 +28,7 @@ static const fw_axis *columns_of(const fw_lines *lines) {
 bool fw_needs_staging(const fw_plan *plan, const fw_lines *lines, int operand) {
     const fw_axis *columns = columns_of(lines);
     return operand < lines->inputs + lines->outputs &&
-           (columns->size < lines->group ||
+           (columns->size < lines->group || (operand == lines->inputs && lines->buffers_output) ||
             plan->tensors[lines->tensors[operand]].dtype != lines->storage ||
             (columns->size > 1 && columns->strides[operand] != fw_size_of(lines->storage)));
 }

@@ -35,6 +35,7 @@ typedef struct {
     fw_axis line;
     fw_iterator others; // A tile's lines lie along its first axis.
     bool along;
+    bool buffers_output; // Even if its rows are dense.
 
     // fw_cut_lines() sets these.
     fw_cut pieces, batches;
@@ -45,7 +46,7 @@ typedef struct {
 } fw_lines;
 
 // For a plan whose tensors are its operands and have one shape: given the group, sets the fields
-// from `inputs` to `along`, which is what suits their strides.
+// from `inputs` to `buffers_output`. `along` is what suits their strides.
 void fw_find_lines(const fw_plan *plan, fw_lines *lines, int axis);
 
 bool fw_needs_staging(const fw_plan *plan, const fw_lines *lines, int operand);

@@ -157,6 +157,15 @@ static void test_axes_too_long_for_float32(void **unused) {
                    CONTIGUOUS, CONTIGUOUS);
 }
 
+// With one element over, whether that is of a plain copy or of a row of wide pixels.
+static void test_rows_longer_than_a_line(void **unused) {
+    (void)unused;
+    check_forward(&(problem){false, 4, {1, 1, 2, 32769}, {1, 1, 3, 32769}, {0}}, FW_UINT8,
+                  CONTIGUOUS, CONTIGUOUS);
+    check_forward(&(problem){false, 4, {1, 8, 2, 700}, {1, 8, 4, 1025}, {0}}, FW_FLOAT32,
+                  CHANNELS_LAST, CHANNELS_LAST);
+}
+
 static void test_extreme_scales_stay_in_bounds(void **unused) {
     (void)unused;
     static const double scales[] = {1e-310, 1e-30, 1e30, 1e308, -1};
@@ -172,6 +181,7 @@ int main(void) {
         cmocka_unit_test(test_forward),
         cmocka_unit_test(test_backward),
         cmocka_unit_test(test_axes_too_long_for_float32),
+        cmocka_unit_test(test_rows_longer_than_a_line),
         cmocka_unit_test(test_extreme_scales_stay_in_bounds),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

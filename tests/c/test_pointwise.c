@@ -275,6 +275,30 @@ static void test_a_nan_scalar_with_a_payload_stays_nan_in_bfloat16(void **unused
     unguard(x.memory);
 }
 
+static void test_transposing_into_rows_that_share_cache_sets(void **unused) {
+    (void)unused;
+    static const fw_dtype dtypes[] = {FW_UINT8, FW_BFLOAT16, FW_FLOAT32};
+    enum { ROWS = 531, COLUMNS = 75, PITCH = 1024 };
+    for (size_t i = 0; i < COUNT(dtypes); i++) {
+        const buffer x = make_buffer(dtypes[i], SIZES(COLUMNS, ROWS), CONTIGUOUS);
+        buffer y = make_buffer(dtypes[i], SIZES(ROWS, PITCH), CONTIGUOUS);
+        y.tensor.sizes[1] = COLUMNS;
+        fw_tensor turned = y.tensor;
+        turned.data = x.tensor.data;
+        turned.strides[0] = 1;
+        turned.strides[1] = ROWS;
+        run_everywhere(
+            "copy_",
+            ARGS(fw_arg_tensor(&y.tensor), fw_arg_tensor(&turned), fw_arg_scalar(fw_bool(false))),
+            &y);
+        for (int64_t at = fw_element_count(&turned); at-- > 0;)
+            assert_memory_equal(element_at(&y.tensor, &turned, at),
+                                element_at(&turned, &turned, at), fw_dtype_size(dtypes[i]));
+        unguard(x.memory);
+        unguard(y.memory);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_random_shapes_layouts_and_dtypes),
@@ -282,6 +306,7 @@ int main(void) {
         cmocka_unit_test(test_sigmoid_holds_its_bound_over_the_whole_range),
         cmocka_unit_test(test_float_casts_round_to_nearest_even),
         cmocka_unit_test(test_a_nan_scalar_with_a_payload_stays_nan_in_bfloat16),
+        cmocka_unit_test(test_transposing_into_rows_that_share_cache_sets),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -34,16 +34,8 @@ static void sort_into_lines(problem *p) {
 }
 
 // `chosen` has a bit for each axis that is reduced.
-static problem make_problem(fw_dtype dtype, int64_t chosen) {
-    problem p = {.results = 1, .count = 1};
-    int64_t sizes[RANK];
-    random_image_sizes(2, sizes);
-    sizes[0] = 1 + random_below(2);
-    if (!random_below(12))
-        memcpy(sizes, random_below(2) ? (int64_t[]){1, 1, 2, 20011} : (int64_t[]){1, 2, 700, 37},
-               sizeof sizes);
-    p.x = make_buffer(dtype, RANK, sizes,
-                      random_below(2) ? random_below(PERMUTED) : random_below(LAYOUT_COUNT));
+static problem problem_of(fw_dtype dtype, const int64_t *sizes, layout kind, int64_t chosen) {
+    problem p = {.x = make_buffer(dtype, RANK, sizes, kind), .results = 1, .count = 1};
     for (int axis = 0; axis < RANK; axis++) {
         const bool reduced = chosen >> axis & 1;
         p.kept[axis] = reduced ? 1 : sizes[axis];
@@ -52,6 +44,18 @@ static problem make_problem(fw_dtype dtype, int64_t chosen) {
             p.axes[p.axis_count++] = random_below(2) ? axis : axis - RANK;
     }
     return p;
+}
+
+static problem make_problem(fw_dtype dtype, int64_t chosen) {
+    int64_t sizes[RANK];
+    random_image_sizes(2, sizes);
+    sizes[0] = 1 + random_below(2);
+    if (!random_below(12))
+        memcpy(sizes, random_below(2) ? (int64_t[]){1, 1, 2, 20011} : (int64_t[]){1, 2, 700, 37},
+               sizeof sizes);
+    return problem_of(dtype, sizes,
+                      random_below(2) ? random_below(PERMUTED) : random_below(LAYOUT_COUNT),
+                      chosen);
 }
 
 static void free_problem(problem *p) {
@@ -284,9 +288,15 @@ static void softmaxes_are_within_their_bounds(void **state) {
         seed_random(seed);
         const fw_dtype dtype = FW_FLOAT16 + seed % 4;
         const bool of_log = random_below(2);
-        problem p = make_problem(dtype, 1 << random_below(RANK)), y = p, back = p;
-        y.x = make_buffer(dtype, RANK, p.x.tensor.sizes, random_below(EXPANDED));
-        back.x = make_buffer(dtype, RANK, p.x.tensor.sizes, random_below(EXPANDED));
+        // Channels that are whole pages apart go through a buffer.
+        const bool crowded = seed < 4;
+        problem p = crowded ? problem_of(dtype, (int64_t[]){1, 33, 32, 64}, CONTIGUOUS, 1 << 1)
+                            : make_problem(dtype, 1 << random_below(RANK));
+        problem y = p, back = p;
+        y.x = make_buffer(dtype, RANK, p.x.tensor.sizes,
+                          crowded ? CONTIGUOUS : random_below(EXPANDED));
+        back.x = make_buffer(dtype, RANK, p.x.tensor.sizes,
+                             crowded ? CONTIGUOUS : random_below(EXPANDED));
         const fw_arg x = fw_arg_tensor(&p.x.tensor), dim = fw_arg_scalar(fw_int(p.axes[0])),
                      result = fw_arg_tensor(&y.x.tensor);
         run_everywhere(of_log ? "_log_softmax.out" : "_softmax.out",

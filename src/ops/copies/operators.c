@@ -93,8 +93,8 @@ static fw_status schedule_roll(fw_plan *plan) {
         FW_TRY(fw_require_contiguous(plan, i, &whole[i]));
         fw_reshape(&whole[i], 1, &plan->spans[0].count);
     }
-    // A box takes, along each rolled axis, either the part that wraps round or the rest.
-    const int stage = plan->whole->stage;
+    // A box takes, along each rolled axis, either the part that wraps round or the rest. Boxes
+    // share cache lines, so each is a stage of its own, or threads would fight over those.
     unsigned wrapped = 0;
     do {
         fw_view from = whole[0], to = whole[1];
@@ -106,7 +106,6 @@ static fw_status schedule_roll(fw_plan *plan) {
             fw_narrow(&from, axis, wraps ? rest : 0, wraps ? shift : rest);
             fw_narrow(&to, axis, wraps ? 0 : shift, wraps ? shift : rest);
         }
-        fw_rewind(plan, stage);
         FW_TRY(fw_add_copy(plan, &to, &from));
         wrapped = (wrapped - state->axes) & state->axes;
     } while (wrapped);

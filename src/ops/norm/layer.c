@@ -106,6 +106,7 @@ static void find_lines(fw_plan *plan, layer_state *state, int64_t count) {
     lines->outputs = state->context.has_result = plan->spans[plan->input_count].count > 0;
     lines->count = lines->inputs + lines->outputs + 2;
     lines->along = true;
+    lines->buffers_output = false;
     lines->line = (fw_axis){.size = state->length};
     lines->others.rank = 1;
     lines->others.axes[0] = (fw_axis){.size = count};

@@ -30,7 +30,7 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
 }
 
 static fw_status schedule(fw_plan *plan) {
-    enum { TILE = 4096, WIDEST_TILE = 256, TINY = 256, COST = 4 };
+    enum { TILE = 4096, WIDEST_TILE = 256, CROWD = 32, SET_PERIOD = 4096, TINY = 256, COST = 4 };
     static const fw_softmax_kernels *const variants[FW_DTYPE_COUNT][FW_TIER_COUNT] = {
         FW_FLOAT_VARIANTS(fw_softmax)};
     softmax_state *state = plan->state;
@@ -43,13 +43,18 @@ static fw_status schedule(fw_plan *plan) {
     fw_find_lines(plan, lines, state->axis);
     const int64_t length = lines->line.size,
                   steps = lines->along ? fw_ceil_div(length, lines->group) : length;
+    // Many rows that are whole pages apart share a few cache sets, and would evict each other.
+    const bool crowded =
+        !lines->along && length >= CROWD && lines->line.strides[lines->inputs] % SET_PERIOD == 0;
+    lines->buffers_output = crowded;
     const int64_t fitting = fw_max(TILE / length, 1);
     const int64_t batch =
         lines->along ? fitting : fw_min(fw_round_up(4 * fitting, lines->group), WIDEST_TILE);
     fw_cut_lines(plan, lines, batch, length, backward ? 0 : steps * FW_LINE_GROUP_BYTES);
     plan->cost = COST * plan->spans[0].count;
-    // With nothing to convert or exponentiate, PyTorch runs at the memory's speed on any lines.
-    const bool only_moves = backward && !of_log && !fw_is_half(lines->storage);
+    // With nothing to convert or exponentiate, PyTorch runs at the memory's speed on any lines. On
+    // crowded ones that is slow enough to hide either.
+    const bool only_moves = backward && of_log + fw_is_half(lines->storage) <= crowded;
     const bool awkward = length >= lines->group && (!lines->along || length < 8 * lines->group);
     plan->prefers_torch = plan->spans[0].count > (plan->tier == FW_TIER_PORTABLE ? TINY
                                                   : only_moves && awkward        ? INT64_C(8) * TILE

@@ -68,8 +68,7 @@ FW_INLINE void sum_exponentials(fw_dtype storage, bool of_log, const walk *path,
     for (int64_t at = 0; at < path->groups.count; at++, kept += REALS) {
         real terms[REALS];
         prefetch_group(storage, place_of(path, 1, at));
-        if (path->along)
-            prefetch_group(storage, place_of(path, 0, at) + path->ahead[0]);
+        prefetch_group(storage, place_of(path, 0, at) + path->ahead[0]);
         real lowered[REALS];
         EACH(i, REALS) lowered[i] = kept[i] - largest[i];
         exponentials(terms, lowered);
