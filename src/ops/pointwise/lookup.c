@@ -29,12 +29,11 @@ static const uint8_t places[FW_FORMULA_COUNT] = {
 static uint16_t tables[PLACES - 1][2][VALUES];
 static _Atomic int progress[PLACES - 1][2];
 
-// AVX-512 computes sixteen as quickly as they could be fetched.
 bool fw_suits_lookup(const fw_plan *plan) {
     const fw_pointwise_state *state = plan->state;
     return places[state->formula] != NO_PLACE && fw_is_half(state->storage) && state->dense &&
            state->operands[0].access == FW_ACCESS_DIRECT && plan->cost >= FEWEST_ELEMENTS &&
-           plan->tier != FW_TIER_AVX512;
+           !(state->traits & BRIEF && plan->tier == FW_TIER_AVX512);
 }
 
 // A thread can have the processor do so, and its results are then not everyone's.

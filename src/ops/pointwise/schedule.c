@@ -1,5 +1,6 @@
 // Cutting a pointwise call into tiles, and deciding how each operand reaches the loop.
 #include "core/dtype.h"
+#include "core/layout.h"
 #include "core/overlap.h"
 #include "core/util.h"
 #include "move/gather.h"
@@ -181,6 +182,15 @@ static bool tiles_lose(const fw_plan *plan, const fw_pointwise_state *state) {
     return cost >= 8 || state->tile_rows * state->tile_columns < 32 || short_float_rows;
 }
 
+// oneDNN's GELU reads its polynomial from a table, which AVX-512 holds in registers. That takes
+// fewer steps than ours, which keeps its precision in the negative tail.
+static bool loses_to_table(const fw_plan *plan, const fw_pointwise_state *state) {
+    enum { REPAYS_ONEDNN = 65536 };
+    return state->formula == FW_FORMULA(gelu, 1, 0) && state->dtype == FW_FLOAT32 &&
+           plan->tier == FW_TIER_AVX512 && plan->cost > REPAYS_ONEDNN &&
+           fw_is_contiguous(&plan->tensors[0]);
+}
+
 fw_status fw_pointwise_schedule(fw_plan *plan) {
     // Below this a call is mostly overhead, of which PyTorch has more.
     enum { TINY = 256, TINY_FOR_LIBM = 32 };
@@ -192,8 +202,9 @@ fw_status fw_pointwise_schedule(fw_plan *plan) {
     else
         schedule_tiles(plan, state);
     state->looks_up = fw_suits_lookup(plan);
-    plan->prefers_torch = plan->cost > TINY && (plan->tier == FW_TIER_PORTABLE ||
-                                                (!state->dense && tiles_lose(plan, state)));
+    plan->prefers_torch =
+        plan->cost > TINY && (plan->tier == FW_TIER_PORTABLE || loses_to_table(plan, state) ||
+                              (!state->dense && tiles_lose(plan, state)));
     if (state->traits & LIBM_IN_DOUBLE && state->dtype == FW_FLOAT64)
         plan->prefers_torch = plan->cost > TINY_FOR_LIBM;
     return FW_OK;
