@@ -175,12 +175,17 @@ static void finish(const worker *self) {
     }
 }
 
-static char *partial_of(const worker *self, int64_t task) {
-    return self->commons + self->state->partials + task * 2 * self->state->part_bytes;
-}
-
-static size_t used_bytes(const fw_reduce_state *state) {
-    return (size_t)state->part_bytes << (has_centres(state) || state->what.reducer >= FW_RANGE);
+// Between the top of the stack and a task's place in the commons. Those places are packed, since
+// each cache line has to come from another core.
+static void move_partial(const worker *self, int64_t task, bool saves) {
+    const fw_reduce_state *state = self->state;
+    const int parts = 1 + (has_centres(state) || state->what.reducer >= FW_RANGE);
+    const int64_t bytes = fw_longest_piece(&state->kept_cut) * (int64_t)sizeof(double);
+    for (int part = 0; part < parts; part++) {
+        char *shared = self->commons + state->partials + (task * parts + part) * bytes,
+             *own = part_at(self, self->depth - saves, part);
+        memcpy(saves ? shared : own, saves ? own : shared, bytes);
+    }
 }
 
 // Tasks are numbered through the results first, so that neighbours read neighbouring memory.
@@ -206,7 +211,7 @@ void fw_run_reduction(const fw_plan *plan, char *const *data, fw_tasks *tasks, c
         if (state->splits == 1)
             finish(&self);
         else
-            memcpy(partial_of(&self, task), part_at(&self, 0, 0), used_bytes(state));
+            move_partial(&self, task, true);
     }
 }
 
@@ -216,8 +221,7 @@ void fw_merge_splits(const fw_plan *plan, char *const *data, fw_tasks *tasks, ch
     for (int64_t tile = 0; fw_next_task(tasks, &tile);) {
         begin_results(&self, tile);
         for (int64_t split = 0; split < state->splits; split++) {
-            memcpy(part_at(&self, self.depth, 0),
-                   partial_of(&self, split * state->result_tiles + tile), used_bytes(state));
+            move_partial(&self, split * state->result_tiles + tile, false);
             push(&self, split);
         }
         collapse(&self);

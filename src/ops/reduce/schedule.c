@@ -135,7 +135,9 @@ static void cut_tiles(const fw_plan *plan, fw_reduce_state *state) {
 }
 
 static void split_results(fw_reduce_state *state, int64_t elements) {
-    const int64_t least = fw_min(fw_max(elements / 16, TASK_ELEMENTS), INT64_C(4) * TASK_ELEMENTS);
+    // A split along has few results to merge, and so can be small enough to share evenly.
+    const int64_t share = elements / (state->along ? 64 : 16),
+                  least = fw_min(fw_max(share, TASK_ELEMENTS), INT64_C(4) * TASK_ELEMENTS);
     const int64_t tile = state->kept_cut.length * state->reduced_cut.length;
     int64_t each = 1, splits = state->tiles_per_result;
     while (splits > 1 && (each * tile < least || splits * state->result_tiles > ENOUGH_TASKS)) {
@@ -171,7 +173,7 @@ static void reserve_workspace(fw_plan *plan, fw_reduce_state *state) {
                                              : 0);
     if (state->splits > 1)
         state->partials =
-            fw_reserve_commons(plan, state->result_tiles * state->splits * 2 * state->part_bytes);
+            fw_reserve_commons(plan, state->result_tiles * state->splits * 2 * results * 8);
 }
 
 // Tiles report moments about a result's first element. Double leaves float32 room for that to be
