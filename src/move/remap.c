@@ -6,9 +6,9 @@
 #include "move/tile.h"
 
 enum {
-    LINE_BYTES = 4096,      // With its tables, a line stays in L1.
+    LINE_BYTES = 4096,       // With its tables, a line stays in L1.
     LONG_LINE_BYTES = 32768, // Without them. The prefetchers need long runs.
-    SHORT_LINE_BYTES = 128, // A shorter line is mostly overhead, so it takes in the next axis.
+    SHORT_LINE_BYTES = 128,  // A shorter line is mostly overhead, so it takes in the next axis.
     MIN_LINE_ITEMS = 16,
     MIN_SHEET_BYTES = 1024,
     MAX_SHEET_BYTES = 128 * 1024,
