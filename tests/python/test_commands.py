@@ -83,7 +83,9 @@ def test_two_processes_at_once_compile_once(tmp_path):
 
 
 def test_a_killed_build_and_a_spoilt_binding_are_redone(sandbox):
-    killed = command("build", env=sandbox('echo half > "$output"; kill -9 $PPID'), check=False)
+    # While linking, when there is no other compiler to be left an orphan.
+    kill = 'echo half > "$output"; [ "$1" != -shared ] || kill -9 $PPID'
+    killed = command("build", env=sandbox(kill), check=False)
     assert killed.returncode == -signal.SIGKILL
     binding = Path(command("build", env=sandbox(COPY)).stdout.strip())
     assert sorted(path.name for path in binding.parent.iterdir() if path.name != "lock") == [
