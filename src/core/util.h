@@ -58,3 +58,7 @@ static inline int64_t fw_reserve(int64_t *total, int64_t bytes) {
     *total += fw_round_up(bytes, FW_ALIGNMENT);
     return offset;
 }
+
+// Bytes. Rows a multiple of the first apart fall in one set of the L1 cache, and those a multiple
+// of the second in at most four.
+enum { FW_SET_PERIOD = 4096, FW_CROWDED_PITCH = FW_SET_PERIOD / 4 };

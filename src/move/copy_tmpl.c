@@ -149,9 +149,8 @@ FW_INLINE void transpose(fw_tile to, fw_tile from, int64_t rows, int64_t columns
         return;
     }
     // Going down rows that share a few cache sets is slow.
-    enum { CROWDED = 1024 };
     if (VECTOR_BYTES == FW_ALIGNMENT && !narrow && size < 8 && rows >= width &&
-        to.row_stride % CROWDED == 0) {
+        to.row_stride % FW_CROWDED_PITCH == 0) {
         transpose_by_lines(to, from, rows, columns, size);
         return;
     }

@@ -44,7 +44,7 @@ void fw_cut_lines(fw_plan *plan, fw_lines *lines, int64_t batch, int64_t piece,
     lines->pitch =
         fw_round_up(fw_max(columns, lines->group) * fw_size_of(lines->storage), FW_ALIGNMENT);
     // An odd number of cache lines keeps a column's elements out of one set.
-    lines->pitch += lines->pitch % 1024 ? 0 : FW_ALIGNMENT;
+    lines->pitch += lines->pitch % FW_CROWDED_PITCH ? 0 : FW_ALIGNMENT;
     int64_t widest_cast = 0;
     for (int i = 0; i < lines->count; i++) {
         const fw_dtype dtype = plan->tensors[lines->tensors[i]].dtype;

@@ -124,8 +124,7 @@ static void multiply_band(const fw_product *product, int64_t top, int64_t talles
 
 static void panels(const fw_product *product) {
     // Eight rows that share a cache set would leave no way for `b`.
-    enum { SET_PERIOD = 4096 };
-    const int64_t tallest = product->columns <= LANES && product->a.row_stride % SET_PERIOD
+    const int64_t tallest = product->columns <= LANES && product->a.row_stride % FW_SET_PERIOD
                                 ? TALL_TILE_ROWS
                                 : TILE_ROWS;
     for (int64_t top = 0; top < product->rows; top += tallest)

@@ -51,7 +51,7 @@ typedef struct {
     int centre_tensor;    // Or -1, for the commons.
     int64_t centre_place; // There.
 
-    int64_t part_bytes;
+    int64_t part_bytes, partial_bytes; // Of a part on the stack, and packed in the commons.
     int64_t stack, centres, buffers[2], scratch[2]; // Offsets into the workspace.
     int64_t partials; // The offset of the splits' results in the commons.
 } fw_reduce_state;

@@ -180,7 +180,7 @@ static void finish(const worker *self) {
 static void move_partial(const worker *self, int64_t task, bool saves) {
     const fw_reduce_state *state = self->state;
     const int parts = 1 + (has_centres(state) || state->what.reducer >= FW_RANGE);
-    const int64_t bytes = fw_longest_piece(&state->kept_cut) * (int64_t)sizeof(double);
+    const int64_t bytes = state->partial_bytes;
     for (int part = 0; part < parts; part++) {
         char *shared = self->commons + state->partials + (task * parts + part) * bytes,
              *own = part_at(self, self->depth - saves, part);

@@ -160,7 +160,7 @@ static void reserve_workspace(fw_plan *plan, fw_reduce_state *state) {
     state->centres = fw_reserve(size, state->part_bytes);
     state->pitch = fw_round_up(columns * fw_size_of(state->what.storage), FW_MAX_BLOCK_BYTES);
     // An odd number of lines keeps a column's elements out of one cache set.
-    state->pitch += state->pitch % 1024 ? 0 : FW_ALIGNMENT;
+    state->pitch += state->pitch % FW_CROWDED_PITCH ? 0 : FW_ALIGNMENT;
     for (int i = 0; i < 2; i++)
         state->buffers[i] = fw_reserve(size, state->staged[i] ? rows * state->pitch : 0);
     const fw_dtype given = plan->tensors[0].dtype, dtype = state->what.dtype;
@@ -171,9 +171,10 @@ static void reserve_workspace(fw_plan *plan, fw_reduce_state *state) {
     state->scratch[1] = fw_reserve(size, given != dtype && dtype != state->what.storage
                                              ? rows * columns * fw_size_of(dtype)
                                              : 0);
+    state->partial_bytes = results * 8;
     if (state->splits > 1)
-        state->partials =
-            fw_reserve_commons(plan, state->result_tiles * state->splits * 2 * results * 8);
+        state->partials = fw_reserve_commons(plan, state->result_tiles * state->splits * 2 *
+                                                       state->partial_bytes);
 }
 
 // Tiles report moments about a result's first element. Double leaves float32 room for that to be

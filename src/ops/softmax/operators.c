@@ -30,7 +30,7 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
 }
 
 static fw_status schedule(fw_plan *plan) {
-    enum { TILE = 4096, WIDEST_TILE = 256, CROWD = 32, SET_PERIOD = 4096, TINY = 256, COST = 4 };
+    enum { TILE = 4096, WIDEST_TILE = 256, CROWD = 32, TINY = 256, COST = 4 };
     static const fw_softmax_kernels *const variants[FW_DTYPE_COUNT][FW_TIER_COUNT] = {
         FW_FLOAT_VARIANTS(fw_softmax)};
     softmax_state *state = plan->state;
@@ -45,7 +45,7 @@ static fw_status schedule(fw_plan *plan) {
                   steps = lines->along ? fw_ceil_div(length, lines->group) : length;
     // Many rows that are whole pages apart share a few cache sets, and would evict each other.
     const bool crowded =
-        !lines->along && length >= CROWD && lines->line.strides[lines->inputs] % SET_PERIOD == 0;
+        !lines->along && length >= CROWD && lines->line.strides[lines->inputs] % FW_SET_PERIOD == 0;
     lines->buffers_output = crowded;
     const int64_t fitting = fw_max(TILE / length, 1);
     const int64_t batch =
@@ -53,8 +53,9 @@ static fw_status schedule(fw_plan *plan) {
     fw_cut_lines(plan, lines, batch, length, backward ? 0 : steps * FW_LINE_GROUP_BYTES);
     plan->cost = COST * plan->spans[0].count;
     // With nothing to convert or exponentiate, PyTorch runs at the memory's speed on any lines. On
-    // crowded ones that is slow enough to hide either.
-    const bool only_moves = backward && of_log + fw_is_half(lines->storage) <= crowded;
+    // crowded ones that is slow enough to hide one of the two.
+    const bool converts = fw_is_half(lines->storage),
+               only_moves = backward && (crowded ? !(of_log && converts) : !of_log && !converts);
     const bool awkward = length >= lines->group && (!lines->along || length < 8 * lines->group);
     plan->prefers_torch = plan->spans[0].count > (plan->tier == FW_TIER_PORTABLE ? TINY
                                                   : only_moves && awkward        ? INT64_C(8) * TILE
