@@ -53,9 +53,10 @@ static taps taps_at(const problem *p, double coordinate, double size) {
 
 enum { GRADIENT, INPUT, GRID, OUTPUT, INPUT_GRADIENT, GRID_GRADIENT, TENSORS };
 
-// Adds one point's terms to the three results, and to their magnitudes.
+// Adds one point's terms to the three results, and to their magnitudes. `terms` counts those of
+// each element of the input's gradient.
 static void add_point(const problem *p, int64_t point, int64_t points, double *const *values,
-                      double *const *magnitudes) {
+                      double *const *magnitudes, double *terms) {
     taps along[3] = {{.count = 0}};
     int64_t combinations = 1, plane = 1;
     for (int axis = 0; axis < p->axes; axis++) {
@@ -84,6 +85,7 @@ static void add_point(const problem *p, int64_t point, int64_t points, double *c
             magnitudes[OUTPUT][to] += fabs(x);
             values[INPUT_GRADIENT][from] += weight * gradient;
             magnitudes[INPUT_GRADIENT][from] += fabs(gradient);
+            terms[from]++;
             for (int axis = 0; axis < p->axes; axis++) {
                 values[GRID_GRADIENT][point * p->axes + axis] += slopes[axis] * x * gradient;
                 magnitudes[GRID_GRADIENT][point * p->axes + axis] +=
@@ -151,6 +153,28 @@ static void set_coordinate(const fw_tensor *grid, int64_t i, float value) {
     memcpy(element_at(grid, grid, i), source, fw_dtype_size(grid->dtype));
 }
 
+static void check(const problem *p, const buffer *tensors) {
+    enum { ULPS = 8 };
+    const int64_t points = fw_element_count(&tensors[GRID].tensor) / p->axes;
+    double *values[TENSORS], *magnitudes[TENSORS], *terms = zeros_for(&tensors[INPUT].tensor);
+    for (int i = 0; i < TENSORS; i++) {
+        values[i] = (i < OUTPUT ? read_all : zeros_for)(&tensors[i].tensor);
+        magnitudes[i] = zeros_for(&tensors[i].tensor);
+    }
+    for (int64_t point = 0; point < points; point++)
+        add_point(p, point, points / p->in[0], values, magnitudes, terms);
+    // Any number of points may land on one element. They are added in order, and if their gradients
+    // are equal the roundings do not cancel, so a long sum gets about an ULP for each term.
+    for (int64_t i = fw_element_count(&tensors[INPUT].tensor); i-- > 0;)
+        magnitudes[INPUT_GRADIENT][i] *= fmax(1, terms[i] / ULPS);
+    for (int i = 0; i < TENSORS; i++) {
+        if (i >= OUTPUT)
+            assert_near(&tensors[i].tensor, values[i], magnitudes[i], ULPS);
+        free(values[i]), free(magnitudes[i]);
+    }
+    free(terms);
+}
+
 static void test_grid_sampling(void **unused) {
     (void)unused;
     static const fw_dtype dtypes[] = {FW_FLOAT32, FW_FLOAT32, FW_FLOAT16, FW_BFLOAT16, FW_FLOAT64};
@@ -165,19 +189,9 @@ static void test_grid_sampling(void **unused) {
             set_coordinate(&tensors[GRID].tensor, i,
                            (float)(random_below(2 * reach + 1) - reach) / 64);
         run(&p, tensors);
-        double *values[TENSORS], *magnitudes[TENSORS];
-        for (int i = 0; i < TENSORS; i++) {
-            values[i] = (i < OUTPUT ? read_all : zeros_for)(&tensors[i].tensor);
-            magnitudes[i] = zeros_for(&tensors[i].tensor);
-        }
-        for (int64_t point = 0; point < coordinates / p.axes; point++)
-            add_point(&p, point, coordinates / p.axes / p.in[0], values, magnitudes);
-        for (int i = 0; i < TENSORS; i++) {
-            if (i >= OUTPUT)
-                assert_near(&tensors[i].tensor, values[i], magnitudes[i], 8);
-            free(values[i]), free(magnitudes[i]);
+        check(&p, tensors);
+        for (int i = 0; i < TENSORS; i++)
             unguard(tensors[i].memory);
-        }
     }
 }
 
