@@ -14,7 +14,7 @@ FW_API void fw_free(void *block);
 // Whether `pointer` lies in the pool's memory.
 FW_API bool fw_memory_owns(const void *pointer);
 
-// Returns to the system every 2 MiB page that holds no live block.
+// Returns to the system all memory that is in no live block.
 FW_API void fw_empty_cache(void);
 
 typedef struct fw_memory_usage {

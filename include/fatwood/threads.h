@@ -24,4 +24,9 @@ FW_API fw_status fw_thread_pool_create(int threads, fw_runner **pool);
 // Joins the pool's threads and frees it. No call may be using it. NULL is ignored.
 FW_API void fw_thread_pool_destroy(fw_runner *pool);
 
+// A number for how the calling thread rounds and whether it flushes subnormals, which is 0 in the
+// default mode. Workers run in their caller's mode. A plan's scalars and weights are rounded in the
+// mode that it was made in, so a cache of plans needs this in its key.
+FW_API uint32_t fw_float_mode(void);
+
 #endif

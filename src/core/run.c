@@ -1,9 +1,9 @@
 // Running a plan: sharing the tasks of each stage among workers.
 #include "core/hazards.h"
 #include "core/steps.h"
+#include "core/workers.h"
 
-// PyTorch's own grain. With a smaller one, a forked child that never needed its OpenMP threads,
-// and has lost them, would hang waiting for them.
+// PyTorch's own grain.
 enum { COST_PER_WORKER = 32768 };
 
 // Enough that claiming it, and restarting the prefetchers, takes a percent or two.
@@ -124,7 +124,7 @@ static void run_stage(job *work, int stage, const fw_plan_step *first, const fw_
     fw_divide_tasks(
         &shares, task_count, work->workers,
         fw_max(COST_PER_CLAIM / fw_max(cost / task_count, 1), fw_max(first->least_claim, 1)));
-    work->runner->run(work->runner->context, work->workers, run_worker, work);
+    fw_run_workers(work->runner, work->workers, run_worker, work);
     work->shares = NULL;
 }
 

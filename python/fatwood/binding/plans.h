@@ -20,7 +20,7 @@ class PlanKey {
 
     PlanKey(const char *name, std::span<const fw_arg> args, fw_dtype default_dtype) {
         add(reinterpret_cast<intptr_t>(name));
-        add(default_dtype);
+        add(default_dtype | int64_t{fw_float_mode()} << 8);
         for (const fw_arg &arg : args)
             add(arg);
     }

@@ -5,6 +5,7 @@
 #include "core/hazards.h"
 #include "core/iterator.h"
 #include "core/tier.h"
+#include "core/workers.h"
 #include "move/tile.h"
 #include "ops/index/bits.h"
 
@@ -118,7 +119,7 @@ static fw_status count_mask(fw_plan *plan, char *data, const int64_t *strides, i
         plan, data,
         (int)fw_max(fw_min(fw_count_threads(runner), plan->task_count / TASKS_PER_WORKER), 1)};
     if (job.workers > 1)
-        runner->run(runner->context, job.workers, count_share, &job);
+        fw_run_workers(runner, job.workers, count_share, &job);
     else
         count_share(&job, 0);
     state->starts[0] = 0;

@@ -1,7 +1,5 @@
 #include "ops/pointwise/lookup.h"
 
-#include <float.h>
-
 enum { VALUES = 65536, FEWEST_ELEMENTS = 16384 };
 enum { EMPTY, FILLING, FULL };
 
@@ -36,18 +34,12 @@ bool fw_suits_lookup(const fw_plan *plan) {
            !(state->traits & BRIEF && plan->tier == FW_TIER_AVX512);
 }
 
-// A thread can have the processor do so, and its results are then not everyone's.
-static bool flushes_subnormals(void) {
-    volatile float number = FLT_MIN;
-    number = number / 2;
-    return number * 2 != FLT_MIN;
-}
-
 const uint16_t *fw_lookup_table(const fw_pointwise_state *state) {
     const int place = places[state->formula] - 1, kind = state->storage == FW_BFLOAT16;
     uint16_t *table = tables[place][kind];
     _Atomic int *stage = &progress[place][kind];
-    if (flushes_subnormals())
+    // A table holds the default mode's results.
+    if (fw_float_mode() != 0)
         return NULL;
     int seen = atomic_load_explicit(stage, memory_order_acquire);
     if (seen != EMPTY || !atomic_compare_exchange_strong(stage, &seen, FILLING))
