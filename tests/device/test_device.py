@@ -2,7 +2,9 @@
 
 import copy
 import io
+import re
 import threading
+from pathlib import Path
 
 import fatwood
 import pytest
@@ -10,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 DEVICE = "fatwood"
 
@@ -266,6 +269,41 @@ def test_random_numbers_have_a_generator_of_their_own():
         torch.rand(1, device=DEVICE, generator=torch.Generator())
 
 
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_replays_dropout(reentrant):
+    x = torch.ones(256, device=DEVICE, requires_grad=True)
+    y = checkpoint(F.dropout, x, use_reentrant=reentrant)
+    state = torch.fatwood.get_rng_state()
+    y.sum().backward()
+    assert set(y.tolist()) == {0, 2}
+    assert x.grad.tolist() == y.tolist()
+    assert torch.equal(state, torch.fatwood.get_rng_state())
+
+
+@pytest.mark.built_in_only
+def test_the_module_has_what_pytorch_looks_up_on_a_device_module():
+    holder = r"(?:device_mod|device_module|device_handle)"
+    lookup = re.compile(rf'{holder}(?:\([^()]*\))?\.(\w+)|attr\(\s*[\w.]*{holder},\s*"(\w+)"')
+    wanted = {
+        "".join(names)
+        for path in Path(torch.__file__).parent.rglob("*.py")
+        if "device_" in (source := path.read_text(errors="replace"))
+        for line in source.splitlines()
+        if "device_mod" in line or "device_handle" in line
+        for names in lookup.findall(line)
+    }
+    assert {"_initialized", "current_stream"} <= wanted
+    not_for_this_device = {
+        *("sparse", "MemPool", "use_mem_pool"),  # Sparse tensors and symmetric memory.
+        *("set_rng_ctx", "unset_rng_ctx"),  # HPU alone.
+        *("Scheduling", "PythonWrapperCodegen", "CppWrapperCodegen", "WrapperFxCodegen"),
+        "_inductor_backend_init",  # These five are for a device that Inductor compiles for.
+        "_utils",  # Without it, torch.load parses the device's name itself.
+        *("_sleep", "__wrapped__"),  # PyTorch's own tests, and a cache's attribute.
+    }
+    assert wanted - not_for_this_device - set(dir(torch.fatwood)) == set()
+
+
 def test_saving_and_copying_keep_shared_memory():
     x, file = ramp(3, 4), io.BytesIO()
     torch.save([x, x.T[1:]], file)
@@ -295,6 +333,8 @@ def test_the_usual_calls_of_an_accelerator():
     assert (
         torch.accelerator.memory_allocated() == before + x.nbytes <= torch.fatwood.memory_reserved()
     )
+    assert f"{before + x.nbytes} bytes allocated" in torch.fatwood.memory_summary()
+    assert torch.fatwood.get_device_properties(0).name == torch.fatwood.get_device_name()
     del x
     torch.accelerator.synchronize()
     torch.accelerator.empty_cache()

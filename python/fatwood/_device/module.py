@@ -1,7 +1,9 @@
 """torch.fatwood: the usual functions of a device, as in torch.cuda."""
 
 import contextlib
-from collections.abc import Iterable
+import os
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import torch
 from torch import accelerator
@@ -49,6 +51,19 @@ def is_available() -> bool:
 
 
 is_initialized = is_available
+# Checkpointing saves a device's generator, to replay dropout, only if this is true.
+_initialized = True
+
+
+def init() -> None:
+    """Do nothing: register_device() has started the device."""
+
+
+_lazy_init = init
+
+
+def _lazy_call(callable: Callable[[], object], **_: object) -> None:
+    callable()
 
 
 def _is_in_bad_fork() -> bool:
@@ -62,6 +77,34 @@ def device_count() -> int:
 
 def get_device_name(device: _Device = None) -> str:
     return back_end_name() or "host"
+
+
+class _DeviceProperties(NamedTuple):
+    """A back end's table does not give its memory or its processors, so those are None."""
+
+    name: str
+    total_memory: int | None = None
+    multi_processor_count: int | None = None
+
+
+def get_device_properties(device: _Device = None) -> _DeviceProperties:
+    if back_end_name():
+        return _DeviceProperties(get_device_name(device))
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return _DeviceProperties(get_device_name(device), memory, os.cpu_count())
+
+
+def can_device_access_peer(device: _Device, peer_device: _Device) -> bool:
+    """Return False: a copy between devices goes through the host."""
+    return False
+
+
+def memory_summary(device: _Device = None, abbreviated: bool = False) -> str:
+    index = _index_of(device)
+    return (
+        f"{NAME}:{index}: {memory_allocated(index)} bytes allocated, "
+        f"{max_memory_allocated(index)} at the peak, {memory_reserved(index)} reserved"
+    )
 
 
 def set_device(device: _Device) -> None:
@@ -114,12 +157,16 @@ def initial_seed() -> int:
     return default_generators[current_device()].initial_seed()
 
 
+def _get_generator(device: _Device) -> torch.Generator:
+    return default_generators[_index_of(device)]
+
+
 def get_rng_state(device: _Device = None) -> torch.Tensor:
-    return default_generators[_index_of(device)].get_state()
+    return _get_generator(device).get_state()
 
 
 def set_rng_state(new_state: torch.Tensor, device: _Device = None) -> None:
-    default_generators[_index_of(device)].set_state(new_state)
+    _get_generator(device).set_state(new_state)
 
 
 def get_rng_state_all() -> list[torch.Tensor]:
