@@ -1,5 +1,6 @@
 """Compiling the binding for the installed PyTorch, and the cache that keeps it."""
 
+import ctypes
 import hashlib
 import os
 import platform
@@ -13,17 +14,20 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from fatwood._library import HEADERS, LIBRARY, PACKAGE
+from fatwood._permissions import exposure
 
 _SOURCES = PACKAGE / "binding"
 _FLAGS = (
     *("-std=c++20", "-O1", "-DNDEBUG", "-fPIC", "-fvisibility=hidden"),
-    "-DAT_PER_OPERATORHEADERS",  # Without it, ATen's headers declare every operator, slowly.
+    "-DAT_PER_OPERATOR_HEADERS",  # Without it, ATen's headers declare every operator, slowly.
 )
 _OLDEST_TORCH = "2.10.0.dev0"
+# The most that is allowed on what goes into the cache, whatever the umask.
+_MODE = 0o755
 
 
 class BuildError(RuntimeError):
-    """The binding cannot be compiled. The message says what to do."""
+    """The binding cannot be compiled or loaded. The message says what to do."""
 
 
 def _digest(*parts: bytes) -> str:
@@ -50,7 +54,18 @@ def _cache_entry() -> Path:
     build = (torch.__version__, torch.version.git_version, sizes, platform.machine(), _FLAGS)
     files = sorted([*_SOURCES.rglob("*.*"), *HEADERS.rglob("*.h")])
     key = _digest(repr(build).encode(), *(file.read_bytes() for file in files))
-    return Path(root).absolute() / f"torch-{torch.__version__}-{key}"
+    return (Path(root) / f"torch-{torch.__version__}-{key}").resolve()
+
+
+def _trusted(path: Path) -> Path:
+    """Return the path without its links. Raises if another user could put code there."""
+    path = path.resolve()
+    if cause := exposure(path):
+        raise BuildError(
+            f"fatwood will not load a binding from its cache, since {cause}. "
+            "Change that, or set FATWOOD_CACHE_DIR to a directory that only you can write to."
+        )
+    return path
 
 
 def _name_for(binary: Path) -> str:
@@ -59,7 +74,17 @@ def _name_for(binary: Path) -> str:
 
 def cached_binding() -> Path | None:
     """Return the compiled binding, if the cache has it whole. Its name is its checksum."""
-    return next((so for so in _cache_entry().glob("*.so") if so.name == _name_for(so)), None)
+    entry = _cache_entry()
+    libraries = map(_trusted, _trusted(entry).glob("*.so")) if entry.is_dir() else ()
+    return next((so for so in libraries if so.name == _name_for(so)), None)
+
+
+def _load_error(binary: Path) -> OSError | AttributeError | None:
+    try:
+        ctypes.PyDLL(str(binary))["fatwood_take_over"]
+    except (OSError, AttributeError) as error:
+        return error
+    return None
 
 
 def _find_compiler() -> list[str]:
@@ -129,26 +154,33 @@ def _build_into(entry: Path) -> Path:
     with tempfile.TemporaryDirectory(prefix="building-", dir=entry) as scratch:
         binary = Path(scratch) / "binding.so"
         _compile(compiler, binary)
-        return binary.replace(entry / _name_for(binary))
+        binary.chmod(binary.stat().st_mode & _MODE)
+        binary = binary.replace(entry / _name_for(binary))
+    if error := _load_error(binary):
+        raise BuildError(f"fatwood has built its binding, but cannot load it: {error}")
+    return binary
 
 
 def ensure_binding() -> Path:
-    """Return the binding for the installed PyTorch, compiling it if the cache lacks it."""
+    """Return the binding for the installed PyTorch, compiling it unless a cached one loads."""
     import torch
 
     if torch.__version__ < _OLDEST_TORCH:
         raise BuildError(f"fatwood needs PyTorch 2.10 or later, but this is {torch.__version__}.")
-    if found := cached_binding():
+    if (found := cached_binding()) and not _load_error(found):
         return found
 
     from filelock import FileLock
 
     entry = _cache_entry()
     try:
-        entry.mkdir(parents=True, exist_ok=True)
+        for directory in (*reversed(entry.parents), entry):
+            directory.mkdir(_MODE, exist_ok=True)
         # The system frees the lock of a process that dies, and a binding appears only by a rename.
-        with FileLock(entry / "lock"):
-            return cached_binding() or _build_into(entry)
+        with FileLock(_trusted(entry) / "lock"):
+            while (found := cached_binding()) and _load_error(found):
+                found.unlink()
+            return found or _build_into(entry)
     except OSError as error:
         raise BuildError(
             f"fatwood cannot build its binding in {entry}: {error}. "
