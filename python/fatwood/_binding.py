@@ -4,6 +4,9 @@ import ctypes
 import os
 import threading
 from collections.abc import Iterator
+from pathlib import Path
+
+import _fatwood_autoload
 
 from fatwood._library import TIERS, operators
 
@@ -17,11 +20,16 @@ _watched: str | None = None
 
 os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
+# Linux's flag for a process that has forked and not executed a program since.
+_PF_FORKNOEXEC = 0x40
+
 _SIZES, _COUNTS = ctypes.POINTER(ctypes.c_size_t), ctypes.POINTER(ctypes.c_uint64)
 _SIGNATURES = {
     "open_guest": (ctypes.c_char_p, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p),
     "guest_has": (ctypes.c_bool, ctypes.c_char_p),
-    "take_over": (ctypes.c_char_p, ctypes.c_bool, _SIZES, ctypes.c_size_t, ctypes.c_bool),
+    "take_over": (ctypes.c_char_p, ctypes.c_bool, _SIZES, ctypes.c_size_t),
+    "remove_kernels": (None, ctypes.c_bool),
+    "watch_forks": (None, ctypes.c_bool),
     "use_pool": (None, ctypes.c_bool),
     "next_called": (ctypes.c_size_t, ctypes.c_bool, ctypes.c_size_t, _COUNTS),
     "register_device": (ctypes.c_char_p, ctypes.c_char_p, ctypes.c_int),
@@ -30,6 +38,14 @@ _SIGNATURES = {
     "set_default_generator": (None, ctypes.c_void_p),
     "next_routed": (ctypes.c_char_p, _SIZES, _COUNTS),
 }
+
+
+def _inherited_torch() -> bool:
+    """Return whether this process may have been forked from one that had imported PyTorch."""
+    if _fatwood_autoload.importer:
+        return _fatwood_autoload.importer != os.getpid()
+    flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
+    return bool(flags & _PF_FORKNOEXEC)
 
 
 def binding() -> ctypes.CDLL:
@@ -45,6 +61,7 @@ def binding() -> ctypes.CDLL:
                 function = getattr(library, f"fatwood_{name}")
                 function.restype, function.argtypes = result, arguments
             library.fatwood_watch(_WATCHES.index(_watched))
+            library.fatwood_watch_forks(_inherited_torch())
             _loaded = library
         return _loaded
 

@@ -2,8 +2,6 @@
 
 import ctypes
 import functools
-import os
-import threading
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, ExitStack
 
@@ -21,13 +19,11 @@ def _switch_to(device: str, selection: _Selection) -> _Selection:
     """Put a selection in force, and return the one that it replaces."""
     with lock:
         before = _selections[device]
-        if selection != before:
+        # Enabling again takes over any operator whose kernel the program has withdrawn since.
+        if selection is not None or before is not None:
             indices = selection or ()
             error = binding().fatwood_take_over(
-                device == "cuda",
-                (ctypes.c_size_t * len(indices))(*indices),
-                len(indices),
-                threading.active_count() > 1,
+                device == "cuda", (ctypes.c_size_t * len(indices))(*indices), len(indices)
             )
             _selections[device] = None if error else selection
             binding().fatwood_use_pool(_selections["cpu"] is not None)
@@ -96,7 +92,10 @@ def disable() -> None:
         _switch_to(device, None)
 
 
-def autoload() -> None:
-    """Honour FATWOOD=1. PyTorch calls this at the end of `import torch`."""
-    if os.environ.get("FATWOOD") == "1":
-        enable()
+def remove_kernels(device: str = "cpu") -> None:
+    """Take the kernels out of the dispatcher, so that a benchmark times stock with none in the way.
+
+    No operator may be enabled, and no other thread may be calling one.
+    """
+    with lock:
+        binding().fatwood_remove_kernels(device == "cuda")

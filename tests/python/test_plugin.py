@@ -1,6 +1,7 @@
 """enable(), disable() and stats(), and PyTorch's features under them."""
 
 import copy
+import re
 import threading
 import warnings
 
@@ -34,15 +35,52 @@ def test_operators_are_all_the_cpu_overloads_of_their_names():
 
 
 def test_enable_and_disable_are_idempotent_and_silent(capfd):
-    before = torch._C._dispatch_dump("aten::sigmoid")
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         fatwood.enable(), fatwood.enable()
         assert taken_over() == EVERYTHING
         fatwood.disable(), fatwood.disable()
     assert taken_over() == set()
-    assert torch._C._dispatch_dump("aten::sigmoid") == before
     assert capfd.readouterr() == ("", "")
+
+
+def test_every_kernel_is_installed_once_and_stays():
+    with fatwood.enable():
+        dumps = list(map(torch._C._dispatch_dump, fatwood.operators()))
+    assert all(re.search(r"^CPU: .*fatwood/binding/", dump, re.MULTILINE) for dump in dumps)
+    assert list(map(torch._C._dispatch_dump, fatwood.operators())) == dumps
+    fatwood.enable()
+    assert list(map(torch._C._dispatch_dump, fatwood.operators())) == dumps
+
+
+def test_a_programs_own_kernels_stay_in_force():
+    python(
+        "-c",
+        """
+import torch, fatwood
+def replace(name, key="CPU"):
+    library = torch.library.Library("aten", "IMPL")
+    library.impl(name, lambda x, *_: torch.full_like(x, 7.0), key)
+    return library
+def results(device="cpu"):
+    x = torch.zeros(1, device=device)
+    fatwood.reset_stats()
+    return [y.item() for y in (x.sigmoid(), torch.ops.aten.add.Scalar(x, 1), x.tanh())]
+earlier = [replace("sigmoid"), replace("add.Scalar", "CompositeExplicitAutograd")]
+fatwood.enable()
+assert results() == [7, 7, 0] and "aten::tanh" in fatwood.stats()
+later = replace("tanh")
+for switch in (list, fatwood.disable, fatwood.enable, fatwood.register_device):
+    switch()
+    assert results() == [7, 7, 7]
+assert results("fatwood")[0] == 7
+del earlier, later
+assert results() == results("fatwood") == [0.5, 1, 0]
+fatwood.enable()
+assert results() == [0.5, 1, 0]
+assert {"aten::sigmoid", "aten::add.Scalar", "aten::tanh"} <= set(fatwood.stats())
+""",
+    )
 
 
 def test_with_restores_what_was_in_force():

@@ -3,6 +3,7 @@
 import ctypes
 from pathlib import Path
 
+import pytest
 import torch
 from helpers import python
 
@@ -31,6 +32,19 @@ def test_two_ranks_train_as_one_process():
 
 def test_threads_call_while_another_forks_and_switches():
     assert run(PROGRAMS / "threads.py") == ""
+
+
+def test_switching_beside_one_of_pytorchs_own_threads():
+    assert run(PROGRAMS / "switching.py") == ""
+
+
+@pytest.mark.parametrize("autoload", [0, 1])
+def test_forked_children_finish(autoload):
+    python(PROGRAMS / "forks.py", env={"TORCH_DEVICE_BACKEND_AUTOLOAD": autoload})
+
+
+def test_results_follow_the_floating_point_mode():
+    assert run(PROGRAMS / "float_mode.py") == ""
 
 
 def test_a_call_inside_one_of_pytorchs_parallel_regions(on_fatwood):

@@ -18,6 +18,7 @@ from fatwood._bench import FAMILIES, cases_of
 from fatwood._bench.inputs import Case, bytes_moved, floor_call
 from fatwood._bench.timing import median_seconds
 from fatwood._library import default_tier
+from fatwood._plugin import remove_kernels
 
 _FASTER, _SLOWER = "#c8501e", "#6f8fb3"
 _SUMMARY = (
@@ -45,6 +46,7 @@ def _measure(case: Case, rounds: int) -> Timing:
         stock, floor = median_seconds(call, 0.01), median_seconds(plain, 0.005)
         with enable():
             times.append((stock, median_seconds(call, 0.01), floor))
+        remove_kernels()
     stock, ours, floor = map(min, zip(*times, strict=True))
     tier = ", ".join(sorted({tier for tiers in stats().values() for tier in tiers}))
     return Timing(name, tier, stock * 1e6, ours * 1e6, stock / ours, ours / floor)
@@ -97,8 +99,6 @@ def run_bench(
             f"--plot needs a file name that ends in .png, .svg or .pdf, not {plot.name!r}"
         )
     enable(only=[])
-    # Beside its thread, the stock side would still pass through the binding.
-    tqdm.monitor_interval = 0
     results = {}
     for family in families or FAMILIES:
         chosen = [case for case in cases_of(family, stretch) if only in case[0]]

@@ -153,7 +153,7 @@ FW_API const char *fatwood_register_device(const char *path, int fallback) {
         if (path)
             check_device(fw_accelerator_open(path, &accelerator));
         on_fallback = static_cast<Fallback>(fallback);
-        stay_installed();
+        take_over_all();
         install_allocator();
         keep_backward_on_this_thread();
         static const auto *guard = new Guard;

@@ -36,9 +36,8 @@ struct Overload {
     c10::DispatchKey key = c10::DispatchKey::CPU;
     const Guest *guest = nullptr; // Unless that is the CPU's.
     bool composite = false;       // PyTorch makes it of other operators, on any device.
-    bool installed = false;
     std::atomic<bool> enabled = false;
-    std::atomic<const c10::SafeKernelFunction *> stock = nullptr;
+    std::atomic<const c10::SafeKernelFunction *> stock = nullptr; // Null until ours replaces it.
     std::array<std::atomic<uint64_t>, FW_TIER_COUNT> calls{};
 
     bool is_active() const { return enabled.load(std::memory_order_relaxed) || lent_to_device; }

@@ -1,4 +1,4 @@
-// Taking over PyTorch's operators, giving them back, and counting their calls.
+// Taking over PyTorch's operators, switching them on and off, and counting their calls.
 // Python calls the functions here through ctypes, one thread at a time.
 #include "allocator.h"
 #include "observe/check.h"
@@ -20,8 +20,7 @@ struct Side {
     std::vector<Overload> overloads = std::vector<Overload>(count_overloads());
     c10::DispatchKey key = c10::DispatchKey::CPU;
     const fatwood::Guest *guest = nullptr;
-    std::vector<std::unique_ptr<torch::Library>> libraries;
-    bool stays = false;
+    std::optional<torch::Library> aten;
 };
 
 Side &side_of(bool is_guest) {
@@ -46,8 +45,20 @@ fatwood::Form form_of(const c10::FunctionSchema &schema) {
     return form;
 }
 
-void take_over(torch::Library &aten, Side &side, size_t index) {
+// The dispatcher records only the file that registered a kernel. PyTorch generates its own, such as
+// ATen/RegisterCPU_0.cpp, and the binding has some for the device.
+bool is_the_programs(const c10::SafeKernelFunction &kernel) {
+    const std::string_view file = __FILE__, binding = file.substr(0, file.rfind('/'));
+    return kernel.debug().find("ATen/Register") == std::string::npos &&
+           kernel.debug().find(binding) == std::string::npos;
+}
+
+// A kernel is installed once and for good: removing it would crash a thread that is calling it. So
+// one that the program registers later stays above it.
+void take_over(Side &side, size_t index) {
     Overload &overload = side.overloads[index];
+    if (overload.stock)
+        return;
     const std::string name = std::string("aten::") + fw_operator_name(index);
     const auto op = c10::Dispatcher::singleton().findOp(torch::jit::parseName(name));
     TORCH_CHECK(op, "this PyTorch has no operator ", name);
@@ -58,60 +69,50 @@ void take_over(torch::Library &aten, Side &side, size_t index) {
         overload.guest = side.guest;
         overload.composite = !op->hasKernelForDispatchKey(side.key);
     }
-    // It differs from last time only if the program has registered a kernel of its own.
     c10::SafeKernelFunction stock = op->getComputedKernelForDispatchKey(side.key);
-    if (!overload.stock || overload.stock.load()->debug() != stock.debug())
-        overload.stock = new c10::SafeKernelFunction(std::move(stock));
+    if (is_the_programs(stock))
+        return;
+    overload.stock = new c10::SafeKernelFunction(std::move(stock));
+    if (!side.aten)
+        side.aten.emplace(torch::Library::IMPL, "aten", side.key, __FILE__, __LINE__);
     if (fatwood::watching == fatwood::Watch::check && !side.guest)
-        fatwood::bind_boxed<fatwood::Check::run>(aten, overload);
+        fatwood::bind_boxed<fatwood::Check::run>(*side.aten, overload);
     else
-        fatwood::bind(aten, overload, op->schema());
-}
-
-// Removing a kernel can crash a thread that is just calling it. One that is kept passes calls on.
-void install(Side &side, bool keeps) {
-    if (!keeps && !side.stays) {
-        side.libraries.clear();
-        for (Overload &overload : side.overloads)
-            overload.installed = false;
-    }
-    torch::Library *aten = nullptr;
-    for (size_t index = 0; index < side.overloads.size(); index++) {
-        Overload &overload = side.overloads[index];
-        if (overload.installed || !(side.stays || overload.enabled))
-            continue;
-        if (!aten)
-            aten = side.libraries
-                       .emplace_back(std::make_unique<torch::Library>(torch::Library::IMPL, "aten",
-                                                                      side.key, __FILE__, __LINE__))
-                       .get();
-        take_over(*aten, side, index);
-        overload.installed = true;
-    }
+        fatwood::bind(*side.aten, overload, op->schema());
 }
 
 } // namespace
 
 std::vector<Overload> &fatwood::overloads() { return side_of(false).overloads; }
 
-void fatwood::stay_installed() {
-    side_of(false).stays = true;
-    install(side_of(false), true);
+void fatwood::take_over_all() {
+    for (size_t index = 0; index < overloads().size(); index++)
+        take_over(side_of(false), index);
 }
 
 // Enables exactly the overloads with these indices. Returns null, or what went wrong.
-FW_API const char *fatwood_take_over(bool is_guest, const size_t *indices, size_t count,
-                                     bool has_other_threads) {
+FW_API const char *fatwood_take_over(bool is_guest, const size_t *indices, size_t count) {
     Side &side = side_of(is_guest);
-    for (Overload &overload : side.overloads)
-        overload.enabled = false;
-    for (size_t i = 0; i < count; i++)
-        side.overloads[indices[i]].enabled = true;
-    const char *error = fatwood::what_went_wrong([&] { install(side, has_other_threads); });
-    for (size_t i = 0; i < count && error; i++)
-        side.overloads[indices[i]].enabled = false;
+    std::vector<bool> chosen(side.overloads.size());
+    const char *error = fatwood::what_went_wrong([&] {
+        for (const size_t index : std::span(indices, count)) {
+            take_over(side, index);
+            chosen[index] = true;
+        }
+    });
+    for (size_t index = 0; index < chosen.size(); index++)
+        side.overloads[index].enabled = chosen[index] && !error;
     return error;
 }
+
+// For benchmarks alone: no other thread may be calling an operator.
+FW_API void fatwood_remove_kernels(bool is_guest) {
+    side_of(is_guest).aten.reset();
+    for (Overload &overload : side_of(is_guest).overloads)
+        delete overload.stock.exchange(nullptr);
+}
+
+FW_API void fatwood_watch_forks(bool inherited_torch) { fatwood::watch_forks(inherited_torch); }
 
 FW_API const char *fatwood_open_guest(const char *path, const char *device,
                                       decltype(fatwood::Guest::get_stream) get_stream) {

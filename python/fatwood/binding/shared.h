@@ -45,7 +45,7 @@ template <class Work> const char *what_went_wrong(Work work) {
     return fw_last_error();
 }
 
-// Keeps every overload taken over from now on, to pass on the calls of those that are not enabled.
-void stay_installed();
+// Installs every overload's kernel on the CPU. Those that are not enabled pass their calls on.
+void take_over_all();
 
 } // namespace fatwood

@@ -5,7 +5,23 @@
 
 #include <fatwood/fatwood.h>
 
+#include "forks.h"
+
 namespace fatwood {
+
+// For the one thread that cannot enter OpenMP. False if no threads can be started.
+inline bool run_on_own_threads(int workers, fw_work *work, void *job) {
+    static fw_runner *pool = nullptr;
+    static pid_t process = 0;
+    if (!pool || pool->threads < workers || process != getpid()) {
+        fw_thread_pool_destroy(pool);
+        process = getpid();
+        if (fw_thread_pool_create(workers, &pool) != FW_OK)
+            return false;
+    }
+    pool->run(pool->context, workers, work, job);
+    return true;
+}
 
 inline void run_on_torch_threads(void * /*context*/, int workers, fw_work *work, void *job) {
     struct Task {
@@ -17,8 +33,10 @@ inline void run_on_torch_threads(void * /*context*/, int workers, fw_work *work,
         for (int64_t worker = begin; worker < end; worker++)
             shared.work(shared.job, static_cast<int>(worker));
     };
+    const bool ran = team_is_lost() ? run_on_own_threads(workers, work, job)
+                                    : torch_parallel_for(0, workers, 1, run_range, &task) == 0;
     // Running a worker again does only the tasks that are still unclaimed.
-    if (torch_parallel_for(0, workers, 1, run_range, &task) != 0)
+    if (!ran)
         run_range(0, workers, &task);
 }
 

@@ -31,8 +31,6 @@ def work(n):
 
 def fork():
     if (child := os.fork()) == 0:
-        # OpenMP's threads do not survive a fork, with or without fatwood.
-        torch.set_num_threads(1)
         fatwood.disable(), fatwood.enable()
         os._exit(compute(1000) != (1000 * 64 * 3 * 6, 1000 * 32))
     assert os.waitpid(child, 0)[1] == 0

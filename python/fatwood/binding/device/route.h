@@ -163,9 +163,10 @@ class Route {
     void run_on_cpu(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack *stack,
                     bool transfers) {
         const bool reports = !accelerator && !transfers && on_fallback != Fallback::allow;
-        if (!overload) {
+        if (!overload || !overload->stock) {
             if (reports)
-                report("PyTorch's CPU kernel", "fatwood has none");
+                report("PyTorch's CPU kernel",
+                       overload ? "the program has replaced it" : "fatwood has none");
             on_torch += !transfers;
             return op.redispatchBoxed(keys, stack);
         }

@@ -1,0 +1,138 @@
+"""Building the binding, its cache, and what `import torch` does without one."""
+
+import os
+import re
+import shlex
+import shutil
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import fatwood
+import pytest
+from fatwood._build import BuildError, _name_for, ensure_binding
+from helpers import python
+
+
+def build(env, **options):
+    return python("-m", "fatwood", "build", env=env, **options)
+
+
+@pytest.fixture
+def sandbox(tmp_path):
+    """Return an environment with an empty cache, and a compiler that runs a shell command."""
+
+    def with_compiler(shell):
+        compiler = tmp_path / "compiler"
+        compiler.write_text(f"#!/bin/sh\nfor output; do :; done\n{shell}\n")
+        compiler.chmod(0o755)
+        return {"FATWOOD_CACHE_DIR": tmp_path / "the cache", "CXX": compiler}
+
+    return with_compiler
+
+
+COPY = f'cp {shlex.quote(str(ensure_binding()))} "$output"'
+
+
+def test_two_processes_at_once_compile_once(tmp_path):
+    program = "import torch, fatwood; torch.ones(3).sigmoid(); assert fatwood.stats()"
+    with ThreadPoolExecutor() as threads:
+        runs = threads.map(
+            lambda _: python(
+                "-c", program, env={"FATWOOD_CACHE_DIR": tmp_path / "a b", "FATWOOD": 1}
+            ),
+            range(2),
+        )
+    lines = "".join(run.stderr for run in runs).splitlines()
+    assert len(lines) == 1
+    assert "compiling the binding" in lines[0]
+
+
+def test_a_killed_build_and_a_spoilt_binding_are_redone(sandbox):
+    # While linking, when there is no other compiler to be left an orphan.
+    kill = 'echo half > "$output"; [ "$1" != -shared ] || kill -9 $PPID'
+    killed = build(sandbox(kill), check=False)
+    assert killed.returncode == -signal.SIGKILL
+    binding = Path(build(sandbox(COPY)).stdout.strip())
+    assert sorted(path.name for path in binding.parent.iterdir() if path.name != "lock") == [
+        binding.name
+    ]
+    os.truncate(binding, 1000)
+    assert "compiling" in build(sandbox(COPY)).stderr
+    assert build(sandbox("false")).stderr == ""
+    assert binding.read_bytes() == ensure_binding().read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("change", "advice"),
+    [
+        ({"CXX": "", "PATH": ""}, "apt install g++"),
+        ({"CXX": "no-such-compiler"}, "'no-such-compiler'"),
+        ({}, "it went wrong"),
+        ({"FATWOOD_CACHE_DIR": "/dev/null/cache"}, "Set FATWOOD_CACHE_DIR"),
+    ],
+)
+def test_a_build_that_cannot_work_says_why(sandbox, change, advice):
+    run = build(sandbox("echo it went wrong >&2; false") | change, check=False)
+    assert run.returncode == 1
+    assert advice in run.stderr
+    assert "Traceback" not in run.stderr
+
+
+def test_a_cached_binding_that_does_not_load_is_redone(sandbox):
+    broken = build(sandbox('echo text > "$output"'), check=False)
+    assert "has built its binding, but cannot load it" in broken.stderr
+    [text] = sandbox("")["FATWOOD_CACHE_DIR"].rglob("*.so")
+    assert text.name == _name_for(text)
+    binding = Path(build(sandbox(COPY)).stdout.strip())
+    assert list(binding.parent.glob("*.so")) == [binding] != [text]
+
+
+def test_a_cache_that_others_can_write_is_refused(sandbox, monkeypatch, tmp_path):
+    env = sandbox(COPY)
+    binding = Path(build(env, umask=0).stdout.strip())
+    link = tmp_path / "link"
+    link.symlink_to(env["FATWOOD_CACHE_DIR"])
+    monkeypatch.setenv("FATWOOD_CACHE_DIR", str(link))
+    for path in (binding, *binding.parents[:3]):
+        before = path.stat()
+        changes = [(0o757, -1, -1, "any user can write to")]
+        if os.geteuid() == 0:
+            changes += [(0o775, -1, 4321, "group 4321 can write"), (0o755, 4321, -1, "user 4321")]
+        for mode, user, group, cause in changes:
+            path.chmod(mode)
+            os.chown(path, user, group)
+            with pytest.raises(BuildError, match=cause) as refusal:
+                ensure_binding()
+            refusal.match(rf"{re.escape(str(path))}\.? ")
+            os.chown(path, before.st_uid, before.st_gid)
+        path.chmod(before.st_mode)
+    tmp_path.chmod(0o1777)
+    assert ensure_binding() == binding
+    binding.parent.chmod(0o1777)
+    binding.unlink()
+    with pytest.raises(BuildError, match="any user can write to"):
+        ensure_binding()
+
+
+def test_without_a_binding_the_environment_runs_stock_and_enable_raises(sandbox):
+    program = """
+import subprocess, sys, torch, fatwood
+assert torch.ones(2).sum() == 2
+subprocess.run([sys.executable, "-c", "import torch"], check=True)
+print("ran")
+fatwood.enable()
+"""
+    run = python("-c", program, env=sandbox("") | {"FATWOOD": 1, "CXX": "absent"}, check=False)
+    assert run.stdout == "ran\n"
+    assert run.stderr.count("running stock PyTorch") == 1
+    assert "BuildError: fatwood needs a C++ compiler" in run.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("asked", [0, 1])
+def test_import_torch_survives_a_library_that_does_not_load(tmp_path, asked):
+    shutil.copytree(
+        Path(fatwood.__file__).parent, tmp_path / "fatwood", ignore=shutil.ignore_patterns("*.so")
+    )
+    run = python("-c", "import torch", env={"PYTHONPATH": tmp_path, "FATWOOD": asked})
+    assert len(run.stderr.splitlines()) == asked == run.stderr.count("libfatwood_python.so")
