@@ -53,15 +53,18 @@ def window(s: Sampler, axes: int) -> Given:
 
 def pool(s: Sampler) -> Given:
     shape = image_shape(s, 5)
-    given = window(s, len(shape) - 2) | {
-        "self": s.tensor(shape),
+    given, x = window(s, len(shape) - 2), s.tensor(shape)
+    given |= {
+        "self": x,
         "output_size": [s.random.randint(1, size + 2) for size in shape[2:]],
         "ceil_mode": s.chance(0.5),
         "count_include_pad": s.chance(0.5),
         "divisor_override": s.random.choice([None, None, 4]),
     }
     forward = getattr(torch.ops.aten, s.operator.removesuffix("_backward")).default
-    results = forward(*(given[argument.name] for argument in forward._schema.arguments))
+    # The forward may lack this dtype.
+    wide = given | {"self": x.double()}
+    results = forward(*(wide[argument.name] for argument in forward._schema.arguments))
     pooled, indices = results if "max" in s.operator else (results, None)
     return given | {"grad_output": s.tensor(pooled.shape), "indices": indices}
 
