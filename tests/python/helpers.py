@@ -6,14 +6,15 @@ import re
 import subprocess
 import sys
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import fatwood
 import torch
-from fatwood._samples import operator_of
+from fatwood._samples import operator_of, tensors_in
+from fatwood._samples.accuracy import are_same, assert_within, bounds, is_inexact, widen
 from fatwood._samples.sampler import FLOATS, INTEGERS
 from hypothesis import strategies as st
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_map_only
 
 aten = torch.ops.aten
 
@@ -68,19 +69,6 @@ def attempt(function):
     )
 
 
-def assert_as_accurate(ours, stock, exact):
-    """Check that no result is further from float64's than stock's is, give or take a rounding."""
-    for got, theirs, wanted in zip(*map(tree_leaves, (ours, stock, exact)), strict=True):
-        if not torch.is_tensor(got) or got.numel() == 0:
-            continue
-        assert (got.dtype, got.stride()) == (theirs.dtype, theirs.stride())
-        assert torch.equal(got.isnan(), wanted.isnan())
-        error, allowed = ((x - wanted).nan_to_num(0).abs().max() for x in (got, theirs))
-        assert (
-            error <= 1.1 * allowed + torch.finfo(got.dtype).eps * wanted.nan_to_num(0).abs().max()
-        )
-
-
 def attempt_on_both(functions):
     """Return stock's outcome and fatwood's for each, with fatwood enabled only once."""
     stock = [attempt(function) for function in functions]
@@ -93,28 +81,58 @@ def attempt_on_both(functions):
     return list(zip(stock, ours, strict=True))
 
 
-def assert_same_outcome(ours, stock, in_float64=None, **tolerances):
-    """Check that fatwood gave stock's values, strides, warnings or error.
-
-    Given the same call `in_float64`, values that are at least as accurate as stock's pass too.
-    """
+def assert_same_outcome(ours, stock, **tolerances):
+    """Check that fatwood gave stock's values, strides, warnings or error."""
     assert type(ours.error) is type(stock.error), (ours.error, stock.error)
     assert str(ours.error) == str(stock.error)
     assert ours.warnings == stock.warnings
-    try:
-        torch.testing.assert_close(
-            ours.value, stock.value, equal_nan=True, check_stride=True, **tolerances
+    torch.testing.assert_close(
+        ours.value, stock.value, equal_nan=True, check_stride=True, **tolerances
+    )
+
+
+def assert_same_but_for_floats(ours, stock):
+    """The same, except for the elements of float tensors, which the caller must check."""
+
+    def outline(x):
+        return (DTYPES.index(x.dtype), x.shape, x.stride()) if is_inexact(x) else x
+
+    assert_same_outcome(
+        *(
+            replace(side, value=tree_map_only(torch.Tensor, outline, side.value))
+            for side in (ours, stock)
         )
-    except AssertionError:
-        if not in_float64:
-            raise
-        assert_as_accurate(ours.value, stock.value, in_float64())
+    )
 
 
-def compare(function, in_float64=None, **tolerances):
-    """The same for one call. Return fatwood's outcome."""
+def assert_near_stock_or_float64(ours, stock, function, arguments):
+    """Check the outcomes of function(arguments), in which stock's roundings may show.
+
+    Each float must be within its bound of stock's, or of stock's in float64 if that is nearer.
+    """
+    assert_same_but_for_floats(ours, stock)
+    pairs = list(zip(tensors_in(ours.value), tensors_in(stock.value), strict=True))
+    if all(are_same(*pair).all() for pair in pairs):
+        return
+    operators = set(map(operator_of, ours.calls)) - {"copy", "fill"}
+    in_float64 = attempt(lambda: function(*widen(arguments)))
+    assert not in_float64.error
+    for (got, theirs), exact in zip(pairs, tensors_in(in_float64.value), strict=True):
+        if is_inexact(got):
+            wide = widen(got)
+            nearer = are_same(got, theirs) | ((wide - theirs).abs() < (wide - exact).abs())
+            expected = theirs.where(nearer, exact)
+            bound = bounds(operators, tensors_in(arguments), expected, got.dtype)
+            # Between two operators a value is rounded to the dtype, and the second may cancel.
+            if len(operators) > 1:
+                bound += 4 * torch.finfo(got.dtype).eps * (1 + expected.detach().abs())
+            assert_within(got, expected, bound)
+
+
+def compare(function, **tolerances):
+    """Check that a call has the same outcome on stock and on fatwood. Return fatwood's."""
     [(stock, ours)] = attempt_on_both([function])
-    assert_same_outcome(ours, stock, in_float64, **tolerances)
+    assert_same_outcome(ours, stock, **tolerances)
     return ours
 
 

@@ -1,5 +1,6 @@
 """PyTorch's own samples and error inputs, for every OpInfo of one of fatwood's operators."""
 
+import copy
 import itertools
 import random
 import re
@@ -11,6 +12,7 @@ import helpers
 import pytest
 import torch
 from fatwood._samples import tensors_in
+from fatwood._samples.accuracy import assert_within, bounds, widen
 from fatwood._samples.sampler import PRODUCTS
 from helpers import (
     DTYPES,
@@ -20,12 +22,14 @@ from helpers import (
     OPERATORS,
     SPATIAL,
     TINY,
+    assert_near_stock_or_float64,
     assert_same_outcome,
     attempt,
     attempt_on_both,
     operator_of,
 )
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal.opinfo.core import SampleInput
 from torch.utils._pytree import tree_map_only
 
 # A test of an OpInfo takes this many samples in each dtype, and ALL_SAMPLES under --all-samples.
@@ -67,8 +71,14 @@ WRAPPERS = {
 }
 
 
-def call(function, sample, **extra):
-    return function(sample.input, *sample.args, **sample.kwargs, **extra)
+def call(info, sample, **extra):
+    args, kwargs = sample.args, sample.kwargs
+    # These samples share their running statistics, which a call updates.
+    if re.search("batch_norm|instance_norm", info.name):
+        args, kwargs = tree_map_only(
+            torch.Tensor, lambda x: x if x.requires_grad else copy.deepcopy(x), (args, kwargs)
+        )
+    return info(sample.input, *args, **kwargs, **extra)
 
 
 def samples_of(info, dtype, requires_grad=False):
@@ -78,7 +88,7 @@ def samples_of(info, dtype, requires_grad=False):
 
 def gradients(info, sample):
     outputs = [y for y in tensors_in(call(info, sample)) if y.requires_grad]
-    inputs = [x for x in tensors_in((sample.input, sample.args, sample.kwargs)) if x.requires_grad]
+    inputs = [x for x in tensors_in(arguments_of(sample)) if x.requires_grad]
     weights = [torch.arange(y.numel()).remainder(5).view(y.shape).to(y.dtype) for y in outputs]
     return torch.autograd.grad(outputs, inputs, weights, allow_unused=True) if outputs else ()
 
@@ -117,19 +127,12 @@ def dtypes_for(info):
     return FLOATS if re.search(f"{PRODUCTS}|^mv$|matmul|linear$", info.name) else DTYPES
 
 
-def tolerance(dtype):
-    # In halves, stock rounds after each step of some formulas, and fatwood only at the end.
-    if dtype in (torch.float16, torch.bfloat16):
-        return {"rtol": 4 * torch.finfo(dtype).eps, "atol": 4 * torch.finfo(dtype).eps}
-    return {}
+def arguments_of(sample):
+    return sample.input, sample.args, sample.kwargs
 
 
-def in_float64(sample):
-    def widen(x):
-        wide = torch.is_tensor(x) and x.is_floating_point()
-        return x.detach().double().requires_grad_(x.requires_grad) if wide else x
-
-    return sample.transform(widen)
+def on_arguments(function, first, args, kwargs):
+    return function(SampleInput(first, args=args, kwargs=kwargs))
 
 
 def stock_cannot(info, sample, dtype):
@@ -139,9 +142,17 @@ def stock_cannot(info, sample, dtype):
 
 
 def compare_with_float64(function, sample, dtype):
-    exact = tree_map_only(torch.Tensor, lambda y: y.to(dtype), function(in_float64(sample)))
+    exact = tensors_in(on_arguments(function, *widen(arguments_of(sample))))
     with helpers.enable():
-        torch.testing.assert_close(function(sample), exact, equal_nan=True, **tolerance(dtype))
+        fatwood.reset_stats()
+        ours = tensors_in(function(sample))
+    helpers.assert_fatwood_ran()
+    operators = set(map(operator_of, fatwood.stats()))
+    for got, wanted in zip(ours, exact, strict=True):
+        assert (got.dtype, got.shape) == (dtype, wanted.shape)
+        assert_within(
+            got, wanted, bounds(operators, tensors_in(arguments_of(sample)), wanted, dtype)
+        )
 
 
 def assert_ran_what_it_must(outcome, sample, dtype):
@@ -178,8 +189,9 @@ def check_all(info, request):
             if any(y.dtype not in DTYPES for y in tensors_in(stock.value)):
                 assert not ours.error
                 continue
-            exact = dtype.is_floating_point and (lambda f=function, s=sample: f(in_float64(s)))
-            assert_same_outcome(ours, stock, exact, **tolerance(dtype))
+            assert_near_stock_or_float64(
+                ours, stock, partial(on_arguments, function), arguments_of(sample)
+            )
             if not ours.error:
                 assert_ran_what_it_must(ours, sample, dtype)
         # It pools with a kernel of its own unless it needs indices.

@@ -11,7 +11,7 @@ from helpers import (
     FLOATS,
     OPERATORS,
     assert_fatwood_ran,
-    assert_same_outcome,
+    assert_near_stock_or_float64,
     attempt_on_both,
     compare,
 )
@@ -35,12 +35,10 @@ SETTINGS = {
 
 @pytest.mark.parametrize("info", FOREACH_INFOS, ids=lambda info: info.name)
 def test_pytorchs_own_samples(info, pytestconfig):
-    def call(function, sample):
-        tensors = (
-            [x.clone() for x in sample.input] if isinstance(sample.input, list) else sample.input
-        )
-        options = {k: v for k, v in sample.kwargs.items() if k != "disable_fastpath"}
-        return function(tensors, *sample.args, **options), tensors
+    def call(function, first, args, kwargs):
+        tensors = [x.clone() for x in first] if isinstance(first, list) else first
+        options = {k: v for k, v in kwargs.items() if k != "disable_fastpath"}
+        return function(tensors, *args, **options), tensors
 
     more = (
         [torch.float64, torch.float16, torch.uint8, torch.bool]
@@ -54,11 +52,12 @@ def test_pytorchs_own_samples(info, pytestconfig):
                 "cpu", dtype, num_input_tensors=[3], noncontiguous=dtype.itemsize == 2
             )
         )
-        outcomes = attempt_on_both([partial(call, f, s) for f in functions for s in samples])
-        for stock, ours in outcomes:
-            assert_same_outcome(
-                ours, stock, **({"rtol": 0.04, "atol": 0.3} if dtype.itemsize == 2 else {})
-            )
+        cases = [
+            (partial(call, f), (s.input, s.args, s.kwargs)) for f in functions for s in samples
+        ]
+        outcomes = attempt_on_both([partial(f, *arguments) for f, arguments in cases])
+        for case, (stock, ours) in zip(cases, outcomes, strict=True):
+            assert_near_stock_or_float64(ours, stock, *case)
         if dtype is torch.float32:
             assert any(
                 "torch" not in tiers

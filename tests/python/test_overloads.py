@@ -1,22 +1,29 @@
 """Every overload but the spatial ones against stock, on random dtypes, layouts and values."""
 
+import itertools
 import re
 from functools import partial
 
 import fatwood
 import helpers
 import pytest
-from fatwood._samples import make_arguments, resolve, tensors_in, tolerances
+from fatwood._samples import make_arguments, resolve, run_in_float64, tensors_in
+from fatwood._samples.accuracy import assert_accurate
 from helpers import (
     OPERATORS,
     SPATIAL,
+    assert_same_but_for_floats,
     assert_same_outcome,
     attempt_on_both,
     operator_of,
 )
 
-# Of each overload, unless pytest is given --all-samples.
+# The calls of each overload that fatwood must run, without and with --all-samples.
 SAMPLES, ALL_SAMPLES = 8, 100
+# Many samples are invalid or empty, or go to PyTorch: most of those of a bitwise operator.
+MOST_TRIES = 20
+# PyTorch warns that these are deprecated, and so gets every call.
+DEPRECATED = r"scatter_?\.reduce"
 
 
 def call(overload, pending):
@@ -26,6 +33,28 @@ def call(overload, pending):
     return tensors, [x._version for x in tensors]
 
 
+def check_call(name, seed):
+    """Return whether fatwood's kernel computed something."""
+    arguments = make_arguments(name, seed)
+    if not arguments:
+        return False
+    operator, copies = operator_of(name), [make_arguments(name, seed) for _ in range(2)]
+    [(stock, ours)] = attempt_on_both([partial(call, resolve(name), copies)])
+    if operator == "_foreach_copy" and not ours.error:
+        # Stock's functional form keeps the gaps of `self`.
+        for outcome in (stock, ours):
+            outcome.value[0][:] = [x.flatten().clone().view(x.shape) for x in outcome.value[0]]
+    if ours.error or "torch" in ours.calls[name]:
+        assert_same_outcome(ours, stock)
+        return False
+    assert_same_but_for_floats(ours, stock)
+    exact = run_in_float64(name, arguments)
+    for result in zip(ours.value[0], stock.value[0], exact, strict=True):
+        assert_accurate(operator, tensors_in(arguments), *result)
+    return ours.value[0][0].numel() > 0
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("operator", sorted(OPERATORS - SPATIAL))
 def test_behaves_as_stock(operator, pytestconfig):
     count = ALL_SAMPLES if pytestconfig.getoption("all_samples") else SAMPLES
@@ -33,17 +62,8 @@ def test_behaves_as_stock(operator, pytestconfig):
         if operator_of(name) != operator:
             continue
         helpers.under_test["only"] = name
-        overload = resolve(name)
-        pairs = [[make_arguments(name, seed) for _ in range(2)] for seed in range(count)]
-        outcomes = attempt_on_both([partial(call, overload, pair) for pair in pairs if pair[0]])
-        for stock, ours in outcomes:
-            if operator == "_foreach_copy" and not ours.error:
-                # Stock's functional form keeps the gaps of `self`.
-                for outcome in (stock, ours):
-                    outcome.value[0][:] = [x.flatten().clone() for x in outcome.value[0]]
-            assert_same_outcome(
-                ours, stock, **tolerances(operator, stock.value[0] if stock.value else [])
-            )
-        ran = [set(ours.calls[name]) != {"torch"} for _, ours in outcomes if not ours.error]
-        # PyTorch warns that this one is deprecated, and so gets every call.
-        assert any(ran) or len(ran) < 4 or re.search(r"scatter_?\.reduce", name), name
+        if re.search(DEPRECATED, name):
+            assert not any(check_call(name, seed) for seed in range(count))
+            continue
+        runs = filter(partial(check_call, name), range(MOST_TRIES * count))
+        assert len(list(itertools.islice(runs, count))) == count, f"{name} hardly ever ran"

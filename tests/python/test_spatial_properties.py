@@ -3,6 +3,8 @@
 import fatwood
 import pytest
 import torch
+from fatwood._samples import accuracy, tensors_in
+from fatwood._samples.accuracy import assert_within, bounds, is_inexact
 from helpers import FLOATS, SPATIAL, assert_fatwood_ran, aten, attempt, views
 from hypothesis import assume, given
 from hypothesis import strategies as st
@@ -50,7 +52,7 @@ def test_layout_and_threads_change_no_bit(call, data):
 
 
 def widen(x):
-    return x if x.is_complex() else x.double() if x.is_floating_point() else x.long()
+    return accuracy.widen(x) if is_inexact(x) else x.long()
 
 
 def assert_agrees(name, arguments):
@@ -65,13 +67,15 @@ def assert_agrees(name, arguments):
         ours = as_list(operator(*arguments))
     for i, (got, wanted) in enumerate(zip(ours, exact, strict=True)):
         assert not stock or (got.dtype, got.stride()) == (stock[i].dtype, stock[i].stride())
-        limits = {"rtol": 0, "atol": 0}
-        if got.is_floating_point() or got.is_complex():
-            limits = {
-                "rtol": torch.finfo(got.dtype).eps,
-                "atol": 2e-5 * (1 + wanted.abs().max().item()),
-            }
-        torch.testing.assert_close(got.to(wanted.dtype), wanted, **limits)
+        assert got.shape == wanted.shape
+        if not is_inexact(got):
+            assert torch.equal(got.long(), wanted)
+            continue
+        bound = bounds([name], tensors_in(arguments), wanted, got.dtype)
+        # Positions are rounded in float64, and the error of that grows along an axis.
+        if "upsample" in name and got.dtype is torch.float64:
+            bound *= max(got.shape[2:] + arguments[0].shape[2:])
+        assert_within(got, wanted, bound)
     return ours
 
 

@@ -16,7 +16,8 @@ from tqdm import tqdm
 
 from fatwood import enable, operators, register_device, reset_stats, stats
 from fatwood._binding import back_end_name, binding
-from fatwood._samples import make_arguments, operator_of, resolve, tensors_in, tolerances
+from fatwood._samples import make_arguments, operator_of, resolve, run_in_float64, tensors_in
+from fatwood._samples.accuracy import assert_accurate
 
 # Bytes on each side of an argument's storage, in which a stray write shows.
 _MARGIN, _FILLER = 256, 0xA5
@@ -83,14 +84,14 @@ def _check_call(row: Row, device: torch.device, seed: int) -> None:
         wanted = tensors_in((overload(*host[0], **host[1]), host))
     except (RuntimeError, ValueError, IndexError, TypeError):
         return
+    given, exact = tensors_in(arguments), run_in_float64(row.name, arguments)
     reset_stats()
     try:
         results = overload(*there[0], **there[1])
         ran = back_end_name() in stats().get(row.name, {})
         got = [_fetch(x) for x in tensors_in((results, there))]
-        limits = tolerances(operator_of(row.name), wanted)
-        torch.testing.assert_close(got, wanted, equal_nan=True, **limits)
-        given = tensors_in(arguments)
+        for result in zip(got, wanted, exact, strict=True):
+            assert_accurate(operator_of(row.name), given, *result)
         for x, y, before in zip(got[-len(given) :], wanted[-len(given) :], given, strict=True):
             if x.shape == before.shape and not torch.equal(_outside(x), _outside(y)):
                 raise AssertionError("It wrote outside a tensor's elements.")

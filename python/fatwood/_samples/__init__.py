@@ -1,4 +1,4 @@
-"""Random calls of any of fatwood's overloads, and how closely two results of one must agree."""
+"""Random calls of any of fatwood's overloads."""
 
 import re
 from functools import partial
@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fatwood._samples import recipes, spatial
-from fatwood._samples.sampler import PRODUCTS, Sampler
+from fatwood._samples.accuracy import widen
+from fatwood._samples.sampler import Sampler
 
 Arguments = tuple[list[Any], dict[str, Any]]
 
@@ -19,6 +20,8 @@ _TIDY_OUT = (
     "^gelu$|softmax|nll_|log_sigmoid|batch_norm|^tri[lu]|entropy|_loss$|hardtanh$|nan_to|_foreach"
     "|conv"
 )
+# The optimizers take these in float32, whatever the dtype of their arrays.
+_ALWAYS_FLOAT32 = {"state_steps", "lr", "grad_scale", "inv_scale", "found_inf"}
 
 
 def operator_of(name: str) -> str:
@@ -91,15 +94,20 @@ def make_arguments(name: str, seed: int) -> Arguments | None:
     return args, kwargs | tree_map_only(Tensor, partial(_make_out, sampler), models)
 
 
-def tolerances(operator: str, tensors: list[Tensor]) -> dict[str, Any]:
-    """A kernel may round after each step in halves, and its sums have errors of their own."""
-    eps = max((torch.finfo(x.dtype).eps for x in tensors if x.is_floating_point()), default=0)
-    sums = re.search(f"norm|sum|mean|softmax|loss|scatter|_add$|embed|{PRODUCTS}", operator)
-    scale = max(
-        (x.double().nan_to_num(0, 0, 0).abs().max().item() for x in tensors if sums and x.numel()),
-        default=0,
-    )
-    relative = eps * (8 if eps > 1e-4 else 100)
-    # Stock takes a sixth in float32 for every dtype.
-    relative = max(relative, 1e-7) if operator == "hardsigmoid_backward" else relative
-    return {"rtol": relative, "atol": relative * (1 + 4 * scale)}
+def run_in_float64(name: str, arguments: Arguments) -> list[Tensor]:
+    """Make a call on float64 copies. Return the tensors of its results, and then of the copies."""
+    overload, (args, kwargs) = resolve(name), arguments
+
+    def copy(parameter: str, value: object) -> object:
+        keeps = parameter in _ALWAYS_FLOAT32
+        return tree_map_only(Tensor, torch.clone, value) if keeps else widen(value)
+
+    args = [copy(a.name, value) for a, value in zip(overload._schema.arguments, args, strict=False)]
+    kwargs = {key: copy(key, value) for key, value in kwargs.items()}
+    # It is the dtype of a quotient or a function of integers.
+    default = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        return tensors_in((overload(*args, **kwargs), args, kwargs))
+    finally:
+        torch.set_default_dtype(default)

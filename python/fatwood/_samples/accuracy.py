@@ -1,0 +1,106 @@
+"""How far each element of a result may be from that of the same call in float64."""
+
+import math
+import re
+from collections.abc import Collection
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map
+
+from fatwood._samples.sampler import PRODUCTS
+
+Tree = TypeVar("Tree")
+
+# The error of a kernel's arithmetic, in epsilons of float32, or of float64 for that dtype.
+_ROUNDINGS = 16
+
+# These add terms of either sign, so a result may be far smaller than its terms and their errors.
+_CANCELLING = "|".join(
+    [
+        "sum$|mean$|_add$|embed|native_.*norm|log_softmax|softmax_backward|nll_loss",
+        "lerp|addc|fused|logaddexp|logit$|sinc|gelu|(silu|mish|hardswish|tanh|elu)_backward",
+        "linear|cubic|grid_|avg_pool|(pool|pad|nearest).*backward|col2im",
+        PRODUCTS,
+    ]
+)
+
+
+def is_inexact(x: Tensor) -> bool:
+    return x.is_floating_point() or x.is_complex()
+
+
+def _wide(dtype: torch.dtype) -> torch.dtype:
+    if dtype.is_complex:
+        return torch.complex128
+    return torch.float64 if dtype.is_floating_point else dtype
+
+
+def widen(tree: Tree) -> Tree:
+    """Return a copy of some arguments in which every float tensor or dtype is float64."""
+
+    def each(leaf: object) -> object:
+        if isinstance(leaf, Tensor):
+            copy = leaf.detach().to(_wide(leaf.dtype), copy=True)
+            return copy.requires_grad_(leaf.requires_grad)
+        return _wide(leaf) if isinstance(leaf, torch.dtype) else leaf
+
+    wide: Tree = tree_map(each, tree)
+    return wide
+
+
+def _largest(x: Tensor) -> float:
+    return x.detach().abs().nan_to_num(0, 0).max().item() if x.numel() and is_inexact(x) else 0
+
+
+def _size_of_terms(inputs: list[Tensor], result: Tensor) -> float:
+    """Estimate the size of what is added up for each element of a result."""
+    count = max((x.numel() for x in inputs), default=1) / max(result.numel(), 1)
+    # Terms of either sign grow as a random walk.
+    walk = math.sqrt(max(count, 1)) * max(map(_largest, inputs), default=0)
+    return max(1, walk, _largest(result))
+
+
+def bounds(
+    operators: Collection[str], inputs: list[Tensor], expected: Tensor, dtype: torch.dtype
+) -> Tensor:
+    """Return how far each element of a result in `dtype` may be from `expected`.
+
+    Halves are computed in float32, so only their last rounding has their own epsilon.
+    """
+    # Stock takes a sixth in float32 for every dtype.
+    single = dtype.itemsize == 2 or "hardsigmoid_backward" in operators
+    last, rest = torch.finfo(dtype), torch.finfo(torch.float32 if single else dtype)
+    cancels = any(re.search(_CANCELLING, operator) for operator in operators)
+    size, terms = expected.detach().abs(), _size_of_terms(inputs, expected) if cancels else 0
+    return last.eps * (size + last.tiny) + _ROUNDINGS * rest.eps * (size + terms + rest.tiny)
+
+
+def are_same(a: Tensor, b: Tensor) -> Tensor:
+    return (a == b) | (a.isnan() & b.isnan())
+
+
+def assert_within(got: Tensor, expected: Tensor, bound: Tensor) -> None:
+    near = ((widen(got) - expected).abs() <= bound) & expected.isfinite()
+    wrong = ~(near | are_same(got, expected.to(got.dtype)))
+    if wrong.any():
+        at = tuple(wrong.nonzero()[0].tolist())
+        raise AssertionError(
+            f"{int(wrong.sum())} of {got.numel()} elements of {got.dtype} are wrong. That at "
+            f"{list(at)} is {got[at].item()}, not within {bound[at]:.2g} of {expected[at].item()}."
+        )
+
+
+def assert_accurate(
+    operator: str, inputs: list[Tensor], got: Tensor, wanted: Tensor, exact: Tensor
+) -> None:
+    """Check one result against a trusted kernel's: `wanted` in its dtype, and `exact` in float64.
+
+    Integers, infinities and NaNs may depend on the dtype, and so are those of `wanted`.
+    """
+    if not is_inexact(wanted) or (got.shape, got.dtype) != (wanted.shape, wanted.dtype):
+        torch.testing.assert_close(got, wanted)
+        return
+    expected = exact.where(wanted.isfinite() & exact.to(got.dtype).isfinite(), wanted)
+    assert_within(got, expected, bounds([operator], inputs, expected, got.dtype))
