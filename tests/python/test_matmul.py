@@ -2,31 +2,55 @@
 
 import math
 
+import fatwood
 import helpers
 import pytest
 import torch
-import torch.nn.functional as F
-from helpers import FLOATS, FORCED_TIER, assert_fatwood_ran
+from fatwood._samples.accuracy import assert_within
+from helpers import FLOATS, assert_fatwood_ran, aten
 
 UNDER_TEST = ["mm", "addmm", "bmm", "baddbmm", "addmv", "dot", "_slow_conv2d_forward"]
 
-large = pytest.mark.skipif(not FORCED_TIER, reason="some processors leave these to PyTorch")
+# Rows, depth and columns that reach each kernel, with ragged edges and split depths.
+SHAPES = [(70, 900, 50), (1, 5000, 90), (9, 20_000, 9), (300, 3, 200), (3, 41, 333), (7, 1100, 67)]
+
+
+def with_room(x, like):
+    """Return a copy of `x`, and an output in the same storage.
+
+    No processor leaves such a call to PyTorch for the sake of speed.
+    """
+    memory = x.new_full([x.numel() + like.numel()], math.nan)
+    copy, out = (
+        part.as_strided(model.shape, model.stride())
+        for part, model in zip(memory.split([x.numel(), like.numel()]), (x, like), strict=True)
+    )
+    return copy.copy_(x), out
 
 
 def error_of(result, exact):
     return (result.double() - exact).square().mean().sqrt()
 
 
-@large
-@pytest.mark.parametrize("dtype", FLOATS[:3])
-@pytest.mark.parametrize("shape", [(70, 900, 50), (1, 5000, 90), (9, 20_000, 9), (300, 3, 200)])
-def test_a_layer_is_about_as_accurate_as_stocks(dtype, shape):
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_a_layer_is_accurate(dtype, transposed, shape):
     rows, depth, columns = shape
-    given = [torch.randn(size).to(dtype) for size in ((rows, depth), (columns, depth), columns)]
-    exact, stock = F.linear(*(x.double() for x in given)), F.linear(*given)
+    bias, x, weight = (
+        torch.randn(size).to(dtype) for size in (columns, (rows, depth), (depth, columns))
+    )
+    weight = weight.T.contiguous().T if transposed else weight
+    wide = [each.double() for each in (bias, x, weight)]
+    exact, magnitudes = torch.addmm(*wide), torch.addmm(*map(torch.abs, wide))
+    stock = torch.addmm(bias, x, weight)
+    x, ours = with_room(x, stock)
     with helpers.enable():
-        ours = F.linear(*given)
+        torch.addmm(bias, x, weight, out=ours)
     assert_fatwood_ran()
+    # Roundings of either sign mostly cancel, so this is far below the worst case.
+    sums = 4 * torch.finfo(torch.promote_types(dtype, torch.float32)).eps * magnitudes
+    assert_within(ours, exact, sums + torch.finfo(dtype).eps / 2 * exact.abs())
     assert error_of(ours, exact) <= max(2 * error_of(stock, exact), 4e-7 * math.sqrt(depth))
 
 
@@ -47,10 +71,17 @@ def test_a_factor_may_be_the_output(on_fatwood):
     torch.testing.assert_close(x.addmm_(x, w), wanted)
 
 
-@large
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
 def test_a_convolution_that_misses_onednn(layout):
     x = torch.randn(2, 5, 20, 30, dtype=torch.float64).contiguous(memory_format=layout)
     convolve = torch.nn.Conv2d(5, 7, 3, stride=(1, 2), padding=1).double()
-    helpers.compare(lambda: convolve(x))
+    with torch.no_grad():
+        stock = convolve(x)
+        assert "aten::_slow_conv2d_forward" in helpers.compare(lambda: convolve(x)).calls
+        x, ours = with_room(x, stock)
+        options = convolve.kernel_size, convolve.bias, convolve.stride, convolve.padding
+        fatwood.reset_stats()
+        with helpers.enable():
+            aten._slow_conv2d_forward.output(x, convolve.weight, *options, output=ours)
     assert_fatwood_ran()
+    torch.testing.assert_close(ours, stock, rtol=0, atol=1e-14)
