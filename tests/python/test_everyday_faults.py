@@ -67,6 +67,35 @@ def test_group_norm_with_an_odd_group_and_layer_norm_of_a_transpose(on_fatwood):
     torch.testing.assert_close(F.layer_norm(x[0].t(), (10,)), standardise(x[0].t()))
 
 
+@pytest.mark.parametrize("shape", [(5001, 3), (3, 3, 41, 43)])
+def test_the_running_statistics_of_a_large_batch(shape, on_fatwood):
+    x, mean, variance = torch.randn(shape) + 3, torch.zeros(3), torch.zeros(3)
+    F.batch_norm(x, mean, variance, training=True, momentum=1)
+    channels = x.transpose(0, 1).flatten(1).numpy().astype(float)
+    assert mean.tolist() == pytest.approx(channels.mean(1), rel=1e-6)
+    assert variance.tolist() == pytest.approx(channels.var(1, ddof=1), rel=1e-6)
+
+
+@pytest.mark.parametrize("diagonal", [-70, 0, 3])
+def test_triangles_of_many_tiles(diagonal):
+    x = 1 + ramp(2, 301, 290)
+    compare(lambda: (x.tril(diagonal), x.triu(diagonal)), rtol=0, atol=0)
+    assert_fatwood_ran()
+
+
+@pytest.mark.parametrize(
+    "activation",
+    [F.gelu, partial(F.gelu, approximate="tanh"), F.silu, F.mish, F.softplus, F.logsigmoid, F.selu],
+)
+def test_an_activation_keeps_its_precision_in_the_tails(activation):
+    x = torch.linspace(-25, 25, 4001)
+    with fatwood.enable():
+        ours = activation(x)
+    assert_fatwood_ran()
+    # Stock's gelu cancels even in float64. In the tail an exponential magnifies one rounding.
+    torch.testing.assert_close(ours.double(), activation(x.double()), rtol=5e-6, atol=1e-14)
+
+
 @pytest.mark.parametrize("dim", [0, 1, None])
 @pytest.mark.parametrize(("dtype", "mean"), [(torch.float32, 1e6), (torch.float64, 1e15)])
 def test_a_variance_does_not_cancel_at_a_large_mean(dtype, mean, dim, enabled):

@@ -7,9 +7,12 @@ from functools import partial
 import fatwood
 import helpers
 import pytest
+import torch
 from fatwood._samples import make_arguments, resolve, run_in_float64, tensors_in
 from fatwood._samples.accuracy import assert_accurate
 from helpers import (
+    FLOATS,
+    FORCED_TIER,
     OPERATORS,
     SPATIAL,
     assert_same_but_for_floats,
@@ -17,6 +20,8 @@ from helpers import (
     attempt_on_both,
     operator_of,
 )
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 # The calls of each overload that fatwood must run, without and with --all-samples.
 SAMPLES, ALL_SAMPLES = 8, 100
@@ -26,6 +31,13 @@ MOST_TRIES = 20
 DEPRECATED = r"scatter_?\.reduce"
 
 
+@pytest.fixture(autouse=True)
+def _without_onednn():
+    """Which calls stock gives to oneDNN, with other errors and NaNs, depends on the processor."""
+    with torch.backends.mkldnn.flags(enabled=False):
+        yield
+
+
 def call(overload, pending):
     """Return all that the call makes or may change."""
     args, kwargs = pending.pop()
@@ -33,12 +45,16 @@ def call(overload, pending):
     return tensors, [x._version for x in tensors]
 
 
-def check_call(name, seed):
+def check_call(name, seed, large=False):
     """Return whether fatwood's kernel computed something."""
-    arguments = make_arguments(name, seed)
+    arguments = make_arguments(name, seed, large=large)
     if not arguments:
         return False
-    operator, copies = operator_of(name), [make_arguments(name, seed) for _ in range(2)]
+    operator, copies = (
+        operator_of(name),
+        [make_arguments(name, seed, large=large) for _ in range(2)],
+    )
+    helpers.under_test["only"] = name
     [(stock, ours)] = attempt_on_both([partial(call, resolve(name), copies)])
     if operator == "_foreach_copy" and not ours.error:
         # Stock's functional form keeps the gaps of `self`.
@@ -54,16 +70,28 @@ def check_call(name, seed):
     return ours.value[0][0].numel() > 0
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
+def overloads_of(operator):
+    return [name for name in fatwood.operators() if operator_of(name) == operator]
+
+
 @pytest.mark.parametrize("operator", sorted(OPERATORS - SPATIAL))
 def test_behaves_as_stock(operator, pytestconfig):
     count = ALL_SAMPLES if pytestconfig.getoption("all_samples") else SAMPLES
-    for name in fatwood.operators():
-        if operator_of(name) != operator:
-            continue
-        helpers.under_test["only"] = name
+    for name in overloads_of(operator):
         if re.search(DEPRECATED, name):
             assert not any(check_call(name, seed) for seed in range(count))
             continue
         runs = filter(partial(check_call, name), range(MOST_TRIES * count))
         assert len(list(itertools.islice(runs, count))) == count, f"{name} hardly ever ran"
+
+
+@pytest.mark.parametrize("operator", sorted(OPERATORS - SPATIAL))
+def test_large_calls_behave_as_stock(operator):
+    """Each overload gets one, and each dtype at least one."""
+    names = [name for name in overloads_of(operator) if not re.search(DEPRECATED, name)]
+    for turn in range(max(len(names), len(FLOATS))):
+        name = names[turn % len(names)]
+        # Unless a tier is forced, the processor may leave them all to PyTorch.
+        tries = MOST_TRIES if FORCED_TIER else 3
+        seeds = range(turn, turn + tries * len(FLOATS), len(FLOATS))
+        assert any(check_call(name, seed, large=True) for seed in seeds) or not FORCED_TIER, name

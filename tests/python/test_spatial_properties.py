@@ -100,6 +100,17 @@ def test_values_and_strides_are_stocks(call, data):
     assert_fatwood_ran()
 
 
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.int32, torch.int64], ids=str)
+@pytest.mark.parametrize("factor", [2, 3, 4])
+def test_shuffles_move_every_tail(dtype, factor, on_fatwood):
+    """Each element size and factor has a loop of its own."""
+    for width in range(1, 71):
+        x = torch.randint(1, 256, (1, factor, factor, 2, width), dtype=dtype)
+        planes, image = x.flatten(1, 2), x.permute(0, 3, 1, 4, 2).reshape(1, 1, 2 * factor, -1)
+        assert torch.equal(torch.pixel_shuffle(planes, factor), image)
+        assert torch.equal(torch.pixel_unshuffle(image, factor), planes)
+
+
 PLANE_MODES = [
     f"{u}upsample_bi{m}2d{aa}" for m in ("linear", "cubic") for u, aa in (("", ""), ("_", "_aa"))
 ]

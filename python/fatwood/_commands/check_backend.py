@@ -21,6 +21,8 @@ from fatwood._samples.accuracy import assert_accurate
 
 # Bytes on each side of an argument's storage, in which a stray write shows.
 _MARGIN, _FILLER = 256, 0xA5
+# It has no factor in common with the number of dtypes, so each gets large samples.
+_LARGE_EVERY = 11
 
 
 @dataclass
@@ -72,7 +74,7 @@ def _describe(arguments: object) -> str:
 
 
 def _check_call(row: Row, device: torch.device, seed: int) -> None:
-    arguments = make_arguments(row.name, seed)
+    arguments = make_arguments(row.name, seed, large=(seed + 1) % _LARGE_EVERY == 0)
     if not arguments:
         return
     host, there = (

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fatwood._samples import recipes, spatial
 from fatwood._samples.accuracy import widen
-from fatwood._samples.sampler import Sampler
+from fatwood._samples.sampler import FLOATS, INTEGERS, Sampler
 
 Arguments = tuple[list[Any], dict[str, Any]]
 
@@ -67,14 +67,17 @@ def _make_inputs(sampler: Sampler, schema: Any) -> Arguments:
     return [value for a, value in values.items() if not a.kwarg_only], keywords
 
 
-def make_arguments(name: str, seed: int) -> Arguments | None:
+def make_arguments(name: str, seed: int, *, large: bool = False) -> Arguments | None:
     """Return a call's arguments, or None if an out form has no result to model its `out` on.
 
-    Some calls are invalid on purpose.
+    Some calls are invalid on purpose. Successive `large` ones take the dtypes in turn.
     """
     overload = resolve(name)
     schema = overload._schema
-    sampler = Sampler(Random(f"{overload} {seed}"), operator_of(name), schema.overload_name)
+    sampler = Sampler(Random(f"{overload} {seed}"), operator_of(name), schema.overload_name, large)
+    if large:
+        dtypes = INTEGERS if "bitwise" in name else FLOATS
+        sampler.dtype = dtypes[seed % len(dtypes)]
     args, kwargs = _make_inputs(sampler, schema)
     outs = [a.name for a in schema.arguments if a.is_out]
     if not outs:

@@ -25,6 +25,8 @@ _CANCELLING = "|".join(
         PRODUCTS,
     ]
 )
+# Those of them that divide each sum by its number of terms.
+_AVERAGING = "mean$|norm$"
 
 
 def is_inexact(x: Tensor) -> bool:
@@ -54,14 +56,6 @@ def _largest(x: Tensor) -> float:
     return x.detach().abs().nan_to_num(0, 0).max().item() if x.numel() and is_inexact(x) else 0
 
 
-def _size_of_terms(inputs: list[Tensor], result: Tensor) -> float:
-    """Estimate the size of what is added up for each element of a result."""
-    count = max((x.numel() for x in inputs), default=1) / max(result.numel(), 1)
-    # Terms of either sign grow as a random walk.
-    walk = math.sqrt(max(count, 1)) * max(map(_largest, inputs), default=0)
-    return max(1, walk, _largest(result))
-
-
 def bounds(
     operators: Collection[str], inputs: list[Tensor], expected: Tensor, dtype: torch.dtype
 ) -> Tensor:
@@ -72,9 +66,17 @@ def bounds(
     # Stock takes a sixth in float32 for every dtype.
     single = dtype.itemsize == 2 or "hardsigmoid_backward" in operators
     last, rest = torch.finfo(dtype), torch.finfo(torch.float32 if single else dtype)
-    cancels = any(re.search(_CANCELLING, operator) for operator in operators)
-    size, terms = expected.detach().abs(), _size_of_terms(inputs, expected) if cancels else 0
-    return last.eps * (size + last.tiny) + _ROUNDINGS * rest.eps * (size + terms + rest.tiny)
+    # The lengths of a list's other items say nothing of this one's terms.
+    per_item = any(re.search("fused|foreach_(?!norm)", operator) for operator in operators)
+    longest = 0 if per_item else max((x.numel() for x in inputs), default=0)
+    # Both the roundings of many terms and a sum of either sign grow as a random walk.
+    walk = math.sqrt(max(longest / max(expected.numel(), 1), 1))
+    size, terms = expected.detach().abs(), 0.0
+    if any(re.search(_CANCELLING, operator) for operator in operators):
+        growth = 1 if all(re.search(_AVERAGING, operator) for operator in operators) else walk
+        terms = max(1, _largest(expected), *(growth * _largest(x) for x in inputs))
+    arithmetic = _ROUNDINGS * (size + terms + rest.tiny) + walk * size
+    return last.eps * (size + last.tiny) + rest.eps * arithmetic
 
 
 def are_same(a: Tensor, b: Tensor) -> Tensor:
@@ -102,5 +104,9 @@ def assert_accurate(
     if not is_inexact(wanted) or (got.shape, got.dtype) != (wanted.shape, wanted.dtype):
         torch.testing.assert_close(got, wanted)
         return
-    expected = exact.where(wanted.isfinite() & exact.to(got.dtype).isfinite(), wanted)
+    rounded = exact.to(got.dtype)
+    # Most results are equal, and the bounds take far longer.
+    if torch.equal(got, wanted) and torch.equal(got, rounded):
+        return
+    expected = exact.where(wanted.isfinite() & rounded.isfinite(), wanted)
     assert_within(got, expected, bounds([operator], inputs, expected, got.dtype))

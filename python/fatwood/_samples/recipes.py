@@ -231,7 +231,7 @@ def along_an_axis(s: Sampler) -> Given:
 def index(s: Sampler) -> Given:
     shape = s.any_shape(1)
     items: list[Tensor | None] = []
-    picks, left = s.any_shape(0, 2), list(shape)
+    picks, left = s.small_shape(0, 2), list(shape)
     while left and (not items or s.chance(0.7)):
         if s.chance(0.3):
             items.append(None)
@@ -247,7 +247,7 @@ def index(s: Sampler) -> Given:
 
 
 def embedding(s: Sampler) -> Given:
-    shape, count, width = s.any_shape(0, 2), s.random.randint(1, 9), s.random.choice([1, 5, 70])
+    shape, count, width = s.small_shape(0, 2), s.random.randint(1, 9), s.random.choice([1, 5, 70])
     return {
         "grad_output": s.tensor([*shape, width]),
         "indices": s.tensor(shape, s.random.choice([torch.int32, torch.int64]), (0, count - 1)),

@@ -14,6 +14,8 @@ INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 REALS = [torch.bool, *INTEGERS, *FLOATS]
 PRODUCTS = "mm$|^addmv$|^dot$|conv"
 SPECIALS = [math.nan, math.inf, -math.inf, 0.0, 1.0]
+# A large sample is enough for several tiles, tasks or blocks of threads.
+LARGE_ELEMENTS, LARGE_ITEMS = 30_000, 11
 
 Shape = Sequence[int]
 # Arguments by name, for whichever of them an overload has.
@@ -21,19 +23,25 @@ Given = dict[str, Any]
 
 
 class Sampler:
-    """One call's arguments. They share a dtype and a shape, but for an occasional odd one out."""
+    """One call's arguments. They share a dtype and a shape, but for an occasional odd one out.
 
-    def __init__(self, random: Random, operator: str, overload: str) -> None:
-        self.random, self.operator, self.overload = random, operator, overload
+    A `large` sample has long axes and long lists, and no odd dtype or special value.
+    """
+
+    def __init__(self, random: Random, operator: str, overload: str, large: bool) -> None:
+        self.random, self.operator, self.overload, self.large = random, operator, overload, large
         floats_only = re.search(
             f"norm|loss|backward|softmax|fused|amp|entropy|upsample|grid_|avg_pool|adaptive|col|{PRODUCTS}",
             operator,
         )
         self.dtype = random.choice(FLOATS if floats_only or self.chance(0.6) else REALS)
         self.shape = self.any_shape()
-        self.item_shapes = [self.any_shape() for _ in range(random.randint(1, 3))]
+        items = LARGE_ITEMS if large else random.randint(1, 3)
+        self.item_shapes = [self.small_shape() for _ in range(items)]
+        if large:
+            self.item_shapes[random.randrange(items)] = self.shape
         # Elsewhere, what stock makes of them depends on an element's position.
-        self.has_specials = not re.search(
+        self.has_specials = not large and not re.search(
             "backward|prod|norm|foreach|_mean|conv|linear|cubic|grid_", operator
         )
         self.made_tensor = False
@@ -42,6 +50,14 @@ class Sampler:
         return self.random.random() < probability
 
     def any_shape(self, least: int = 0, most: int = 4, empty: float = 0.02) -> list[int]:
+        if not self.large:
+            return self.small_shape(least, most, empty)
+        rank = min(max(self.random.randint(2, 3), least), most)
+        first = self.random.choice([5, 37, 131, 1100])
+        rest = math.ceil((LARGE_ELEMENTS / first) ** (1 / (rank - 1)))
+        return self.random.sample([first] + [rest] * (rank - 1), rank)
+
+    def small_shape(self, least: int = 0, most: int = 4, empty: float = 0.02) -> list[int]:
         rank = self.random.randint(least, most)
         shape = [0 if self.chance(empty) else self.random.randint(1, 5) for _ in range(rank)]
         if shape and self.chance(0.5):
@@ -49,7 +65,7 @@ class Sampler:
         return shape
 
     def usual_dtype(self) -> torch.dtype:
-        return self.dtype if self.chance(0.8) else self.random.choice(REALS)
+        return self.dtype if self.large or self.chance(0.8) else self.random.choice(REALS)
 
     def strides(self, shape: Shape, written: bool) -> Shape:
         axes = list(range(len(shape)))
