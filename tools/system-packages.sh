@@ -3,8 +3,8 @@
 # those that are missing; otherwise it says how.
 set -euo pipefail
 
-packages=(cmake make ninja-build ccache gcc g++ clang clang-format clang-tidy libclang-rt-dev pkg-config
-          libcmocka-dev libdlpack-dev)
+packages=(cmake make ninja-build ccache gcc gcc-11 g++ clang clang-format clang-tidy libclang-rt-dev
+          pkg-config libcmocka-dev libdlpack-dev)
 cross=false
 if [ "$(uname -m)" = x86_64 ]; then
     cross=true
