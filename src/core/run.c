@@ -63,11 +63,15 @@ static void run_step(job *work, const fw_plan_step *step, fw_tasks *tasks, int w
     fw_finding known = atomic_load_explicit(&work->finding, memory_order_relaxed);
     tasks->finding = known;
     tasks->commons = work->memory.commons;
-    if (step->run) {
-        step->run(plan, data, tasks, workspace);
+    // A kernel sets the finding at an index that another thread has made invalid since the
+    // inspection. Later steps would then read what it has not written.
+    if (known == FW_INVALID)
         return;
-    }
-    const fw_finding found = plan->overload->op->driver->inspect(plan, data, tasks, workspace);
+    if (step->run)
+        step->run(plan, data, tasks, workspace);
+    else
+        tasks->finding = plan->overload->op->driver->inspect(plan, data, tasks, workspace);
+    const fw_finding found = tasks->finding;
     while (known < found && !atomic_compare_exchange_weak(&work->finding, &known, found)) {
     }
 }
@@ -140,7 +144,7 @@ static fw_status inspect(job *work) {
         if (work->finding == FW_INVALID)
             return fw_raise(step->plan->raises, FW_ERROR_VALUE);
     }
-    return FW_ERROR_VALUE;
+    return FW_OK; // Another thread has mended the fault meanwhile.
 }
 
 static void run_steps(job *work, const fw_plan *plan) {
@@ -183,5 +187,9 @@ fw_status fw_plan_run(const fw_plan *plan, void *const *data, size_t data_count,
     if (plan->whole->inspects)
         FW_TRY(inspect(&work));
     run_steps(&work, plan);
+    if (work.finding == FW_INVALID)
+        return fw_raise(
+            FW_EXCEPTION_INDEX,
+            FW_REFUSE(plan, FW_ERROR_VALUE, "%s went out of bounds during the call", "an index"));
     return FW_OK;
 }

@@ -241,12 +241,15 @@ static void a_plan_is_for_the_mask_that_it_counted(void **state) {
     assert_int_equal(fw_plan_create("nonzero", ARGS(fw_arg_tensor(&mask)), NULL, &plan), FW_OK);
     assert_true(fw_plan_depends_on_data(plan));
     assert_int_equal(fw_plan_output(plan, 0)->sizes[0], 2);
+    const guarded workspace = guard(fw_plan_workspace_size(plan, NULL));
+    void *const data[] = {flags, places};
     flags[1] = true;
-    assert_refused(fw_plan_run(plan, (void *[]){flags, places}, 2, NULL, 0, NULL), FW_ERROR_VALUE,
-                   "has changed");
+    assert_refused(fw_plan_run(plan, data, 2, workspace.start, workspace.size, NULL),
+                   FW_ERROR_VALUE, "has changed");
     assert_int_equal(places[0], -1);
     flags[0] = false;
-    assert_int_equal(fw_plan_run(plan, (void *[]){flags, places}, 2, NULL, 0, NULL), FW_OK);
+    assert_int_equal(fw_plan_run(plan, data, 2, workspace.start, workspace.size, NULL), FW_OK);
+    unguard(workspace);
     assert_memory_equal(places, ((int64_t[]){1, 2}), sizeof places);
     fw_plan_destroy(plan);
     mask.data = NULL;

@@ -50,8 +50,10 @@ static void check_line(const buffer *t, int64_t line, bool descending) {
     for (int64_t i = 0; i < kept; i++) {
         assert_int_equal(read_integer(FW_INT64, element_at(indices, indices, line * kept + i)),
                          entries[i].position);
-        assert_true(memcmp(element_at(values, values, line * kept + i),
-                           element_at(x, x, line * length + entries[i].position),
+        const uint8_t truth = entries[i].integer != 0;
+        const void *wanted =
+            x->dtype == FW_BOOL ? &truth : element_at(x, x, line * length + entries[i].position);
+        assert_true(memcmp(element_at(values, values, line * kept + i), wanted,
                            fw_dtype_size(x->dtype)) == 0);
     }
     free(entries);

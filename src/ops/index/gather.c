@@ -43,7 +43,7 @@ static fw_status schedule(fw_plan *plan) {
     FW_TRY(
         fw_add_index_check(plan, INDEX, (fw_index_range){axis, source.tensor.sizes[axis], false}));
     fw_picker picker = {fw_vector_view(plan, INDEX),
-                        source.tensor.strides[axis] * fw_size_of(source.tensor.dtype), 0};
+                        fw_scale_along(&source.tensor, axis, false, &plan->tensors[INDEX])};
     fw_copy_shape(&source.tensor, &result.tensor);
     source.tensor.strides[axis] = 0;
     if (selects_slices(plan))

@@ -159,12 +159,14 @@ static fw_status infer_masked_select(fw_plan *plan, const fw_arg *args) {
 
 static fw_status make_picker(fw_plan *plan, const indexer *each, fw_picker *picker) {
     const fw_tensor *self = &plan->tensors[SELF];
-    picker->bytes = each->offsets ? 1 : self->strides[each->axis] * fw_size_of(self->dtype);
-    picker->wrap = each->offsets ? 0 : self->sizes[each->axis];
-    if (each->offsets)
+    if (each->offsets) {
+        picker->scale = FW_OFFSET_SCALE;
         return fw_finish_mask_offsets(each->offsets, &picker->indices);
+    }
+    picker->scale = fw_scale_along(self, each->axis, true, &plan->tensors[each->tensor]);
     fw_take_view(&picker->indices, plan, each->tensor);
-    return fw_add_index_check(plan, each->tensor, (fw_index_range){each->axis, picker->wrap, true});
+    return fw_add_index_check(plan, each->tensor,
+                              (fw_index_range){each->axis, self->sizes[each->axis], true});
 }
 
 static fw_status schedule(fw_plan *plan) {

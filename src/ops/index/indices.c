@@ -37,16 +37,20 @@ fw_status fw_add_index_check(fw_plan *plan, int tensor, fw_index_range range) {
     return FW_OK;
 }
 
-// Its sign is set if one is out of range. It has no comparison, and so vectorises anywhere.
-FW_INLINE uint64_t find_strays(bool wide, const char *indices, int64_t step, int64_t count,
-                               fw_index_range range) {
-    const uint64_t shift = range.wraps ? range.size : 0, last = shift + range.size - 1;
-    uint64_t strays = 0;
+// It has no comparison, and so vectorises anywhere.
+FW_INLINE uint64_t sign_if_stray(int64_t index, fw_index_range range) {
+    const uint64_t shift = range.wraps ? range.size : 0, place = (uint64_t)index + shift;
+    return place | (shift + range.size - 1 - place);
+}
+
+FW_INLINE bool has_strays(bool wide, const char *indices, int64_t step, int64_t count,
+                          fw_index_range range) {
+    uint64_t signs = 0;
     for (int64_t i = 0; i < count; i++) {
-        const uint64_t place = (uint64_t)fw_load_index(wide, indices + i * step) + shift;
-        strays |= place | (last - place);
+        const char *index = indices + i * step;
+        signs |= sign_if_stray(wide ? *(const int64_t *)index : *(const int32_t *)index, range);
     }
-    return strays >> 63;
+    return signs >> 63;
 }
 
 static bool is_in_range(const fw_plan *plan, fw_index_checks check, const char *row,
@@ -54,17 +58,20 @@ static bool is_in_range(const fw_plan *plan, fw_index_checks check, const char *
     const bool wide = plan->tensors[check->tensor].dtype == FW_INT64;
     const int64_t step = check->walk.axes[0].strides[0];
     if (!(wide && step == sizeof(int64_t)
-              ? find_strays(true, row, sizeof(int64_t), count, check->range)
-              : find_strays(wide, row, step, count, check->range)))
+              ? has_strays(true, row, sizeof(int64_t), count, check->range)
+              : has_strays(wide, row, step, count, check->range)))
         return true;
-    while (!find_strays(wide, row, step, 1, check->range))
-        row += step;
-    (void)FW_REFUSE(plan, FW_ERROR_VALUE,
-                    "in `%s`, index %" PRId64
-                    " is out of bounds for dimension %d with size %" PRId64,
-                    plan->tensor_names[check->tensor], fw_load_index(wide, row), check->range.axis,
-                    check->range.size);
-    return false;
+    for (int64_t i = 0; i < count; i++) {
+        const int64_t index = fw_load_index(wide, row + i * step);
+        if (sign_if_stray(index, check->range) >> 63) {
+            (void)FW_REFUSE(
+                plan, FW_ERROR_VALUE,
+                "in `%s`, index %" PRId64 " is out of bounds for dimension %d with size %" PRId64,
+                plan->tensor_names[check->tensor], index, check->range.axis, check->range.size);
+            return false;
+        }
+    }
+    return true;
 }
 
 fw_finding fw_inspect_indices(const fw_plan *plan, char *const *data, fw_tasks *tasks,

@@ -1,4 +1,7 @@
 // Reading indices, and checking them all before anything is written.
+//
+// Another thread may change them afterwards. So a kernel loads each once, and checks it again. At
+// one that is out of range it sets its tasks' `finding` to FW_INVALID, and the call fails.
 #pragma once
 
 #include "core/dtype.h"
@@ -7,8 +10,29 @@
 
 enum { FW_INDEX_DTYPES = 1 << FW_INT32 | 1 << FW_INT64 };
 
+// The load is volatile, or the compiler could repeat it between the check and the use.
 FW_INLINE int64_t fw_load_index(bool wide, const char *index) {
-    return wide ? *(const int64_t *)index : *(const int32_t *)index;
+    return wide ? *(const volatile int64_t *)index : *(const volatile int32_t *)index;
+}
+
+FW_INLINE bool fw_is_stray(int64_t index, uint64_t last) {
+    return __builtin_expect((uint64_t)index > last, 0);
+}
+
+// How indices become offsets: a negative one has `wrap` added. It must then be from 0 to `last`,
+// and counts `bytes`.
+typedef struct {
+    int64_t bytes, wrap;
+    uint64_t last;
+    bool wide; // They are int64, and not int32.
+} fw_index_scale;
+
+// For indices into an axis of `indexed`.
+static inline fw_index_scale fw_scale_along(const fw_tensor *indexed, int axis, bool wraps,
+                                            const fw_tensor *indices) {
+    return (fw_index_scale){indexed->strides[axis] * fw_size_of(indexed->dtype),
+                            wraps ? indexed->sizes[axis] : 0, indexed->sizes[axis] - 1,
+                            indices->dtype == FW_INT64};
 }
 
 // What a tensor's indices are for.

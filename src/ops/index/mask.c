@@ -20,31 +20,34 @@ typedef struct {
     const fw_mask_kernels *kernels;
     fw_iterator walk;
     int64_t *starts; // Where each task's results begin, and the last one's end.
+    // In the commons: the places in each piece that are set, and their number. The inspection lists
+    // them, so that what is written has the count that was checked.
+    int64_t places, counts;
 } mask_state;
 
-typedef struct {
-    uint8_t bytes[FW_MASK_PIECE];
-    _Alignas(FW_ALIGNMENT) char scratch[2 * sizeof(double) * FW_MASK_PIECE];
-} piece_buffer;
-
-// Gives bytes that are zero where the mask is.
+// Returns bytes that are zero where the mask is: its own, or `buffer`, which has room for a piece.
 static const uint8_t *load_piece(const fw_plan *plan, char *mask, int64_t first, int64_t length,
-                                 piece_buffer *buffer) {
+                                 uint8_t *buffer) {
     const fw_iterator *walk = &((const mask_state *)plan->state)->walk;
     const fw_dtype dtype = plan->tensors[0].dtype;
-    const bool bytes = fw_size_of(dtype) == 1;
-    fw_tile to = {(char *)buffer->bytes, bytes ? dtype : FW_BOOL, 0, 1};
-    for (fw_patch patch = {walk, first, .end = first + length}; fw_next_patch(&patch);) {
-        const fw_tile from = {mask + patch.offsets[MASK], dtype, walk->axes[1].strides[MASK],
-                              walk->axes[0].strides[MASK]};
-        if (bytes && from.column_stride == 1 && patch.rows * patch.columns == length &&
-            (patch.rows == 1 || from.row_stride == patch.columns))
-            return (const uint8_t *)from.data;
-        to.row_stride = patch.columns;
-        fw_load_tile(plan->tier, &to, &from, patch.rows, patch.columns, buffer->scratch);
-        to.data += patch.rows * patch.columns;
+    const int64_t size = fw_size_of(dtype), stride = walk->axes[0].strides[MASK];
+    // Masks are also counted while they are planned, when there is no workspace.
+    _Alignas(FW_ALIGNMENT) char scratch[FW_MASK_PIECE];
+    const int64_t most = size == 1 || stride == size ? length : FW_MASK_PIECE / size;
+    fw_tile to = {(char *)buffer, size == 1 ? dtype : FW_BOOL, 0, 1};
+    for (int64_t at = first, end = first + length; at < end; at += most) {
+        for (fw_patch patch = {walk, at, .end = fw_min(at + most, end)}; fw_next_patch(&patch);) {
+            const fw_tile from = {mask + patch.offsets[MASK], dtype, walk->axes[1].strides[MASK],
+                                  stride};
+            if (size == 1 && stride == 1 && patch.rows * patch.columns == length &&
+                (patch.rows == 1 || from.row_stride == patch.columns))
+                return (const uint8_t *)from.data;
+            to.row_stride = patch.columns;
+            fw_load_tile(plan->tier, &to, &from, patch.rows, patch.columns, scratch);
+            to.data += patch.rows * patch.columns;
+        }
     }
-    return buffer->bytes;
+    return buffer;
 }
 
 static int64_t end_of(const fw_plan *plan, int64_t task) {
@@ -53,12 +56,12 @@ static int64_t end_of(const fw_plan *plan, int64_t task) {
 
 static int64_t count_task(const fw_plan *plan, char *mask, int64_t task) {
     const fw_mask_kernels *kernels = ((const mask_state *)plan->state)->kernels;
-    piece_buffer buffer;
+    uint8_t buffer[FW_MASK_PIECE];
     int64_t count = 0;
     for (int64_t first = task * TASK, end = end_of(plan, task); first < end;
          first += FW_MASK_PIECE) {
         const int64_t length = fw_min(FW_MASK_PIECE, end - first);
-        count += kernels->count(load_piece(plan, mask, first, length, &buffer), length);
+        count += kernels->count(load_piece(plan, mask, first, length, buffer), length);
     }
     return count;
 }
@@ -144,16 +147,44 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
 }
 
 static fw_status schedule(fw_plan *plan) {
-    plan->cost = plan->spans[0].count + plan->spans[1].count;
+    mask_state *state = plan->state;
+    const int64_t elements = plan->spans[0].count, piece = fw_min(elements, FW_MASK_PIECE);
+    state->places =
+        fw_reserve_commons(plan, state->starts[plan->task_count] * (int64_t)sizeof(uint16_t));
+    state->counts =
+        fw_reserve_commons(plan, fw_ceil_div(elements, piece) * (int64_t)sizeof(uint16_t));
+    // It holds a piece's places and bytes in the inspection, and then its indices.
+    fw_reserve(&plan->workspace_size, (piece + FW_MASK_SLACK) * (int64_t)sizeof(int64_t));
+    plan->cost = elements + plan->spans[1].count;
     return FW_OK;
+}
+
+// False unless it finds as many as the plan did.
+static bool list_task(const fw_plan *plan, char *mask, int64_t task, char *commons,
+                      uint16_t *listed) {
+    const mask_state *state = plan->state;
+    uint16_t *places = (uint16_t *)(commons + state->places),
+             *counts = (uint16_t *)(commons + state->counts);
+    int64_t done = state->starts[task];
+    for (int64_t first = task * TASK, end = end_of(plan, task); first < end;
+         first += FW_MASK_PIECE) {
+        const int64_t length = fw_min(FW_MASK_PIECE, end - first);
+        uint8_t *buffer = (uint8_t *)(listed + length + FW_MASK_SLACK);
+        const int64_t count =
+            state->kernels->list(load_piece(plan, mask, first, length, buffer), length, listed);
+        if (done + count > state->starts[task + 1])
+            return false;
+        memcpy(places + done, listed, count * sizeof *listed);
+        counts[first / FW_MASK_PIECE] = (uint16_t)count;
+        done += count;
+    }
+    return done == state->starts[task + 1];
 }
 
 static fw_finding inspect(const fw_plan *plan, char *const *data, fw_tasks *tasks,
                           char *workspace) {
-    const int64_t *starts = ((const mask_state *)plan->state)->starts;
-    (void)workspace;
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
-        if (count_task(plan, data[0], task) != starts[task + 1] - starts[task]) {
+        if (!list_task(plan, data[0], task, tasks->commons, (uint16_t *)workspace)) {
             (void)FW_REFUSE(plan, FW_ERROR_VALUE, "%s has changed since the plan counted it",
                             "a mask");
             return FW_INVALID;
@@ -165,8 +196,8 @@ static fw_finding inspect(const fw_plan *plan, char *const *data, fw_tasks *task
 // The elements that are set in a piece, which starts at the position `first`.
 typedef struct {
     int64_t first, count;
-    uint16_t places[FW_MASK_PIECE + FW_MASK_SLACK];
-    int64_t indices[FW_MASK_PIECE];
+    uint16_t *places;
+    int64_t *indices; // Room for as many.
 } findings;
 
 static void peel_axis(const mask_state *state, findings *set, int64_t size, int64_t *indices) {
@@ -201,20 +232,15 @@ static void write_offsets(const mask_state *state, findings *set, int64_t *restr
 
 static void run(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
     const mask_state *state = plan->state;
-    piece_buffer buffer;
-    findings set;
-    (void)workspace;
+    const uint16_t *counts = (const uint16_t *)(tasks->commons + state->counts);
+    findings set = {.indices = (int64_t *)workspace};
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
-        int64_t done = state->starts[task];
-        const int64_t all = state->starts[task + 1], end = end_of(plan, task);
-        for (int64_t first = task * TASK; first < end && done < all;
-             first += FW_MASK_PIECE, done += set.count) {
-            const int64_t length = fw_min(FW_MASK_PIECE, end - first);
+        for (int64_t first = task * TASK, done = state->starts[task];
+             done < state->starts[task + 1]; first += FW_MASK_PIECE, done += set.count) {
             int64_t *results = (int64_t *)data[1] + done * plan->tensors[1].strides[0];
             set.first = first;
-            set.count = fw_min(
-                all - done, state->kernels->list(load_piece(plan, data[0], first, length, &buffer),
-                                                 length, set.places));
+            set.count = counts[first / FW_MASK_PIECE];
+            set.places = (uint16_t *)(tasks->commons + state->places) + done;
             if (gives_offsets(plan))
                 write_offsets(state, &set, results);
             else

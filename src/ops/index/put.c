@@ -16,6 +16,7 @@ enum { TASK_ELEMENTS = 8192, BATCH = 4 };
 typedef struct {
     fw_put how;
     fw_axis line;
+    fw_index_scale scale;
     fw_iterator others; // Its first axis is cut.
     fw_cut pieces;
     int64_t tiles[FW_MAX_RANK];
@@ -56,75 +57,102 @@ FW_INLINE void combine(fw_combination how, fw_dtype dtype, char *target, const c
 typedef struct {
     char *corners[OPERANDS];
     fw_axis outer, inner; // The target has no stride along the one that is the line.
-    int64_t index_bytes;
-    bool wide;
+    fw_index_scale scale;
 } put_tile;
 
+// These functions return false at an index that is out of range.
+
 // A few addresses are found at once, since a load may wait for that of every earlier store.
-FW_INLINE void put_some(fw_combination how, fw_dtype dtype, int count, char *const *row,
-                        const fw_axis *along, int64_t first, int64_t index_bytes, bool wide) {
+FW_INLINE bool put_some(fw_combination how, fw_dtype dtype, int count, char *const *row,
+                        const fw_axis *along, int64_t first, fw_index_scale scale) {
     char *places[BATCH];
 #pragma GCC unroll 4
-    for (int i = 0; i < count; i++)
-        places[i] =
-            row[TARGET] + (first + i) * along->strides[TARGET] +
-            fw_load_index(wide, row[INDEX] + (first + i) * along->strides[INDEX]) * index_bytes;
+    for (int i = 0; i < count; i++) {
+        const int64_t index =
+            fw_load_index(scale.wide, row[INDEX] + (first + i) * along->strides[INDEX]);
+        if (fw_is_stray(index, scale.last))
+            return false;
+        places[i] = row[TARGET] + (first + i) * along->strides[TARGET] + index * scale.bytes;
+    }
 #pragma GCC unroll 4
     for (int i = 0; i < count; i++)
         combine(how, dtype, places[i], row[SOURCE] + (first + i) * along->strides[SOURCE]);
+    return true;
 }
 
-FW_INLINE void put_row(fw_combination how, fw_dtype dtype, char *const *row, const fw_axis along,
-                       int64_t index_bytes, bool wide) {
+FW_INLINE bool put_row(fw_combination how, fw_dtype dtype, char *const *row, const fw_axis along,
+                       fw_index_scale scale) {
     int64_t i = 0;
     for (; i + BATCH <= along.size; i += BATCH)
-        put_some(how, dtype, BATCH, row, &along, i, index_bytes, wide);
+        if (!put_some(how, dtype, BATCH, row, &along, i, scale))
+            return false;
     for (; i < along.size; i++)
-        put_some(how, dtype, 1, row, &along, i, index_bytes, wide);
+        if (!put_some(how, dtype, 1, row, &along, i, scale))
+            return false;
+    return true;
 }
 
-FW_INLINE void put_elements(fw_combination how, fw_dtype dtype, const put_tile *tile) {
+static bool is_same_axis(const fw_axis *a, const fw_axis *b) {
+    return memcmp(a, b, sizeof *a) == 0;
+}
+
+FW_INLINE bool put_elements(fw_combination how, fw_dtype dtype, const put_tile *tile) {
     const int64_t size = fw_size_of(dtype);
-    const fw_axis dense = {tile->inner.size, {[SOURCE] = size, [INDEX] = sizeof(int64_t)}};
-    const bool usual = size >= 4 && how != FW_MULTIPLY && tile->wide && tile->index_bytes == size &&
-                       memcmp(&tile->inner, &dense, sizeof dense) == 0;
-    for (int64_t row = 0; row < tile->outer.size; row++) {
+    const fw_index_scale scale = tile->scale;
+    // The usual rows get loops of their own, in which the strides are constants.
+    const fw_axis along = {tile->inner.size, {[SOURCE] = size, [INDEX] = sizeof(int64_t)}},
+                  across = {tile->inner.size, {size, sizeof(int64_t), size}};
+    const bool usual = size >= 4 && how != FW_MULTIPLY && scale.wide,
+               is_along = usual && scale.bytes == size && is_same_axis(&tile->inner, &along),
+               is_across = usual && is_same_axis(&tile->inner, &across);
+    bool valid = true;
+    for (int64_t row = 0; row < tile->outer.size && valid; row++) {
         char *starts[OPERANDS];
         for (int i = 0; i < OPERANDS; i++)
             starts[i] = tile->corners[i] + row * tile->outer.strides[i];
-        if (usual)
-            put_row(how, dtype, starts, dense, size, true);
+        if (is_along)
+            valid = put_row(how, dtype, starts, along, (fw_index_scale){size, 0, scale.last, true});
+        else if (is_across)
+            valid = put_row(how, dtype, starts, across,
+                            (fw_index_scale){scale.bytes, 0, scale.last, true});
         else
-            put_row(how, dtype, starts, tile->inner, tile->index_bytes, tile->wide);
+            valid = put_row(how, dtype, starts, tile->inner, scale);
     }
+    return valid;
 }
 
 // Only the size of a replaced element matters, and int8 wraps round as uint8 does.
-FW_INLINE void put_in(fw_combination how, fw_dtype dtype, const put_tile *tile) {
+FW_INLINE bool put_in(fw_combination how, fw_dtype dtype, const put_tile *tile) {
     const int64_t size = fw_size_of(dtype);
     if (how != FW_REPLACE && dtype == FW_FLOAT32)
-        put_elements(how, FW_FLOAT32, tile);
-    else if (how != FW_REPLACE && dtype == FW_FLOAT64)
-        put_elements(how, FW_FLOAT64, tile);
-    else if (how != FW_REPLACE && dtype == FW_BOOL)
-        put_elements(how, FW_BOOL, tile);
-    else if (size == 1)
-        put_elements(how, FW_UINT8, tile);
-    else if (size == 2)
-        put_elements(how, FW_INT16, tile);
-    else if (size == 4)
-        put_elements(how, FW_INT32, tile);
-    else if (size == 8 || how != FW_REPLACE)
-        put_elements(how, FW_INT64, tile);
-    else
-        put_elements(how, FW_COMPLEX128, tile);
+        return put_elements(how, FW_FLOAT32, tile);
+    if (how != FW_REPLACE && dtype == FW_FLOAT64)
+        return put_elements(how, FW_FLOAT64, tile);
+    if (how != FW_REPLACE && dtype == FW_BOOL)
+        return put_elements(how, FW_BOOL, tile);
+    if (size == 1)
+        return put_elements(how, FW_UINT8, tile);
+    if (size == 2)
+        return put_elements(how, FW_INT16, tile);
+    if (size == 4)
+        return put_elements(how, FW_INT32, tile);
+    if (size == 8 || how != FW_REPLACE)
+        return put_elements(how, FW_INT64, tile);
+    return put_elements(how, FW_COMPLEX128, tile);
+}
+
+static bool put(fw_combination how, fw_dtype dtype, const put_tile *tile) {
+    switch (how) {
+    case FW_REPLACE: return put_in(FW_REPLACE, dtype, tile);
+    case FW_ADD: return put_in(FW_ADD, dtype, tile);
+    default: return put_in(FW_MULTIPLY, dtype, tile);
+    }
 }
 
 static void run_elements(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
     const put_state *state = plan->state;
     const fw_dtype dtype = plan->tensors[SOURCE].dtype;
-    put_tile tile = {.index_bytes = state->line.strides[TARGET],
-                     .wide = plan->tensors[INDEX].dtype == FW_INT64};
+    put_tile tile = {.scale = state->scale};
     fw_axis *line = state->along ? &tile.inner : &tile.outer,
             *across = state->along ? &tile.outer : &tile.inner;
     (void)workspace;
@@ -133,12 +161,8 @@ static void run_elements(const fw_plan *plan, char *const *data, fw_tasks *tasks
     *across = state->others.axes[0];
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
         across->size = find_tile(state, data, task, tile.corners);
-        if (state->how.combination == FW_REPLACE)
-            put_in(FW_REPLACE, dtype, &tile);
-        else if (state->how.combination == FW_ADD)
-            put_in(FW_ADD, dtype, &tile);
-        else
-            put_in(FW_MULTIPLY, dtype, &tile);
+        if (!put(state->how.combination, dtype, &tile))
+            tasks->finding = FW_INVALID;
     }
 }
 
@@ -148,6 +172,11 @@ static void run_rows(const fw_plan *plan, char *const *data, fw_tasks *tasks, ch
                   count = state->line.size;
     fw_row_sum sum = {plan->tensors[SOURCE].dtype, .source_step = state->line.strides[SOURCE]};
     (void)workspace;
+    if (fw_is_stray(sorted[0], state->scale.last) ||
+        fw_is_stray(sorted[count - 1], state->scale.last)) {
+        tasks->finding = FW_INVALID;
+        return;
+    }
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
         char *corners[OPERANDS];
         sum.length = find_tile(state, data, task / state->spans.count, corners);
@@ -187,6 +216,12 @@ static bool adds_rows(const fw_plan *plan, const put_state *state) {
     return rows || state->how.embeds;
 }
 
+static fw_status cast_to_temporary(fw_plan *plan, fw_dtype dtype, fw_view *view) {
+    const fw_view given = *view;
+    FW_TRY(fw_make_temporary(plan, dtype, given.tensor.rank, given.tensor.sizes, view));
+    return fw_add_copy(plan, view, &given);
+}
+
 static fw_status schedule_rows(fw_plan *plan, put_state *state) {
     enum { WIDEST_PIECE = 2048, PIECE_UNIT = 128 };
     static const fw_row_adder *const variants[FW_DTYPE_COUNT][FW_TIER_COUNT] = {
@@ -198,11 +233,8 @@ static fw_status schedule_rows(fw_plan *plan, put_state *state) {
     index.tensor.strides[0] = stride;
     for (int i = 0; i < 2; i++)
         FW_TRY(fw_make_temporary(plan, FW_INT64, 1, &state->line.size, &results[i]));
-    if (index.tensor.dtype != FW_INT64) {
-        const fw_view narrow = index;
-        FW_TRY(fw_make_temporary(plan, FW_INT64, 1, &state->line.size, &index));
-        FW_TRY(fw_add_copy(plan, &index, &narrow));
-    }
+    // Only a copy is sure to come out in order, since another thread may change the indices.
+    FW_TRY(cast_to_temporary(plan, FW_INT64, &index));
     FW_TRY(fw_add_inner(
         plan, "sort",
         FW_ARGS(fw_arg_view(&index), fw_arg_scalar(fw_int(0)), fw_arg_scalar(fw_bool(false))),
@@ -235,12 +267,6 @@ static fw_status schedule_elements(fw_plan *plan, put_state *state) {
 
 // NOLINTBEGIN(misc-no-recursion): the inner step is on scaled sources in the compute dtype.
 
-static fw_status cast_to_temporary(fw_plan *plan, fw_dtype dtype, fw_view *view) {
-    const fw_view given = *view;
-    FW_TRY(fw_make_temporary(plan, dtype, given.tensor.rank, given.tensor.sizes, view));
-    return fw_add_copy(plan, view, &given);
-}
-
 // Scales the source, and widens halves, before the elements are combined.
 static fw_status schedule_through_temporaries(fw_plan *plan, fw_put how) {
     const fw_dtype dtype = plan->tensors[SOURCE].dtype;
@@ -264,6 +290,7 @@ static fw_status schedule(fw_plan *plan) {
     fw_iterator_around(&state->others, &state->line,
                        (const fw_tensor *[]){&tensors[SOURCE], &tensors[INDEX], fw_result_of(plan)},
                        OPERANDS, state->how.axis);
+    state->scale = fw_scale_along(fw_result_of(plan), state->how.axis, false, &tensors[INDEX]);
     const bool rows = adds_rows(plan, state), widens = !rows && fw_is_half(tensors[SOURCE].dtype) &&
                                                        state->how.combination != FW_REPLACE;
     FW_TRY(rows ? schedule_rows(plan, state)

@@ -4,16 +4,11 @@
 #include "move/bytes.h"
 
 enum { SOURCE, INDEX, SECOND_INDEX, RESULT, OPERANDS };
-enum { TASK_BYTES = 32768 };
-
-typedef struct {
-    int64_t bytes, wrap;
-    bool wide;
-} index_scale;
+enum { TASK_BYTES = 32768, BATCH = 4 };
 
 // The walk is over items: single elements, or dense rows that share their indices.
 typedef struct {
-    index_scale scales[2];
+    fw_index_scale scales[2];
     int index_count;
     bool cuts_rows; // They are too long to be items.
     fw_iterator walk;
@@ -23,87 +18,128 @@ typedef struct {
 // What a kernel does at each item, other than to copy one of so many bytes.
 enum { COPY_ROW = 0, STORE_OFFSET = -1 };
 
+// These functions return false at an index that is out of range.
+
 // Of an item in a row, from the row's source.
-FW_INLINE int64_t offset_at(int index_count, const index_scale *scales, char *const *row,
-                            const fw_axis *along, int64_t item) {
-    int64_t offset = item * along->strides[SOURCE];
+FW_INLINE bool find_offset(int index_count, const fw_index_scale *scales, char *const *row,
+                           const fw_axis *along, int64_t item, int64_t *offset) {
+    *offset = item * along->strides[SOURCE];
     for (int i = 0; i < index_count; i++) {
-        const int64_t place =
+        int64_t place =
             fw_load_index(scales[i].wide, row[INDEX + i] + item * along->strides[INDEX + i]);
-        offset += (place + (place < 0 ? scales[i].wrap : 0)) * scales[i].bytes;
+        place += place < 0 ? scales[i].wrap : 0;
+        if (fw_is_stray(place, scales[i].last))
+            return false;
+        *offset += place * scales[i].bytes;
     }
-    return offset;
+    return true;
 }
 
-// Dense int64 indices pick from one dense line into another.
-FW_INLINE void take_from_line(int size, char *to, const char *line, const int64_t *indices,
-                              int64_t count, int64_t wrap) {
-    if (wrap == 0) {
+// All indices are loaded first, since a load may wait for the address of every earlier store.
+FW_INLINE bool take_some(int action, int count, int index_count, const fw_index_scale *scales,
+                         char *const *row, const fw_axis *along, int64_t first) {
+    int64_t offsets[BATCH];
 #pragma GCC unroll 4
-        for (int64_t i = 0; i < count; i++)
-            memcpy(to + i * size, line + indices[i] * size, size);
-        return;
+    for (int i = 0; i < count; i++)
+        if (!find_offset(index_count, scales, row, along, first + i, &offsets[i]))
+            return false;
+#pragma GCC unroll 4
+    for (int i = 0; i < count; i++) {
+        char *to = row[RESULT] + (first + i) * along->strides[RESULT];
+        if (action == STORE_OFFSET)
+            *(int64_t *)to = offsets[i];
+        else
+            memcpy(to, row[SOURCE] + offsets[i], action);
     }
-#pragma GCC unroll 2
-    for (int64_t i = 0; i < count; i++)
-        memcpy(to + i * size, line + (indices[i] + (indices[i] < 0 ? wrap : 0)) * size, size);
+    return true;
 }
 
-FW_INLINE void take_row(int action, int index_count, const take_state *state, char *const *row,
+FW_INLINE bool take_singly(int action, int index_count, const fw_index_scale *scales,
+                           char *const *row, const fw_axis *along, int64_t first, int64_t end) {
+    for (int64_t i = first; i < end; i++)
+        if (!take_some(action, 1, index_count, scales, row, along, i))
+            return false;
+    return true;
+}
+
+// The usual row: dense int64 indices pick from one place into a dense result. Its strides are
+// constants, which leaves registers for a batch.
+FW_INLINE bool take_densely(int size, int index_count, const fw_index_scale *given,
+                            char *const *row, int64_t count) {
+    const fw_axis dense = {count, {0, sizeof(int64_t), sizeof(int64_t), size}};
+    fw_index_scale scales[] = {given[0], given[index_count - 1]};
+    scales[0].wide = scales[1].wide = true;
+    int64_t i = 0;
+    for (; i + BATCH <= count; i += BATCH)
+        if (!take_some(size, BATCH, index_count, scales, row, &dense, i))
+            return false;
+    return take_singly(size, index_count, scales, row, &dense, i, count);
+}
+
+FW_INLINE bool take_long_items(int64_t bytes, int index_count, const fw_index_scale *scales,
+                               char *const *row, const fw_axis *along, int64_t count) {
+    enum { ITEMS_AHEAD = 8, PREFETCHED_BYTES = 4 * FW_ALIGNMENT };
+    for (int64_t i = 0, offset = 0, ahead = 0; i < count; i++) {
+        if (!find_offset(index_count, scales, row, along, i, &offset) ||
+            !find_offset(index_count, scales, row, along, fw_min(i + ITEMS_AHEAD, count - 1),
+                         &ahead))
+            return false;
+        for (int64_t at = 0; at < fw_min(bytes, PREFETCHED_BYTES); at += FW_ALIGNMENT)
+            __builtin_prefetch(row[SOURCE] + ahead + at);
+        copy_bytes(row[RESULT] + i * along->strides[RESULT], row[SOURCE] + offset, bytes);
+    }
+    return true;
+}
+
+FW_INLINE bool take_row(int action, int index_count, const take_state *state, char *const *row,
                         int64_t count) {
-    enum { ROWS_AHEAD = 8, PREFETCHED_BYTES = 4 * FW_ALIGNMENT };
     // The stores cannot alias copies.
     const fw_axis along = state->walk.axes[0];
-    const index_scale scales[] = {state->scales[0], state->scales[1]};
-    const int64_t bytes = state->item_bytes;
+    const fw_index_scale scales[] = {state->scales[0], state->scales[1]};
+    if (action == COPY_ROW)
+        return take_long_items(state->item_bytes, index_count, scales, row, &along, count);
     if (action > 0 && state->cuts_rows) {
-        memcpy(row[RESULT], row[SOURCE] + offset_at(index_count, scales, row, &along, 0),
-               count * action);
-        return;
+        int64_t offset = 0;
+        if (!find_offset(index_count, scales, row, &along, 0, &offset))
+            return false;
+        memcpy(row[RESULT], row[SOURCE] + offset, count * action);
+        return true;
     }
-    if (action > 0 && index_count == 1 && scales->wide && scales->bytes == action &&
-        along.strides[SOURCE] == 0 && along.strides[RESULT] == action &&
-        along.strides[INDEX] == sizeof(int64_t)) {
-        take_from_line(action, row[RESULT], row[SOURCE], (const int64_t *)row[INDEX], count,
-                       scales->wrap);
-        return;
-    }
-    for (int64_t i = 0; i < count; i++) {
-        const int64_t offset = offset_at(index_count, scales, row, &along, i);
-        char *to = row[RESULT] + i * along.strides[RESULT];
-        if (action == STORE_OFFSET) {
-            *(int64_t *)to = offset;
-        } else if (action != COPY_ROW) {
-            memcpy(to, row[SOURCE] + offset, action);
-        } else {
-            const char *ahead = row[SOURCE] + offset_at(index_count, scales, row, &along,
-                                                        fw_min(i + ROWS_AHEAD, count - 1));
-            for (int64_t at = 0; at < fw_min(bytes, PREFETCHED_BYTES); at += FW_ALIGNMENT)
-                __builtin_prefetch(ahead + at);
-            copy_bytes(to, row[SOURCE] + offset, bytes);
-        }
-    }
+    const bool dense = action > 0 && scales[0].wide && scales[1].wide &&
+                       along.strides[SOURCE] == 0 && along.strides[INDEX] == sizeof(int64_t) &&
+                       along.strides[SECOND_INDEX] == sizeof(int64_t) &&
+                       along.strides[RESULT] == action;
+    if (!dense)
+        return take_singly(action, index_count, scales, row, &along, 0, count);
+    // The commonest scales are constants too.
+    if (index_count == 1 && scales->last == FW_OFFSET_SCALE.last)
+        return take_densely(action, 1, &FW_OFFSET_SCALE, row, count);
+    if (index_count == 1 && scales->bytes == action && scales->wrap == 0)
+        return take_densely(action, 1, &(fw_index_scale){action, .last = scales->last}, row, count);
+    return take_densely(action, index_count, scales, row, count);
 }
 
-FW_INLINE void take_patch(int action, int index_count, const take_state *state, char *const *data,
+FW_INLINE bool take_patch(int action, int index_count, const take_state *state, char *const *data,
                           const fw_patch *patch) {
     for (int64_t number = 0; number < patch->rows; number++) {
         char *row[OPERANDS];
         for (int i = 0; i < OPERANDS; i++)
             row[i] = data[i] + patch->offsets[i] + number * state->walk.axes[1].strides[i];
-        take_row(action, index_count, state, row, patch->columns);
+        if (!take_row(action, index_count, state, row, patch->columns))
+            return false;
     }
+    return true;
 }
 
-FW_INLINE void take_sized(int index_count, const take_state *state, char *const *data,
+FW_INLINE bool take_sized(int index_count, const take_state *state, char *const *data,
                           const fw_patch *patch) {
     switch (state->item_bytes) {
-    case 1: take_patch(1, index_count, state, data, patch); break;
-    case 2: take_patch(2, index_count, state, data, patch); break;
-    case 4: take_patch(4, index_count, state, data, patch); break;
-    case 8: take_patch(8, index_count, state, data, patch); break;
-    case 16: take_patch(16, index_count, state, data, patch); break;
-    default: take_patch(COPY_ROW, index_count, state, data, patch);
+    case 1: return take_patch(1, index_count, state, data, patch);
+    case 2: return take_patch(2, index_count, state, data, patch);
+    case 4: return take_patch(4, index_count, state, data, patch);
+    case 8: return take_patch(8, index_count, state, data, patch);
+    case 16: return take_patch(16, index_count, state, data, patch);
+    default: return take_patch(COPY_ROW, index_count, state, data, patch);
     }
 }
 
@@ -111,21 +147,23 @@ static bool gives_offsets(const fw_plan *plan) {
     return *(const bool *)plan->overload->op->details;
 }
 
+static bool take(const fw_plan *plan, char *const *data, const fw_patch *patch) {
+    const take_state *state = plan->state;
+    if (gives_offsets(plan))
+        return take_patch(STORE_OFFSET, 2, state, data, patch);
+    return state->index_count == 1 ? take_sized(1, state, data, patch)
+                                   : take_sized(2, state, data, patch);
+}
+
 static void run(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
     const take_state *state = plan->state;
-
     (void)workspace;
     while (fw_claim_tasks(tasks)) {
         fw_patch patch = {&state->walk, tasks->begin * state->task_items,
                           .end = fw_min(tasks->end * state->task_items, state->items)};
-        while (fw_next_patch(&patch)) {
-            if (gives_offsets(plan))
-                take_patch(STORE_OFFSET, 2, state, data, &patch);
-            else if (state->index_count == 1)
-                take_sized(1, state, data, &patch);
-            else
-                take_sized(2, state, data, &patch);
-        }
+        while (fw_next_patch(&patch))
+            if (!take(plan, data, &patch))
+                tasks->finding = FW_INVALID;
     }
 }
 
@@ -168,11 +206,8 @@ static fw_status add_step(fw_plan *plan, const char *name, const fw_view *result
                           &inner));
     take_state *state = inner->state;
     state->index_count = count;
-    for (int i = 0; i < 2; i++) {
-        const fw_picker *picker = &pickers[i % count];
-        state->scales[i] =
-            (index_scale){picker->bytes, picker->wrap, picker->indices.tensor.dtype == FW_INT64};
-    }
+    for (int i = 0; i < 2; i++)
+        state->scales[i] = pickers[i % count].scale;
     return fw_finish_inner(inner, result);
 }
 
@@ -187,7 +222,7 @@ fw_status fw_join_pickers(fw_plan *plan, const fw_tensor *shape, fw_picker *pick
     FW_TRY(fw_make_constant(plan, FW_INT64, fw_int(0), &nowhere));
     fw_expand(&nowhere, shape);
     FW_TRY(add_step(plan, FW_INTERNAL "offsets", &offsets, &nowhere, pickers, 2));
-    *pickers = (fw_picker){offsets, 1, 0};
+    *pickers = (fw_picker){offsets, FW_OFFSET_SCALE};
     return FW_OK;
 }
 

@@ -3,11 +3,13 @@
 
 #include "ops/index/indices.h"
 
-// Indices, and how they become offsets: a negative one has `wrap` added, and then counts `bytes`.
 typedef struct {
     fw_view indices;
-    int64_t bytes, wrap;
+    fw_index_scale scale;
 } fw_picker;
+
+// For offsets in bytes that an earlier step has made. They have either sign, and none is refused.
+#define FW_OFFSET_SCALE ((fw_index_scale){1, 0, UINT64_MAX, true})
 
 // Copies to each element of `result` what lies at the offset that one or two pickers add up to from
 // the element of `source`. That has the result's shape, and the pickers broadcast to it.

@@ -104,10 +104,17 @@ FW_INLINE char *element(const run_of_targets *run, int operand, int64_t i) {
     return run->data[operand] + i * run->state->walk.axes[0].strides[operand];
 }
 
+// The load is volatile: another thread may change a target, so what is used must be what was
+// checked.
 FW_INLINE int64_t target_at(const fw_plan *plan, const run_of_targets *run, int64_t i) {
-    const void *target = element(run, TARGETS, i);
-    return plan->tensors[run->state->self + 1].dtype == FW_INT64 ? *(const int64_t *)target
-                                                                 : *(const uint8_t *)target;
+    const volatile void *target = element(run, TARGETS, i);
+    return plan->tensors[run->state->self + 1].dtype == FW_INT64
+               ? *(const volatile int64_t *)target
+               : *(const volatile uint8_t *)target;
+}
+
+FW_INLINE bool is_stray(const nll_state *state, int64_t target) {
+    return (uint64_t)target >= (uint64_t)state->classes && target != state->ignored;
 }
 
 FW_INLINE double weight_of(const fw_plan *plan, char *const *data, int64_t target) {
@@ -126,7 +133,7 @@ static fw_finding inspect(const fw_plan *plan, char *const *data, fw_tasks *task
         for (run_of_targets run = start_task(state, task); next_run(&run, data);) {
             for (int64_t i = 0; i < run.patch.columns; i++) {
                 const int64_t target = target_at(plan, &run, i);
-                if ((uint64_t)target >= (uint64_t)state->classes && target != state->ignored) {
+                if (is_stray(state, target)) {
                     (void)FW_REFUSE(plan, FW_ERROR_VALUE, "Target %" PRId64 " is out of bounds.",
                                     target);
                     return FW_INVALID;
@@ -146,6 +153,10 @@ static void run_forward(const fw_plan *plan, char *const *data, fw_tasks *tasks,
         for (run_of_targets run = start_task(state, task); next_run(&run, data);) {
             for (int64_t i = 0; i < run.patch.columns; i++) {
                 const int64_t target = target_at(plan, &run, i);
+                if (is_stray(state, target)) {
+                    tasks->finding = FW_INVALID;
+                    return;
+                }
                 const bool counts = target != state->ignored;
                 const double weight = counts ? weight_of(plan, data, target) : 0;
                 const double loss = counts ? -weight * fw_load_float(dtype,
@@ -192,6 +203,10 @@ static void run_backward(const fw_plan *plan, char *const *data, fw_tasks *tasks
         for (run_of_targets run = start_task(state, task); next_run(&run, data);) {
             for (int64_t i = 0; i < run.patch.columns; i++) {
                 const int64_t target = target_at(plan, &run, i);
+                if (is_stray(state, target)) {
+                    tasks->finding = FW_INVALID;
+                    return;
+                }
                 if (target != state->ignored)
                     fw_store_float(dtype, element(&run, SCORES, i) + target * state->class_step, 0,
                                    -weight_of(plan, data, target) *

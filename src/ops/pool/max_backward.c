@@ -123,7 +123,7 @@ fw_finding fw_inspect_max_indices(const fw_plan *plan, char *const *data, fw_tas
     return finding;
 }
 
-// The windows that lie wholly over the band need no check. They come between those that do.
+// The windows that lie wholly over the band. They come between those that straddle its edges.
 static fw_range inner_windows(const fw_max_backward *state, const fw_region *tile, fw_range all) {
     const int axis = band_axis(state);
     const fw_tap_rule *rule = &state->walk.rules[axis - FW_AXIS_D];

@@ -1,11 +1,20 @@
 // Sorting a long line on many threads: its chunks are dealt into buckets by their digits' highest
 // bits, and then each bucket is sorted in the cache.
+//
+// Another thread may change the line meanwhile. So the digits that are counted are kept, and those
+// are the ones dealt. A digit outside the measured range wraps round into some bucket.
 #include <string.h>
 
 #include "core/steps.h"
 #include "ops/sort/sort.h"
 
 enum { BUCKET_BITS = 11, BUCKETS = 1 << BUCKET_BITS, PIECE = 1024 };
+
+// A worker's workspace, before its histograms.
+typedef struct {
+    uint32_t starts[BUCKETS + 1], totals[BUCKETS];
+    fw_item items[PIECE];
+} buffers;
 
 // One task: a chunk of a line, and what all of that line's tasks share.
 typedef struct {
@@ -15,6 +24,7 @@ typedef struct {
     fw_key_range *ranges;
     uint32_t (*counts)[BUCKETS];
     fw_item *items, *spare;
+    uint32_t *digits; // They lie in `spare`, which is not needed until they have been dealt.
     fw_key_scale scale;
     int bucket_shift;
 } chunk;
@@ -26,6 +36,7 @@ static chunk find_chunk(const fw_plan *plan, char *const *data, const fw_tasks *
                   first = number * state->chunks.length;
     fw_patch patch = {&state->others, line, .end = line + 1};
     fw_next_patch(&patch);
+    fw_item *spare = (fw_item *)(tasks->commons + state->spare) + line * state->line.size;
     return (chunk){state,
                    fw_sort_job_at(plan, data, patch.offsets),
                    number,
@@ -34,97 +45,97 @@ static chunk find_chunk(const fw_plan *plan, char *const *data, const fw_tasks *
                    (fw_key_range *)(tasks->commons + state->ranges) + task - number,
                    (uint32_t(*)[BUCKETS])(tasks->commons + state->counts) + task - number,
                    (fw_item *)(tasks->commons + state->items) + line * state->line.size,
-                   .spare = (fw_item *)(tasks->commons + state->spare) + line * state->line.size};
+                   spare,
+                   .digits = (uint32_t *)spare};
 }
 
-static void find_scale(chunk *own) {
-    fw_key_range all = own->ranges[0];
-    for (int64_t i = 1; i < own->state->chunks.count; i++) {
-        all.least = own->ranges[i].least < all.least ? own->ranges[i].least : all.least;
-        all.most = own->ranges[i].most > all.most ? own->ranges[i].most : all.most;
+static chunk find_measured_chunk(const fw_plan *plan, char *const *data, const fw_tasks *tasks,
+                                 int64_t task) {
+    chunk own = find_chunk(plan, data, tasks, task);
+    fw_key_range all = own.ranges[0];
+    for (int64_t i = 1; i < own.state->chunks.count; i++) {
+        all.least = own.ranges[i].least < all.least ? own.ranges[i].least : all.least;
+        all.most = own.ranges[i].most > all.most ? own.ranges[i].most : all.most;
     }
-    own->scale = fw_scale_for(all);
-    own->bucket_shift =
-        (int)fw_max(fw_bit_length(all.most - all.least) - own->scale.shift - BUCKET_BITS, 0);
+    own.scale = fw_scale_for(all);
+    own.bucket_shift =
+        (int)fw_max(fw_bit_length(all.most - all.least) - own.scale.shift - BUCKET_BITS, 0);
+    return own;
 }
 
 // Where each bucket's items from chunk `number` go, and after the last bucket the end.
-static void find_starts(const chunk *own, int64_t number, uint32_t *starts) {
-    uint32_t totals[BUCKETS] = {0}, before = 0;
+static uint32_t *find_starts(const chunk *own, int64_t number, buffers *work) {
+    uint32_t before = 0;
+    memset(work->totals, 0, sizeof work->totals);
     for (int64_t i = 0; i < own->state->chunks.count; i++) {
         if (i == number)
-            memcpy(starts, totals, sizeof totals);
+            memcpy(work->starts, work->totals, sizeof work->totals);
         for (int bucket = 0; bucket < BUCKETS; bucket++)
-            totals[bucket] += own->counts[i][bucket];
+            work->totals[bucket] += own->counts[i][bucket];
     }
-    for (int bucket = 0; bucket < BUCKETS; before += totals[bucket++])
-        starts[bucket] += before;
-    starts[BUCKETS] = before;
-}
-
-// Adds 1 to the place of each element's bucket, having put it there if it `deals`.
-FW_INLINE void pass_over(const chunk own, bool deals, uint32_t *places) {
-    uint32_t digits[PIECE];
-    for (int64_t first = own.first; first < own.end; first += PIECE) {
-        const int64_t count = fw_min(PIECE, own.end - first);
-        own.state->kernels->digits(&own.job.line, first, count, own.scale, digits);
-        for (int64_t i = 0; i < count && !deals; i++)
-            places[digits[i] >> own.bucket_shift]++;
-        fw_item items[PIECE];
-        for (int64_t i = 0; i < count && deals; i++)
-            items[i] = fw_make_item(digits[i], first + i);
-        if (deals)
-            fw_deal_all(own.items, places, items, count, 0, 32 + own.bucket_shift, BUCKETS - 1);
-    }
-}
-
-typedef enum { MEASURE, COUNT, DEAL, SORT } phase;
-
-static void run_phase(phase now, const fw_plan *plan, char *const *data, fw_tasks *tasks) {
-    for (int64_t task = 0; fw_next_task(tasks, &task);) {
-        chunk own = find_chunk(plan, data, tasks, task);
-        uint32_t starts[BUCKETS + 1] = {0};
-        if (now == MEASURE) {
-            own.ranges[own.number] =
-                own.state->kernels->range(&own.job.line, own.first, own.end - own.first);
-            continue;
-        }
-        find_scale(&own);
-        if (now == COUNT) {
-            pass_over(own, false, memset(own.counts[own.number], 0, sizeof *own.counts));
-            continue;
-        }
-        find_starts(&own, now == DEAL ? own.number : 0, starts);
-        if (now == DEAL)
-            pass_over(own, true, starts);
-        // A bucket belongs to the chunk in which its results start.
-        for (int bucket = 0; bucket < BUCKETS && now == SORT; bucket++) {
-            const int64_t first = starts[bucket], count = starts[bucket + 1] - first;
-            if (count > 0 && first >= own.first && first < fw_min(own.end, own.state->kept))
-                fw_finish_items(own.state, &own.job, own.scale, own.items + first,
-                                own.spare + first, first, count);
-        }
-    }
+    for (int bucket = 0; bucket < BUCKETS; before += work->totals[bucket++])
+        work->starts[bucket] += before;
+    work->starts[BUCKETS] = before;
+    return work->starts;
 }
 
 static void measure(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
     (void)workspace;
-    run_phase(MEASURE, plan, data, tasks);
+    for (int64_t task = 0; fw_next_task(tasks, &task);) {
+        const chunk own = find_chunk(plan, data, tasks, task);
+        own.ranges[own.number] =
+            own.state->kernels->range(&own.job.line, own.first, own.end - own.first);
+    }
+}
+
+static void count_digits(uint32_t *restrict counts, const uint32_t *restrict digits, int64_t length,
+                         int shift) {
+    for (int64_t i = 0; i < length; i++)
+        counts[digits[i] >> shift & (BUCKETS - 1)]++;
 }
 
 static void count(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
     (void)workspace;
-    run_phase(COUNT, plan, data, tasks);
+    for (int64_t task = 0; fw_next_task(tasks, &task);) {
+        const chunk own = find_measured_chunk(plan, data, tasks, task);
+        uint32_t *counts = memset(own.counts[own.number], 0, sizeof *own.counts);
+        for (int64_t first = own.first; first < own.end; first += PIECE) {
+            const int64_t end = fw_min(first + PIECE, own.end);
+            own.state->kernels->digits(&own.job.line, first, end - first, own.scale,
+                                       own.digits + first);
+            count_digits(counts, own.digits + first, end - first, own.bucket_shift);
+        }
+    }
 }
 
 static void deal(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
-    (void)workspace;
-    run_phase(DEAL, plan, data, tasks);
+    buffers *work = (buffers *)workspace;
+    for (int64_t task = 0; fw_next_task(tasks, &task);) {
+        const chunk own = find_measured_chunk(plan, data, tasks, task);
+        uint32_t *places = find_starts(&own, own.number, work);
+        for (int64_t first = own.first; first < own.end; first += PIECE) {
+            const int64_t length = fw_min(PIECE, own.end - first);
+            for (int64_t i = 0; i < length; i++)
+                work->items[i] = fw_make_item(own.digits[first + i], first + i);
+            fw_deal_all(own.items, places, work->items, length, 0, 32 + own.bucket_shift,
+                        BUCKETS - 1);
+        }
+    }
 }
 
 static void sort(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
-    (void)workspace;
-    run_phase(SORT, plan, data, tasks);
+    for (int64_t task = 0; fw_next_task(tasks, &task);) {
+        const chunk own = find_measured_chunk(plan, data, tasks, task);
+        const uint32_t *starts = find_starts(&own, 0, (buffers *)workspace);
+        uint32_t *histograms = (uint32_t *)(workspace + own.state->histograms);
+        // A bucket belongs to the chunk in which its results start.
+        for (int bucket = 0; bucket < BUCKETS; bucket++) {
+            const int64_t first = starts[bucket], length = starts[bucket + 1] - first;
+            if (length > 0 && first >= own.first && first < fw_min(own.end, own.state->kept))
+                fw_finish_items(own.state, &own.job, own.scale, own.items + first,
+                                (fw_sort_scratch){own.spare + first, histograms}, first, length);
+        }
+    }
 }
 
 fw_status fw_schedule_shared_lines(fw_plan *plan) {
@@ -139,6 +150,8 @@ fw_status fw_schedule_shared_lines(fw_plan *plan) {
     state->counts = fw_reserve_commons(plan, tasks * BUCKETS * (int64_t)sizeof(uint32_t));
     state->items = fw_reserve_commons(plan, elements * (int64_t)sizeof(fw_item));
     state->spare = fw_reserve_commons(plan, elements * (int64_t)sizeof(fw_item));
+    fw_reserve(&plan->workspace_size, sizeof(buffers));
+    state->histograms = fw_reserve(&plan->workspace_size, fw_histogram_bytes(length));
     for (size_t i = 0; i < FW_COUNT(phases); i++)
         FW_TRY(fw_add_kernel(plan, phases[i], tasks, elements << i));
     return FW_OK;

@@ -78,7 +78,8 @@ FW_INLINE uint32_t fw_narrow_key(fw_dtype dtype, bool descending, const char *el
                              : dtype == FW_BFLOAT16 ? 0x7F80
                                                     : 0x7C00;
     const int32_t size = bits & (dtype == FW_FLOAT32 ? INT32_MAX : INT16_MAX);
-    const int32_t key = fw_is_integral(dtype) ? bits
+    const int32_t whole = dtype == FW_BOOL ? bits != 0 : bits;
+    const int32_t key = fw_is_integral(dtype) ? whole
                         : size > infinity     ? infinity + 1
                         : bits < 0            ? -size
                                               : size;
@@ -95,16 +96,33 @@ FW_INLINE uint64_t fw_wide_key(fw_dtype dtype, bool descending, const char *elem
     return (uint64_t)key ^ (descending ? (uint64_t)INT64_MAX : (uint64_t)INT64_MIN);
 }
 
+enum { FW_NARROWEST_RADIX = 8, FW_WIDEST_RADIX = 11, FW_MOST_PASSES = 32 / FW_NARROWEST_RADIX };
+
+// In bits. More buckets than items would cost more than another pass.
+static inline int fw_widest_radix(int64_t count) {
+    return (int)fw_min(fw_max(fw_bit_length(count) - 1, FW_NARROWEST_RADIX), FW_WIDEST_RADIX);
+}
+
+static inline int64_t fw_histogram_bytes(int64_t count) {
+    return (int64_t)sizeof(uint32_t) * FW_MOST_PASSES << fw_widest_radix(count);
+}
+
+// What a sort may overwrite: room for as many items again, and fw_histogram_bytes().
+typedef struct {
+    fw_item *spare;
+    uint32_t *histograms;
+} fw_sort_scratch;
+
 typedef struct {
     fw_key_range (*range)(const fw_sort_line *line, int64_t first, int64_t count);
     void (*digits)(const fw_sort_line *line, int64_t first, int64_t count, fw_key_scale scale,
                    uint32_t *digits);
-    // By digit, keeping the order of equals. `spare` has room for as many.
-    void (*sort)(fw_item *items, fw_item *spare, int64_t count);
+    // By digit, keeping the order of equals.
+    void (*sort)(fw_item *items, fw_sort_scratch scratch, int64_t count);
     // Makes items of at least the `wanted` least digits, and of all that tie with them, in order of
     // position, and returns their number. There are fw_selection_width() digits or more.
     int64_t (*select)(const uint32_t *digits, int64_t count, int64_t wanted, fw_item *items,
-                      fw_item *spare);
+                      fw_sort_scratch scratch);
 } fw_sort_kernels;
 
 static inline int64_t fw_selection_width(int64_t wanted) { return fw_round_up(2 * wanted, 16); }

@@ -50,6 +50,7 @@ FW_INLINE fw_key_range read_keys_in(fw_dtype dtype, const fw_sort_line *line, in
 static fw_key_range read_keys(const fw_sort_line *line, int64_t first, int64_t count,
                               fw_key_scale scale, uint32_t *digits) {
     switch (line->dtype) {
+    case FW_BOOL: return read_keys_in(FW_BOOL, line, first, count, scale, digits);
     case FW_INT8: return read_keys_in(FW_INT8, line, first, count, scale, digits);
     case FW_INT16: return read_keys_in(FW_INT16, line, first, count, scale, digits);
     case FW_INT32: return read_keys_in(FW_INT32, line, first, count, scale, digits);
@@ -104,12 +105,10 @@ static void sort_by_ranks(fw_item *items, fw_item *spare, int64_t count) {
     }
 }
 
-enum { WIDEST_RADIX = 11, MOST_PASSES = 4 };
-
 // From the lowest bits up. `base` is the least item's digit, in place.
-FW_INLINE void sort_by_radix(int passes, fw_item *items, fw_item *spare, int64_t count,
+FW_INLINE void sort_by_radix(int passes, fw_item *items, fw_sort_scratch scratch, int64_t count,
                              fw_item base, int width) {
-    uint32_t places[(MOST_PASSES - 1) << WIDEST_RADIX];
+    uint32_t *places = scratch.histograms;
     const uint32_t buckets = 1U << width, low = buckets - 1;
     memset(places, 0, sizeof *places * passes * buckets);
     for (int64_t i = 0; i < count; i++) {
@@ -118,7 +117,7 @@ FW_INLINE void sort_by_radix(int passes, fw_item *items, fw_item *spare, int64_t
         for (int pass = 0; pass < passes; pass++)
             places[pass * buckets + (digit >> pass * width & low)]++;
     }
-    uint32_t totals[MOST_PASSES] = {0};
+    uint32_t totals[FW_MOST_PASSES] = {0};
     for (uint32_t bucket = 0; bucket < buckets; bucket++) {
 #pragma GCC unroll 4
         for (int pass = 0; pass < passes; pass++) {
@@ -127,7 +126,7 @@ FW_INLINE void sort_by_radix(int passes, fw_item *items, fw_item *spare, int64_t
             totals[pass] += own;
         }
     }
-    fw_item *from = items, *to = spare;
+    fw_item *from = items, *to = scratch.spare;
 #pragma GCC unroll 1
     for (int pass = 0; pass < passes; pass++) {
         fw_deal_all(to, places + (size_t)pass * buckets, from, count, base, 32 + pass * width, low);
@@ -137,9 +136,9 @@ FW_INLINE void sort_by_radix(int passes, fw_item *items, fw_item *spare, int64_t
         memcpy(items, from, count * sizeof *items);
 }
 
-static void sort(fw_item *items, fw_item *spare, int64_t count) {
+static void sort(fw_item *items, fw_sort_scratch scratch, int64_t count) {
     if (count <= MOST_RANKED) {
-        sort_by_ranks(items, spare, count);
+        sort_by_ranks(items, scratch.spare, count);
         return;
     }
     uint32_t least = UINT32_MAX, most = 0;
@@ -147,41 +146,39 @@ static void sort(fw_item *items, fw_item *spare, int64_t count) {
         least = fw_digit_of(items[i]) < least ? fw_digit_of(items[i]) : least;
         most = fw_digit_of(items[i]) > most ? fw_digit_of(items[i]) : most;
     }
-    // More buckets than items would cost more than another pass.
-    const int bits = fw_bit_length(most - least),
-              widest = (int)fw_min(fw_max(fw_bit_length(count) - 1, 8), WIDEST_RADIX);
-    const int passes = (int)fw_ceil_div(bits, widest),
+    const int bits = fw_bit_length(most - least);
+    const int passes = (int)fw_ceil_div(bits, fw_widest_radix(count)),
               width = passes ? (int)fw_ceil_div(bits, passes) : 0;
     const fw_item base = fw_make_item(least, 0);
     switch (passes) {
     case 0: break;
-    case 1: sort_by_radix(1, items, spare, count, base, width); break;
-    case 2: sort_by_radix(2, items, spare, count, base, width); break;
-    case 3: sort_by_radix(3, items, spare, count, base, width); break;
-    default: sort_by_radix(MOST_PASSES, items, spare, count, base, width);
+    case 1: sort_by_radix(1, items, scratch, count, base, width); break;
+    case 2: sort_by_radix(2, items, scratch, count, base, width); break;
+    case 3: sort_by_radix(3, items, scratch, count, base, width); break;
+    default: sort_by_radix(FW_MOST_PASSES, items, scratch, count, base, width);
     }
 }
 
 // Laid out in rows, the digits have a least in each column. The `wanted`th of those bounds the
 // answer.
 static uint32_t find_bound(const uint32_t *digits, int64_t count, int64_t wanted, fw_item *items,
-                           fw_item *spare) {
+                           fw_sort_scratch scratch) {
     const int64_t width = fw_selection_width(wanted);
-    uint32_t *restrict leasts = (uint32_t *)spare;
+    uint32_t *restrict leasts = (uint32_t *)scratch.spare;
     memcpy(leasts, digits, width * sizeof *digits);
     for (const uint32_t *row = digits + width; row + width <= digits + count; row += width)
         for (int64_t i = 0; i < width; i++)
             leasts[i] = row[i] < leasts[i] ? row[i] : leasts[i];
     for (int64_t i = 0; i < width; i++)
         items[i] = fw_make_item(leasts[i], i);
-    sort(items, spare, width);
+    sort(items, scratch, width);
     return fw_digit_of(items[wanted - 1]);
 }
 
 static int64_t select_least(const uint32_t *digits, int64_t count, int64_t wanted, fw_item *items,
-                            fw_item *spare) {
+                            fw_sort_scratch scratch) {
     enum { BLOCK = 16 };
-    const uint32_t bound = find_bound(digits, count, wanted, items, spare);
+    const uint32_t bound = find_bound(digits, count, wanted, items, scratch);
     int64_t found = 0;
     for (int64_t first = 0; first < count; first += BLOCK) {
         mask within = splat((lane)(count - first < BLOCK)) != 0;

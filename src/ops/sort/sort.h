@@ -17,12 +17,13 @@ typedef struct {
     fw_axis line;
     fw_iterator others;
     int64_t items, spare; // In the workspace, or for shared lines in the commons.
+    int64_t histograms;   // In the workspace.
 
     bool selects;
     int64_t digits;
 
     fw_cut chunks;
-    int64_t ranges, counts;
+    int64_t ranges, counts; // In the commons.
 } fw_sort_state;
 
 // One line's place in the three tensors.
@@ -35,7 +36,7 @@ fw_sort_job fw_sort_job_at(const fw_plan *plan, char *const *data, const int64_t
 
 // Sorts items whose results start at `first`, and writes those that are kept.
 void fw_finish_items(const fw_sort_state *state, const fw_sort_job *job, fw_key_scale scale,
-                     fw_item *items, fw_item *spare, int64_t first, int64_t count);
+                     fw_item *items, fw_sort_scratch scratch, int64_t first, int64_t count);
 
 // A worker takes whole lines.
 fw_status fw_schedule_own_lines(fw_plan *plan);

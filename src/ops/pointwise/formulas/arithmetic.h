@@ -51,7 +51,7 @@ FW_INLINE real has_zero_divisor(real self, real other) {
 }
 
 // Floats hold small enough integers exactly, and have a vector division.
-static __attribute__((noinline)) real divide_lanes(real self, real other) {
+FW_INLINE real divide_lanes(real self, real other) {
 #if VECTOR_BYTES && defined(FW_REAL_i64)
     typedef VECTOR_OF(double) doubles;
     const doubles offset = 0x1.8p52 - (doubles){0};
@@ -77,8 +77,9 @@ static __attribute__((noinline)) real divide_lanes(real self, real other) {
     return self;
 }
 
-// The least value over -1 wraps round, where the instruction would trap.
-FW_INLINE real divide_truncated(real self, real other) {
+// The least value over -1 wraps round, where the instruction would trap. As it is out of line, the
+// divisor that it tests is the one that it uses, even if another thread writes to the tensor.
+static __attribute__((noinline)) real divide_truncated(real self, real other) {
     const mask flips = is_negative(other) & (other == splat((lane)-1));
     const real quotient = divide_lanes(self, choose(flips | (other == 0), splat(1), other));
     return choose(flips, negative(quotient), quotient);
@@ -98,7 +99,7 @@ FW_INLINE real divide_floored(real self, real other) {
 FW_INLINE real power(real self, real exponent) {
     const mask inverse = is_negative(exponent);
     real result = choose(inverse & (magnitude(self) != 1), splat(0), splat(1));
-    for (exponent = choose(inverse, exponent & 1, exponent); any(exponent != 0); exponent >>= 1) {
+    for (exponent = choose(inverse, exponent & 1, exponent); any(exponent > 0); exponent >>= 1) {
         result = choose((exponent & 1) != 0, multiply(result, self), result);
         self = square(self);
     }
