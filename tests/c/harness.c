@@ -50,8 +50,9 @@ static void write_random(fw_dtype dtype, void *element) {
     const float floats[2] = {(float)parts[0], (float)parts[1]};
     // Halves get random bits under an exponent near that of 1.
     const uint16_t f16 = (bits & 0x8FFF) + 0x3400, bf16 = (bits & 0x81FF) + 0x3E80;
-    const int64_t integer =
-        dtype == FW_BOOL ? (int64_t)(bits & 1) : (int64_t)bits >> (bits & 3 ? 57 : 0);
+    // Any byte but 0 is a true bool. Half of them get one other than 1.
+    const int64_t truth = (int64_t)((bits & 1) * (bits & 2 ? 1 : 1 + (bits >> 2) % UINT8_MAX));
+    const int64_t integer = dtype == FW_BOOL ? truth : (int64_t)bits >> (bits & 3 ? 57 : 0);
     const void *value = is_integral(dtype)                             ? (const void *)&integer
                         : dtype == FW_FLOAT16                          ? (const void *)&f16
                         : dtype == FW_BFLOAT16                         ? (const void *)&bf16
@@ -122,6 +123,7 @@ void *element_at(const fw_tensor *tensor, const fw_tensor *shape, int64_t positi
 
 int64_t read_integer(fw_dtype dtype, const void *element) {
     switch (dtype) {
+    case FW_BOOL: return *(const uint8_t *)element != 0;
     case FW_INT8: return *(const int8_t *)element;
     case FW_INT16: return *(const int16_t *)element;
     case FW_INT32: return *(const int32_t *)element;

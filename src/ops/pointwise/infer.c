@@ -73,7 +73,7 @@ static void choose_loop(fw_plan *plan, const fw_pointwise_call *call, fw_pointwi
                          ? FW_FORMULA(identity, 1, 0)
                          : call->formula;
     const fw_formula_shape *shape = &fw_formula_shapes[state->formula];
-    const bool on_bits = shape->traits & ON_BITS || call->dtype == FW_BOOL;
+    const bool on_bits = shape->traits & ON_BITS && call->dtype != FW_BOOL;
     state->traits = shape->traits;
     state->streams = shape->tensors;
     state->dtype = call->dtype;

@@ -6,6 +6,7 @@ FW_DECLARE_REAL_VARIANTS(fw_pointwise_loops, fw_pointwise)
 extern const fw_pointwise_loops fw_pointwise_portable_c64, fw_pointwise_portable_c128;
 
 static const fw_pointwise_loops *const variants[FW_DTYPE_COUNT][FW_TIER_COUNT] = {
+    [FW_BOOL] = FW_VARIANTS(fw_pointwise, u8),
     FW_REAL_VARIANTS(fw_pointwise),
     [FW_COMPLEX64] = {[FW_TIER_PORTABLE] = &fw_pointwise_portable_c64},
     [FW_COMPLEX128] = {[FW_TIER_PORTABLE] = &fw_pointwise_portable_c128},

@@ -2,6 +2,16 @@
 #include "ops/pointwise/formulas/all.h"
 #include "simd/storage.h"
 
+// Any byte but 0 is a true bool. Formulas see it as 1.
+FW_INLINE pair load_operand(fw_dtype storage, const char *from) {
+    const pair x = load_pair(storage, from);
+#ifdef FW_REAL_u8
+    if (storage == FW_BOOL)
+        return (pair){(real)(is_nonzero(x.first) & 1), (real)(is_nonzero(x.second) & 1)};
+#endif
+    return x;
+}
+
 FW_INLINE bool apply(fw_dtype storage, formula_function *formula, int tensors, int scalars,
                      unsigned traits, const fw_pointwise_rows *operands, int64_t rows,
                      int64_t blocks) {
@@ -25,8 +35,8 @@ FW_INLINE bool apply(fw_dtype storage, formula_function *formula, int tensors, i
         for (int64_t block = 0; block < blocks; block++) {
 #pragma GCC unroll 4
             for (int i = 0; i < tensors; i++) {
-                const pair loaded =
-                    fw_reads_bools(traits, i) ? load_bools(data[i]) : load_pair(storage, data[i]);
+                const pair loaded = fw_reads_bools(traits, i) ? load_bools(data[i])
+                                                              : load_operand(storage, data[i]);
                 first[i] = loaded.first;
                 second[i] = loaded.second;
                 data[i] += steps[i];
@@ -53,6 +63,9 @@ FW_INLINE bool run(formula_function *formula, int tensors, int scalars, unsigned
 #if defined(FW_REAL_f32) && VECTOR_BYTES
     if (!(traits & (COSTLY | FINDS_FAULT)))
         return FOR_STORAGE(x->storage, apply, formula, tensors, scalars, traits, x, rows, blocks);
+#elif defined(FW_REAL_u8)
+    if (x->storage == FW_BOOL)
+        return apply(FW_BOOL, formula, tensors, scalars, traits, x, rows, blocks);
 #endif
     return apply(ANY_STORAGE(x->storage), formula, tensors, scalars, traits, x, rows, blocks);
 }

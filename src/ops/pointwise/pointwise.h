@@ -6,11 +6,16 @@
 
 #include "ops/pointwise/rules.h"
 
-enum { FW_DENSE_TASK = 1024 };
+enum { FW_DENSE_TASK = 1024, FW_BATCH_ROWS = 16 };
+
+// A block for each of a batch of rows.
+typedef struct {
+    _Alignas(FW_ALIGNMENT) char rows[FW_BATCH_ROWS][FW_MAX_BLOCK_BYTES];
+} fw_blocks;
 
 typedef enum {
     FW_ACCESS_DIRECT,   // The loop uses the tensor's own memory.
-    FW_ACCESS_REPEATED, // One element serves a whole row.
+    FW_ACCESS_REPEATED, // One element serves a whole row. Its buffer is an fw_blocks.
     FW_ACCESS_STAGED,   // Through a buffer.
     FW_ACCESS_GATHERED, // The same, filled by a gather whose line is `period` rows or columns.
 } fw_access;
@@ -50,6 +55,7 @@ typedef struct {
     int64_t tile_columns, tile_rows;
     bool flat; // Rows are too short, so the loop takes a tile as one row.
 
+    bool stages;          // Some operand is staged or gathered.
     bool copies_directly; // The formula changes nothing, so the input is staged into the output.
     int64_t period;
     int64_t scratch; // The offset of a buffer for casts.

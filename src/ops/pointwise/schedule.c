@@ -78,14 +78,20 @@ static fw_access choose_access(const fw_plan *plan, const fw_pointwise_state *st
 
 static void reserve_buffers(fw_plan *plan, fw_pointwise_state *state) {
     int64_t widest_cast = 0;
+    state->stages = false;
     for (int i = 0; i <= state->streams; i++) {
         fw_pointwise_operand *operand = &state->operands[i];
         const fw_dtype dtype = fw_operand_tensor(plan, i)->dtype;
         const int64_t size = fw_size_of(dtype),
                       row = state->tile_columns * fw_size_of(operand->dtype);
         operand->access = choose_access(plan, state, i);
-        if (operand->access == FW_ACCESS_DIRECT || operand->access == FW_ACCESS_REPEATED)
+        if (operand->access == FW_ACCESS_REPEATED) {
+            operand->pitch = FW_MAX_BLOCK_BYTES;
+            operand->buffer = fw_reserve(&plan->workspace_size, sizeof(fw_blocks));
+        }
+        if (operand->access < FW_ACCESS_STAGED)
             continue;
+        state->stages = true;
         // The padding keeps a column's elements out of one cache set.
         operand->pitch = state->flat ? row : fw_round_up(row, FW_ALIGNMENT) | FW_ALIGNMENT;
         operand->buffer = fw_reserve(&plan->workspace_size, state->tile_rows * operand->pitch);
@@ -143,7 +149,7 @@ static void schedule_tiles(fw_plan *plan, fw_pointwise_state *state) {
     if (state->copies_directly && state->operands[1].access != FW_ACCESS_DIRECT)
         state->operands[0].access = FW_ACCESS_STAGED;
     // With no buffers to fit, a tile need only be small enough to share the work evenly.
-    if (plan->workspace_size == 0 && !state->flat) {
+    if (!state->stages && !state->flat) {
         const int64_t elements = fw_max(state->tile_rows * state->tile_columns, UNBUFFERED_TILE);
         state->tile_columns = fw_min(iterator->axes[0].size, elements);
         state->tile_rows = fw_min(iterator->axes[1].size, elements / state->tile_columns);
@@ -175,10 +181,10 @@ static bool tiles_lose(const fw_plan *plan, const fw_pointwise_state *state) {
     int64_t cost = 0;
     for (int i = 0; i <= state->streams; i++)
         cost += staging_cost(plan, state, i);
-    const bool short_float_rows =
-        !(state->traits & (ON_BITS | GIVES_BOOL)) && plan->workspace_size == 0 &&
-        fw_kind_of(state->dtype) == FW_SCALAR_FLOAT && state->tile_rows > 1 &&
-        state->tile_columns * fw_size_of(state->dtype) < 1024;
+    const bool short_float_rows = !(state->traits & (ON_BITS | GIVES_BOOL)) && !state->stages &&
+                                  fw_kind_of(state->dtype) == FW_SCALAR_FLOAT &&
+                                  state->tile_rows > 1 &&
+                                  state->tile_columns * fw_size_of(state->dtype) < 1024;
     return cost >= 8 || state->tile_rows * state->tile_columns < 32 || short_float_rows;
 }
 
@@ -189,6 +195,12 @@ static bool loses_to_table(const fw_plan *plan, const fw_pointwise_state *state)
     return state->formula == FW_FORMULA(gelu, 1, 0) && state->dtype == FW_FLOAT32 &&
            plan->tier == FW_TIER_AVX512 && plan->cost > REPAYS_ONEDNN &&
            fw_is_contiguous(&plan->tensors[0]);
+}
+
+// PyTorch's vector loop for this rounds otherwise than its tail, so its bits vary with the number
+// of threads.
+static bool varies_in_torch(const fw_pointwise_state *state) {
+    return state->formula == FW_FORMULA(lerp, 3, 0) && state->dtype == FW_COMPLEX64;
 }
 
 fw_status fw_pointwise_schedule(fw_plan *plan) {
@@ -202,9 +214,9 @@ fw_status fw_pointwise_schedule(fw_plan *plan) {
     else
         schedule_tiles(plan, state);
     state->looks_up = fw_suits_lookup(plan);
-    plan->prefers_torch =
-        plan->cost > TINY && (plan->tier == FW_TIER_PORTABLE || loses_to_table(plan, state) ||
-                              (!state->dense && tiles_lose(plan, state)));
+    plan->prefers_torch = plan->cost > TINY && !varies_in_torch(state) &&
+                          (plan->tier == FW_TIER_PORTABLE || loses_to_table(plan, state) ||
+                           (!state->dense && tiles_lose(plan, state)));
     if (state->traits & LIBM_IN_DOUBLE && state->dtype == FW_FLOAT64)
         plan->prefers_torch = plan->cost > TINY_FOR_LIBM;
     return FW_OK;

@@ -107,9 +107,8 @@ void fw_stage_input(fw_stage *stage, int input, fw_tile from) {
 
 fw_tile fw_repeat_elements(fw_stage *stage, int input, fw_tile from, int64_t rows) {
     const bool constant = from.row_stride == 0;
-    const fw_dtype dtype = stage->state->operands[input].dtype;
-    const fw_tile to = {stage->repeated[input].rows[0], dtype, constant ? 0 : FW_MAX_BLOCK_BYTES,
-                        fw_size_of(dtype)};
+    fw_tile to = fw_buffer_tile(stage, input);
+    to.row_stride = constant ? 0 : to.row_stride;
     rows = constant ? 1 : rows;
     if (!is_new(stage, input, (fw_contents){from.data, rows, 1}))
         return to;

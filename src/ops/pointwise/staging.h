@@ -5,13 +5,6 @@
 #include "move/tile.h"
 #include "ops/pointwise/pointwise.h"
 
-enum { FW_BATCH_ROWS = 16 };
-
-// A block for each of a batch of rows.
-typedef struct {
-    _Alignas(FW_ALIGNMENT) char rows[FW_BATCH_ROWS][FW_MAX_BLOCK_BYTES];
-} fw_blocks;
-
 // What an input's buffer or blocks hold now. A broadcast input is often wanted again next.
 typedef struct {
     const char *source;
@@ -20,7 +13,6 @@ typedef struct {
 
 // One worker's buffers.
 typedef struct {
-    fw_blocks repeated[FW_MAX_ELEMENTWISE_INPUTS];
     const fw_plan *plan;
     const fw_pointwise_state *state;
     char *workspace;
