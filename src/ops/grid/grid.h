@@ -6,9 +6,6 @@
 #include "move/tiling.h"
 #include "ops/grid/sample.h"
 
-// Channels that a kernel takes at once.
-enum { FW_PLANES_AT_ONCE = 8, FW_PIXEL_CHANNELS_AT_ONCE = 32 };
-
 typedef struct {
     fw_sampling rule; // `infer` sets it.
     const fw_sample_kernels *kernels;

@@ -5,7 +5,10 @@
 #include "fatwood/ops.h"
 #include "move/volume.h"
 
-// The most that one task of the backward adds to.
+// Channels that a kernel takes at once.
+enum { FW_PLANES_AT_ONCE = 8, FW_PIXEL_CHANNELS_AT_ONCE = 32 };
+
+// The most channels that one task of the backward adds to.
 enum { FW_SCATTERED_CHANNELS = 16 };
 
 // Axes are in the order of a grid's coordinates: W, H, D.
@@ -55,7 +58,8 @@ typedef struct {
     // Writes each point's channels together. They are dense, and fill a vector.
     void (*sample_pixels)(const fw_sampling *rule, const fw_points *points, const fw_channels *from,
                           void *to);
-    // To each tap's array in `products`, adds its elements times their channel's gradients.
+    // To each tap's array in `products`, adds its elements, less the first tap's, times their
+    // channel's gradients. It takes up to FW_PLANES_AT_ONCE channels.
     void (*correlate)(const fw_sampling *rule, const fw_points *points, const fw_channels *from,
                       const void *gradients, void *products);
     // Turns those into the coordinates' gradients, which replace the coordinates.

@@ -77,7 +77,7 @@ FW_INLINE void locate_axis(fw_grid_mode mode, int side, bool paired, fw_sampling
                                           : find_tap(&rule, mode, tap, point, size);
             // If the size was rounded up, every float below that is still below the size.
             const mask inside = (found.position >= 0) & (found.position < size);
-            const real counted = mask_to_real(inside | kept);
+            const real counted = mask_to_real(inside | kept | unless(is_nan(found.weight)));
             const int array = axis * side + tap;
             read = paired ? read : keep_if(mask_to_real(inside), found.position);
             put(points.along.inside, &rule, array, at, mask_to_real(inside));
@@ -269,25 +269,41 @@ static void sample_pixels(const fw_sampling *rule, const fw_points *points, cons
     FOR_STORAGE(from->dtype, sample_pixels_as, *rule, *points, *from, to);
 }
 
+// The slopes along an axis add up to 0, so subtracting one level from all of a point's taps changes
+// nothing but the rounding: the image's offset cancels first. An infinity cannot be that level.
+FW_INLINE real level_from(real x) { return choose(magnitude(x) < INFINITY, x, splat(0)); }
+
+FW_INLINE void correlate_taps(fw_dtype storage, bool paired, bool sets_levels,
+                              const fw_sampling *rule, const fw_points *points, fw_channels from,
+                              int tap, int64_t at, const void *gradients, real *levels,
+                              void *products) {
+    const pair inside = {get(points->taps.inside, rule, tap, at),
+                         get(points->taps.inside, rule, tap + paired, at)};
+    pair sums = {get(products, rule, tap, at), get(products, rule, tap + paired, at)};
+    for (int64_t c = 0; c < from.count; c++) {
+        pair x = gather_taps(storage, paired, from.data + c * from.stride,
+                             points->taps.offsets + tap * rule->capacity + at);
+        x = (pair){keep_if(inside.first, x.first), keep_if(inside.second, x.second)};
+        if (sets_levels)
+            levels[c] = level_from(x.first);
+        const real gradient = get(gradients, rule, c, at);
+        sums = (pair){multiply_add(gradient, x.first - levels[c], sums.first),
+                      multiply_add(gradient, x.second - levels[c], sums.second)};
+    }
+    put(products, rule, tap, at, sums.first);
+    if (paired)
+        put(products, rule, tap + 1, at, sums.second);
+}
+
 FW_INLINE void correlate_as(fw_dtype storage, bool paired, fw_sampling rule, fw_points points,
                             fw_channels from, const void *gradients, void *products) {
-    for (int tap = 0; tap < rule.taps; tap += 1 + paired) {
-        for (int64_t at = 0; at < points.count; at += LANES) {
-            const pair inside = {get(points.taps.inside, &rule, tap, at),
-                                 get(points.taps.inside, &rule, tap + paired, at)};
-            pair sums = {get(products, &rule, tap, at), get(products, &rule, tap + paired, at)};
-            for (int64_t c = 0; c < from.count; c++) {
-                const pair x = gather_taps(storage, paired, from.data + c * from.stride,
-                                           points.taps.offsets + tap * rule.capacity + at);
-                const real gradient = get(gradients, &rule, c, at);
-                sums =
-                    (pair){multiply_add(gradient, keep_if(inside.first, x.first), sums.first),
-                           multiply_add(gradient, keep_if(inside.second, x.second), sums.second)};
-            }
-            put(products, &rule, tap, at, sums.first);
-            if (paired)
-                put(products, &rule, tap + 1, at, sums.second);
-        }
+    for (int64_t at = 0; at < points.count; at += LANES) {
+        real levels[FW_PLANES_AT_ONCE];
+        correlate_taps(storage, paired, true, &rule, &points, from, 0, at, gradients, levels,
+                       products);
+        for (int tap = 1 + paired; tap < rule.taps; tap += 1 + paired)
+            correlate_taps(storage, paired, false, &rule, &points, from, tap, at, gradients, levels,
+                           products);
     }
 }
 
@@ -299,25 +315,47 @@ static void correlate(const fw_sampling *rule, const fw_points *points, const fw
         FOR_STORAGE(from->dtype, correlate_as, false, *rule, *points, *from, gradients, products);
 }
 
-static void differentiate(const fw_sampling *given, const fw_points *points, const void *products) {
-    const fw_sampling rule = *given;
-    const int bits = __builtin_ctz(rule.side);
+// The derivative along `axis` of the line of taps that starts at `tap`. A linear one is a
+// difference, which is exactly 0 where the image is flat along that axis.
+FW_INLINE real differentiate_line(int side, const fw_sampling *rule, const fw_points *points,
+                                  const void *products, int axis, int tap, int step, int64_t at) {
+    if (side == 2)
+        return get(points->slopes, rule, axis * side + 1, at) *
+               (get(products, rule, tap + step, at) - get(products, rule, tap, at));
+    real sum = splat(0);
+#pragma GCC unroll 4
+    for (int i = 0; i < side; i++)
+        sum = multiply_add(get(points->slopes, rule, axis * side + i, at),
+                           get(products, rule, tap + i * step, at), sum);
+    return sum;
+}
+
+FW_INLINE void differentiate_as(int side, fw_sampling rule, fw_points points,
+                                const void *products) {
+    const int steps[] = {1, side, side * side}; // From a tap to the next along each axis.
     for (int axis = 0; axis < rule.axes; axis++) {
-        lane *restrict sums = array_of(points->coordinates, &rule, axis);
-        for (int tap = 0; tap < rule.taps; tap++) {
-            const lane *factors[3] = {NULL};
-            for (int i = 0; i < 3; i++)
-                factors[i] = array_of(i == axis ? points->slopes : points->along.weights, &rule,
-                                      i * rule.side + (tap >> i * bits & (rule.side - 1)));
-            for (int64_t at = 0; at < points->count; at += LANES) {
-                real slope = load(REAL_DTYPE, factors[0] + at) * load(REAL_DTYPE, factors[1] + at);
-                slope = rule.axes == 3 ? slope * load(REAL_DTYPE, factors[2] + at) : slope;
-                store(REAL_DTYPE, sums + at,
-                      multiply_add(slope, get(products, &rule, tap, at),
-                                   tap ? load(REAL_DTYPE, sums + at) : splat(0)));
+        const int inner = axis == 0, outer = axis == 2 ? 1 : 2; // The other two.
+        for (int line = 0; line < rule.taps / side; line++) {
+            const int i = line % side, o = line / side, tap = i * steps[inner] + o * steps[outer];
+            for (int64_t at = 0; at < points.count; at += LANES) {
+                real weight = get(points.along.weights, &rule, inner * side + i, at);
+                if (rule.axes == 3)
+                    weight *= get(points.along.weights, &rule, outer * side + o, at);
+                const real slope =
+                    differentiate_line(side, &rule, &points, products, axis, tap, steps[axis], at);
+                put(points.coordinates, &rule, axis, at,
+                    multiply_add(weight, slope,
+                                 line ? get(points.coordinates, &rule, axis, at) : splat(0)));
             }
         }
     }
+}
+
+static void differentiate(const fw_sampling *rule, const fw_points *points, const void *products) {
+    if (rule->mode == FW_GRID_LINEAR)
+        differentiate_as(2, *rule, *points, products);
+    else
+        differentiate_as(4, *rule, *points, products);
 }
 
 FW_INLINE void scatter_as(fw_sampling rule, fw_points points, const lane *gradients, int64_t width,

@@ -5,7 +5,7 @@
 
 enum {
     FW_THIN_ROWS = 4,      // The most that `sweep` takes.
-    FW_SWEEP_BYTES = 4096, // The most of a row of the result that `sweep` takes.
+    FW_SWEEP_BYTES = 4096, // Of a row of the result, so that a sweep's sums fit the L1 cache.
     FW_SHORTEST_DOT = 16,
 };
 
@@ -16,11 +16,12 @@ typedef struct {
     int64_t panel_step; // Bytes from one panel of `b` to the next.
     int64_t rows, columns, depth;
     double alpha, beta;
+    char *scratch; // For `sweep`: the block's sums, with each row rounded up to a cache line.
 } fw_product;
 
 typedef void fw_product_kernel(const fw_product *product);
 
-// All but `dots` add a result's terms in order, and so agree to the bit.
+// `panels` and `elements` add a result's terms in order, and so agree to the bit.
 typedef struct {
     // `b` is in the compute dtype, as panels of dense rows that end in a whole vector.
     fw_product_kernel *panels;

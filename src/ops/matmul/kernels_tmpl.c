@@ -1,9 +1,10 @@
 // Products with a few rows, which read `b` once and where it lies, and tiny ones.
 #include "ops/matmul/panels.h"
 
-enum { SWEPT = 4, SWEEP_VECTORS = FW_SWEEP_BYTES / sizeof(real) };
+enum { SWEPT = 4 };
 
-// Adds `count` rows of `b` to one row of sums. A last vector steps back to end at the edge.
+// Adds `count` rows of `b` to one row of sums. They are summed first, which halves the error. A
+// last vector steps back to end at the edge.
 FW_INLINE void sweep_rows(fw_dtype storage, int count, const fw_product *product, int64_t row,
                           int64_t k, real *sums) {
     const int64_t step = product->b.row_stride, size = size_in(storage),
@@ -14,32 +15,31 @@ FW_INLINE void sweep_rows(fw_dtype storage, int count, const fw_product *product
     factors[i] = splat(((const loose_lane *)fw_shift_tile(product->a, row, k).data)[i]);
     for (int64_t next = 0; next < last + LANES * size; next += LANES * size, sums++) {
         const int64_t at = fw_min(next, last);
-        real sum = *sums;
+        real sum = splat(0);
         EACH(i, count) {
             __builtin_prefetch(b + (i + 2 * SWEPT) * step + at, 0, 2);
-            sum = multiply_add(factors[i], load(storage, b + i * step + at), sum);
+            const real term = load(storage, b + i * step + at);
+            sum = i ? multiply_add(factors[i], term, sum) : factors[i] * term;
         }
-        *sums = sum;
+        *sums += sum;
     }
 }
 
 FW_INLINE void sweep_in(fw_dtype storage, const fw_product *product) {
     const int64_t whole = product->columns / LANES, extra = product->columns % LANES;
-    real sums[FW_THIN_ROWS][SWEEP_VECTORS];
-    for (int64_t row = 0; row < product->rows; row++)
-        memset(sums[row], 0, (whole + (extra > 0)) * sizeof(real));
+    const int64_t vectors = whole + (extra > 0);
+    real *sums = memset(product->scratch, 0, product->rows * vectors * sizeof(real));
     int64_t k = 0;
     for (; k + SWEPT <= product->depth; k += SWEPT)
         for (int64_t row = 0; row < product->rows; row++)
-            sweep_rows(storage, SWEPT, product, row, k, sums[row]);
+            sweep_rows(storage, SWEPT, product, row, k, sums + row * vectors);
     for (; k < product->depth; k++)
         for (int64_t row = 0; row < product->rows; row++)
-            sweep_rows(storage, 1, product, row, k, sums[row]);
-    for (int64_t row = 0; row < product->rows; row++) {
-        finish_row(product, row, 0, (const lane *)sums[row], whole * LANES);
+            sweep_rows(storage, 1, product, row, k, sums + row * vectors);
+    for (int64_t row = 0; row < product->rows; row++, sums += vectors) {
+        finish_row(product, row, 0, (const lane *)sums, whole * LANES);
         if (extra)
-            finish_row(product, row, whole * LANES, (const lane *)&sums[row][whole + 1] - extra,
-                       extra);
+            finish_row(product, row, whole * LANES, (const lane *)(sums + vectors) - extra, extra);
     }
 }
 

@@ -101,7 +101,8 @@ static void multiply_strip(const worker *self, const block *work, int64_t top, i
 
 static void multiply_block(worker *self, const block *work) {
     const fw_cut depths = fw_cut_axis(work->depth, self->state->block_depth, FW_SHORTEST_DOT);
-    fw_product product = {.columns = work->columns, .alpha = self->state->alpha};
+    fw_product product = {
+        .columns = work->columns, .alpha = self->state->alpha, .scratch = self->scratch};
     for (int64_t piece = 0; piece < depths.count; piece++) {
         const int64_t first = piece * depths.length;
         product.depth = fw_piece_length(&depths, piece);

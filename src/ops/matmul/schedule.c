@@ -1,7 +1,7 @@
 // Choosing how to multiply: which way round, by which kernel, in what blocks and with what buffers.
 //
-// Only the depth's blocks and splits, and the choice of `dots`, change a result's bits. They follow
-// the shape and strides alone.
+// Only the depth's blocks and splits, and the choice of `dots` or `sweep`, change a result's bits.
+// They follow the shape and strides alone.
 #include "core/dtype.h"
 #include "core/steps.h"
 #include "core/tier.h"
@@ -177,8 +177,9 @@ static void reserve_buffers(fw_plan *plan, fw_matmul_state *state) {
             fw_reserve(&plan->workspace_size, state->staged[i] ? lines[i] * state->pitches[i] : 0);
     const bool casts = plan->tensors[0].dtype != state->compute;
     const int64_t largest = fw_max(fw_max(strip, dots ? 0 : panel) * depth, strip * columns);
-    state->scratch =
-        fw_reserve(&plan->workspace_size, casts ? largest * fw_size_of(FW_FLOAT16) : 0);
+    const int64_t sums = state->method == FW_BY_SWEEP ? strip * state->pitches[FW_RESULT] : 0;
+    state->scratch = fw_reserve(&plan->workspace_size,
+                                fw_max(casts ? largest * fw_size_of(FW_FLOAT16) : 0, sums));
 }
 
 // Each claim reads the other operand anew, and may pack it. A sweep wants long rows.

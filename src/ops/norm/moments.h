@@ -37,10 +37,12 @@ FW_INLINE moments moments_about(fw_dtype storage, const char *row, const char *n
 // For squares that float32 cannot hold.
 static __attribute__((noinline)) moments moments_in_double(fw_dtype storage, const char *row,
                                                            int64_t length) {
-    double mean = 0, squares = 0;
+    // By differences, so that a constant row gives just its value.
+    const double first = load_lane(storage, row), origin = isfinite(first) ? first : 0;
+    double sum = 0, squares = 0;
     for (int64_t i = 0; i < length; i++)
-        mean += load_lane(storage, row + i * size_in(storage));
-    mean /= (double)length;
+        sum += load_lane(storage, row + i * size_in(storage)) - origin;
+    const double mean = origin + sum / (double)length;
     for (int64_t i = 0; i < length; i++) {
         const double deviation = load_lane(storage, row + i * size_in(storage)) - mean;
         squares += deviation * deviation;

@@ -35,6 +35,7 @@ typedef struct {
     const double *centres;           // One for each result. The compute dtype holds them exactly.
     int64_t first_index, index_step; // Of the elements that go into a result.
     char *parts[2];                  // Each is an array of results.
+    char *scratch;                   // As large as one of those.
 } fw_fold;
 
 typedef struct {

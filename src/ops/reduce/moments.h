@@ -6,21 +6,32 @@
 
 enum { SAMPLED = 8 };
 
-// The lanes' means over some of `count` groups, evenly spread.
+// The lanes' means over some of `count` groups, evenly spread, and the distance between two
+// samples.
 FW_INLINE void sample_means(fw_dtype storage, const char *x, int64_t step, int64_t count,
-                            real *means) {
+                            real *means, real *spreads) {
     const int64_t taken = fw_min(count, SAMPLED), gap = count / SAMPLED + (count < SAMPLED);
     const lane share = 1 / (lane)taken;
     real first[REALS];
-    EACH(i, REALS) means[i] = first[i] = load_part(storage, x + gap / 2 * step, i);
+    EACH(i, REALS) {
+        means[i] = first[i] = load_part(storage, x + gap / 2 * step, i);
+        spreads[i] = splat(0);
+    }
     // By differences, so that a constant line gives just its value.
     for (int64_t k = 1; k < taken; k++) {
         const char *sample = x + (k * gap + gap / 2) * step;
         EACH(i, REALS) {
-            means[i] =
-                multiply_add(load_part(storage, sample, i) - first[i], splat(share), means[i]);
+            spreads[i] = load_part(storage, sample, i) - first[i];
+            means[i] = multiply_add(spreads[i], splat(share), means[i]);
         }
     }
+}
+
+// Drops the bits of a mean that are small beside the spread of its line. Each deviation would round
+// them away alike, and so bias the sum.
+FW_INLINE real coarsen(real mean, real spread) {
+    const real rounder = spread * 0x1p10F;
+    return mean + rounder - rounder;
 }
 
 static __attribute__((noinline)) void

@@ -59,6 +59,9 @@ static fw_status describe_extreme(fw_plan *plan, const fw_arg *args, fw_reductio
     (void)args;
     const bool index_alone = what->reducer >= FW_FIRST_LARGEST && plan->overload->output_count == 1;
     what->first_part = index_alone;
+    // The first true bool wins, and not the one with the largest byte.
+    if (what->dtype == FW_BOOL && what->reducer >= FW_FIRST_LARGEST)
+        what->map = FW_FORMULA(is_nonzero, 1, 0);
     if (plan->overload->output_count == 2)
         plan->overlap = FW_CHECKS_OVERLAP;
     fw_infer_reduction(plan, index_alone ? FW_INT64 : what->dtype,
@@ -95,6 +98,14 @@ static fw_status describe_spread(fw_plan *plan, const fw_arg *args, fw_reduction
     plan->torch_warns =
         plan->spans[0].count == 0 || !((double)reduced_count(plan, what) > what->parameter);
     plan->casts_outputs = true;
+    fw_infer_reduction(plan, what->dtype, what->dtype);
+    return FW_OK;
+}
+
+// The mean alone, of what var_mean gives.
+static fw_status describe_centre(fw_plan *plan, const fw_arg *args, fw_reduction *what) {
+    (void)args;
+    what->first_part = 1;
     fw_infer_reduction(plan, what->dtype, what->dtype);
     return FW_OK;
 }
@@ -195,6 +206,7 @@ static const variety sum = {describe_total, FW_REALS, .reducer = FW_SUM},
                      count = {describe_count, FW_REALS, .reducer = FW_SUM},
                      var = {describe_spread, FW_FLOATS, FW_MOMENTS, .finish = FW_VARIANCE},
                      std = {describe_spread, FW_FLOATS, FW_MOMENTS, .finish = FW_DEVIATION},
+                     centre = {describe_centre, FW_FLOATS, FW_MOMENTS, .finish = FW_VARIANCE},
                      comoments = {describe_comoments, FW_FLOATS, .reducer = FW_COMOMENTS},
                      norm = {describe_norm, FW_FLOATS, .reducer = FW_SUM};
 
@@ -240,6 +252,7 @@ const fw_operator fw_reduce_operators[] = {
 
     ONE(sum, FW_INTERNAL "sum", NULL, FW_INTS(dim), KEEPDIM),
     ONE(mean, FW_INTERNAL "mean", NULL, FW_INTS(dim), KEEPDIM),
+    ONE(centre, FW_INTERNAL "centre", NULL, FW_INTS(dim), KEEPDIM),
     ONE(norm, FW_INTERNAL "norm", NULL, FW_FLOAT(ord), DTYPE),
     TWO(comoments, FW_INTERNAL "comoments", NULL, "sums", "products", FW_TENSOR(y), FW_TENSOR(centre), FW_INTS(dim)),
     {.driver = NULL},

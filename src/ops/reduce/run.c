@@ -125,7 +125,8 @@ static void fold_tile(const worker *self, const int64_t *index) {
                           (const double *)(self->workspace + state->centres),
                           fw_corner_of(&state->reduced, &state->reduced_cut, index, FW_INDEX),
                           reduced->strides[FW_INDEX],
-                          {part_at(self, self->depth, 0), part_at(self, self->depth, 1)}};
+                          {part_at(self, self->depth, 0), part_at(self, self->depth, 1)},
+                          self->workspace + state->scratch[0]};
     (state->along ? state->folder->along : state->folder->across)(&fold);
 }
 
@@ -135,7 +136,9 @@ static void finish_moments(const worker *self, double *restrict first, double *r
     const double *centres = (const double *)(self->workspace + state->centres);
     const double count = (double)state->count, freedom = fmax(count - state->what.parameter, 0);
     for (int64_t i = 0; i < self->results; i++) {
-        const double shift = first[i] / count, squares = second[i] - first[i] * shift;
+        const double shift = first[i] / count;
+        const bool overflowed = isinf(second[i]) && isfinite(shift);
+        const double squares = overflowed ? second[i] : second[i] - first[i] * shift;
         first[i] = (squares < 0 ? 0 : squares) / freedom;
         second[i] = centres[i] + shift;
     }

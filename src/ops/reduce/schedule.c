@@ -178,13 +178,14 @@ static void reserve_workspace(fw_plan *plan, fw_reduce_state *state) {
 }
 
 // Tiles report moments about a result's first element. Double leaves float32 room for that to be
-// far from the mean, but float64 needs the mean itself, from a pass of its own.
+// far from the mean, but float64 needs the mean itself, from a pass of its own. That pass too
+// sums deviations from the first element, so the mean of a constant is exact and cannot overflow.
 static fw_status find_centres(fw_plan *plan, fw_reduce_state *state, fw_view *centre) {
     const fw_reduction *what = &state->what;
     state->centre_tensor = what->reducer == FW_COMOMENTS ? 2 : 0;
     fw_take_view(centre, plan, state->centre_tensor);
     state->centre_dtype = centre->tensor.dtype;
-    if (what->reducer != FW_MOMENTS || what->storage != FW_FLOAT64)
+    if (what->reducer != FW_MOMENTS || what->storage != FW_FLOAT64 || what->first_part == 1)
         return FW_OK;
     const fw_view x = *centre;
     int64_t axes[FW_MAX_RANK];
@@ -200,7 +201,7 @@ static fw_status find_centres(fw_plan *plan, fw_reduce_state *state, fw_view *ce
     state->centre_tensor = -1;
     state->centre_place = centre->origin.offset;
     return fw_add_inner(
-        plan, FW_INTERNAL "mean",
+        plan, FW_INTERNAL "centre",
         FW_ARGS(fw_arg_view(&x), fw_arg_ints(axes, count), fw_arg_scalar(fw_bool(true))), centre);
 }
 
@@ -227,10 +228,11 @@ fw_status fw_schedule_reduction(fw_plan *plan) {
     cut_tiles(plan, state);
     split_results(state, elements);
     reserve_workspace(plan, state);
-    // PyTorch multiplies in float32, and so twice as many at once.
+    // PyTorch multiplies in float32, and so twice as many at once. But it shares a lone result
+    // among its threads, whose number then changes the bits.
     const bool long_product = state->what.reducer == FW_PRODUCT &&
                               state->what.storage == FW_FLOAT32 && state->along &&
-                              state->reduced_cut.size > TINY;
+                              state->reduced_cut.size > TINY && state->count < elements;
     plan->prefers_torch =
         plan->tier == FW_TIER_PORTABLE ? elements > TINY : long_product && elements > TASK_ELEMENTS;
     FW_TRY(fw_add_kernel(plan, fw_run_reduction, state->result_tiles * state->splits, elements));

@@ -30,6 +30,20 @@ FW_INLINE real term_of(fw_reducer kind, real x) {
     return kind == FW_NUMBERS ? choose(is_nan(x), splat(0), x) : x;
 }
 
+// Half of one of a group's vectors. Loading just that half saves a shuffle.
+FW_INLINE wide load_widened(fw_dtype storage, const char *x, int part, int half) {
+#if defined(FW_REAL_f32) && VECTOR_BYTES
+    if (storage == FW_FLOAT32) {
+        const loose_lane *lanes =
+            (const loose_lane *)x + (part * WIDES + half) * (ptrdiff_t)WIDE_LANES;
+        wide widened = {0};
+        EACH(i, WIDE_LANES) widened[i] = lanes[i];
+        return widened;
+    }
+#endif
+    return widen(load_part(storage, x, part), half);
+}
+
 // Takes in `count` groups. Lanes before the place `skipped` are left out.
 FW_INLINE void take(fw_reducer kind, fw_dtype storage, running *sums, const char *x, int64_t x_step,
                     const char *y, int64_t y_step, int count, bool masked, int64_t skipped) {
@@ -63,7 +77,7 @@ FW_INLINE void take(fw_reducer kind, fw_dtype storage, running *sums, const char
             wide *first = &sums->first[part * WIDES + half],
                  *second = &sums->second[part * WIDES + half];
             if (kind == FW_PRODUCT) {
-                *first *= widen(a[0], half);
+                *first *= masked ? widen(a[0], half) : load_widened(storage, x, part, half);
             } else {
                 *first += widen(kind == FW_SQUARES ? weighted : plain, half);
                 *second += widen(weighted, half);
@@ -115,8 +129,9 @@ FW_INLINE void along(fw_dtype storage, fw_reducer kind, const fw_fold *fold) {
         lane centre = has_two_parts(kind) ? (lane)fold->centres[row] : 0;
 #ifdef FW_REAL_f32
         if (kind == FW_MOMENTS) {
-            sample_means(storage, x, step, fold->columns / GROUP, sums.centres);
-            centre = fold_group(sums.centres, plus) / GROUP;
+            real spreads[REALS];
+            sample_means(storage, x, step, fold->columns / GROUP, sums.centres, spreads);
+            centre = LANE(coarsen(splat(fold_group(sums.centres, plus) / GROUP), spreads[0]), 0);
         }
 #endif
         EACH(i, REALS) sums.centres[i] = splat(centre);
@@ -137,8 +152,10 @@ FW_INLINE void find_centres(fw_dtype storage, fw_reducer kind, const fw_fold *fo
 #ifdef FW_REAL_f32
     for (int64_t place = 0; place < fold->columns && kind == FW_MOMENTS; place += GROUP) {
         const int64_t column = column_of(fold, place);
-        real means[REALS];
-        sample_means(storage, fold->x + column * size_in(storage), fold->x_step, fold->rows, means);
+        real means[REALS], spreads[REALS];
+        sample_means(storage, fold->x + column * size_in(storage), fold->x_step, fold->rows, means,
+                     spreads);
+        EACH(i, REALS) means[i] = coarsen(means[i], spreads[i]);
         memcpy(centres + column, means, sizeof means);
     }
 #endif
@@ -150,7 +167,7 @@ FW_INLINE void find_centres(fw_dtype storage, fw_reducer kind, const fw_fold *fo
 
 FW_INLINE void across(fw_dtype storage, fw_reducer kind, const fw_fold *given) {
     const fw_fold fold = *given; // The stores below cannot alias a copy.
-    lane centres[FW_WIDEST_FOLD + GROUP];
+    lane *centres = (lane *)fold.scratch;
     find_centres(storage, kind, &fold, centres);
     for (int64_t top = 0; top < fold.rows; top += FW_FOLD_ROWS) {
         for (int64_t place = 0; place < fold.columns; place += GROUP) {

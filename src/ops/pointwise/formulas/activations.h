@@ -74,8 +74,10 @@ FW_INLINE real gelu_gate(real x, double weight) {
 
 FW_INLINE real gelu_tanh(real self) { return glu(self, gelu_gate(self, 1)); }
 
+// Beyond 40 the slope is 0 or 1, and a larger lever could overflow. It is NaN at the infinities.
 FW_INLINE real gelu_tanh_backward(real grad_output, real self) {
-    return grad_output * gated_slope(gelu_gate(self, 1), gelu_gate(self, 3));
+    const real x = multiply_add(self, splat(0), limit(self, splat(-40), splat(40)));
+    return grad_output * gated_slope(gelu_gate(x, 1), gelu_gate(x, 3));
 }
 
 // With e = exp(x) and n = e (e + 2), tanh(softplus(x)) is n / (n + 2). From 20 on that is 1.
@@ -158,8 +160,9 @@ FW_INLINE real shrink_backward(real grad_output, real self, real lambd) {
 
 FW_INLINE real hardshrink(real self, real lambd) { return shrink_backward(self, self, lambd); }
 
+// Adding 0 turns -0 into 0.
 FW_INLINE real softshrink(real self, real lambd) {
-    return add_sign(relu(magnitude(self) - lambd), self);
+    return add_sign(relu(magnitude(self) - lambd), self) + 0;
 }
 
 FW_INLINE real dropout_backward(real grad_output, real kept, real scale) {
