@@ -51,7 +51,7 @@ test-install: build-gcc
 test-python: system-packages package
 	$(BIN)/pytest -q -n $(JOBS)
 	FATWOOD_ISA=portable $(BIN)/pytest -q -n $(JOBS) \
-		$(patsubst %,tests/python/test_%.py,pointwise overloads matmul indexing nearest faults everyday_faults spatial_faults)
+		$(patsubst %,tests/python/test_%.py,accuracy bools pointwise overloads matmul indexing nearest faults everyday_faults spatial_faults)
 
 test-device: system-packages package
 	$(BIN)/pytest -q -n $(JOBS) tests/device --backend built-in $(DEVICE_OPTIONS)

@@ -52,11 +52,13 @@ static fw_status schedule(fw_plan *plan) {
         lines->along ? fitting : fw_min(fw_round_up(4 * fitting, lines->group), WIDEST_TILE);
     fw_cut_lines(plan, lines, batch, length, backward ? 0 : steps * FW_LINE_GROUP_BYTES);
     plan->cost = COST * plan->spans[0].count;
-    // With nothing to convert or exponentiate, PyTorch runs at the memory's speed on any lines. On
-    // crowded ones that is slow enough to hide one of the two.
+    // With nothing to convert or exponentiate, PyTorch runs at the memory's speed across lines. On
+    // crowded ones that is slow enough to hide one of the two. Along lines, its bits vary with the
+    // number of threads.
     const bool converts = fw_is_half(lines->storage),
                only_moves = backward && (crowded ? !(of_log && converts) : !of_log && !converts);
-    const bool awkward = length >= lines->group && (!lines->along || length < 8 * lines->group);
+    const bool awkward =
+        length >= lines->group && !lines->along && state->axis < plan->tensors[0].rank - 1;
     plan->prefers_torch = plan->spans[0].count > (plan->tier == FW_TIER_PORTABLE ? TINY
                                                   : only_moves && awkward        ? INT64_C(8) * TILE
                                                                                  : INT64_MAX);

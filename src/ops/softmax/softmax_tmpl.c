@@ -129,6 +129,40 @@ FW_INLINE void backward(fw_dtype storage, bool of_log, const walk *path) {
     }
 }
 
+// On longer lines, prefetching the next is worth the walk's upkeep.
+enum { SHORT_LINE = 8 * GROUP };
+_Static_assert(SHORT_LINE < BLOCK * GROUP, "a short line's sum has one level");
+
+// The same for the softmax itself, with no walk.
+FW_INLINE void backward_along_short_lines(fw_dtype storage, const fw_line_tile *given) {
+    const fw_line_tile tile = *given; // The stores below cannot alias a copy.
+    const row_groups groups = groups_of(tile.length);
+    const int64_t step = GROUP * size_in(storage), last = groups.last * size_in(storage);
+    for (int64_t line = 0; line < tile.lines; line++) {
+        const char *grad = tile.data[0] + line * tile.steps[0],
+                   *output = tile.data[1] + line * tile.steps[1];
+        char *result = tile.data[2] + line * tile.steps[2];
+        real sums[REALS], group[REALS];
+        clear(sums);
+        for (int64_t at = 0; at < last; at += step)
+            EACH(i, REALS)
+        sums[i] += load_part(storage, grad + at, i) * load_part(storage, output + at, i);
+        EACH(i, REALS) {
+            const real term =
+                load_part(storage, grad + last, i) * load_part(storage, output + last, i);
+            sums[i] += choose(groups.fresh[i], term, splat(0));
+        }
+        const real sum = splat(fold_group(sums, plus));
+        for (int64_t next = 0; next < last + step; next += step) {
+            const int64_t at = fw_min(next, last);
+            EACH(i, REALS)
+            group[i] =
+                load_part(storage, output + at, i) * (load_part(storage, grad + at, i) - sum);
+            store_group(storage, result + at, group);
+        }
+    }
+}
+
 FW_INLINE void each_line(bool is_backward, bool of_log, const fw_line_tile *tile) {
     const fw_dtype storage = ANY_STORAGE(tile->storage);
     const int64_t size = size_in(storage), last = fw_max(tile->lines - GROUP, 0);
@@ -155,7 +189,12 @@ FW_INLINE void each_line(bool is_backward, bool of_log, const fw_line_tile *tile
 
 static void softmax(const fw_line_tile *tile) { each_line(false, false, tile); }
 static void log_softmax(const fw_line_tile *tile) { each_line(false, true, tile); }
-static void softmax_backward(const fw_line_tile *tile) { each_line(true, false, tile); }
+static void softmax_backward(const fw_line_tile *tile) {
+    if (tile->along && tile->length <= SHORT_LINE)
+        FOR_VECTOR_STORAGE(tile->storage, backward_along_short_lines, tile);
+    else
+        each_line(true, false, tile);
+}
 static void log_softmax_backward(const fw_line_tile *tile) { each_line(true, true, tile); }
 
 const fw_softmax_kernels FW_VARIANT(fw_softmax) = {
