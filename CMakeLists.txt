@@ -30,9 +30,16 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C>:${c_options}>")
 add_compile_definitions(_GNU_SOURCE)
 include_directories(include src)
 
+# A call may come from a thread with 32 KiB of stack, so large buffers belong in the workspace.
+# Only an optimised build of the real instructions has the frames that users get.
+if(NOT FATWOOD_EMULATE_AVX512 AND NOT CMAKE_C_FLAGS MATCHES "-fsanitize")
+  set(frame_limit $<$<CONFIG:Release>:-Wframe-larger-than=6144>)
+endif()
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER sources EXCLUDE REGEX "_tmpl\\.c$")
 add_library(fatwood_core OBJECT ${sources})
+target_compile_options(fatwood_core PRIVATE ${frame_limit})
 set(objects $<TARGET_OBJECTS:fatwood_core>)
 include(cmake/variants.cmake)
 

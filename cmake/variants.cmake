@@ -28,7 +28,7 @@ function(add_variant tier real)
   add_library(${target} OBJECT ${ARGN})
   target_compile_definitions(${target} PRIVATE
     FW_ISA=${tier} FW_ISA_${tier} FW_REAL=${real} FW_REAL_${real})
-  target_compile_options(${target} PRIVATE ${${tier}_flags})
+  target_compile_options(${target} PRIVATE ${${tier}_flags} ${frame_limit})
   if(real MATCHES "^i")
     # PyTorch's integers wrap round.
     target_compile_options(${target} PRIVATE -fwrapv)

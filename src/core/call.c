@@ -73,11 +73,7 @@ static fw_status run_plan(const fw_venue *venue, fw_plan *plan, const fw_arg *ar
 
 fw_status fw_call_at(const fw_venue *venue, const char *name, const fw_arg *args, size_t arg_count,
                      fw_tensor *results, const fw_runner *runner) {
-    char storage[FW_PLAN_STORAGE];
-    const fw_options options = {.storage = storage,
-                                .storage_size = sizeof storage,
-                                .runner = runner,
-                                .for_device = venue->context != NULL};
+    const fw_options options = {.runner = runner, .for_device = venue->context != NULL};
     fw_plan *plan = NULL;
     FW_TRY(fw_plan_create(name, args, arg_count, &options, &plan));
     const fw_status status = run_plan(venue, plan, args, arg_count, results, runner);

@@ -66,13 +66,22 @@ fw_pair fw_pair_volumes(const fw_volume *to, const fw_volume *from) {
     return pair;
 }
 
-// A cast needs dense rows on both sides, so other layouts go through two buffers.
-static void cast_in_blocks(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,
-                           int64_t columns) {
-    enum { BLOCK_BYTES = 8192, MOST_COLUMNS = 64 };
-    _Alignas(FW_ALIGNMENT) char dense[BLOCK_BYTES], scratch[BLOCK_BYTES];
-    const int64_t size = fw_size_of(from->dtype);
-    const int64_t capacity = BLOCK_BYTES / fw_max(size, fw_size_of(to->dtype));
+// A cast needs dense rows on both sides, so a tile that lacks them goes through a buffer, in
+// blocks.
+static __attribute__((noinline)) void
+cast_any_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows, int64_t columns) {
+    enum { BUFFER_BYTES = 4096, MOST_COLUMNS = 64 };
+    _Alignas(FW_ALIGNMENT) char buffer[BUFFER_BYTES];
+    const int64_t size = fw_size_of(from->dtype), target_size = fw_size_of(to->dtype);
+    const int64_t source_bytes = from->column_stride == size ? 0 : size,
+                  target_bytes = to->column_stride == target_size ? 0 : target_size;
+    if (source_bytes + target_bytes == 0) {
+        fw_cast_tile(tier, to, from, rows, columns);
+        return;
+    }
+    // The buffer's two parts are whole cache lines.
+    const int64_t capacity =
+        BUFFER_BYTES / (source_bytes + target_bytes) / FW_ALIGNMENT * FW_ALIGNMENT;
     const int64_t width = fw_min(columns, fw_max(capacity / rows, MOST_COLUMNS));
     const int64_t height = capacity / width;
     for (int64_t row = 0; row < rows; row += height) {
@@ -80,12 +89,12 @@ static void cast_in_blocks(fw_tier tier, const fw_tile *to, const fw_tile *from,
             const int64_t tall = fw_min(height, rows - row), wide = fw_min(width, columns - column);
             const fw_tile target = fw_shift_tile(*to, row, column);
             fw_tile source = fw_shift_tile(*from, row, column);
-            if (source.column_stride != size) {
-                const fw_tile staged = {dense, from->dtype, wide * size, size};
+            if (source_bytes) {
+                const fw_tile staged = {buffer, from->dtype, wide * size, size};
                 fw_copy_tile(tier, &staged, &source, tall, wide);
                 source = staged;
             }
-            fw_store_tile(tier, &target, &source, tall, wide, scratch);
+            fw_store_tile(tier, &target, &source, tall, wide, buffer + capacity * source_bytes);
         }
     }
 }
@@ -94,11 +103,8 @@ static void copy_or_cast(fw_tier tier, const fw_tile *to, const fw_tile *from, i
                          int64_t columns) {
     if (to->dtype == from->dtype)
         fw_copy_tile(tier, to, from, rows, columns);
-    else if (to->column_stride == fw_size_of(to->dtype) &&
-             from->column_stride == fw_size_of(from->dtype))
-        fw_cast_tile(tier, to, from, rows, columns);
     else
-        cast_in_blocks(tier, to, from, rows, columns);
+        cast_any_tile(tier, to, from, rows, columns);
 }
 
 typedef void tile_function(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,
