@@ -1,5 +1,5 @@
-// A pool for tensor memory, which saves the page faults of fresh blocks. There is one per process.
-// It is safe across threads and fork.
+// A pool for tensor memory, which saves the page faults of fresh blocks once the program has shown
+// that it reuses them. There is one per process. It is safe across threads and fork.
 #ifndef FATWOOD_MEMORY_H
 #define FATWOOD_MEMORY_H
 
@@ -7,6 +7,10 @@
 
 // Returns uninitialised memory aligned to 64 bytes, or NULL. A block takes whole 4 KiB pages.
 FW_API void *fw_alloc(size_t bytes);
+
+// Says that all of a block from fw_alloc() is about to be written. Huge pages then waste nothing,
+// and make that several times quicker if the memory is fresh.
+FW_API void fw_will_fill(void *block);
 
 // Takes back a block from fw_alloc(). NULL is ignored.
 FW_API void fw_free(void *block);

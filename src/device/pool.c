@@ -24,7 +24,7 @@ static void release(fw_device *device, fw_segment **link) {
     *link = segment->next;
     device->accelerator->backend->free(device->index, segment->memory);
     device->usage.held -= segment->size;
-    free(segment->free.items);
+    fw_ranges_destroy(&segment->free);
     free(segment);
 }
 
@@ -89,8 +89,13 @@ static fw_status take(fw_stream *stream, size_t size, void **block) {
     fw_device *device = stream->device;
     fw_segment *owner = NULL;
     fw_range best = {0, SIZE_MAX};
-    for (fw_segment *each = device->segments; each; each = each->next)
-        owner = fw_ranges_improve_fit(&each->free, size, &best) ? each : owner;
+    for (fw_segment *each = device->segments; each; each = each->next) {
+        const fw_range fit = fw_ranges_best_fit(&each->free, size);
+        if (fit.end && fw_range_size(fit) < fw_range_size(best)) {
+            best = fit;
+            owner = each;
+        }
+    }
     if (!owner) {
         FW_TRY(grow(stream, size));
         owner = device->segments;

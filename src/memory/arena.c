@@ -1,158 +1,192 @@
 #include "memory/arena.h"
 
-#include <sys/mman.h>
-
+#include "memory/pages.h"
 #include "memory/usage.h"
-
-#define PAGE ((uintptr_t)2 << 20)
-
-static uintptr_t page_floor(uintptr_t address) { return address & ~(PAGE - 1); }
-static uintptr_t page_ceil(uintptr_t address) { return page_floor(address + PAGE - 1); }
-
-// NOLINTNEXTLINE(performance-no-int-to-ptr): the arena reckons in addresses.
-static void *pointer(uintptr_t address) { return (void *)address; }
-
-static uintptr_t map(uintptr_t hint, size_t size) {
-    void *got =
-        mmap(pointer(hint), size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    return got == MAP_FAILED ? 0 : (uintptr_t)got;
-}
-
-static bool unmap(uintptr_t begin, uintptr_t end) {
-    return begin == end || munmap(pointer(begin), end - begin) == 0;
-}
 
 // Room for one more block or mapping, and for every block to come back without allocating.
 static bool reserve(fw_arena *arena) {
-    const size_t most = arena->blocks + arena->mapped.count + 2;
-    return fw_ranges_reserve(&arena->mapped, arena->mapped.count + 1) &&
-           fw_ranges_reserve(&arena->free, most) &&
-           fw_ranges_reserve(&arena->idle, most + arena->idle.count);
+    enum { SPARE = 3 }; // No step adds more ranges to a set.
+    return fw_ranges_reserve(&arena->mapped, arena->mapped.count + SPARE) &&
+           fw_ranges_reserve(&arena->vacant, arena->vacant.count + SPARE) &&
+           fw_ranges_reserve(&arena->free, arena->blocks + arena->mapped.count + SPARE) &&
+           fw_ranges_reserve(&arena->cold, arena->cold.count + SPARE) &&
+           fw_ranges_reserve(&arena->idle, arena->idle.count + SPARE);
 }
 
-static fw_range whole_pages(fw_range range) {
-    const fw_range pages = {page_ceil(range.begin), page_floor(range.end)};
-    return pages.begin < pages.end ? pages : (fw_range){0, 0};
-}
-
-static void release(fw_arena *arena, fw_range pages) {
-    if (pages.begin == pages.end || !reserve(arena) || !unmap(pages.begin, pages.end))
+static void unmap(fw_arena *arena, fw_range pages) {
+    if (!pages.end || !reserve(arena) || !fw_unmap(pages))
         return;
     fw_ranges_remove(&arena->mapped, pages);
+    fw_ranges_add(&arena->vacant, pages);
     fw_ranges_remove(&arena->free, pages);
     fw_ranges_remove(&arena->idle, pages);
-    arena->usage.held -= fw_range_size(pages);
+    arena->usage.held -= fw_range_size(pages) - fw_ranges_remove(&arena->cold, pages);
 }
 
-void fw_arena_trim(fw_arena *arena, size_t limit) {
-    for (size_t i = arena->free.count; i-- > 0 && arena->usage.held > limit;) {
-        fw_range pages = whole_pages(arena->free.items[i]);
-        const size_t excess = page_ceil(arena->usage.held - limit);
-        if (fw_range_size(pages) > excess)
-            pages.begin = pages.end - excess;
-        release(arena, pages);
+static size_t held_in(const fw_arena *arena, fw_range range) {
+    return fw_range_size(range) - fw_ranges_overlap(&arena->cold, range);
+}
+
+// Gives back what is free in a range, without unmapping it: a process may have only so many
+// mappings, and small blocks could lie between far more gaps than that.
+static void discard(fw_arena *arena, fw_range range) {
+    while (reserve(arena)) {
+        const fw_range part = fw_range_common(fw_ranges_find(&arena->free, range.begin), range);
+        if (!part.end)
+            return;
+        range.begin = part.end;
+        if (held_in(arena, part) == 0)
+            continue;
+        fw_discard(part);
+        arena->usage.held -= fw_range_size(part) - fw_ranges_remove(&arena->cold, part);
+        fw_ranges_add(&arena->cold, part);
     }
+}
+
+// The smallest gaps go first, since they fit the fewest requests.
+void fw_arena_trim(fw_arena *arena, size_t limit) {
+    for (fw_range gap = fw_ranges_best_fit(&arena->free, FW_HUGE_PAGE);
+         gap.end && arena->usage.held > limit; gap = fw_ranges_next_larger(&arena->free, gap)) {
+        fw_range pages = fw_huge_within(gap);
+        const size_t excess = fw_huge_ceil(arena->usage.held - limit);
+        if (limit > 0 && fw_range_size(pages) > excess)
+            pages.begin = pages.end - excess;
+        unmap(arena, pages);
+    }
+}
+
+void fw_arena_empty(fw_arena *arena) {
+    fw_arena_trim(arena, 0);
+    discard(arena, (fw_range){0, UINTPTR_MAX});
+}
+
+// Giving back part of a huge page splits it, which slows down the blocks that remain in it.
+static bool is_worth_splitting(const fw_arena *arena, size_t gain) {
+    return gain > arena->usage.in_use / 8 + FW_HUGE_PAGE;
+}
+
+static bool is_worth_sweeping(const fw_arena *arena, fw_range gap) {
+    return fw_huge_within(gap).end ||
+           is_worth_splitting(arena, arena->usage.held - arena->usage.in_use);
+}
+
+static void give_back_idle(fw_arena *arena) {
+    const fw_ranges *idle = &arena->idle;
+    for (fw_range gap = fw_ranges_find(idle, 0); gap.end; gap = fw_ranges_find(idle, gap.end))
+        unmap(arena, fw_huge_within(gap));
+    size_t rest = 0;
+    for (fw_range gap = fw_ranges_find(idle, 0); gap.end; gap = fw_ranges_find(idle, gap.end))
+        rest += held_in(arena, gap);
+    if (is_worth_splitting(arena, rest))
+        for (fw_range gap = fw_ranges_find(idle, 0); gap.end; gap = fw_ranges_find(idle, gap.end))
+            discard(arena, gap);
 }
 
 bool fw_arena_sweep(fw_arena *arena) {
-    for (size_t i = arena->idle.count; i-- > 0;)
-        release(arena, whole_pages(arena->idle.items[i]));
-    arena->idle.count = 0;
-    for (size_t i = 0; i < arena->free.count; i++)
-        if (whole_pages(arena->free.items[i]).end && arena->idle.count < arena->idle.capacity)
-            arena->idle.items[arena->idle.count++] = arena->free.items[i];
-    return arena->idle.count > 0;
-}
-
-// The free block that ends at `address`, or an empty range there.
-static fw_range free_before(const fw_arena *arena, uintptr_t address) {
-    const size_t i = fw_ranges_find(&arena->free, address - 1);
-    const bool found = i < arena->free.count && arena->free.items[i].end == address;
-    return found ? arena->free.items[i] : (fw_range){address, address};
-}
-
-// The free end of a mapping, perhaps empty, that needs the fewest pages after it to hold `size`.
-static fw_range best_end(const fw_arena *arena, size_t size) {
-    fw_range best = {0, 0};
-    for (size_t i = 0; i <= arena->mapped.count; i++) {
-        const fw_range end = free_before(arena, i ? arena->mapped.items[i - 1].end : arena->base);
-        const uintptr_t next = i < arena->mapped.count ? arena->mapped.items[i].begin : UINTPTR_MAX;
-        if (end.begin + size <= next && (!best.end || fw_range_size(end) > fw_range_size(best)))
-            best = end;
+    give_back_idle(arena);
+    fw_ranges_clear(&arena->idle);
+    if (!fw_ranges_reserve(&arena->idle, arena->free.count))
+        return true;
+    bool more = false;
+    for (fw_range gap = fw_ranges_find(&arena->free, 0); gap.end;
+         gap = fw_ranges_find(&arena->free, gap.end)) {
+        fw_ranges_add(&arena->idle, gap);
+        more |= is_worth_sweeping(arena, gap);
     }
-    return best;
+    return more;
 }
 
-static void adopt(fw_arena *arena, fw_range pages) {
-    madvise(pointer(pages.begin), fw_range_size(pages), MADV_HUGEPAGE);
-    fw_ranges_add(&arena->mapped, pages);
-    fw_ranges_add(&arena->free, pages);
-    arena->usage.held += fw_range_size(pages);
-}
-
-static uintptr_t grow_in_place(fw_arena *arena, size_t size) {
-    const fw_range end = best_end(arena, size);
-    const size_t extra = page_ceil(end.begin + size) - end.end;
-    const uintptr_t got = map(end.end, extra);
-    if (got == end.end) {
-        adopt(arena, (fw_range){got, got + extra});
-        return end.begin;
+// Where a block should begin that fits in no free gap: in the largest that has enough vacant
+// addresses after it, so that the fewest pages are mapped. 0 if there is no such place.
+static uintptr_t place_to_grow(const fw_arena *arena, size_t size) {
+    enum { MOST_TRIED = 16 }; // So that the time does not grow with the number of gaps.
+    fw_range gap = fw_ranges_next_smaller(&arena->free, (fw_range){0, size});
+    for (int tried = 0; gap.end && tried < MOST_TRIED; tried++) {
+        const fw_range after = fw_ranges_find(&arena->vacant, gap.end);
+        if (after.begin == gap.end && gap.begin + size <= after.end)
+            return gap.begin;
+        gap = fw_ranges_next_smaller(&arena->free, gap);
     }
-    if (got)
-        unmap(got, got + extra);
-    return 0;
+    const uintptr_t start = fw_ranges_best_fit(&arena->vacant, size).begin;
+    gap = fw_ranges_find(&arena->free, start - 1);
+    return gap.end == start ? gap.begin : start;
 }
 
-static uintptr_t grow_anywhere(fw_arena *arena, size_t size) {
-    const size_t padded = page_ceil(size) + PAGE;
-    const uintptr_t got = map(0, padded);
-    if (!got)
-        return 0;
-    const fw_range pages = {page_ceil(got), page_ceil(got) + page_ceil(size)};
-    unmap(got, pages.begin);
-    unmap(pages.end, got + padded);
-    adopt(arena, pages);
-    return pages.begin;
-}
-
-static uintptr_t grow(fw_arena *arena, size_t size) {
-    // Linux places mappings downwards from near the stack, so half-way there is quiet.
-    if (!arena->base)
-        arena->base = page_ceil((uintptr_t)__builtin_frame_address(0) / 2);
+// Maps pages so that a block can begin at the address that it returns, or returns 0.
+static uintptr_t grow(fw_arena *arena, size_t size, fw_range *pages) {
     if (!reserve(arena))
         return 0;
-    const uintptr_t address = grow_in_place(arena, size);
-    return address ? address : grow_anywhere(arena, size);
-}
-
-uintptr_t fw_arena_take(fw_arena *arena, size_t size) {
-    if (!reserve(arena))
-        return 0;
-    fw_range best = {0, SIZE_MAX};
-    fw_ranges_improve_fit(&arena->free, size, &best);
-    uintptr_t address = best.begin;
-    const bool grows = !address;
-    if (!address)
-        address = grow(arena, size);
-    if (!address) {
-        fw_arena_trim(arena, 0);
-        address = grow(arena, size);
+    if (arena->mapped.count == 0 && arena->vacant.count == 0) {
+        // Linux places mappings downwards from near the stack, so half-way there is quiet.
+        const uintptr_t base = fw_huge_ceil((uintptr_t)__builtin_frame_address(0) / 2);
+        fw_ranges_add(&arena->vacant, (fw_range){base, fw_huge_ceil(base + base / 2)});
     }
-    if (!address)
+    uintptr_t address = place_to_grow(arena, size);
+    const fw_range wanted = {fw_ranges_find(&arena->vacant, address).begin,
+                             fw_huge_ceil(address + size)};
+    *pages = address && fw_map_at(wanted) ? wanted : fw_map_anywhere(size);
+    if (!pages->end)
         return 0;
-    fw_ranges_remove(&arena->free, (fw_range){address, address + size});
-    fw_ranges_remove(&arena->idle, (fw_range){address, address + size});
-    arena->blocks++;
-    fw_count_use(&arena->usage, size);
-    // The new pages are not resident yet, so trimming now still bounds the process's peak.
-    if (grows)
-        fw_arena_trim(arena, fw_most_to_hold(arena->usage.peak));
+    if (pages->begin != wanted.begin || !address) {
+        if (address) // Someone else has mapped there.
+            fw_ranges_remove(&arena->vacant, wanted);
+        address = pages->begin;
+    }
+    fw_ranges_remove(&arena->vacant, *pages);
+    fw_ranges_add(&arena->mapped, *pages);
+    fw_ranges_add(&arena->free, *pages);
+    fw_ranges_add(&arena->cold, *pages);
     return address;
 }
 
-bool fw_arena_give_back(fw_arena *arena, fw_range block) {
-    fw_ranges_add(&arena->free, block);
+fw_range fw_arena_take(fw_arena *arena, size_t size, size_t *fresh, fw_range *mapped) {
+    *mapped = (fw_range){0, 0};
+    if (!reserve(arena))
+        return *mapped;
+    uintptr_t address = fw_ranges_best_fit(&arena->free, size).begin;
+    if (!address)
+        address = grow(arena, size, mapped);
+    if (!address) {
+        fw_arena_trim(arena, 0);
+        address = grow(arena, size, mapped);
+    }
+    if (!address)
+        return *mapped;
+    const fw_range block = {address, address + size};
+    fw_ranges_remove(&arena->free, block);
+    fw_ranges_remove(&arena->idle, block);
+    *fresh = fw_ranges_remove(&arena->cold, block);
+    arena->usage.held += *fresh;
+    arena->blocks++;
+    fw_count_use(&arena->usage, size);
+    // The new pages are not resident yet, so trimming now still bounds the process's peak.
+    if (*fresh)
+        fw_arena_trim(arena, fw_most_to_hold(arena->usage.peak));
+    return block;
+}
+
+size_t fw_arena_make_huge(fw_arena *arena, fw_range pages) {
+    if (pages.begin == pages.end || !reserve(arena))
+        return 0;
+    fw_ask_for_huge_pages(pages);
+    const size_t added = fw_ranges_remove(&arena->cold, pages);
+    arena->usage.held += added;
+    return added;
+}
+
+// Returns the gap that the block is now part of.
+static fw_range free_block(fw_arena *arena, fw_range block) {
     arena->blocks--;
     arena->usage.in_use -= fw_range_size(block);
-    return whole_pages(arena->free.items[fw_ranges_find(&arena->free, block.begin)]).end != 0;
+    return fw_ranges_add(&arena->free, block);
+}
+
+bool fw_arena_keep(fw_arena *arena, fw_range block) {
+    return is_worth_sweeping(arena, free_block(arena, block));
+}
+
+void fw_arena_release(fw_arena *arena, fw_range block) {
+    const fw_range gap = free_block(arena, block);
+    unmap(arena, fw_range_common(fw_huge_within(gap), fw_huge_around(block)));
+    discard(arena, block);
 }

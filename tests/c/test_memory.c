@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -17,8 +18,96 @@ static int check_nothing_is_held(void **unused) {
     return usage.in_use || usage.held;
 }
 
+// Whatever is still mapped there, since the pool may have unmapped any part.
+static size_t resident_bytes(char *start, size_t size) {
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    size_t total = 0;
+    for (char *at = start - (uintptr_t)start % page; at < start + size; at += page) {
+        unsigned char flags = 0;
+        total += mincore(at, page, &flags) == 0 && flags & 1 ? page : 0;
+    }
+    return total;
+}
+
+// The pool remembers this, so the tests that need it not to have happened come first.
+static void show_reuse(size_t bytes) { fw_free(memset(fw_alloc(bytes), 1, bytes)); }
+
+static void test_memory_is_kept_only_once_it_is_reused(void **unused) {
+    (void)unused;
+    show_reuse(40 * MIB);
+    assert_int_equal(fw_memory_stats().held, 0);
+    // That says nothing about other sizes.
+    show_reuse(10 * MIB);
+    assert_int_equal(fw_memory_stats().held, 0);
+    show_reuse(41 * MIB);
+    assert_in_range(fw_memory_stats().held, 41 * MIB, 42 * MIB);
+}
+
+// A system that gives every mapping huge pages would make malloc's blocks resident too.
+static bool huge_pages_come_unasked(void) {
+    char *plain = mmap(NULL, 8 * MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    plain[4 * MIB] = 1;
+    const bool unasked = resident_bytes(plain, 8 * MIB) >= MIB;
+    munmap(plain, 8 * MIB);
+    return unasked;
+}
+
+static void test_a_barely_used_block_is_barely_resident_even_when_reused(void **unused) {
+    (void)unused;
+    if (huge_pages_come_unasked())
+        skip();
+    const size_t size = 128 * MIB;
+    for (int turn = 0; turn < 3; turn++) {
+        char *block = fw_alloc(size);
+        for (size_t at = 0; at < size; at += 2 * MIB)
+            block[at] = 1;
+        assert_true(resident_bytes(block, size) < size / 16);
+        fw_free(block);
+        assert_int_equal(fw_memory_stats().held >= size, turn > 0);
+    }
+}
+
+enum { PAIRS = 40, SURVIVOR = 200 << 10, BETWEEN = 1700 << 10 };
+
+static void leave_survivors(char **survivors, char **gaps) {
+    for (int i = 0; i < PAIRS; i++) {
+        gaps[i] = memset(fw_alloc(BETWEEN), 1, BETWEEN);
+        survivors[i] = memset(fw_alloc(SURVIVOR), i, SURVIVOR);
+    }
+    for (int i = 0; i < PAIRS; i++)
+        fw_free(gaps[i]);
+}
+
+static bool holds_only_what_is_in_use(void) {
+    const fw_memory_usage usage = fw_memory_stats();
+    return usage.held == usage.in_use;
+}
+
+// Their neighbours go back at once the first time, and after that on request or when idle.
+static void test_small_survivors_pin_nothing(void **unused) {
+    (void)unused;
+    for (int turn = 0; turn < 3; turn++) {
+        char *survivors[PAIRS], *gaps[PAIRS];
+        leave_survivors(survivors, gaps);
+        assert_int_equal(holds_only_what_is_in_use(), turn == 0);
+        if (turn == 1)
+            fw_empty_cache();
+        for (int tenths = 0; turn == 2 && tenths < 600 && !holds_only_what_is_in_use(); tenths++)
+            usleep(100000);
+        assert_true(holds_only_what_is_in_use());
+        for (int i = 0; i < PAIRS; i++) {
+            assert_true(resident_bytes(gaps[i], BETWEEN) < BETWEEN / 8);
+            assert_true(survivors[i][0] == i && survivors[i][SURVIVOR - 1] == i);
+        }
+        for (int i = 0; i < PAIRS; i++)
+            fw_free(survivors[i]);
+        fw_empty_cache();
+    }
+}
+
 static void test_blocks_split_and_coalesce(void **unused) {
     (void)unused;
+    show_reuse(16 * MIB);
     char *whole = fw_alloc(16 * MIB), *parts[8];
     assert_true(fw_memory_owns(whole) && (uintptr_t)whole % 64 == 0);
     assert_false(fw_memory_owns(parts));
@@ -59,7 +148,9 @@ static void test_changing_sizes_hold_little_more_than_the_peak(void **unused) {
 // The small block is cut from the large one again and again, which must not keep the rest alive.
 static void test_idle_memory_goes_back(void **unused) {
     (void)unused;
+    show_reuse(64 * MIB);
     fw_free(fw_alloc(64 * MIB));
+    assert_true(fw_memory_stats().held >= 64 * MIB);
     for (int tenths = 0; tenths < 600 && fw_memory_stats().held > 4 * MIB; tenths++) {
         fw_free(fw_alloc(MIB));
         usleep(100000);
@@ -69,7 +160,9 @@ static void test_idle_memory_goes_back(void **unused) {
 
 static void test_impossible_sizes_give_null(void **unused) {
     (void)unused;
+    show_reuse(8 * MIB);
     fw_free(fw_alloc(8 * MIB));
+    assert_true(fw_memory_stats().held >= 8 * MIB);
     assert_null(fw_alloc(SIZE_MAX));
     assert_null(fw_alloc((size_t)1 << 55));
     assert_int_equal(fw_memory_stats().held, 0); // It gave up its cache before giving up.
@@ -122,6 +215,9 @@ static void test_threads_allocate_while_another_forks(void **unused) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        POOL_TEST(test_memory_is_kept_only_once_it_is_reused),
+        POOL_TEST(test_a_barely_used_block_is_barely_resident_even_when_reused),
+        POOL_TEST(test_small_survivors_pin_nothing),
         POOL_TEST(test_blocks_split_and_coalesce),
         POOL_TEST(test_changing_sizes_hold_little_more_than_the_peak),
         POOL_TEST(test_idle_memory_goes_back),

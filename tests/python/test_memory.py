@@ -22,6 +22,7 @@ def _no_garbage():
 
 def test_memory_is_counted_and_returned(enabled):
     before = in_use()
+    torch.ones(64 * MIB, dtype=torch.uint8)  # The pool keeps only what is reused.
     x = torch.ones(64 * MIB, dtype=torch.uint8)
     assert x.data_ptr() % 64 == 0
     assert x.nbytes <= in_use() - before <= x.nbytes + 4096
@@ -34,11 +35,53 @@ def test_memory_is_counted_and_returned(enabled):
 
 
 def test_large_tensors_stop_paying_page_faults(enabled):
-    torch.ones(40 * MIB)
+    for _ in range(2):
+        torch.ones(40 * MIB)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
     for size in range(20, 40):
         torch.ones(size * MIB)
     assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before < 200
+
+
+def test_a_program_that_reuses_nothing_holds_what_stock_would():
+    python(
+        "-c",
+        """
+import threading, torch, fatwood
+torch.set_num_threads(1)
+fatwood.enable()
+def mib(key="VmRSS", file="status"):
+    return next(int(l.split()[1]) >> 10 for l in open(f"/proc/self/{file}") if l.startswith(key))
+torch.ones(9).mul(2).softmax(0).sum(0)
+before, mapped = mib(), mib("VmSize")
+
+torch.ones(1 << 26)
+assert mib() - before < 8 and mib("VmSize") - mapped < 8, "a freed tensor"
+
+if "[always]" not in open("/sys/kernel/mm/transparent_hugepage/enabled").read():
+    caches = [torch.empty(8, 4096, 128) for _ in range(32)]
+    for cache in caches:
+        cache[:, :4] = 1
+        cache.index_copy_(1, torch.tensor([4]), torch.ones(8, 1, 128))
+    assert mib() - before < 24, "barely used tensors"
+
+def serve():
+    for rows in range(1, 200):
+        (torch.ones(rows, 8) * 2).softmax(1).sum(0)
+    done.release()
+    threading.Event().wait()
+before, done = mib(), threading.Semaphore(0)
+for _ in range(30):
+    threading.Thread(target=serve, daemon=True).start()
+    done.acquire()
+assert mib() - before < 24, "idle threads"
+
+# Once it is reused it is kept, but the system may take it.
+for _ in range(2):
+    torch.ones(80 << 20)
+assert fatwood.memory_stats()["held"] > 300 << 20 and mib("LazyFree", "smaps_rollup") > 300
+""",
+    )
 
 
 def test_tensors_cross_enable_and_disable():
@@ -81,6 +124,7 @@ import resource, torch, fatwood
 torch.set_num_threads(1)
 fatwood.enable()
 def block(mib): return torch.ones(mib << 20, dtype=torch.uint8)
+block(400)
 large, pin = block(400), block(1)
 del large
 size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()

@@ -1,6 +1,7 @@
 // PyTorch's CPU allocator over fatwood's pool.
 #pragma once
 
+#include <ATen/core/TensorBase.h>
 #include <c10/core/CPUAllocator.h>
 
 #include <fatwood/memory.h>
@@ -29,6 +30,16 @@ inline void free_raw(void *block) {
         free_pooled(block);
     else
         previous->raw_deallocate(block);
+}
+
+// Every element of the tensor is about to be written. If that is all of a block, the pool is told.
+inline void will_fill(const at::TensorBase &tensor) {
+    if (static_cast<size_t>(tensor.numel()) < smallest_pooled)
+        return;
+    const c10::Storage &storage = tensor.storage();
+    if (storage.data_ptr().get_deleter() == free_pooled && tensor.nbytes() == storage.nbytes() &&
+        tensor.is_non_overlapping_and_dense())
+        fw_will_fill(storage.data_ptr().get_context());
 }
 
 struct PoolAllocator final : c10::Allocator {

@@ -11,6 +11,7 @@
 #include <memory>
 #include <vector>
 
+#include "allocator.h"
 #include "guest.h"
 #include "plans.h"
 
@@ -23,6 +24,7 @@ inline constexpr fw_tier torch_tier = FW_TIER_DEFAULT;
 struct Form {
     size_t first_output = 0, outputs = 0; // Those that take the results are consecutive.
     bool resizes = false;                 // They are `out=` arguments.
+    bool fills = false;                   // Every element of them is written.
     bool bumps_versions = false;          // No kernel above this one does it for them.
     uint32_t dtypes = 0;                  // A bit for each that is boxed as an int.
 
@@ -206,6 +208,8 @@ class Call {
                      form.resizes && entry.tensor->sizes() != sizes_of(wanted))
                 resize(*entry.tensor, wanted);
             entry.tensor->mutable_data_ptr(); // Ends copy-on-write.
+            if (output && form.fills)
+                will_fill(*entry.tensor);
         }
         made.clear();
         while (const fw_tensor *wanted = fw_plan_output(plan, index++))
@@ -216,17 +220,20 @@ class Call {
     fw_status execute(const fw_plan *plan) {
         // Outputs first, since preparing one may move the data of an input that it aliases.
         prepare_outputs(plan);
-        c10::SmallVector<void *, Arguments::usual_tensors> data;
+        c10::SmallVector<void *, 2 * Arguments::usual_tensors> data;
         for (const Entry &entry : arguments.tensors())
             data.push_back(entry.data());
-        for (const at::Tensor &result : made)
+        for (const at::Tensor &result : made) {
             data.push_back(result.defined() ? result.mutable_data_ptr() : nullptr);
+            will_fill(result);
+        }
 
         if (stream)
             return launch(plan, data);
         const fw_runner threads = fw_plan_max_threads(plan) > 1 ? torch_runner() : fw_runner{};
         const size_t size = fw_plan_workspace_size(plan, &threads);
-        alignas(64) std::array<char, 8192> nearby;
+        // The core calls no operator, so one for each thread is enough.
+        alignas(64) static thread_local std::array<char, 8192> nearby;
         if (size <= nearby.size())
             return fw_plan_run(plan, data.data(), data.size(), nearby.data(), size, &threads);
         const c10::DataPtr workspace = c10::GetCPUAllocator()->allocate(size);

@@ -40,6 +40,8 @@ fatwood::Form form_of(const c10::FunctionSchema &schema) {
         form.resizes |= out;
         form.dtypes |= arguments[i].real_type()->str().starts_with("ScalarType") << i;
     }
+    form.fills = form.resizes || schema.name() == "aten::copy_" || schema.name() == "aten::fill_" ||
+                 schema.name() == "aten::zero_";
     // Stock's fused optimizers leave the version counters alone.
     form.bumps_versions = schema.name().starts_with("aten::_foreach_");
     return form;
