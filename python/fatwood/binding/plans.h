@@ -1,9 +1,10 @@
-// Each thread keeps the plans of its latest small calls, since planning is most of what those cost.
+// The process keeps the plans of its latest small calls, since planning is most of what those cost.
 #pragma once
 
 #include <fatwood/fatwood.h>
 
 #include <array>
+#include <atomic>
 #include <bit>
 #include <cstring>
 #include <memory>
@@ -93,9 +94,9 @@ class Plan {
   public:
     Plan(const char *name, std::span<const fw_arg> args, fw_options options) {
         const PlanKey key(name, args, options.default_dtype);
-        if (Shelf *shelf = key.is_whole() ? own_shelf() : nullptr) {
-            place = &(*shelf)[key.hash() % shelf->size()];
-            held = std::move(*place);
+        if (key.is_whole()) {
+            place = &cache[key.hash() % cache.size()];
+            held.reset(place->exchange(nullptr, std::memory_order_acquire));
         }
         if (!held)
             held = std::make_unique<Held>();
@@ -119,7 +120,7 @@ class Plan {
         if (fw_plan_size(held->plan) > most_kept || fw_plan_depends_on_data(held->plan))
             held->forget();
         if (place)
-            *place = std::move(held);
+            delete place->exchange(held.release(), std::memory_order_acq_rel);
     }
 
     const fw_plan *get() const { return held->plan; }
@@ -142,24 +143,13 @@ class Plan {
         std::array<char, FW_PLAN_STORAGE / 2> storage;
     };
 
-    using Shelf = std::array<std::unique_ptr<Held>, 256>;
-
-    // Null once the thread is ending, when operators may still be called.
-    static Shelf *own_shelf() {
-        static thread_local bool ended = false;
-        struct Owner {
-            Shelf shelf;
-            ~Owner() { ended = true; }
-        };
-        if (ended)
-            return nullptr;
-        static thread_local Owner owner;
-        return &owner.shelf;
-    }
+    // A call takes its plan out and puts it back, so there is no lock to wait for or to lose in a
+    // fork. Another thread that wants it meanwhile makes its own.
+    static inline std::array<std::atomic<Held *>, 512> cache{};
 
     fw_status status = FW_OK;
     std::unique_ptr<Held> held;
-    std::unique_ptr<Held> *place = nullptr;
+    std::atomic<Held *> *place = nullptr;
 };
 
 } // namespace fatwood
