@@ -10,7 +10,7 @@ from pathlib import Path
 
 import fatwood
 import pytest
-from fatwood._build import BuildError, _name_for, ensure_binding
+from fatwood._build import BuildError, _find_compiler, _name_for, ensure_binding
 from helpers import python
 
 
@@ -34,13 +34,16 @@ def sandbox(tmp_path):
 COPY = f'cp {shlex.quote(str(ensure_binding()))} "$output"'
 
 
-def test_two_processes_at_once_compile_once(tmp_path):
+def test_two_processes_at_once_compile_once_within_the_frame_limit(tmp_path):
+    """A thread may have only 32 KiB of stack, and calls nest."""
+    compiler = shlex.join(
+        [*_find_compiler(), "-Wframe-larger-than=4096", "-Werror=frame-larger-than="]
+    )
+    env = {"FATWOOD_CACHE_DIR": tmp_path / "a b", "FATWOOD": 1, "CXX": compiler}
     program = "import torch, fatwood; torch.ones(3).sigmoid(); assert fatwood.stats()"
     with ThreadPoolExecutor() as threads:
         runs = threads.map(
-            lambda _: python(
-                "-c", program, env={"FATWOOD_CACHE_DIR": tmp_path / "a b", "FATWOOD": 1}
-            ),
+            lambda _: python("-c", program, env=env),
             range(2),
         )
     lines = "".join(run.stderr for run in runs).splitlines()

@@ -43,6 +43,10 @@ def test_forked_children_finish(autoload):
     python(PROGRAMS / "forks.py", env={"TORCH_DEVICE_BACKEND_AUTOLOAD": autoload})
 
 
+def test_threads_with_small_stacks():
+    assert run(PROGRAMS / "small_stacks.py") == ""
+
+
 def test_results_follow_the_floating_point_mode():
     assert run(PROGRAMS / "float_mode.py") == ""
 

@@ -70,7 +70,8 @@ inline bool describe(const at::Tensor &tensor, fw_tensor &described, size_t &mis
 // A call's arguments in fatwood's terms. Tensors are borrowed, and the fw_args point into this.
 class Arguments {
   public:
-    static constexpr size_t capacity = 18, usual_tensors = 12;
+    // This lives on the stack, of which a thread may have only 32 KiB.
+    static constexpr size_t capacity = 18, usual_tensors = 6, most_ints = 3 * size_t{FW_MAX_RANK};
 
     // Each tensor among the arguments, in order, whether it is alone or in a list.
     struct Entry {
@@ -94,7 +95,7 @@ class Arguments {
     Arguments() {} // Defaulting it could zero the arrays.
     Arguments(const Arguments &) = delete;
 
-    // It must come first, if there are lists of tensors.
+    // It must come first, if there may be more tensors than usual.
     void reserve(size_t tensors) {
         if (tensors <= usual_tensors)
             return;
@@ -210,10 +211,10 @@ class Arguments {
 
     // A boxed list is no array of ints.
     void add_ints(c10::ArrayRef<c10::IValue> items) {
-        expressible &= items.size() <= FW_MAX_RANK;
+        expressible &= items.size() <= FW_MAX_RANK && int_count + items.size() <= most_ints;
+        add(fw_arg_ints(ints.data() + int_count, items.size()));
         for (size_t i = 0; i < items.size() && expressible; i++)
-            ints[count][i] = items[i].isBool() ? items[i].toBool() : items[i].toInt();
-        add(fw_arg_ints(ints[count].data(), items.size()));
+            ints[int_count++] = items[i].isBool() ? items[i].toBool() : items[i].toInt();
     }
 
     // No operator has two such lists.
@@ -225,7 +226,7 @@ class Arguments {
         add(fw_arg_scalars(scalars.data(), scalars.size()));
     }
 
-    size_t count = 0, entry_count = 0;
+    size_t count = 0, entry_count = 0, int_count = 0;
     bool expressible = true, listed = false;
     std::unique_ptr<fw_tensor[]> more_descriptors;
     std::unique_ptr<Entry[]> more_entries;
@@ -235,7 +236,7 @@ class Arguments {
     std::array<fw_tensor, usual_tensors> usual_descriptors;
     Entry *entries = usual_entries.data();
     fw_tensor *descriptors = usual_descriptors.data();
-    std::array<std::array<int64_t, FW_MAX_RANK>, capacity> ints;
+    std::array<int64_t, most_ints> ints;
 };
 
 } // namespace fatwood

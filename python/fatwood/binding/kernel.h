@@ -87,25 +87,50 @@ inline bool run_boxed(Call &call, const c10::OperatorHandle &op, c10::Stack *sta
     return true;
 }
 
+// What became of a call. A Call is large, and PyTorch's kernel may call fatwood's again, so those
+// who make one do so in a frame of their own, which is gone before PyTorch's kernel runs.
+struct Outcome {
+    bool ran = false, raises_late = false;
+};
+
+[[gnu::noinline]] inline Outcome try_boxed(Overload &overload, const c10::OperatorHandle &op,
+                                           c10::Stack *stack, const char **reason = nullptr) {
+    Call call(overload.name, overload.form, overload.guest);
+    const bool ran = overload.count(call, run_boxed(call, op, stack));
+    if (!ran && reason)
+        *reason = call.reason();
+    return {ran, call.raises_late};
+}
+
+template <class... Args>
+[[gnu::noinline]] Outcome try_unboxed(Overload &overload, at::Tensor &result, Args... args) {
+    Call call(overload.name, overload.form, overload.guest);
+    (call.arguments.add(args), ...);
+    const bool ran = overload.count(call, call.run());
+    if (ran && !call.made.empty())
+        result = std::move(call.made[0]);
+    return {ran, call.raises_late};
+}
+
 // Hands PyTorch a call that fatwood has declined.
-inline void run_stock_boxed(const Overload &overload, const Call &call,
+inline void run_stock_boxed(const Overload &overload, Outcome outcome,
                             const c10::OperatorHandle &op, c10::DispatchKeySet keys,
                             c10::Stack *stack) {
     const size_t arity = op.schema().arguments().size();
     c10::IValue *values = stack->data() + stack->size() - arity;
-    const std::string refusal = call.raises_late ? fw_last_error() : "";
-    for (size_t i = 0; i < arity && call.raises_late; i++)
+    const std::string refusal = outcome.raises_late ? fw_last_error() : "";
+    for (size_t i = 0; i < arity && outcome.raises_late; i++)
         if (overload.form.is_output(i))
             values[i] = values[i].toTensor().clone();
     overload.stock.load()->callBoxed(op, keys, stack);
-    TORCH_CHECK_INDEX(!call.raises_late, refusal);
+    TORCH_CHECK_INDEX(!outcome.raises_late, refusal);
 }
 
 inline void run_overload(Overload &overload, const c10::OperatorHandle &op,
                          c10::DispatchKeySet keys, c10::Stack *stack) {
-    Call call(overload.name, overload.form, overload.guest);
-    if (!overload.is_active() || !overload.count(call, run_boxed(call, op, stack)))
-        run_stock_boxed(overload, call, op, keys, stack);
+    const Outcome outcome = overload.is_active() ? try_boxed(overload, op, stack) : Outcome{};
+    if (!outcome.ran)
+        run_stock_boxed(overload, outcome, op, keys, stack);
 }
 
 template <auto run> struct BoxedKernel final : c10::OperatorKernel {
@@ -168,19 +193,18 @@ bool bind_unboxed(torch::Library &aten, Overload &bound, const std::string &sign
         return false;
     aten.impl(bound.name, [captured = &bound](Args... args) -> Result {
         Overload &overload = *captured;
-        Call call(overload.name, overload.form, overload.guest);
-        const bool active = overload.is_active();
-        if (active)
-            (call.arguments.add(args), ...);
-        if (!active || !overload.count(call, call.run())) {
-            TORCH_CHECK_INDEX(!(writes && call.raises_late), fw_last_error());
+        at::Tensor result;
+        const Outcome outcome =
+            overload.is_active() ? try_unboxed<Args...>(overload, result, args...) : Outcome{};
+        if (!outcome.ran) {
+            TORCH_CHECK_INDEX(!(writes && outcome.raises_late), fw_last_error());
             return call_stock<Result, c10::SafeKernelFunction, Args...>(
                 *overload.stock, c10::DispatchKeySet(overload.key), args...);
         }
         if constexpr (writes)
             return std::get<Out>(std::tuple<Args...>(args...));
         else
-            return std::move(call.made[0]);
+            return result;
     });
     return true;
 }

@@ -58,14 +58,8 @@ class Route {
         const bool transfers = is_transfer || (is_copy && values[0].toTensor().device() !=
                                                               values[1].toTensor().device());
         std::string reason = "the back end has no kernel for it";
-        if (has_kernel && !transfers) {
-            Call call(overload->name, overload->form, place.device, native_stream(place.device));
-            if (run_boxed(call, op, stack)) {
-                count_on_back_end();
-                return;
-            }
-            reason = call.reason();
-        }
+        if (has_kernel && !transfers && try_back_end(op, stack, place.device, reason))
+            return;
         if (accelerator && !transfers)
             report("the CPU", reason);
         run_on_host(op, stack, place.device, transfers);
@@ -128,6 +122,17 @@ class Route {
         return true;
     }
 
+    [[gnu::noinline]] bool try_back_end(const c10::OperatorHandle &op, c10::Stack *stack,
+                                        c10::Device device, std::string &reason) {
+        Call call(overload->name, overload->form, device, native_stream(device));
+        const bool ran = run_boxed(call, op, stack);
+        if (ran)
+            count_on_back_end();
+        else
+            reason = call.reason();
+        return ran;
+    }
+
     void count_on_back_end() {
         on_back_end++;
         give_verdict({fw_accelerator_name(accelerator), ""});
@@ -170,12 +175,13 @@ class Route {
             on_torch += !transfers;
             return op.redispatchBoxed(keys, stack);
         }
-        Call call(overload->name, overload->form);
-        if (overload->count(call, run_boxed(call, op, stack)))
+        const char *reason = nullptr;
+        const Outcome outcome = try_boxed(*overload, op, stack, reports ? &reason : nullptr);
+        if (outcome.ran)
             return;
         if (reports)
-            report("PyTorch's CPU kernel", call.reason());
-        run_stock_boxed(*overload, call, op, keys, stack);
+            report("PyTorch's CPU kernel", reason);
+        run_stock_boxed(*overload, outcome, op, keys, stack);
     }
 
     void run_on_host(const c10::OperatorHandle &op, c10::Stack *stack, c10::Device device,

@@ -31,9 +31,8 @@ class Check {
             same = copy(given, overload.form, false);
             wide = copy(given, overload.form, true);
         });
-        Call call(overload.name, overload.form);
-        if (!overload.count(call, run_boxed(call, op, stack)))
-            return run_stock_boxed(overload, call, op, keys, stack);
+        if (const Outcome tried = try_boxed(overload, op, stack); !tried.ran)
+            return run_stock_boxed(overload, tried, op, keys, stack);
         const Tensors ours = outcome(op.schema(), given, *stack);
         std::optional<Tensors> stock, exact;
         const auto run_stock = [&](c10::Stack &arguments) {
