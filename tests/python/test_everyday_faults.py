@@ -76,6 +76,12 @@ def test_the_running_statistics_of_a_large_batch(shape, on_fatwood):
     assert variance.tolist() == pytest.approx(channels.var(1, ddof=1), rel=1e-6)
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_a_certain_and_right_prediction_has_no_gradient(dtype, on_fatwood):
+    certain = torch.tensor([0, 1], dtype=dtype)
+    assert grad(lambda x: F.binary_cross_entropy(x, certain), certain).tolist() == [0, 0]
+
+
 @pytest.mark.parametrize("diagonal", [-70, 0, 3])
 def test_triangles_of_many_tiles(diagonal):
     x = 1 + ramp(2, 301, 290)

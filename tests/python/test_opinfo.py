@@ -141,8 +141,12 @@ def stock_cannot(info, sample, dtype):
     return halves and (sample.kwargs.get("antialias") or "grid_" in info.name)
 
 
-def compare_with_float64(function, sample, dtype):
-    exact = tensors_in(on_arguments(function, *widen(arguments_of(sample))))
+def compare_with_wider(info, function, sample, dtype):
+    wide = widen(arguments_of(sample))
+    # A grid's positions are rounded to float32, which shows on a long axis.
+    if "grid_" in info.name:
+        wide = tree_map_only(torch.Tensor, torch.Tensor.float, wide)
+    exact = tensors_in(on_arguments(function, *wide))
     with helpers.enable():
         fatwood.reset_stats()
         ours = tensors_in(function(sample))
@@ -182,7 +186,7 @@ def check_all(info, request):
             cases += chooser.sample(pairs, min(len(pairs), most))
         for case in cases:
             if stock_cannot(info, *case[1:]):
-                compare_with_float64(*case)
+                compare_with_wider(info, *case)
         cases = [case for case in cases if not stock_cannot(info, *case[1:])]
         outcomes = attempt_on_both([partial(function, sample) for function, sample, _ in cases])
         for (function, sample, dtype), (stock, ours) in zip(cases, outcomes, strict=True):

@@ -50,10 +50,8 @@ def check_call(name, seed, large=False):
     arguments = make_arguments(name, seed, large=large)
     if not arguments:
         return False
-    operator, copies = (
-        operator_of(name),
-        [make_arguments(name, seed, large=large) for _ in range(2)],
-    )
+    operator = operator_of(name)
+    copies = [make_arguments(name, seed, large=large) for _ in range(2)]
     helpers.under_test["only"] = name
     [(stock, ours)] = attempt_on_both([partial(call, resolve(name), copies)])
     if operator == "_foreach_copy" and not ours.error:

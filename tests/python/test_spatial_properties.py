@@ -71,11 +71,7 @@ def assert_agrees(name, arguments):
         if not is_inexact(got):
             assert torch.equal(got.long(), wanted)
             continue
-        bound = bounds([name], tensors_in(arguments), wanted, got.dtype)
-        # Positions are rounded in float64, and the error of that grows along an axis.
-        if "upsample" in name and got.dtype is torch.float64:
-            bound *= max(got.shape[2:] + arguments[0].shape[2:])
-        assert_within(got, wanted, bound)
+        assert_within(got, wanted, bounds([name], tensors_in(arguments), wanted, got.dtype))
     return ours
 
 

@@ -56,6 +56,17 @@ def _largest(x: Tensor) -> float:
     return x.detach().abs().nan_to_num(0, 0).max().item() if x.numel() and is_inexact(x) else 0
 
 
+def _any_is(pattern: str, operators: Collection[str]) -> bool:
+    return any(re.search(pattern, operator) for operator in operators)
+
+
+def _grows_with_axes(operators: Collection[str], expected: Tensor, dtype: torch.dtype) -> bool:
+    """Positions are rounded in float64, and a grid's gradient is a slope times an axis's length."""
+    if _any_is("grid_.*backward", operators):
+        return expected.shape[-1] == expected.dim() - 2
+    return dtype is torch.float64 and _any_is("linear|cubic", operators)
+
+
 def bounds(
     operators: Collection[str], inputs: list[Tensor], expected: Tensor, dtype: torch.dtype
 ) -> Tensor:
@@ -67,13 +78,15 @@ def bounds(
     single = dtype.itemsize == 2 or "hardsigmoid_backward" in operators
     last, rest = torch.finfo(dtype), torch.finfo(torch.float32 if single else dtype)
     # The lengths of a list's other items say nothing of this one's terms.
-    per_item = any(re.search("fused|foreach_(?!norm)", operator) for operator in operators)
+    per_item = _any_is("fused|foreach_(?!norm)", operators)
     longest = 0 if per_item else max((x.numel() for x in inputs), default=0)
     # Both the roundings of many terms and a sum of either sign grow as a random walk.
     walk = math.sqrt(max(longest / max(expected.numel(), 1), 1))
     size, terms = expected.detach().abs(), 0.0
-    if any(re.search(_CANCELLING, operator) for operator in operators):
+    if _any_is(_CANCELLING, operators):
         growth = 1 if all(re.search(_AVERAGING, operator) for operator in operators) else walk
+        if _grows_with_axes(operators, expected, dtype):
+            growth *= max((n for x in (*inputs, expected) for n in x.shape[2:]), default=1)
         terms = max(1, _largest(expected), *(growth * _largest(x) for x in inputs))
     arithmetic = _ROUNDINGS * (size + terms + rest.tiny) + walk * size
     return last.eps * (size + last.tiny) + rest.eps * arithmetic

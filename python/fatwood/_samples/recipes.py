@@ -98,7 +98,9 @@ def nll_loss(s: Sampler) -> Given:
 
 def elementwise_loss(s: Sampler) -> Given:
     reduction = s.random.randrange(3)
-    between = (0.125, 1.1 if s.chance(0.1) else 0.875) if "entropy" in s.operator else (-2, 2)
+    # At 1, the least divisor of stock's backward is 0 in float16, and it makes a NaN.
+    highest = 0.875 if "backward" in s.operator and s.dtype is torch.float16 else 1.1
+    between = (0.125, highest if s.chance(0.1) else 0.875) if "entropy" in s.operator else (-2, 2)
     return {
         "self": s.tensor(s.shape, between=between),
         "target": s.tensor(s.shape, s.usual_dtype(), between),
