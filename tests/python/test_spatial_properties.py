@@ -52,13 +52,15 @@ def test_layout_and_threads_change_no_bit(call, data):
 
 
 def widen(x):
-    return accuracy.widen(x) if is_inexact(x) else x.long()
+    """With the usual strides on axes of size 1 too, since others can make stock raise."""
+    wide = accuracy.widen(x) if is_inexact(x) else x.long()
+    return wide.clone(memory_format=torch.contiguous_format)
 
 
 def assert_agrees(name, arguments):
     """Values are stock's in float64, and strides are stock's in the dtype, if it has that."""
     operator = getattr(aten, name).default
-    wide = [widen(a).contiguous() if torch.is_tensor(a) else a for a in arguments]
+    wide = [widen(a) if torch.is_tensor(a) else a for a in arguments]
     exact = as_list(operator(*wide))
     # In halves, stock's grid sampling can run out of bounds.
     unsafe = "grid" in name and arguments[0].element_size() == 2
