@@ -1,11 +1,12 @@
 """Small inputs on which resampling and window operators have gone wrong, many of them in stock."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import FLOATS, SPATIAL, aten, compare, grad, ramp
+from helpers import FLOATS, SPATIAL, assert_fatwood_ran, aten, compare, grad, ramp
 from spatial import INTERPOLATIONS
 
 UNDER_TEST = SPATIAL
@@ -238,6 +239,17 @@ def test_a_grid_of_halves_is_placed_in_float32(dtype, on_fatwood):
 
     assert torch.equal(sample(x), sample(x.float()).to(dtype))
     assert torch.equal(grad(sample, x), grad(sample, x.float()).to(dtype))
+
+
+@pytest.mark.parametrize("channels_last", [(False, True), (True, False), (True, True)])
+def test_an_unbatched_volume_keeps_its_channels_last(channels_last):
+    x, weights = (
+        torch.randn(*sizes, 3).movedim(-1, 0) if last else torch.randn(3, *sizes)
+        for sizes, last in zip([(4, 6, 8), (2, 3, 4)], channels_last, strict=True)
+    )
+    pool = partial(F.max_pool3d, kernel_size=2)
+    compare(lambda: (pool(x), grad(pool, x, weights)), rtol=0, atol=0)
+    assert_fatwood_ran()
 
 
 def test_a_grid_alone_can_have_a_gradient():

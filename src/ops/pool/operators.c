@@ -103,6 +103,23 @@ static int first_axis_not_empty(const variety *kind, int rank) {
     return kind->adaptive || rank == kind->axes + 2;
 }
 
+// Whether an unbatched volume, as a batch of one, has its channels last and is not contiguous.
+static bool is_lone_volume_channels_last(const fw_tensor *volume) {
+    fw_tensor batch = {.rank = volume->rank + 1, .sizes = {1}};
+    for (int axis = 0; axis < volume->rank; axis++) {
+        batch.sizes[axis + 1] = volume->sizes[axis];
+        batch.strides[axis + 1] = volume->strides[axis];
+    }
+    return fw_is_channels_last(&batch) && !fw_is_contiguous(volume);
+}
+
+static void set_lone_volume_channels_last(fw_tensor *volume) {
+    int64_t stride = volume->sizes[0];
+    volume->strides[0] = 1;
+    for (int axis = volume->rank - 1; axis > 0; stride *= volume->sizes[axis--])
+        volume->strides[axis] = stride;
+}
+
 // The backwards that PyTorch has check too little, so fatwood's refusal of one is final.
 static fw_status infer_pool(fw_plan *plan, const fw_arg *args, fw_walk *walk) {
     const variety *kind = kind_of(plan);
@@ -127,8 +144,11 @@ static fw_status infer_pool(fw_plan *plan, const fw_arg *args, fw_walk *walk) {
     FW_TRY(fw_check_dtype(plan, self_of(plan), dtypes(plan->overload->op)));
     fw_copy_shape(result, kind->backward ? self : &pooled);
     // In three dimensions only the sliding maximum keeps channels last.
-    const bool keeps = first == 2 && (kind->axes == 2 || !(kind->average || kind->adaptive));
-    fw_set_suggested_strides(result, keeps ? self : NULL);
+    const bool keeps = kind->axes == 2 || !(kind->average || kind->adaptive);
+    fw_set_suggested_strides(result, keeps && first == 2 ? self : NULL);
+    // It does so without a batch too, and its backward then follows the gradient.
+    if (keeps && first == 1 && kind->axes == 3 && is_lone_volume_channels_last(&plan->tensors[0]))
+        set_lone_volume_channels_last(result);
     return FW_OK;
 }
 
