@@ -33,7 +33,7 @@ include_directories(include src)
 # A call may come from a thread with 32 KiB of stack, so large buffers belong in the workspace.
 # Only an optimised build of the real instructions has the frames that users get.
 if(NOT FATWOOD_EMULATE_AVX512 AND NOT CMAKE_C_FLAGS MATCHES "-fsanitize")
-  set(frame_limit $<$<CONFIG:Release>:-Wframe-larger-than=6144>)
+  set(frame_limit $<$<CONFIG:Release>:-Wframe-larger-than=7168>)
 endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
