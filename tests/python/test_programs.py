@@ -43,8 +43,9 @@ def test_forked_children_finish(autoload):
     python(PROGRAMS / "forks.py", env={"TORCH_DEVICE_BACKEND_AUTOLOAD": autoload})
 
 
-def test_threads_with_small_stacks():
-    assert run(PROGRAMS / "small_stacks.py") == ""
+@pytest.mark.parametrize("program", ["small_stacks.py", "kernels_on_a_small_stack.py"])
+def test_threads_with_small_stacks(program):
+    assert run(PROGRAMS / program) == ""
 
 
 def test_results_follow_the_floating_point_mode():
