@@ -36,9 +36,7 @@ COPY = f'cp {shlex.quote(str(ensure_binding()))} "$output"'
 
 def test_two_processes_at_once_compile_once_within_the_frame_limit(tmp_path):
     """A thread may have only 32 KiB of stack, and calls nest."""
-    compiler = shlex.join(
-        [*_find_compiler(), "-Wframe-larger-than=4096", "-Werror=frame-larger-than="]
-    )
+    compiler = shlex.join([*_find_compiler(), "-Werror=frame-larger-than=4096"])
     env = {"FATWOOD_CACHE_DIR": tmp_path / "a b", "FATWOOD": 1, "CXX": compiler}
     program = "import torch, fatwood; torch.ones(3).sigmoid(); assert fatwood.stats()"
     with ThreadPoolExecutor() as threads:
