@@ -1,6 +1,7 @@
 """What real programs do, under FATWOOD=1."""
 
 import ctypes
+import os
 from pathlib import Path
 
 import pytest
@@ -41,6 +42,24 @@ def test_switching_beside_one_of_pytorchs_own_threads():
 @pytest.mark.parametrize("autoload", [0, 1])
 def test_forked_children_finish(autoload):
     python(PROGRAMS / "forks.py", env={"TORCH_DEVICE_BACKEND_AUTOLOAD": autoload})
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="OpenMP would not spin")
+def test_small_calls_do_not_wait_for_threads_that_have_no_core():
+    program = """
+import os, resource, torch, fatwood
+torch.set_num_threads(2)
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+x, w = torch.ones(1, 256), torch.ones(256, 256)
+before = resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
+for _ in range(2000):
+    y = x @ w
+switches = resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw - before
+assert y.tolist() == [[256] * 256] and "torch" not in fatwood.stats()["aten::mm"]
+print(switches)
+"""
+    # In a region, the two threads take turns on the core at least once.
+    assert 0 < int(run("-c", program, OMP_WAIT_POLICY="active")) < 1000
 
 
 @pytest.mark.parametrize("program", ["small_stacks.py", "kernels_on_a_small_stack.py"])

@@ -230,7 +230,7 @@ class Call {
 
         if (stream)
             return launch(plan, data);
-        const fw_runner threads = fw_plan_max_threads(plan) > 1 ? torch_runner() : fw_runner{};
+        const fw_runner threads = runner_for(plan);
         const size_t size = fw_plan_workspace_size(plan, &threads);
         // The core calls no operator, so one for each thread is enough.
         alignas(64) static thread_local std::array<char, 8192> nearby;

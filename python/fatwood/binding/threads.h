@@ -6,6 +6,7 @@
 #include <fatwood/fatwood.h>
 
 #include "forks.h"
+#include "stalls.h"
 
 namespace fatwood {
 
@@ -24,26 +25,41 @@ inline bool run_on_own_threads(int workers, fw_work *work, void *job) {
 }
 
 inline void run_on_torch_threads(void * /*context*/, int workers, fw_work *work, void *job) {
+    using Clock = Stalls::Clock;
     struct Task {
         fw_work *work;
         void *job;
-    } task{work, job};
+        Clock::duration first_took;
+    } task{work, job, {}};
     const auto run_range = [](int64_t begin, int64_t end, void *context) {
-        const Task &shared = *static_cast<Task *>(context);
+        Task &shared = *static_cast<Task *>(context);
+        const Clock::time_point start = begin == 0 ? Clock::now() : Clock::time_point();
         for (int64_t worker = begin; worker < end; worker++)
             shared.work(shared.job, static_cast<int>(worker));
+        if (begin == 0)
+            shared.first_took = Clock::now() - start;
     };
+    const Clock::time_point start = Clock::now();
     const bool ran = team_is_lost() ? run_on_own_threads(workers, work, job)
                                     : torch_parallel_for(0, workers, 1, run_range, &task) == 0;
     // Running a worker again does only the tasks that are still unclaimed.
     if (!ran)
         run_range(0, workers, &task);
+    if (const Clock::time_point end = Clock::now(); task.first_took.count() > 0)
+        stalls.record(end - start - task.first_took * workers, end);
 }
 
 inline fw_runner torch_runner() {
     uint32_t threads = 1;
     torch_get_num_threads(&threads);
     return {run_on_torch_threads, nullptr, static_cast<int>(threads)};
+}
+
+inline fw_runner runner_for(const fw_plan *plan) {
+    // A call with work for so many threads takes about a time slice on one.
+    constexpr int large = 256;
+    const int useful = fw_plan_max_threads(plan);
+    return useful == 1 || (useful < large && stalls.are_frequent()) ? fw_runner{} : torch_runner();
 }
 
 } // namespace fatwood
