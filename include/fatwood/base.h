@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define FW_VERSION "0.4.0"
+#define FW_VERSION "0.5.0"
 
 #ifdef __cplusplus
 #define FW_API extern "C" __attribute__((visibility("default")))

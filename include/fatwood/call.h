@@ -117,8 +117,10 @@ typedef struct fw_options {
     size_t storage_size;
     int torch_release; // The one to follow where they differ, such as 214 for 2.14. 0 means the
                        // newest.
-    const fw_runner *runner; // Threads for a plan that counts a mask.
-    bool for_device;         // The host cannot read the tensors, so such a plan is refused.
+    // The threads that will run it, which its work is cut to suit. A plan counts a mask on them.
+    const fw_runner *runner;
+    bool for_device;  // The host cannot read the tensors, so a plan that counts a mask is refused.
+    bool launch_only; // For fw_plan_launch() alone, which spares making the CPU's tables.
 } fw_options;
 
 // Storage of this size holds the plan of any operator, except for long lists and the tables of long

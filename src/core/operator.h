@@ -140,7 +140,7 @@ typedef struct {
     const char *name;
     fw_dtype default_dtype;
     int torch_release;
-    bool tier_forced, for_device;
+    bool tier_forced, for_device, launch_only;
     const fw_runner *runner; // Only while it is planned.
     bool depends_on_data;
     bool allocated;          // And not in the caller's storage.

@@ -13,6 +13,7 @@ static fw_status apply_options(fw_plan *plan, const fw_options *options) {
     whole->torch_release = given.torch_release ? given.torch_release : INT_MAX;
     whole->runner = given.runner;
     whole->for_device = given.for_device;
+    whole->launch_only = given.launch_only;
     whole->default_dtype = given.default_dtype ? given.default_dtype : FW_FLOAT32;
     if (fw_kind_of(whole->default_dtype) != FW_SCALAR_FLOAT)
         return FW_REFUSE(plan, FW_ERROR_TYPE, "the option `default_dtype` is %s, not a float type",

@@ -3,16 +3,21 @@
 #include "core/steps.h"
 #include "core/workers.h"
 
-// PyTorch's own grain.
-enum { COST_PER_WORKER = 32768 };
+// The first is PyTorch's own grain. Waking one of OpenMP's threads wakes them all, so beyond it a
+// worker pays for much less.
+enum { MOST_COST_ALONE = 32768, COST_PER_WORKER = 8192 };
 
 // Enough that claiming it, and restarting the prefetchers, takes a percent or two.
 enum { COST_PER_CLAIM = 65536 };
 
 static int useful_workers(int64_t task_count, int64_t cost) {
-    if (cost <= COST_PER_WORKER)
+    if (cost <= MOST_COST_ALONE)
         return 1;
     return (int)fw_min(fw_min(task_count, FW_MAX_THREADS), fw_ceil_div(cost, COST_PER_WORKER));
+}
+
+int fw_expected_workers(const fw_runner *runner, int64_t cost) {
+    return useful_workers(fw_count_threads(runner), cost);
 }
 
 int fw_plan_max_threads(const fw_plan *plan) {
@@ -165,6 +170,8 @@ fw_status fw_plan_run(const fw_plan *plan, void *const *data, size_t data_count,
                       size_t workspace_size, const fw_runner *runner) {
     if (!plan)
         return fw_set_error(FW_ERROR_POINTER, "fw_plan_run: `plan` is null");
+    if (plan->whole->launch_only)
+        return FW_REFUSE(plan, FW_ERROR_PARAMETER, "it was planned with `%s`", "launch_only");
     job work;
     work.whole = plan->whole;
     work.runner = runner;

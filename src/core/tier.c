@@ -36,9 +36,10 @@ static void detect_processor(void) {
 #endif
     processor.is_intel = __builtin_cpu_is("intel");
     processor.multiplies_bfloat16 = __builtin_cpu_supports("avx512bf16");
-    enum { AVX512_FP16 = 1 << 23 }; // gcc 11's cpuid.h has no name for it.
+    // With AVX512-FP16 alone, oneDNN widens float16 as we do.
+    enum { AMX_FP16 = 1 << 21 }; // Older compilers have no name for it.
     processor.multiplies_float16 =
-        __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && (edx & AVX512_FP16);
+        __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & AMX_FP16);
 #elif defined(__aarch64__)
     available[FW_TIER_NEON] = true;
 #endif

@@ -68,6 +68,8 @@ fw_status fw_make_tables(fw_plan *plan, fw_walk *walk, fw_dtype dtype, int64_t *
         if (tiling->counts[axis] > MOST_TILES)
             return refuse_axis(plan, tiling->sizes[axis]);
     find_largest_source(walk, source);
+    if (plan->whole->launch_only)
+        return FW_OK;
     for (int i = 0, axis = FW_AXIS_D; i < FW_SPATIAL_AXES; i++, axis++) {
         const fw_range results = {0, tiling->sizes[axis]}, sources = {0, source_size(walk, i)};
         int64_t size = table_size(walk, i, results.count, sources.count);

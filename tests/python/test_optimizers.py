@@ -86,7 +86,8 @@ def test_a_hundred_steps_follow_stocks(name, form):
         return list(model.parameters())
 
     calls = compare(train, rtol=1e-4, atol=1e-4).calls
-    assert not any("torch" in tiers for tiers in calls.values())
+    # Intel's processors leave the products to PyTorch.
+    assert {name for name in calls if "torch" in calls[name]} <= {"aten::mm", "aten::addmm"}
     assert any("_fused" in name for name in calls) == ("fused" in form)
 
 

@@ -5,6 +5,7 @@
 #include "core/arguments.h"
 #include "core/element.h"
 #include "core/tier.h"
+#include "core/workers.h"
 #include "move/faces.h"
 #include "ops/index/rows.h"
 
@@ -252,17 +253,20 @@ static fw_status schedule_rows(fw_plan *plan, put_state *state) {
 
 static fw_status schedule_elements(fw_plan *plan, put_state *state) {
     enum { SHORT = 8, WIDEST_PIECE = 256, PIECE_UNIT = 32 };
-    const int64_t width = state->others.axes[0].size;
+    const int64_t width = state->others.axes[0].size, cost = 4 * plan->spans[SOURCE].count;
+    // Workers that find no other axis to share cut this one more finely.
+    const int64_t parts = fw_ceil_div(fw_expected_workers(plan->whole->runner, cost),
+                                      fw_iterator_count(&state->others) / width);
     state->along = fw_runs_along(&state->line, &state->others.axes[0], SHORT) || width == 1;
-    int64_t piece = state->along ? fw_ceil_div(TASK_ELEMENTS, state->line.size)
-                                 : fw_even_length((width + 1) / 2, WIDEST_PIECE, 1);
+    int64_t piece = state->along
+                        ? fw_ceil_div(TASK_ELEMENTS, state->line.size)
+                        : fw_even_length(fw_ceil_div(width, fw_max(parts, 2)), WIDEST_PIECE, 1);
     // Two tasks do not write to one cache line.
     if (fw_abs(state->others.axes[0].strides[TARGET]) < FW_ALIGNMENT)
         piece = fw_round_up(piece, PIECE_UNIT);
     state->pieces = fw_cut_axis(width, piece, 1);
     return fw_add_kernel(plan, run_elements,
-                         fw_count_tiles(&state->others, &state->pieces, state->tiles),
-                         4 * plan->spans[SOURCE].count);
+                         fw_count_tiles(&state->others, &state->pieces, state->tiles), cost);
 }
 
 // NOLINTBEGIN(misc-no-recursion): the inner step is on scaled sources in the compute dtype.

@@ -93,24 +93,34 @@ static inline fw_range fw_wide_span(const fw_tap_rule *rule, int64_t output) {
     return (fw_range){first, (int64_t)between(centre + filter_radius(rule) + 0.5, 0, in) - first};
 }
 
-FW_INLINE double wide_weight(double distance, bool cubic) {
-    if (!cubic)
+// The filter of one output.
+typedef struct {
+    double centre, shrink;
+    bool cubic;
+} wide_filter;
+
+FW_INLINE wide_filter place_wide_filter(const fw_tap_rule *rule, int64_t output) {
+    const wide_filter filter = {wide_centre(rule, output), 1 / stretch(rule), rule->filter.cubic};
+    return filter;
+}
+
+// Before it is divided by the total of the output's weights.
+FW_INLINE double wide_weight(wide_filter filter, int64_t input) {
+    const double distance = fabs(((double)input - filter.centre + 0.5) * filter.shrink);
+    if (!filter.cubic)
         return distance < 1 ? 1 - distance : 0;
     return distance < 1 ? cubic_near(distance, soft) : distance < 2 ? cubic_far(distance, soft) : 0;
 }
 
 static inline void fw_fill_wide(const fw_tap_rule *rule, fw_range outputs, fw_taps *taps,
                                 double *weights) {
-    const double shrink = 1 / stretch(rule);
-    const bool cubic = rule->filter.cubic;
     for (int64_t i = 0; i < outputs.count; i++, weights += rule->longest) {
         const fw_range span = fw_wide_span(rule, outputs.first + i);
-        const double centre = wide_centre(rule, outputs.first + i);
+        const wide_filter filter = place_wide_filter(rule, outputs.first + i);
         double total = 0;
         taps[i] = (fw_taps){span.first, (uint32_t)span.count, (uint32_t)(i * rule->longest)};
         for (int64_t tap = 0; tap < span.count; tap++)
-            total += weights[tap] =
-                wide_weight(fabs(((double)(span.first + tap) - centre + 0.5) * shrink), cubic);
+            total += weights[tap] = wide_weight(filter, span.first + tap);
         total = total != 0 ? total : 1;
         for (int64_t tap = 0; tap < span.count; tap++)
             weights[tap] /= total;

@@ -5,6 +5,7 @@
 #include "core/dtype.h"
 #include "core/steps.h"
 #include "core/tier.h"
+#include "core/workers.h"
 #include "ops/matmul/matmul.h"
 
 FW_DECLARE_FLOAT_VARIANTS(fw_product_kernels, fw_products)
@@ -64,21 +65,23 @@ static int64_t block_height(const fw_matmul_state *state) {
                                                                       : BLOCK_ROWS;
 }
 
-// A rough time for `panels`, in vector multiply-adds.
+// The time to stage an element of a matrix, in vector multiply-adds.
+static double staging_time(const fw_matmul_state *state, int matrix) {
+    if (!has_dense_rows(state, matrix))
+        return 1.2;
+    return matrix == FW_RIGHT || !is_usable(state, matrix) ? 0.5 : 0;
+}
+
+// A rough time for `panels`, in the same unit.
 static double estimate(const fw_matmul_state *state) {
     const double lanes = state->kernels->lanes, rows = (double)state->rows,
                  columns = (double)fw_round_up(state->columns, state->kernels->lanes),
                  depth = (double)state->depth;
-    double staging[FW_MATRICES];
-    for (int i = 0; i < FW_MATRICES; i++)
-        staging[i] = !has_dense_rows(state, i)               ? 1.2
-                     : i == FW_RIGHT || !is_usable(state, i) ? 0.5
-                                                             : 0;
     const double passes_of_left = (double)fw_ceil_div(state->columns, block_width(state)),
                  passes_of_right = (double)fw_ceil_div(state->rows, block_height(state));
-    return rows * columns * (depth / lanes + 2 * staging[FW_RESULT]) +
-           depth * (rows * staging[FW_LEFT] * passes_of_left +
-                    columns * staging[FW_RIGHT] * passes_of_right);
+    return rows * columns * (depth / lanes + 2 * staging_time(state, FW_RESULT)) +
+           depth * (rows * staging_time(state, FW_LEFT) * passes_of_left +
+                    columns * staging_time(state, FW_RIGHT) * passes_of_right);
 }
 
 static fw_product_method choose_method(fw_matmul_state *state) {
@@ -119,7 +122,41 @@ static fw_cut split_depth(const fw_matmul_state *state, double terms) {
     return fw_cut_axis(state->depth, length, BLOCK_DEPTH);
 }
 
-static void cut_blocks(fw_matmul_state *state) {
+// The time, for each step along the depth, of a worker's even share if blocks are this broad.
+static double share_time(const fw_matmul_state *state, int64_t breadth, int workers) {
+    // Each worker fetches its parts of both factors from a cache that all share.
+    const double fetching = 1.5;
+    const bool by_rows = state->units_are_rows;
+    const int64_t blocks = fw_ceil_div(by_rows ? state->columns : state->rows, breadth),
+                  tasks = state->batches * state->splits.count * blocks * state->units;
+    const double length = (double)(fw_ceil_div(tasks, workers) * state->unit),
+                 rows = by_rows ? length : (double)breadth,
+                 columns = by_rows ? (double)breadth : length;
+    return rows * columns / state->kernels->lanes +
+           rows * (fetching + staging_time(state, FW_LEFT)) +
+           columns * (fetching + staging_time(state, FW_RIGHT));
+}
+
+// Thin strips of the longer side would have each of many workers fetch all of one factor. So the
+// shorter side is cut as well, until their shares are about square.
+static int64_t narrow_blocks(const fw_matmul_state *state, int64_t broadest, int64_t unit,
+                             int workers) {
+    const double worth_it = 0.9;
+    const int64_t side = state->units_are_rows ? state->columns : state->rows;
+    int64_t best = broadest;
+    double least = worth_it * share_time(state, broadest, workers);
+    for (int parts = 2; parts <= workers && (parts - 1) * unit < side; parts++) {
+        const int64_t breadth = fw_round_up(fw_ceil_div(side, parts), unit);
+        const double time = share_time(state, breadth, workers);
+        if (breadth < broadest && time < least) {
+            best = breadth;
+            least = time;
+        }
+    }
+    return best;
+}
+
+static void cut_blocks(fw_matmul_state *state, int workers) {
     const int64_t widest = state->method == FW_BY_PANELS
                                ? block_width(state)
                                : FW_SWEEP_BYTES / 2 / fw_size_of(state->compute);
@@ -139,6 +176,10 @@ static void cut_blocks(fw_matmul_state *state) {
     state->units = fw_cut_axis(state->units_are_rows ? state->rows : state->columns, state->unit,
                                state->method == FW_BY_SWEEP ? UNIT_COLUMNS : 1)
                        .count;
+    if (state->method == FW_BY_PANELS && state->units_are_rows)
+        state->block_columns = narrow_blocks(state, state->block_columns, column_unit, workers);
+    else if (state->method == FW_BY_PANELS)
+        state->block_rows = narrow_blocks(state, state->block_rows, row_unit, workers);
     state->blocks = state->units_are_rows ? fw_ceil_div(state->columns, state->block_columns)
                                           : fw_ceil_div(state->rows, state->block_rows);
 }
@@ -191,13 +232,19 @@ static int64_t least_claim(const fw_matmul_state *state) {
     return state->method == FW_BY_SWEEP ? PACKING / state->unit : 0;
 }
 
-// PyTorch is at the peak with Intel's library on Intel's processors, and with instructions for
-// halves. Elsewhere than on x86 it has not been measured.
+// As measured on Zen 3, Zen 5 and Sapphire Rapids. Elsewhere than on x86 it has not been.
 static bool torch_is_faster(const fw_plan *plan, fw_dtype dtype) {
+    const fw_matmul_state *state = plan->state;
     const fw_processor processor = fw_describe_processor();
-    return plan->tier < FW_TIER_AVX2 || (dtype == FW_BFLOAT16  ? processor.multiplies_bfloat16
-                                         : dtype == FW_FLOAT16 ? processor.multiplies_float16
-                                                               : processor.is_intel);
+    if (plan->tier < FW_TIER_AVX2)
+        return true;
+    // Intel's library is at the peak on Intel's processors.
+    if (!fw_is_half(dtype))
+        return processor.is_intel;
+    // Instructions for halves are no help to a product that is bound by memory.
+    const bool thin = fw_min(fw_min(state->rows, state->columns), state->depth) == 1;
+    return !thin &&
+           (dtype == FW_BFLOAT16 ? processor.multiplies_bfloat16 : processor.multiplies_float16);
 }
 
 // Splits write matrices of their own, which are then summed.
@@ -244,16 +291,17 @@ fw_status fw_schedule_matmul(fw_plan *plan) {
     fw_view partials, result;
     if (split)
         FW_TRY(place_partials(plan, state, &partials, &result));
-    cut_blocks(state);
+    const double cost =
+        results + terms / (double)fw_min(fw_min(state->rows, state->columns), TERMS_PER_ELEMENT);
+    const int64_t bounded_cost = cost < 0x1p56 ? (int64_t)cost : FW_MAX_BYTES;
+    cut_blocks(state, fw_expected_workers(plan->whole->runner, bounded_cost));
     if (state->method != FW_BY_ELEMENTS)
         reserve_buffers(plan, state);
     plan->least_claim = least_claim(state);
-    const double cost =
-        results + terms / (double)fw_min(fw_min(state->rows, state->columns), TERMS_PER_ELEMENT);
     const int64_t tasks =
         state->batches *
         (state->method == FW_BY_ELEMENTS ? 1 : state->splits.count * state->blocks * state->units);
-    FW_TRY(fw_add_kernel(plan, fw_run_matmul, tasks, cost < 0x1p56 ? (int64_t)cost : FW_MAX_BYTES));
+    FW_TRY(fw_add_kernel(plan, fw_run_matmul, tasks, bounded_cost));
     if (split)
         FW_TRY(sum_partials(plan, &partials, &result));
     plan->prefers_torch = terms > TINY && torch_is_faster(plan, dtype);

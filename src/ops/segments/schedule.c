@@ -1,4 +1,5 @@
 // Cutting a walk over segments into tiles, and seeing what it can skip.
+#include "core/workers.h"
 #include "ops/segments/segments.h"
 
 enum {
@@ -12,10 +13,16 @@ static bool is_layered(const fw_segments *state) {
     return state->axes[1].layers * state->axes[2].layers > 1;
 }
 
-static bool fits(const void *context, const int64_t *tile) {
-    const fw_segments *state = context;
-    return fw_count_of(tile) * fw_size_of(fw_compute_dtype(state->wide.dtype)) <=
-           (is_layered(state) ? LAYERED_TILE_BYTES : TILE_BYTES);
+static bool fits(const void *most, const int64_t *tile) {
+    return fw_count_of(tile) <= *(const int64_t *)most;
+}
+
+// A tile fits the cache, and is small enough for every worker to have some.
+static int64_t largest_tile(const fw_plan *plan, int64_t count) {
+    const fw_segments *state = plan->state;
+    const int64_t bytes = is_layered(state) ? LAYERED_TILE_BYTES : TILE_BYTES;
+    return fw_min(bytes / fw_size_of(fw_compute_dtype(state->wide.dtype)),
+                  fw_ceil_div(count, fw_expected_workers(plan->whole->runner, plan->cost)));
 }
 
 // Transposing a source once is quicker than doing so for every layer that reads it.
@@ -62,8 +69,9 @@ void fw_schedule_segments(fw_plan *plan) {
                            {FW_AXIS_H, 1},
                            {FW_AXIS_W, 1}};
     state->tiling = fw_start_tiling(result->sizes);
-    plan->task_count = fw_cut_tiles(&state->tiling, cuts, FW_COUNT(cuts), fits, state);
     plan->cost = fw_max(plan->spans[0].count, plan->spans[plan->input_count].count);
+    const int64_t most = largest_tile(plan, fw_count_of(result->sizes));
+    plan->task_count = fw_cut_tiles(&state->tiling, cuts, FW_COUNT(cuts), fits, &most);
 
     classify(state);
     state->source = stage_source(plan);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "core/steps.h"
+#include "core/workers.h"
 #include "ops/sort/sort.h"
 
 enum { BUCKET_BITS = 11, BUCKETS = 1 << BUCKET_BITS, PIECE = 1024 };
@@ -139,12 +140,14 @@ static void sort(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *
 }
 
 fw_status fw_schedule_shared_lines(fw_plan *plan) {
-    enum { SHORTEST_CHUNK = 32768, MOST_CHUNKS = 64 };
+    // Each chunk has all the buckets to count, so they are short only if workers would be idle.
+    enum { USUAL_CHUNK = 32768, SHORTEST_CHUNK = 8192, MOST_CHUNKS = 64 };
     static fw_kernel *const phases[] = {measure, count, deal, sort};
     fw_sort_state *state = plan->state;
     const int64_t length = state->line.size, elements = plan->spans[0].count;
-    state->chunks =
-        fw_cut_axis(length, fw_ceil_div(length, fw_min(length / SHORTEST_CHUNK, MOST_CHUNKS)), 1);
+    const int64_t wanted = fw_expected_workers(plan->whole->runner, elements) / (elements / length),
+                  chunks = fw_max(length / USUAL_CHUNK, fw_min(wanted, length / SHORTEST_CHUNK));
+    state->chunks = fw_cut_axis(length, fw_ceil_div(length, fw_min(chunks, MOST_CHUNKS)), 1);
     const int64_t tasks = elements / length * state->chunks.count;
     state->ranges = fw_reserve_commons(plan, tasks * (int64_t)sizeof(fw_key_range));
     state->counts = fw_reserve_commons(plan, tasks * BUCKETS * (int64_t)sizeof(uint32_t));
