@@ -58,10 +58,12 @@ test-device: system-packages package
 	$(BIN)/pytest -q -n $(JOBS) tests/device --backend example $(DEVICE_OPTIONS)
 
 # The kernels on the host, the second time under ASan, and on the GPU if there is one.
+test-cuda: CUDA_TESTS := tests/cuda --on-host=build/gcc/tests/cuda/libfatwood_cuda_on_host.so
 test-cuda: build-gcc build-gcc-sanitize package
 	ctest --test-dir build/gcc --output-on-failure -R cuda
 	ctest --test-dir build/gcc-sanitize --output-on-failure -R cuda
-	$(BIN)/pytest -q tests/cuda --on-host=build/gcc/tests/cuda/libfatwood_cuda_on_host.so
+	$(BIN)/pytest -q $(CUDA_TESTS)
+	FATWOOD_ISA=portable $(BIN)/pytest -q $(CUDA_TESTS) -k 'pointwise or slower'
 
 example-backend: build/libfatwood_example.so
 build/libfatwood_example.so: backends/example/example.c $(wildcard include/fatwood/*.h)

@@ -25,11 +25,13 @@ set(CMAKE_CUDA_ARCHITECTURES OFF)
 add_cuda_back_end(fatwood_cuda kernels.cu)
 target_link_libraries(fatwood_cuda PRIVATE CUDA::cudart_static)
 set_target_properties(fatwood_cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+# runtime.c refuses the GPUs that these leave out.
+set(architectures -gencode=arch=compute_75,code=sm_75 "-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]")
 foreach(real f32 f64)
   # As on the CPU, a fused multiply-add happens only where a formula asks for one. The warnings left
   # out are for gcc's pragmas and for functions that only the CPU's kernels use.
   target_compile_options(fatwood_cuda_${real} PRIVATE -fmad=false --diag-suppress=177,1675
-    "-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]" --threads=2)
+    ${architectures} --threads=2 -Xfatbin=-compress-all)
 endforeach()
 if(SKBUILD)
   install(TARGETS fatwood_cuda LIBRARY DESTINATION fatwood/lib)

@@ -60,7 +60,7 @@ fw_failure fw_enqueue_adam(const fw_launch *launch, void *workspace, void *strea
             p.items[item].length = step->plan->spans[0].count;
             p.items[item].step = (const float *)fw_data_of(launch, step->plan, state->step_tensor);
             blocks += fw_ceil_div(p.items[item].length,
-                                  fw_piece_width(p.storage) * FW_THREADS * FW_ADAM_ROUNDS);
+                                  fw_piece_width(p.storage) * FW_THREADS * FW_ADAM_PIECES);
             p.ends[item] = (uint32_t)blocks;
         }
         failure = fw_cuda_launch(launch, stream, fw_kernels_for(p.storage)->adam, blocks, &p);

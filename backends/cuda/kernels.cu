@@ -15,37 +15,85 @@
 #define inline __device__ inline
 #define UNROLLED _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
-#define KERNEL(name, type) static __global__ __launch_bounds__(FW_THREADS, 3) void name(const __grid_constant__ type given)
+#if __CUDA_ARCH__ < 800
+#define RESIDENT(threads) ((threads) < 1024 ? (threads) : 1024)
+#else
+#define RESIDENT(threads) (threads)
+#endif
+// A multiprocessor must have room for `resident` threads, which limits the registers of each.
+#define KERNEL(name, type, resident)                                                      \
+    static __global__ __launch_bounds__(FW_THREADS, RESIDENT(resident) / FW_THREADS) void name(const __grid_constant__ type given)
 #define PARAMETERS (&given)
+#define PREFETCH(address) asm volatile("prefetch.global.L2 [%0];" ::"l"(address))
 // Here the formulas' names hide CUDA's and C++'s, such as any() and lerp().
 namespace fatwood {
 #else
 #include <cuda_runtime_api.h>
 #define UNROLLED
 #define ROLLED
-#define KERNEL(name, type) static void name(const void *given)
+#define KERNEL(name, type, resident) static void name(const void *given)
 #define PARAMETERS given
+#define PREFETCH(address) __builtin_prefetch(address)
 #endif
 
 #include "kernels/adam.h"
-#include "kernels/pointwise.h"
+#include "kernels/dense.h"
+#include "kernels/list.h"
+#include "kernels/nearest.h"
 #include "kernels/resample.h"
+#include "kernels/strided.h"
 
-KERNEL(cheap1, fw_cuda_pointwise) { run_pointwise(PARAMETERS, 1, false); }
-KERNEL(cheap2, fw_cuda_pointwise) { run_pointwise(PARAMETERS, 2, false); }
-KERNEL(cheap3, fw_cuda_pointwise) { run_pointwise(PARAMETERS, 3, false); }
-KERNEL(costly1, fw_cuda_pointwise) { run_pointwise(PARAMETERS, 1, true); }
-KERNEL(costly2, fw_cuda_pointwise) { run_pointwise(PARAMETERS, 2, true); }
-KERNEL(costly3, fw_cuda_pointwise) { run_pointwise(PARAMETERS, 3, true); }
-KERNEL(list, fw_cuda_list) { run_list(PARAMETERS); }
-KERNEL(fused_adam, fw_cuda_adam) { run_adam(PARAMETERS); }
-KERNEL(nearest, fw_cuda_nearest) { run_nearest(PARAMETERS); }
-KERNEL(tables, fw_cuda_resample) { make_tables(PARAMETERS); }
-KERNEL(resample, fw_cuda_resample) { run_resample(PARAMETERS); }
+KERNEL(cheap1, fw_cuda_strided, 1280) { run_strided(PARAMETERS, 1, false); }
+KERNEL(cheap2, fw_cuda_strided, 1024) { run_strided(PARAMETERS, 2, false); }
+KERNEL(cheap3, fw_cuda_strided, 768) { run_strided(PARAMETERS, 3, false); }
+KERNEL(costly1, fw_cuda_strided, 1024) { run_strided(PARAMETERS, 1, true); }
+KERNEL(costly2, fw_cuda_strided, 768) { run_strided(PARAMETERS, 2, true); }
+KERNEL(costly3, fw_cuda_strided, 768) { run_strided(PARAMETERS, 3, true); }
+KERNEL(list, fw_cuda_list, 1024) { run_list(PARAMETERS); }
+KERNEL(fused_adam, fw_cuda_adam, 768) { run_adam(PARAMETERS); }
+KERNEL(tables, fw_cuda_tables, 512) { make_tables(PARAMETERS); }
+KERNEL(nearest, fw_cuda_nearest, 1024) { run_nearest(PARAMETERS, sizeof(lane)); }
+
+#ifdef FW_REAL_f32
+KERNEL(nearest_halves, fw_cuda_nearest, 1024) { run_nearest(PARAMETERS, 2); }
+KERNEL(nearest_pieces, fw_cuda_nearest, 1280) { run_nearest(PARAMETERS, FW_PIECE); }
+
+#define DENSE(name, tensors, traits)                                                               \
+    KERNEL(dense_##name, fw_cuda_dense, 1024) { run_dense(PARAMETERS, false, name, tensors, traits); } \
+    KERNEL(halves_##name, fw_cuda_dense, 1024) { run_dense(PARAMETERS, true, name, tensors, traits); }
+#define FORMULA(formula, tensors, scalars, domain, traits) IN_##domain(DENSE(formula##_##tensors##_##scalars, tensors, traits))
+#define OVERLOADS(...)
+#include "ops/pointwise/table.h"
+
+#define WINDOWS(X) FW_COMMON_WINDOWS(X) FW_FLOAT32_WINDOWS(X)
+#define IN_FLOAT32(kernel) (void *)(kernel)
+#else
+#define WINDOWS(X) FW_COMMON_WINDOWS(X)
+#define IN_FLOAT32(kernel) NULL
+#endif
+
+static const void *find_dense(fw_formula chosen, bool halves) {
+    switch (chosen) {
+#define FORMULA(formula, tensors, scalars, domain, traits) IN_HALVES(IN_##domain(                  \
+    case FW_FORMULA(formula, tensors, scalars):                                                    \
+        return halves ? (void *)halves_##formula##_##tensors##_##scalars : (void *)dense_##formula##_##tensors##_##scalars;))
+#define OVERLOADS(...)
+#include "ops/pointwise/table.h"
+    default: (void)halves; return NULL;
+    }
+}
+
+#define SUM(lanes, rows, columns, tabled) sum_##lanes##_##rows##x##columns##_##tabled
+#define DEFINE_SUM(...) KERNEL(SUM(__VA_ARGS__), fw_cuda_resample, 768) { run_resample(PARAMETERS, window_of(__VA_ARGS__)); }
+#define LIST_SUM(...) {(void *)SUM(__VA_ARGS__), {__VA_ARGS__}},
+WINDOWS(DEFINE_SUM)
+static const fw_cuda_summing sums[] = {WINDOWS(LIST_SUM) {NULL, {FW_ONE_LANE, 0, 0, false}}};
 
 const fw_cuda_kernels FW_VARIANT(fw_kernels) = {
+    find_dense,
     {{(void *)cheap1, (void *)costly1}, {(void *)cheap2, (void *)costly2}, {(void *)cheap3, (void *)costly3}},
-    (void *)list, (void *)fused_adam, (void *)nearest, (void *)tables, (void *)resample};
+    (void *)list, (void *)fused_adam, (void *)tables, (void *)nearest,
+    IN_FLOAT32(nearest_halves), IN_FLOAT32(nearest_pieces), sums};
 
 #ifdef __CUDACC__
 }

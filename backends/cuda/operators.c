@@ -1,4 +1,5 @@
 // The operators that have a kernel.
+#include "image.h"
 #include "ops/pointwise/overloads.h"
 #include "ops/pointwise/rules.h"
 #include "runtime.h"

@@ -19,7 +19,7 @@ static inline bool fw_is_on_host(const fw_plan *item, int tensor) {
 static inline fw_failure fw_check_items(const fw_launch *launch,
                                         fw_failure (*check)(const fw_launch *launch,
                                                             const fw_plan *item)) {
-    fw_failure reason = NULL;
+    fw_failure reason = fw_gpu_of(launch)->unusable;
     for (const fw_plan_step *step = launch->plan->whole->steps; step && !reason; step = step->next)
         reason = check(launch, step->plan);
     return reason;

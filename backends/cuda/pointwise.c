@@ -2,6 +2,7 @@
 #include "ops/pointwise/pointwise.h"
 
 #include "core/half.h"
+#include "operands.h"
 #include "plans.h"
 
 static bool has_kernel(const fw_pointwise_state *state) {
@@ -16,7 +17,8 @@ static fw_dtype storage_of(const fw_pointwise_state *state) {
 static fw_failure check_item(const fw_launch *launch, const fw_plan *item) {
     const fw_pointwise_state *state = item->state;
     // A copy from the host is ordered on the stream, and a graph would repeat it.
-    const bool copies = strcmp(item->overload->name, "copy_") == 0;
+    const bool copies =
+        state->formula == FW_FORMULA(identity, 1, 0) && strcmp(item->overload->name, "copy_") == 0;
     if (!has_kernel(state))
         return "it has no kernel for this dtype";
     for (int i = 0; i <= state->streams; i++) {
@@ -31,6 +33,9 @@ static fw_failure check_item(const fw_launch *launch, const fw_plan *item) {
         if (reason)
             return reason;
     }
+    const fw_failure too_large = fw_check_operands(item);
+    if (too_large)
+        return too_large;
     if (state->gauge < 0)
         return state->guard ? "its values must be checked first" : NULL;
     const fw_tensor *gauge = &item->tensors[state->gauge];
@@ -74,9 +79,10 @@ static uint64_t number_bits(const fw_launch *launch, const fw_plan *item, int op
     return loaded_bits(unrounded ? compute : storage, element);
 }
 
-static void take_scalars(const fw_launch *launch, const fw_plan *item, fw_cuda_pointwise *p) {
+static void take_scalars(const fw_launch *launch, const fw_plan *item, fw_cuda_strided *p) {
     const fw_pointwise_state *state = item->state;
-    const fw_dtype held = state->traits & ON_BITS ? p->storage : fw_compute_dtype(p->storage);
+    const fw_dtype held =
+        state->traits & ON_BITS ? p->dense.storage : fw_compute_dtype(p->dense.storage);
     double scalars[FW_COUNT(state->scalars)];
     memcpy(scalars, state->scalars, sizeof scalars);
     p->gauge = (fw_cuda_number){0};
@@ -86,62 +92,64 @@ static void take_scalars(const fw_launch *launch, const fw_plan *item, fw_cuda_p
         if (fw_is_on_host(item, state->gauge))
             fw_put_scalar(state, fw_load_scalar(dtype, data), 0, scalars);
         else
-            p->gauge = (fw_cuda_number){data, dtype == state->dtype ? p->storage : dtype, 0};
+            p->gauge = (fw_cuda_number){data, dtype == state->dtype ? p->dense.storage : dtype, 0};
     }
     for (int i = 0; i < FW_MAX_SCALARS; i++)
-        p->scalars[i] = loaded_bits(held, (char *)scalars + i * fw_size_of(held));
+        p->dense.scalars[i] = loaded_bits(held, (char *)scalars + i * fw_size_of(held));
 }
 
-static void describe(const fw_launch *launch, const fw_plan *item, fw_cuda_pointwise *p) {
+// Returns whether a dense kernel can take it.
+static bool describe(const fw_launch *launch, const fw_plan *item, fw_cuda_strided *p) {
     const fw_pointwise_state *state = item->state;
     p->formula = state->formula;
     p->traits = state->traits;
-    p->storage = storage_of(state);
+    p->dense.storage = storage_of(state);
     take_scalars(launch, item, p);
-    const fw_tensor *tensors[FW_MAX_OPERANDS];
     for (int i = 0; i <= state->streams; i++) {
+        fw_cuda_operand *operand = &p->dense.operands[i];
         const bool is_value = fw_is_on_host(item, state->sources[i]);
-        tensors[i] = fw_operand_tensor(item, i);
-        p->operands[i].data = is_value ? NULL : fw_data_of(launch, item, state->sources[i]);
-        p->operands[i].value = is_value ? number_bits(launch, item, i) : 0;
+        operand->data = is_value ? NULL : fw_data_of(launch, item, state->sources[i]);
+        operand->value = is_value ? number_bits(launch, item, i) : 0;
     }
-    fw_iterator iterator;
-    fw_iterator_create(&iterator, tensors, state->streams + 1);
-    p->pieces.rank = 0;
-    for (int axis = 0; axis == 0 || (axis < iterator.rank && iterator.axes[axis].size > 1);
-         axis++) {
-        fw_add_axis(&p->pieces, iterator.axes[axis].size, fw_piece_width(p->storage));
-        for (int i = 0; i <= state->streams; i++)
-            p->operands[i].strides[axis] = iterator.axes[axis].strides[i];
-    }
+    return fw_lay_out_operands(item, p) && !p->gauge.data;
 }
 
-static int64_t blocks_for(const fw_cuda_pointwise *p) {
-    return fw_ceil_div(p->pieces.count, (int64_t)FW_THREADS * fw_rounds(p->storage));
+static fw_failure launch_strided(const fw_launch *launch, void *stream, fw_cuda_strided *p,
+                                 int inputs) {
+    const fw_cuda_kernels *kernels = fw_kernels_for(p->dense.storage);
+    return fw_cuda_launch(launch, stream, kernels->strided[inputs - 1][(p->traits & COSTLY) != 0],
+                          fw_count_strided_blocks(p), p);
 }
 
-static fw_failure launch_one(const fw_launch *launch, void *stream, fw_cuda_pointwise *p,
-                             int inputs) {
-    return fw_cuda_launch(
-        launch, stream,
-        fw_kernels_for(p->storage)->pointwise[inputs - 1][(p->traits & COSTLY) != 0], blocks_for(p),
-        p);
+static bool is_aligned(const fw_cuda_dense *p, int inputs) {
+    uintptr_t addresses = 0;
+    for (int i = 0; i <= inputs; i++)
+        addresses |= (uintptr_t)p->operands[i].data;
+    return addresses % FW_PIECE == 0;
 }
 
 fw_failure fw_enqueue_pointwise(const fw_launch *launch, void *workspace, void *stream) {
     (void)workspace;
-    fw_cuda_pointwise p;
-    describe(launch, launch->plan, &p);
-    return launch_one(launch, stream, &p,
-                      ((const fw_pointwise_state *)launch->plan->state)->streams);
+    fw_cuda_strided p;
+    const int inputs = ((const fw_pointwise_state *)launch->plan->state)->streams;
+    const bool dense = describe(launch, launch->plan, &p),
+               halves = fw_size_of(p.dense.storage) == 2;
+    const void *kernel =
+        dense && is_aligned(&p.dense, inputs) && fw_has_dense_kernel(halves, inputs, p.traits)
+            ? fw_kernels_for(p.dense.storage)->find_dense(p.formula, halves)
+            : NULL;
+    if (!kernel)
+        return launch_strided(launch, stream, &p, inputs);
+    return fw_cuda_launch(launch, stream, kernel,
+                          fw_ceil_div(p.dense.count, fw_piece_width(p.dense.storage) * FW_THREADS),
+                          &p.dense);
 }
 
-static bool is_dense(const fw_cuda_pointwise *p, int inputs) {
-    bool dense = p->pieces.rank == 1 && !p->gauge.data;
-    for (int i = 0; i <= inputs; i++)
-        dense = dense && p->operands[i].data &&
-                (p->pieces.columns == 1 || p->operands[i].strides[0] == fw_size_of(p->storage));
-    return dense;
+static bool has_values(const fw_cuda_dense *p, int inputs) {
+    bool any = false;
+    for (int i = 0; i < inputs; i++)
+        any = any || !p->operands[i].data;
+    return any;
 }
 
 static fw_failure flush(const fw_launch *launch, void *stream, fw_cuda_list *list) {
@@ -163,23 +171,22 @@ fw_failure fw_enqueue_list(const fw_launch *launch, void *workspace, void *strea
         if (step->stage == FW_INSPECTION)
             continue;
         const int inputs = ((const fw_pointwise_state *)step->plan->state)->streams;
-        fw_cuda_pointwise p;
-        describe(launch, step->plan, &p);
-        if (!is_dense(&p, inputs)) {
-            failure = launch_one(launch, stream, &p, inputs);
+        fw_cuda_strided p;
+        if (!describe(launch, step->plan, &p) || has_values(&p.dense, inputs)) {
+            failure = launch_strided(launch, stream, &p, inputs);
             continue;
         }
-        if (list.count == FW_LIST_ITEMS || list.storage != p.storage)
+        if (list.count == FW_LIST_ITEMS || list.storage != p.dense.storage)
             failure = flush(launch, stream, &list);
         const int item = list.count++;
         list.formula = p.formula;
-        list.storage = p.storage;
-        list.ends[item] = (item ? list.ends[item - 1] : 0) + (uint32_t)blocks_for(&p);
+        list.storage = p.dense.storage;
+        list.ends[item] = (item ? list.ends[item - 1] : 0) + (uint32_t)fw_count_strided_blocks(&p);
         for (int i = 0; i < FW_CUDA_INPUTS; i++)
-            list.items[item].data[i] = i < inputs ? p.operands[i].data : NULL;
-        list.items[item].data[FW_CUDA_INPUTS] = p.operands[inputs].data;
-        list.items[item].length = p.pieces.columns;
-        list.items[item].scalar = p.scalars[0];
+            list.items[item].data[i] = i < inputs ? p.dense.operands[i].data : NULL;
+        list.items[item].data[FW_CUDA_INPUTS] = p.dense.operands[inputs].data;
+        list.items[item].length = p.dense.count;
+        list.items[item].scalar = p.dense.scalars[0];
     }
     return failure ? failure : flush(launch, stream, &list);
 }

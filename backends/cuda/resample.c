@@ -1,49 +1,50 @@
-// Launching nearest resampling and interpolation, either way.
-#include "ops/interpolate/filters.h"
-#include "runtime.h"
+// Planning a resampling call: its tables, and whether it sums in one pass or in two.
+#include "image.h"
 
 enum {
-    MOST_WORKSPACE = 256 << 20,
-    // Below this many threads, a second launch to make the tables would cost more than they save.
-    FEWEST_TO_TABLE = 1 << 18,
+    MOST_WORKSPACE = 256 << 20, // For the tables, and as much for what lies between two passes.
+    // With fewer results for each multiprocessor, a launch to make the tables would cost more than
+    // they save.
+    FEWEST_TO_TABLE = 24576,
+    FEWEST_TO_TABLE_WIDE = 2048,
+    // Two passes pay if a box is this large, and the call has this many terms for each.
+    SMALLEST_SPLIT_BOX = 32,
+    SMALLEST_SPLIT_CHANNELS_LAST_BOX = 128,
+    SMALLEST_SPLIT_NEAREST_BOX = 256,
+    FEWEST_SPLIT_TERMS = 65536,
 };
 
-// A tensor's axis that stands for this one of N, C, D, H and W, or -1.
-static int own_axis(const fw_tensor *tensor, int axis) {
-    const int own = axis < 2 ? axis : axis - (FW_IMAGE_RANK - tensor->rank);
-    return axis < 2 || own >= 2 ? own : -1;
-}
-
-static int64_t size_along(const fw_tensor *tensor, int axis) {
-    return own_axis(tensor, axis) < 0 ? 1 : tensor->sizes[own_axis(tensor, axis)];
-}
-
-static int64_t stride_along(const fw_tensor *tensor, int axis) {
-    return size_along(tensor, axis) == 1
-               ? 0
-               : tensor->strides[own_axis(tensor, axis)] * fw_size_of(tensor->dtype);
-}
-
-static fw_cuda_axis describe_axis(const fw_launch *launch, int axis) {
+// The bytes that a pass down D and H would leave for one across W, or 0 if one pass is better.
+static int64_t bytes_between_passes(const fw_launch *launch, const fw_image *image) {
     const fw_resampling *kind = launch->kernel->details;
-    const int64_t from = size_along(launch->args[0].as.tensor, axis),
-                  to = size_along(launch->outputs, axis);
-    fw_cuda_axis described = {.map = fw_identity_map(to)};
-    if (own_axis(launch->outputs, axis) < 0)
-        return described;
-    const fw_arg *scale = &launch->args[launch->arg_count - (FW_IMAGE_RANK - axis)];
-    const fw_resize_axis sizes = {kind->backward ? to : from, kind->backward ? from : to,
-                                  scale->kind == FW_ARG_SCALAR ? fw_real_part(scale->as.scalar)
-                                                               : 0};
-    if (kind->nearest) {
-        described.map = fw_make_index_map(sizes.in, sizes.out, sizes.scale, kind->exact);
-        return described;
-    }
-    const bool align_corners = launch->args[2 + kind->backward].as.scalar.integer != 0;
-    described.rule =
-        fw_filter_rule((fw_filter){kind->cubic, kind->antialias, align_corners}, sizes);
-    described.filters = !fw_is_identity_rule(&described.rule);
-    return described;
+    const double results = (double)fw_count_results(image),
+                 bytes = results / (double)image->sizes[FW_W] * (double)image->from_sizes[FW_W] *
+                         (double)fw_size_of(fw_compute_dtype(image->dtype));
+    double box = 1;
+    for (int axis = FW_D; axis <= FW_W; axis++)
+        box *= (double)fw_usual_taps(image, axis);
+    int smallest = image->channels_last ? SMALLEST_SPLIT_CHANNELS_LAST_BOX : SMALLEST_SPLIT_BOX;
+    if (kind->nearest)
+        smallest = SMALLEST_SPLIT_NEAREST_BOX;
+    const bool shrinks =
+        image->from_sizes[FW_D] * image->from_sizes[FW_H] > image->sizes[FW_D] * image->sizes[FW_H];
+    const bool pays = shrinks && box >= smallest &&
+                      results * box >= FEWEST_SPLIT_TERMS * (double)image->multiprocessors;
+    return pays && !fw_only_copies(launch) && fw_is_resampled(image, FW_W) &&
+                   bytes <= MOST_WORKSPACE
+               ? (int64_t)bytes
+               : 0;
+}
+
+static bool needs_tables(const fw_launch *launch, const fw_image *image) {
+    const fw_resampling *kind = launch->kernel->details;
+    bool needs =
+        kind->backward || bytes_between_passes(launch, image) ||
+        fw_count_results(image) >=
+            (kind->antialias ? FEWEST_TO_TABLE_WIDE : FEWEST_TO_TABLE) * image->multiprocessors;
+    for (int i = 0; i < FW_SPATIAL_AXES; i++)
+        needs |= image->axes[i].rule.longest > FW_MOST_UNTABLED;
+    return needs;
 }
 
 static void *take(char *workspace, int64_t *used, int64_t count, size_t size) {
@@ -51,83 +52,102 @@ static void *take(char *workspace, int64_t *used, int64_t count, size_t size) {
     return workspace ? workspace + offset : NULL;
 }
 
-// Returns the bytes of workspace that the tables take.
-static int64_t describe(const fw_launch *launch, char *workspace, fw_cuda_resample *p) {
-    const fw_resampling *kind = launch->kernel->details;
-    const fw_tensor *from = launch->args[0].as.tensor, *to = launch->outputs;
-    *p = (fw_cuda_resample){from->data,     to->data,   to->dtype,
-                            kind->backward, .count = 1, .channels = to->sizes[1]};
-    for (int axis = 0; axis < FW_IMAGE_RANK; axis++) {
-        p->sizes[axis] =
-            fw_make_divisor(axis == 1 ? fw_ceil_div(p->channels, FW_PLANES) : size_along(to, axis));
-        p->count *= p->sizes[axis].size;
-        p->from_strides[axis] = stride_along(from, axis);
-        p->to_strides[axis] = stride_along(to, axis);
-    }
-    p->channels_last = p->to_strides[1] == fw_size_of(to->dtype);
+// Returns the bytes of workspace that they take.
+static int64_t place_tables(const fw_launch *launch, char *workspace, fw_image *image) {
     int64_t used = 0;
-    for (int i = 0; i < 3; i++) {
-        fw_cuda_axis *axis = &p->axes[i];
-        *axis = describe_axis(launch, 2 + i);
-        if (!axis->filters || !(kind->backward || kind->antialias || p->count >= FEWEST_TO_TABLE))
+    const bool needed = needs_tables(launch, image);
+    for (int i = 0; i < FW_SPATIAL_AXES; i++) {
+        fw_cuda_axis *axis = &image->axes[i];
+        if (!axis->filters || !needed)
             continue;
         const int64_t weights =
             fw_min(axis->rule.out, MOST_WORKSPACE) * fw_min(axis->rule.longest, MOST_WORKSPACE);
-        axis->taps = take(workspace, &used, axis->rule.out, sizeof(fw_taps));
-        axis->exact = take(workspace, &used, weights, sizeof(double));
+        axis->taps = take(workspace, &used, image->sizes[FW_D + i], sizeof(fw_taps));
         axis->weights =
-            take(workspace, &used, weights, (size_t)fw_size_of(fw_compute_dtype(to->dtype)));
-        axis->readers =
-            kind->backward ? take(workspace, &used, axis->rule.in, sizeof(fw_range)) : NULL;
+            take(workspace, &used, weights, (size_t)fw_size_of(fw_compute_dtype(image->dtype)));
     }
     return used;
 }
 
-fw_failure fw_prepare_resample(fw_launch *launch) {
-    const fw_tensor *from = launch->args[0].as.tensor, *to = launch->outputs;
-    fw_cuda_resample p;
-    launch->workspace_size = (size_t)describe(launch, NULL, &p);
-    const fw_failure misplaced = fw_check_placement(from, from->data);
-    return to->dtype == FW_UINT8                     ? "it has no kernel for this dtype"
-           : launch->workspace_size > MOST_WORKSPACE ? "an axis is too long for a table"
-           : misplaced                               ? misplaced
-                                                     : fw_check_placement(to, to->data);
+// Why the kernels' indices could overflow, or NULL.
+static fw_failure check_sizes(const fw_launch *launch, const fw_image *image) {
+    const int64_t most = INT32_MAX - FW_THREADS;
+    double span = 0, plane = 1;
+    for (int axis = 0; axis < FW_IMAGE_RANK; axis++) {
+        if (fw_max(image->sizes[axis], image->from_sizes[axis]) > most)
+            return "an axis has 2^31 elements or more";
+        if (axis < FW_D)
+            continue;
+        span += (double)((image->from_sizes[axis] - 1) * fw_abs(image->strides[axis].from));
+        plane *= (double)fw_max(image->sizes[axis], image->from_sizes[axis]);
+    }
+    const double image_size =
+        fmax(plane * (double)image->sizes[FW_C], span / (double)fw_size_of(image->dtype));
+    return !fw_only_copies(launch) && image_size > (double)most
+               ? "an image spans 2^31 elements or more"
+               : NULL;
 }
 
-static fw_failure copy_nearest(const fw_launch *launch, void *stream,
-                               const fw_cuda_resample *image) {
-    static const int orders[][FW_IMAGE_RANK] = {{4, 3, 2, 1, 0}, {1, 4, 3, 2, 0}};
-    fw_cuda_nearest p = {image->from, image->to, fw_moving_storage(image->storage), .pieces = {0}};
-    for (int i = 0; i < FW_IMAGE_RANK; i++) {
-        const int axis = orders[image->channels_last][i], place = p.pieces.rank;
-        const int64_t size = size_along(launch->outputs, axis);
-        p.axes[place].map = axis < 2 ? fw_identity_map(size) : image->axes[axis - 2].map;
-        p.axes[place].from_stride = image->from_strides[axis];
-        p.axes[place].to_stride = image->to_strides[axis];
-        if (size > 1 || (place == 0 && i == FW_IMAGE_RANK - 1))
-            fw_add_axis(&p.pieces, size, fw_piece_width(p.storage));
-        else
-            p.from += fw_source(&p.axes[place].map, 0) * image->from_strides[axis];
+fw_failure fw_prepare_resample(fw_launch *launch) {
+    const fw_tensor *from = launch->args[0].as.tensor, *to = launch->outputs;
+    // It is not needed once the launch is queued, which this thread does next.
+    static _Thread_local fw_image described;
+    fw_image *image = launch->state = &described;
+    fw_describe_image(launch, image);
+    const fw_failure reasons[] = {fw_gpu_of(launch)->unusable,
+                                  to->dtype == FW_UINT8 ? "it has no kernel for this dtype" : NULL,
+                                  fw_check_placement(from, from->data),
+                                  fw_check_placement(to, to->data), check_sizes(launch, image)};
+    for (size_t i = 0; i < FW_COUNT(reasons); i++)
+        if (reasons[i])
+            return reasons[i];
+    const int64_t tables = place_tables(launch, NULL, image);
+    launch->workspace_size = (size_t)(tables + bytes_between_passes(launch, image));
+    return tables > MOST_WORKSPACE ? "an axis is too long for a table" : NULL;
+}
+
+static fw_failure launch_tables(const fw_launch *launch, void *stream, const fw_image *image) {
+    fw_cuda_tables p = {.backward = image->backward};
+    int64_t entries = 0;
+    for (int i = 0; i < FW_SPATIAL_AXES; i++) {
+        p.axes[i] = image->axes[i];
+        if (p.axes[i].taps)
+            entries = fw_max(entries, fw_max(p.axes[i].rule.out, image->sizes[FW_D + i]));
     }
-    return fw_cuda_launch(launch, stream, fw_kernels_for(p.storage)->nearest,
-                          fw_ceil_div(p.pieces.count, FW_THREADS), &p);
+    return fw_cuda_launch(launch, stream, fw_kernels_for(image->dtype)->tables,
+                          FW_TABLE_JOBS * fw_ceil_div(entries, FW_THREADS), &p);
+}
+
+// The first pass leaves dense rows in the compute type, in the order that threads take them.
+static fw_failure launch_two_passes(const fw_launch *launch, void *stream, fw_image *across,
+                                    char *between) {
+    fw_image down = *across;
+    across->from = down.to = between;
+    across->dtype = down.to_dtype = fw_compute_dtype(down.dtype);
+    down.sizes[FW_W] = down.from_sizes[FW_W];
+    int64_t stride = fw_size_of(down.to_dtype);
+    for (int i = 0; i < FW_IMAGE_RANK; i++) {
+        const int axis = fw_nth_axis(&down, i);
+        across->from_sizes[axis] = down.sizes[axis];
+        across->strides[axis].from = down.strides[axis].to = down.sizes[axis] > 1 ? stride : 0;
+        stride *= down.sizes[axis];
+        if (axis >= FW_D)
+            (axis == FW_W ? &down : across)->axes[axis - FW_D] =
+                (fw_cuda_axis){.map = fw_identity_map(down.sizes[axis])};
+    }
+    const fw_failure failure = fw_launch_sums(launch, stream, &down);
+    return failure ? failure : fw_launch_sums(launch, stream, across);
 }
 
 fw_failure fw_enqueue_resample(const fw_launch *launch, void *workspace, void *stream) {
-    const fw_resampling *kind = launch->kernel->details;
-    fw_cuda_resample p;
-    describe(launch, workspace, &p);
-    if (kind->nearest && !kind->backward)
-        return copy_nearest(launch, stream, &p);
-    const fw_cuda_kernels *kernels = fw_kernels_for(p.storage);
-    int64_t entries = 0;
-    for (const fw_cuda_axis *axis = p.axes; axis < p.axes + FW_COUNT(p.axes); axis++)
-        entries = fw_max(
-            entries, fw_max(axis->taps ? axis->rule.out : 0, axis->readers ? axis->rule.in : 0));
-    const fw_failure failure = entries ? fw_cuda_launch(launch, stream, kernels->tables,
-                                                        fw_ceil_div(entries, FW_THREADS), &p)
-                                       : NULL;
-    return failure ? failure
-                   : fw_cuda_launch(launch, stream, kernels->resample,
-                                    fw_ceil_div(p.count, FW_THREADS), &p);
+    fw_image *image = launch->state;
+    if (fw_only_copies(launch))
+        return fw_launch_nearest(launch, stream, image);
+    const int64_t tables = place_tables(launch, workspace, image);
+    const fw_failure failure = tables ? launch_tables(launch, stream, image) : NULL;
+    if (failure)
+        return failure;
+    return (size_t)tables < launch->workspace_size
+               ? launch_two_passes(launch, stream, image, (char *)workspace + tables)
+               : fw_launch_sums(launch, stream, image);
 }

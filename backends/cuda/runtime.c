@@ -1,6 +1,7 @@
 // The table's devices, memory and streams, and launching.
 #include "runtime.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -25,14 +26,51 @@ static fw_failure leave(int device, int before, cudaError_t error) {
     return explain(error != cudaSuccess ? error : restored);
 }
 
+static fw_gpu gpus[FW_MAX_DEVICES];
+
+const fw_gpu *fw_gpu_of(const fw_launch *launch) { return &gpus[launch->device]; }
+
+// It asks without making a context, which would take memory on GPUs that the program never uses.
+// The architectures are those of CMakeLists.txt.
+static fw_failure describe_gpu(int device, fw_gpu *gpu) {
+    int major = 0, minor = 0, driver = 0;
+    const struct {
+        int *value;
+        enum cudaDeviceAttr name;
+    } attributes[] = {{&major, cudaDevAttrComputeCapabilityMajor},
+                      {&minor, cudaDevAttrComputeCapabilityMinor},
+                      {&gpu->multiprocessors, cudaDevAttrMultiProcessorCount}};
+    cudaError_t error = cudaDriverGetVersion(&driver);
+    for (size_t i = 0; i < FW_COUNT(attributes) && !error; i++)
+        error = cudaDeviceGetAttribute(attributes[i].value, attributes[i].name, device);
+    if (error)
+        return explain(error);
+    if (major * 10 + minor < 75)
+        return "the GPU is older than sm_75, the oldest that it is built for";
+    if (major > 9 && driver < CUDART_VERSION)
+        return "on a GPU newer than sm_90 the driver must compile it, and is older than its nvcc";
+    return NULL;
+}
+
 static fw_failure count_devices(int *count) {
     static _Thread_local char message[200];
     const fw_failure failure = explain(cudaGetDeviceCount(count));
-    if (!failure)
-        return NULL;
-    snprintf(message, sizeof message, "it needs an NVIDIA GPU, and a driver for CUDA %d (%s)",
-             CUDART_VERSION / 1000, failure);
-    return message;
+    if (failure) {
+        snprintf(message, sizeof message, "it needs an NVIDIA GPU, and a driver for CUDA %d (%s)",
+                 CUDART_VERSION / 1000, failure);
+        return message;
+    }
+    // The library may be opened again while kernels are being launched.
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static int described;
+    pthread_mutex_lock(&lock);
+    for (; described < fw_min(*count, FW_MAX_DEVICES); described++)
+        gpus[described].unusable = describe_gpu(described, &gpus[described]);
+    pthread_mutex_unlock(&lock);
+    for (int device = 0; device < fw_min(*count, FW_MAX_DEVICES); device++)
+        if (!gpus[device].unusable)
+            return NULL;
+    return gpus[0].unusable;
 }
 
 static fw_failure allocate(int device, size_t bytes, void **block) {
@@ -74,16 +112,6 @@ fw_failure fw_cuda_launch(const fw_launch *launch, void *stream, const void *ker
     const cudaError_t error = enter(launch->device, &before);
     return leave(launch->device, before,
                  error ? error : cudaLaunchKernel(kernel, grid, block, &parameters, 0, stream));
-}
-
-void fw_add_axis(fw_pieces *pieces, int64_t size, int64_t width) {
-    if (pieces->rank == 0) {
-        pieces->count = 1;
-        pieces->columns = size;
-        size = fw_ceil_div(size, width);
-    }
-    pieces->axes[pieces->rank++] = fw_make_divisor(size);
-    pieces->count *= size;
 }
 
 const fw_backend fatwood_backend = {

@@ -24,8 +24,13 @@ static inline fw_failure fw_check_placement(const fw_tensor *tensor, const void 
                                                          : NULL;
 }
 
-// Adds an axis outside those that the pieces have. The first is cut into pieces of `width`.
-void fw_add_axis(fw_pieces *pieces, int64_t size, int64_t width);
+// What the kernels need to know of a GPU.
+typedef struct {
+    fw_failure unusable; // Why the library has no code for it, or NULL.
+    int multiprocessors;
+} fw_gpu;
+
+const fw_gpu *fw_gpu_of(const fw_launch *launch);
 
 // Queues `blocks` blocks of FW_THREADS threads, and checks that it could.
 fw_failure fw_cuda_launch(const fw_launch *launch, void *stream, const void *kernel, int64_t blocks,
@@ -39,8 +44,3 @@ typedef fw_failure fw_enqueue(const fw_launch *launch, void *workspace, void *st
 
 fw_prepare fw_prepare_pointwise, fw_prepare_adam, fw_prepare_resample;
 fw_enqueue fw_enqueue_pointwise, fw_enqueue_list, fw_enqueue_adam, fw_enqueue_resample;
-
-// The details of a resampling kernel.
-typedef struct {
-    bool backward, nearest, exact, cubic, antialias;
-} fw_resampling;

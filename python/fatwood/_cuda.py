@@ -13,7 +13,12 @@ CUDA_LIBRARY = LIBRARY.with_name("libfatwood_cuda.so")
 
 def open_guest(library: Path, device: str, get_stream: ctypes.c_void_p | None) -> frozenset[int]:
     """Have a back end serve a device. Return its overloads, as indices into operators()."""
-    if error := binding().fatwood_open_guest(os.fsencode(library), device.encode(), get_stream):
+    # As on the CPU, naming a tier keeps the calls on which PyTorch is faster.
+    rule = (
+        None if os.environ.get("FATWOOD_ISA") else ctypes.CDLL(str(library)).fatwood_torch_is_faster
+    )
+    path = os.fsencode(library)
+    if error := binding().fatwood_open_guest(path, device.encode(), get_stream, rule):
         raise RuntimeError(f"fatwood cannot be enabled on CUDA: {error.decode(errors='replace')}")
     has = binding().fatwood_guest_has
     return frozenset(index for index, name in enumerate(operators()) if has(name.encode()))

@@ -7,6 +7,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include "core/dtype.h"
 #include "core/operator.h"
 #include "divisor.h"
 #include "harness.h"
@@ -52,7 +53,8 @@ static void transfer(guarded memory, void *block, bool back) {
                      FW_OK);
 }
 
-// Elements agree within `ulps` of the largest, and all else to the bit.
+// Elements agree within `ulps` of the largest in the compute type, and then one rounding to their
+// own. All else agrees to the bit.
 static void assert_same(const char *name, const buffer *got, const buffer *wanted, double ulps) {
     const fw_tensor *x = &got->tensor, *y = &wanted->tensor;
     const int64_t count = fw_element_count(x);
@@ -64,9 +66,10 @@ static void assert_same(const char *name, const buffer *got, const buffer *wante
     for (int64_t i = 0; i < count; i++) {
         const double a = creal(read_number(x->dtype, element_at(x, x, i))),
                      b = creal(read_number(y->dtype, element_at(y, y, i)));
-        const bool half = fw_dtype_size(x->dtype) == 2;
         const double allowed =
-            is_integral(x->dtype) || ulps == 0 ? 0 : (half ? 1 : ulps) * ulp(x->dtype, largest + 4);
+            is_integral(x->dtype) || ulps == 0
+                ? 0
+                : ulps * ulp(fw_compute_dtype(x->dtype), largest + 4) + ulp(x->dtype, fabs(b));
         if (a != b && !(isnan(a) && isnan(b)) && !(fabs(a - b) <= allowed))
             fail_msg("%s in %s: element %d of %s is %.17g, not %.17g", name,
                      fw_dtype_name(x->dtype), (int)i, fw_show_shape(x).text, a, b);
@@ -236,16 +239,85 @@ static void every_overload_agrees_in_every_dtype(void **unused) {
     }
 }
 
-static void a_large_forward_uses_tables(void **unused) {
+static long count_launches(void) { return counts ? counts->launches : 0; }
+
+// For the host's one multiprocessor these count as large.
+static void large_images_agree(void **unused) {
     (void)unused;
-    const long before = counts ? counts->launches : 0;
-    add(fw_arg_tensor(add_buffer(FW_FLOAT32, SIZES(1, 1, 40, 50), CONTIGUOUS)));
-    add(fw_arg_ints((int64_t[]){520, 510}, 2));
-    add(fw_arg_scalar(fw_bool(false)));
-    add(fw_arg_none());
-    add(fw_arg_none());
-    assert_true(compare("upsample_bicubic2d", 32));
-    assert_true(!counts || counts->launches == before + 2);
+    static const struct {
+        const char *name;
+        int64_t in[5], out[3];
+    } cases[] = {
+        {"upsample_nearest2d", {3, 16, 21, 40}, {42, 80}},
+        {"_upsample_nearest_exact2d", {7, 21, 13, 19}, {31, 47}},
+        {"upsample_nearest2d", {1, 24, 3, 4}, {60, 80}},
+        {"upsample_nearest3d", {2, 8, 5, 40, 30}, {9, 21, 64}},
+        {"upsample_linear1d", {5, 40, 300}, {601}},
+        {"upsample_bilinear2d", {2, 64, 20, 24}, {40, 48}},
+        {"upsample_bilinear2d", {2, 13, 9, 12}, {70, 64}},
+        {"upsample_bicubic2d", {1, 3, 90, 70}, {131, 97}},
+        {"upsample_bicubic2d", {1, 1, 40, 50}, {220, 210}},
+        {"upsample_trilinear3d", {2, 8, 6, 7, 8}, {12, 14, 16}},
+        {"_upsample_bilinear2d_aa", {2, 16, 64, 72}, {16, 18}},
+        {"_upsample_bicubic2d_aa", {1, 3, 150, 201}, {23, 30}},
+    };
+    int calls_by_launches[4] = {0};
+    seed_random(0);
+    for (size_t i = 0; i < case_count(COUNT(cases) * 16); i++) {
+        const size_t which = i % COUNT(cases), round = i / COUNT(cases);
+        const bool backward = round % 2;
+        const int axes = strstr(cases[which].name, "1d")   ? 1
+                         : strstr(cases[which].name, "2d") ? 2
+                                                           : 3;
+        int64_t out[5] = {cases[which].in[0], cases[which].in[1]};
+        memcpy(out + 2, cases[which].out, sizeof cases[which].out);
+        add(fw_arg_tensor(add_buffer(floats[(which + round / 4) % COUNT(floats)], 2 + axes,
+                                     backward ? out : cases[which].in,
+                                     round / 2 % 2 ? CHANNELS_LAST : CONTIGUOUS)));
+        add(fw_arg_ints(out + 2, (size_t)axes));
+        if (backward)
+            add(fw_arg_ints(cases[which].in, 2 + (size_t)axes));
+        if (!strstr(cases[which].name, "nearest"))
+            add(fw_arg_scalar(fw_bool(false)));
+        for (int axis = 0; axis < axes; axis++)
+            add(fw_arg_none());
+        char name[64];
+        snprintf(name, sizeof name, "%s%s", cases[which].name, backward ? "_backward" : "");
+        const long before = count_launches();
+        assert_true(compare(name, 32));
+        calls_by_launches[count_launches() - before]++;
+    }
+    // Tables take a launch, and so does each pass.
+    for (int launches = 1; counts && launches <= 3; launches++)
+        assert_true(calls_by_launches[launches] > 0);
+}
+
+// A window's spare taps repeat others, and must not turn an infinity into NaN.
+static void an_infinity_stays_in_its_boxes(void **unused) {
+    (void)unused;
+    for (int i = 0; i < 25; i++) {
+        const fw_tensor *gradient = add_buffer(FW_FLOAT32, SIZES(1, 1, 5, 5), CONTIGUOUS);
+        *(float *)element_at(gradient, gradient, i) = INFINITY;
+        add(fw_arg_tensor(gradient));
+        add(fw_arg_ints(gradient->sizes + 2, 2));
+        add(fw_arg_ints((int64_t[]){1, 1, 2, 3}, 4));
+        add(fw_arg_none());
+        add(fw_arg_none());
+        assert_true(compare("upsample_nearest2d_backward", 32));
+    }
+}
+
+static void transposed_operands_agree(void **unused) {
+    (void)unused;
+    static const int64_t shapes[][3] = {{1, 170, 512}, {9, 9, 301}, {2, 33, 1027}};
+    seed_random(0);
+    for (size_t i = 0; i < COUNT(shapes) * COUNT(floats); i++) {
+        const int64_t *sizes = shapes[i % COUNT(shapes)];
+        const fw_dtype dtype = floats[i % COUNT(floats)];
+        add(fw_arg_tensor(add_buffer(dtype, 3, sizes, CONTIGUOUS)));
+        add(fw_arg_tensor(add_buffer(dtype, 3, sizes, CHANNELS_LAST)));
+        assert_true(compare(i % 2 ? "mul_.Tensor" : "lt.Tensor", 0));
+    }
 }
 
 enum { ITEMS = 150 };
@@ -272,7 +344,7 @@ static void lists_share_launches(void **unused) {
         scalars[i] = fw_float(i / 8.);
     for (size_t i = 0; i < 2 * COUNT(names); i++) {
         const int every = i % 2 ? 17 : ITEMS, kind = (int)i / 2;
-        const long before = counts ? counts->launches : 0;
+        const long before = count_launches();
         for (int list = 0; list < (kind ? 3 : 2); list++)
             add_list(every, true);
         if (kind == 0 || kind == 2)
@@ -294,7 +366,7 @@ static void adamw_shares_launches(void **unused) {
     (void)unused;
     for (int variety = 0; variety < 4; variety++) {
         const bool amsgrad = variety == 1, scaled = variety >= 2;
-        const long before = counts ? counts->launches : 0;
+        const long before = count_launches();
         for (int list = 0; list < 4 + amsgrad; list++)
             add_list(variety % 2 ? 17 : ITEMS, false);
         if (!amsgrad)
@@ -332,8 +404,10 @@ static void a_caller_s_stream_is_neither_waited_for_nor_copied_on(void **unused)
     fw_stream *own = NULL;
     assert_int_equal(fw_stream_borrow(accelerator, 0, &own, &own), FW_OK);
     assert_int_equal(fw_plan_create("upsample_linear1d_backward", args, COUNT(args),
-                                    &(fw_options){.for_device = true}, &plan),
+                                    &(fw_options){.for_device = true, .launch_only = true}, &plan),
                      FW_OK);
+    assert_refused(fw_plan_run(plan, (void *[]){gradient, result}, 2, NULL, 0, NULL),
+                   FW_ERROR_PARAMETER, "launch_only");
     const host_cuda_counts before = *counts;
     assert_int_equal(fw_plan_launch(plan, args, (void *[]){gradient, result}, 2, own,
                                     &(fw_allocator){lend, workspace}),
@@ -348,14 +422,14 @@ static void indices_are_divided_exactly(void **unused) {
     (void)unused;
     seed_random(0);
     for (int i = 0; i < 200000; i++) {
-        const fw_divisor divisor =
-            fw_make_divisor(i % 2 ? 1 + random_below(INT64_C(1) << random_below(34))
-                                  : (INT64_C(2) << random_below(33)) - 1 + random_below(3));
+        const int64_t size = i % 2 ? 1 + random_below(INT64_C(1) << random_below(32))
+                                   : (INT64_C(2) << random_below(31)) - 1 + random_below(3);
+        const fw_divisor divisor = fw_make_divisor(fw_min(size, INT32_MAX));
         const int64_t near = i % 3 ? (INT64_C(1) << 31) / divisor.size * divisor.size
                                    : random_below(INT64_C(1) << random_below(40)),
                       number = fw_abs(near - 1 + random_below(3));
-        int64_t outer = number;
-        assert_int_equal(take_index(&outer, &divisor), number % divisor.size);
+        uint64_t outer = (uint64_t)number;
+        assert_int_equal(take_wide_index(&outer, &divisor), number % divisor.size);
         assert_int_equal(outer, number / divisor.size);
     }
 }
@@ -369,7 +443,9 @@ int main(int count, char **arguments) {
     counts = dlsym(dlopen(arguments[1], RTLD_NOW), "host_cuda");
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_overload_agrees_in_every_dtype),
-        cmocka_unit_test(a_large_forward_uses_tables),
+        cmocka_unit_test(large_images_agree),
+        cmocka_unit_test(an_infinity_stays_in_its_boxes),
+        cmocka_unit_test(transposed_operands_agree),
         cmocka_unit_test(lists_share_launches),
         cmocka_unit_test(adamw_shares_launches),
         cmocka_unit_test(a_caller_s_stream_is_neither_waited_for_nor_copied_on),

@@ -1,5 +1,7 @@
 """enable(device="cuda"), and the back end's kernels from PyTorch."""
 
+import os
+import re
 import subprocess
 import sys
 
@@ -11,6 +13,7 @@ from fatwood._cuda import cuda_overloads
 from torch.testing import assert_close
 
 HAS_GPU = torch.cuda.is_available()
+NAMES_A_TIER = bool(os.environ.get("FATWOOD_ISA"))
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="there is no GPU")
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 
@@ -31,6 +34,25 @@ def gradient(function, x):
 def test_without_a_gpu_it_says_so():
     with pytest.raises(RuntimeError, match=r"no NVIDIA GPU|built without CUDA"):
         cuda_overloads()
+
+
+@pytest.mark.skipif(HAS_GPU, reason="only the stand-in can pose as another GPU")
+@pytest.mark.parametrize(
+    ("architecture", "driver", "refusal"),
+    [
+        (70, 12040, "older than sm_75"),
+        (75, 12000, None),
+        (120, 12000, "driver"),
+        (120, 13000, None),
+    ],
+)
+def test_a_gpu_that_it_has_no_code_for_is_refused_at_once(library, architecture, driver, refusal):
+    program = "import sys, fatwood._cuda as cuda; cuda.open_guest(sys.argv[1], 'cuda', None)"
+    gpu = {"HOST_CUDA_ARCHITECTURE": str(architecture), "HOST_CUDA_DRIVER": str(driver)}
+    command = [sys.executable, "-c", program, library]
+    run = subprocess.run(command, env=os.environ | gpu, capture_output=True, text=True, check=False)
+    assert run.returncode == bool(refusal), run.stderr
+    assert not refusal or re.search(f"cannot be enabled on CUDA.*{refusal}", run.stderr)
 
 
 def test_an_unknown_device_is_refused():
@@ -67,12 +89,19 @@ def test_pointwise_calls_agree_with_the_cpu(device, dtype):
         assert_close(calls(x.to(device)), wanted, check_device=False, check_stride=True)
     assert on_cuda() >= {
         "addcdiv.out",
-        "exp",
         "add.Tensor",
-        "gelu_backward",
         "where.self",
         "div.Tensor",
     }
+    assert on_cuda() >= {"exp", "gelu_backward"} or not NAMES_A_TIER
+
+
+def test_what_is_slower_goes_to_pytorch_unless_a_tier_is_named(device):
+    x = torch.rand(9, dtype=torch.bfloat16, device=device)
+    with fatwood.enable(device="cuda"):
+        torch._foreach_lerp_([x], [x.sigmoid()], 0.5)
+    slower = {"sigmoid", "_foreach_lerp_.Scalar"}
+    assert on_cuda() & slower == (slower if NAMES_A_TIER else set())
 
 
 def test_a_number_that_is_added_to_halves_is_not_rounded(device):
@@ -122,13 +151,27 @@ def test_resampling_agrees_and_repeats(device, layout, mode, antialias):
     assert sum("upsample" in name for name in on_cuda()) == 2
 
 
+@pytest.mark.parametrize(
+    ("name", "rank"), [("linear1d", 3), ("bilinear2d", 4), ("bicubic2d", 4), ("trilinear3d", 5)]
+)
+def test_the_documented_call_is_reached_under_deterministic_algorithms(device, name, rank):
+    x, operator = torch.rand([5] * rank, device=device), getattr(torch.ops.aten, f"upsample_{name}")
+    torch.use_deterministic_algorithms(True)
+    try:
+        with fatwood.enable(device="cuda"):
+            gradient(lambda x: operator(x, [9] * (rank - 2), False, None), x)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert on_cuda() >= {f"upsample_{name}", f"upsample_{name}_backward"}
+
+
 @pytest.mark.parametrize("options", [{"foreach": True}, {"fused": True}])
 def test_adamw_follows_stock(device, options):
     def train():
         torch.manual_seed(0)
-        weights = [torch.randn(n, device=device, requires_grad=True) for n in range(1, 80)]
+        weights = [torch.randn(n, device=device, requires_grad=True) for n in (77, 1 << 20)]
         optimizer = torch.optim.AdamW(weights, **options)
-        for _ in range(5):
+        for _ in range(2):
             for weight in weights:
                 weight.grad = torch.randn_like(weight)
             optimizer.step()
@@ -180,3 +223,36 @@ def test_more_than_two_to_the_31_elements():
     assert on_cuda() >= {"upsample_nearest2d", "neg_"}
     assert y.numel() > 2**31
     assert y[0, 0, -1].tolist() == y[0, 0, 0].tolist() == [-(i // 2) for i in range(2048)]
+
+
+@needs_gpu
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize(
+    ("shape", "size", "mode", "antialias"),
+    [
+        ((9, 48, 61, 75), (140, 172), "nearest", False),
+        ((9, 48, 64, 64), (128, 128), "bilinear", False),
+        ((5, 21, 33, 33), (257, 257), "bilinear", False),
+        ((3, 3, 500, 700), (750, 1051), "bicubic", False),
+        ((4, 16, 600, 800), (130, 170), "bicubic", True),
+    ],
+)
+def test_images_that_fill_the_gpu(dtype, layout, shape, size, mode, antialias):
+    """Their threads take several planes, with tables and perhaps in two passes."""
+
+    def both_ways(x, slope):
+        y = F.interpolate(x.requires_grad_(), size, mode=mode, antialias=antialias)
+        return y.detach(), *torch.autograd.grad(y, x, slope)
+
+    x, slope = (
+        torch.rand(*shape[:2], *plane, dtype=dtype).contiguous(memory_format=layout)
+        for plane in (shape[2:], size)
+    )
+    with fatwood.enable():
+        wanted = both_ways(x, slope)
+    with fatwood.enable(device="cuda"):
+        first, second = (both_ways(x.detach().cuda(), slope.cuda()) for _ in range(2))
+    assert_close(first, wanted, check_device=False, check_stride=True)
+    assert_close(first, second, rtol=0, atol=0)
+    assert sum("upsample" in name for name in on_cuda()) == 2

@@ -4,22 +4,26 @@
 #include "kernels/pieces.h"
 #include "ops/optimizers/formulas.h"
 
-FW_INLINE void update_item(fw_dtype storage, const fw_cuda_adam *p, int item, int64_t block,
+FW_INLINE void update_item(fw_dtype storage, const fw_cuda_adam *p, int item, uint32_t block,
                            const fw_update *update) {
     const constants c = make_constants(update);
     const int width = width_of(storage), size = size_of(storage);
     char *const *arrays = p->items[item].arrays;
     ROLLED
-    for (int round = 0; round < FW_ADAM_ROUNDS; round++) {
-        const int64_t first = piece_number(block, FW_ADAM_ROUNDS, round) * width;
+    for (int which = 0; which < FW_ADAM_PIECES; which++) {
+        const int64_t first = first_of_piece(block, FW_ADAM_PIECES, which, width);
         const int count = clip(p->items[item].length - first, width);
-        if (count == 0)
+        if (count <= 0)
             return;
-        real values[FW_MAX_OPERANDS][WIDEST] = {{0}};
+        piece raw[FW_MAX_OPERANDS] = {{{0}}};
+        real values[FW_MAX_OPERANDS][WIDEST];
         UNROLLED
         for (int i = 0; i < FW_MAX_OPERANDS; i++)
             if (i < update->arrays)
-                load_piece(storage, arrays[i] + first * size, size, count, values[i]);
+                load_piece(size, width, arrays[i] + first * size, count, &raw[i]);
+        UNROLLED
+        for (int i = 0; i < FW_MAX_OPERANDS; i++)
+            decode_piece(storage, &raw[i], values[i]);
         UNROLLED
         for (int k = 0; k < width; k++) {
             real x[FW_MAX_OPERANDS];
@@ -32,14 +36,17 @@ FW_INLINE void update_item(fw_dtype storage, const fw_cuda_adam *p, int item, in
                 values[i][k] = x[i];
         }
         UNROLLED
-        for (int i = 0; i < FW_MAX_OPERANDS; i++)
-            if (i == FW_GRADIENT ? update->unscales : i < update->arrays)
-                store_piece(storage, arrays[i] + first * size, size, count, values[i]);
+        for (int i = 0; i < FW_MAX_OPERANDS; i++) {
+            if (i == FW_GRADIENT ? !update->unscales : i >= update->arrays)
+                continue;
+            const piece result = encode_piece(storage, values[i]);
+            store_piece(size, width, arrays[i] + first * size, count, &result);
+        }
     }
 }
 
 FW_INLINE void run_adam(const fw_cuda_adam *p) {
-    int64_t block = 0;
+    uint32_t block = 0;
     const int item = find_item(p->ends, p->count, &block);
     if (load_number(&p->found_inf) == 1)
         return;

@@ -1,175 +1,221 @@
-// Resampling. Every kernel gathers, and adds in a fixed order, so a backward needs no atomics.
+// Interpolation, and every backward of resampling. A thread gathers, and adds in a fixed order, so
+// a backward needs no atomics.
 #pragma once
 
-#include "kernels/pieces.h"
-#include "ops/interpolate/weights.h"
+#include "kernels/taps.h"
 
-FW_INLINE void copy_nearest(fw_dtype storage, const fw_cuda_nearest *p) {
-    const int width = width_of(storage);
-    int64_t number = piece_number(blockIdx.x, 1, 0);
-    if (number >= p->pieces.count)
-        return;
-    const int64_t first = take_index(&number, &p->pieces.axes[0]) * width,
-                  stride = p->axes[0].from_stride;
-    const int count = clip(p->pieces.columns - first, width);
-    const char *from = p->from;
-    char *to = p->to + first * p->axes[0].to_stride;
-    for (int axis = 1; axis < p->pieces.rank; axis++) {
-        const int64_t index = take_index(&number, &p->pieces.axes[axis]);
-        from += fw_source(&p->axes[axis].map, index) * p->axes[axis].from_stride;
-        to += index * p->axes[axis].to_stride;
-    }
-    real x[WIDEST];
-    if (fw_is_identity(&p->axes[0].map)) {
-        load_piece(storage, from + first * stride, stride, count, x);
-    } else {
-        UNROLLED
-        for (int i = 0; i < width; i++)
-            x[i] = i < count
-                       ? load_one(storage, from + fw_source(&p->axes[0].map, first + i) * stride)
-                       : 0;
-    }
-    store_piece(storage, to, p->axes[0].to_stride, count, x);
+FW_INLINE fw_cuda_window window_of(fw_cuda_lanes lanes, int rows, int columns, bool tabled) {
+    const fw_cuda_window shape = {lanes, rows, columns, tabled};
+    return shape;
 }
 
-FW_INLINE void run_nearest(const fw_cuda_nearest *p) {
-    if (sizeof(lane) == 4 && p->storage == FW_INT16)
-        copy_nearest(FW_INT16, p);
-    else
-        copy_nearest(REAL_DTYPE, p);
-}
-
-FW_INLINE fw_taps find_taps(const fw_tap_rule *rule, int64_t output, double *exact, real *weights) {
-    const fw_range one = {output, 1};
-    fw_taps taps;
-    if (rule->filter.antialias)
-        fw_fill_wide(rule, one, &taps, exact);
-    else if (rule->filter.cubic)
-        fw_fill_cubic(rule, one, &taps, exact);
-    else
-        fw_fill_linear(rule, one, &taps, exact);
-    ROLLED
-    for (uint32_t i = 0; i < taps.count; i++)
-        weights[i] = (real)exact[i];
-    return taps;
-}
-
-FW_INLINE fw_range any_span(const fw_tap_rule *rule, int64_t output) {
-    return rule->filter.antialias ? fw_wide_span(rule, output) : fw_plain_span(rule, output);
-}
-
-FW_INLINE void make_tables(const fw_cuda_resample *p) {
-    const int64_t i = piece_number(blockIdx.x, 1, 0);
-    ROLLED
-    for (const fw_cuda_axis *axis = p->axes; axis < p->axes + FW_COUNT(p->axes); axis++) {
-        const fw_tap_rule *rule = &axis->rule;
-        if (axis->taps && i < rule->out)
-            axis->taps[i] = find_taps(rule, i, axis->exact + i * rule->longest,
-                                      (real *)axis->weights + i * rule->longest);
-        if (axis->readers && i < rule->in) {
-            axis->readers[i].first = fw_first_beyond(rule, any_span, i, true);
-            axis->readers[i].count =
-                fw_first_beyond(rule, any_span, i, false) - axis->readers[i].first;
-        }
-    }
-}
-
-// The positions of the source that one of the result reads.
+// What a loop is compiled for.
 typedef struct {
-    int64_t first, count;
-    const real *weights; // NULL if all are 1, or if they are in the readers' rows.
-} reach;
+    fw_dtype storage;
+    fw_cuda_lanes lanes;
+    int rows, columns;
+} summing;
 
-enum { MOST_UNTABLED = 4 };
-
-FW_INLINE reach reach_of(const fw_cuda_axis *axis, int64_t index, real *own_weights) {
-    reach found = {index, 1, NULL};
-    if (axis->readers) {
-        found.first = axis->readers[index].first;
-        found.count = axis->readers[index].count;
-    } else if (axis->filters) {
-        double exact[MOST_UNTABLED];
-        const fw_taps taps =
-            axis->taps ? axis->taps[index] : find_taps(&axis->rule, index, exact, own_weights);
-        found.first = taps.first;
-        found.count = taps.count;
-        found.weights =
-            axis->taps ? (const real *)axis->weights + index * axis->rule.longest : own_weights;
-    } else if (!fw_is_identity(&axis->map)) {
-        found.first = fw_first_copy(&axis->map, index);
-        found.count = fw_first_copy(&axis->map, index + 1) - found.first;
-    }
-    return found;
+FW_INLINE int count_lanes(summing kind) {
+    if (kind.lanes == FW_PIECE_OF_LANES)
+        return width_of(kind.storage);
+    return kind.lanes == FW_SPACED_LANES ? FW_SPACED : 1;
 }
 
-// A backward takes the very weights of the forward, and so is its exact transpose.
-FW_INLINE real weight_of(const fw_cuda_axis *axis, int64_t index, const reach *own, int64_t tap) {
-    if (!axis->readers)
-        return own->weights ? own->weights[tap] : 1;
-    const int64_t reader = own->first + tap;
-    return ((const real *)
-                axis->weights)[reader * axis->rule.longest + index - axis->taps[reader].first];
-}
+enum { LONGEST_SIDE = 4 };
 
-FW_INLINE void add_weighted(real *sums, real weight, const real *terms) {
+// A part of a box, whose rows run on from one plane to the next. Rows and columns beyond the box
+// repeat its last ones, so that all can be loaded at once, and are left out of the sum.
+typedef struct {
+    int row, w;        // Where it starts.
+    int d, h;          // Its last row's place.
+    int rows, columns; // From its start to the box's end.
+    int32_t row_offsets[LONGEST_SIDE], offsets[LONGEST_SIDE];
+    real row_weights[LONGEST_SIDE], weights[LONGEST_SIDE];
+} window;
+
+FW_INLINE void place_rows(summing kind, const fw_cuda_resample *p, const reach *box, int row,
+                          window *own) {
+    own->row = row;
+    own->rows = box[0].count * box[1].count - row;
+    if (row == 0)
+        own->d = own->h = 0;
     UNROLLED
-    for (int i = 0; i < FW_PLANES; i++)
-        sums[i] = multiply_add(weight, terms[i], sums[i]);
-}
-
-FW_INLINE void sum_box(fw_dtype storage, const fw_cuda_resample *p, const int64_t *index,
-                       const reach *box) {
-    // A thread's channels lie far apart, so that neighbouring threads have neighbouring ones.
-    const int64_t spacing = p->sizes[1].size, *strides = p->from_strides;
-    const char *from = p->from + index[0] * strides[0] + index[1] * strides[1];
-    real total[FW_PLANES] = {0};
-    ROLLED
-    for (int64_t d = 0; d < box[0].count; d++) {
-        real plane[FW_PLANES] = {0};
-        ROLLED
-        for (int64_t h = 0; h < box[1].count; h++) {
-            real row[FW_PLANES] = {0}, x[FW_PLANES];
-            const char *start =
-                from + (box[0].first + d) * strides[2] + (box[1].first + h) * strides[3];
-            ROLLED
-            for (int64_t w = 0; w < box[2].count; w++) {
-                UNROLLED
-                for (int i = 0; i < FW_PLANES; i++)
-                    x[i] = index[1] + i * spacing < p->channels
-                               ? load_one(storage, start + (box[2].first + w) * strides[4] +
-                                                       i * spacing * strides[1])
-                               : 0;
-                add_weighted(row, weight_of(&p->axes[2], index[4], &box[2], w), x);
-            }
-            add_weighted(plane, weight_of(&p->axes[1], index[3], &box[1], h), row);
+    for (int i = 0; i < kind.rows; i++) {
+        if (row + i > 0 && i < own->rows && ++own->h == box[1].count) {
+            own->h = 0;
+            own->d++;
         }
-        add_weighted(total, weight_of(&p->axes[0], index[2], &box[0], d), plane);
+        own->row_offsets[i] = (box[0].first + own->d) * p->box_strides[0] +
+                              (box[1].first + own->h) * p->box_strides[1];
+        own->row_weights[i] = weight_of(&box[0], own->d) * weight_of(&box[1], own->h);
     }
-    char *to = p->to;
-    UNROLLED
-    for (int axis = 0; axis < FW_IMAGE_RANK; axis++)
-        to += index[axis] * p->to_strides[axis];
-    UNROLLED
-    for (int i = 0; i < FW_PLANES; i++)
-        if (index[1] + i * spacing < p->channels)
-            store_one(storage, to + i * spacing * p->to_strides[1], total[i]);
 }
 
-FW_INLINE void run_resample(const fw_cuda_resample *p) {
-    int64_t number = piece_number(blockIdx.x, 1, 0), index[FW_IMAGE_RANK] = {0};
+FW_INLINE void place_columns(summing kind, const fw_cuda_resample *p, const reach *box, int w,
+                             window *own) {
+    own->w = w;
+    own->columns = box[2].count - w;
+    UNROLLED
+    for (int j = 0; j < kind.columns; j++) {
+        w += j > 0 && j < own->columns;
+        own->offsets[j] = (box[2].first + w) * p->box_strides[2];
+        own->weights[j] = weight_of(&box[2], w);
+    }
+}
+
+// Returns false when it has come round to the box's start.
+FW_INLINE bool move_window(summing kind, const fw_cuda_resample *p, const reach *box, window *own) {
+    if (box[2].count > kind.columns)
+        place_columns(kind, p, box, own->columns > kind.columns ? own->w + kind.columns : 0, own);
+    if (own->w == 0 && own->row + own->rows > kind.rows)
+        place_rows(kind, p, box, own->rows > kind.rows ? own->row + kind.rows : 0, own);
+    return own->w || own->row;
+}
+
+FW_INLINE void load_lanes(summing kind, const char *const *starts, int32_t offset, real *x) {
+    const int size = size_of(kind.storage);
+    if (kind.lanes == FW_PIECE_OF_LANES) {
+        piece raw;
+        load_whole(FW_PIECE, starts[0] + (ptrdiff_t)offset * size, &raw);
+        decode_piece(kind.storage, &raw, x);
+        return;
+    }
+    UNROLLED
+    for (int k = 0; k < count_lanes(kind); k++)
+        x[k] = decode(kind.storage, load_bits(size, starts[k] + (ptrdiff_t)offset * size));
+}
+
+FW_INLINE void add_lanes(summing kind, bool counts, real weight, const real *x, real *sums) {
+    UNROLLED
+    for (int k = 0; k < count_lanes(kind); k++) {
+        const real sum = multiply_add(weight, x[k], sums[k]);
+        sums[k] = counts ? sum : sums[k];
+    }
+}
+
+FW_INLINE void add_window(summing kind, const window *own, const char *const *starts, real *total) {
+    UNROLLED
+    for (int i = 0; i < kind.rows; i++) {
+        real row[WIDEST] = {0}, x[WIDEST];
+        UNROLLED
+        for (int j = 0; j < kind.columns; j++) {
+            load_lanes(kind, starts, own->row_offsets[i] + own->offsets[j], x);
+            add_lanes(kind, j == 0 || j < own->columns, own->weights[j], x, row);
+        }
+        add_lanes(kind, i == 0 || i < own->rows, own->row_weights[i], row, total);
+    }
+}
+
+FW_INLINE void store_lanes(fw_dtype storage, summing kind, const fw_cuda_resample *p, char *to,
+                           const real *total) {
+    const int count = count_lanes(kind), size = size_of(storage);
+    if (kind.lanes != FW_PIECE_OF_LANES) {
+        UNROLLED
+        for (int k = 0; k < count; k++)
+            store_bits(size, k ? to + p->lanes[k].to : to, encode(storage, total[k]));
+        return;
+    }
+    if (p->scatters) {
+        UNROLLED
+        for (int k = 0; k < count; k++, to += p->lanes[1].to)
+            store_bits(size, to, encode(storage, total[k]));
+        return;
+    }
+    UNROLLED
+    for (int k = 0; k < count; k += width_of(storage)) {
+        const piece result = encode_piece(storage, total + k);
+        store_whole(count * size < FW_PIECE ? count * size : FW_PIECE, to + (ptrdiff_t)k * size,
+                    &result);
+    }
+}
+
+// Where a thread is.
+typedef struct {
+    const char *from;
+    char *to;
+    uint32_t index; // Along the repeated axis.
+    reach box[FW_SPATIAL_AXES];
+} position;
+
+// A thread with a window of no more taps has few bytes in flight, and would mostly wait for them.
+enum { MOST_TO_PREFETCH = 8 };
+
+FW_INLINE void prefetch_next(summing kind, const fw_cuda_resample *p, const window *own,
+                             const char *const *starts) {
+    UNROLLED
+    for (int k = 0; k < (kind.lanes == FW_SPACED_LANES ? FW_SPACED : 1); k++) {
+        UNROLLED
+        for (int i = 0; i < kind.rows; i++)
+            PREFETCH(starts[k] + p->stride_of_step.from +
+                     (ptrdiff_t)(own->row_offsets[i] + own->offsets[0]) * size_of(kind.storage));
+    }
+}
+
+// Takes the thread along the repeated axis for as long as its box stays the same.
+FW_INLINE void sum_planes(fw_dtype storage, summing kind, const fw_cuda_resample *p, window *own,
+                          position *at) {
+    kind.storage = storage;
+    const bool empty = own->rows <= 0 || own->columns <= 0,
+               fits = own->rows <= kind.rows && own->columns <= kind.columns;
+    ROLLED
+    do {
+        const char *starts[FW_SPACED];
+        UNROLLED
+        for (int k = 0; k < FW_SPACED; k++)
+            starts[k] = k ? at->from + p->lanes[k].from : at->from;
+        at->index += p->step;
+        real total[WIDEST] = {0};
+        if (!empty) {
+            if (kind.rows * kind.columns <= MOST_TO_PREFETCH && p->prefetches && at->index < p->end)
+                prefetch_next(kind, p, own, starts);
+            ROLLED
+            do
+                add_window(kind, own, starts, total);
+            while (!fits && move_window(kind, p, at->box, own));
+        }
+        if (p->to_storage == storage)
+            store_lanes(storage, kind, p, at->to, total);
+        else if (is_narrow(storage))
+            store_lanes(REAL_DTYPE, kind, p, at->to, total);
+        else
+            FOR_STORAGE(p->to_storage, store_lanes, kind, p, at->to, total);
+        at->from += p->stride_of_step.from;
+        at->to += p->stride_of_step.to;
+    } while (at->index < p->end && p->repeated != FW_H);
+}
+
+FW_INLINE void run_resample(const fw_cuda_resample *p, fw_cuda_window shape) {
+    uint32_t number = (uint32_t)thread_number();
     if (number >= p->count)
         return;
-    if (p->channels_last)
-        index[1] = take_index(&number, &p->sizes[1]);
-    real own_weights[3][MOST_UNTABLED];
-    reach box[3];
-    UNROLLED
-    for (int axis = 2; axis >= 0; axis--) {
-        index[2 + axis] = take_index(&number, &p->sizes[2 + axis]);
-        box[axis] = reach_of(&p->axes[axis], index[2 + axis], own_weights[axis]);
-    }
+    uint32_t channel = p->channels_last ? take_index(&number, &p->threads[FW_C]) : 0;
+    const uint32_t w = take_index(&number, &p->threads[FW_W]);
+    uint32_t h = take_index(&number, &p->threads[FW_H]);
+    const uint32_t d = take_index(&number, &p->threads[FW_D]);
     if (!p->channels_last)
-        index[1] = take_index(&number, &p->sizes[1]);
-    index[0] = number;
-    FOR_STORAGE(p->storage, sum_box, p, index, box);
+        channel = take_index(&number, &p->threads[FW_C]);
+    const fw_cuda_offsets *strides = p->strides;
+    real own_weights[FW_SPATIAL_AXES][FW_MOST_UNTABLED];
+    position at = {p->from + number * strides[FW_N].from + channel * strides[FW_C].from,
+                   p->to + number * strides[FW_N].to + channel * strides[FW_C].to +
+                       d * strides[FW_D].to + h * strides[FW_H].to + w * strides[FW_W].to,
+                   p->repeated == FW_N ? number : channel,
+                   {reach_of(&p->axes[0], d, shape.tabled ? NULL : own_weights[0]),
+                    {0, 0, NULL},
+                    reach_of(&p->axes[2], w, shape.tabled ? NULL : own_weights[2])}};
+    if (p->repeated == FW_H)
+        at.index = h;
+    const summing kind = {p->storage, shape.lanes, shape.rows, shape.columns};
+    window own = {0, 0, 0, 0, 0, 0, {0}, {0}, {0}, {0}};
+    if (at.box[2].count > 0)
+        place_columns(kind, p, at.box, 0, &own);
+    ROLLED
+    for (; at.index < p->end; h = at.index) {
+        at.box[1] = reach_of(&p->axes[1], h, shape.tabled ? NULL : own_weights[1]);
+        own.rows = 0;
+        if (at.box[0].count > 0 && at.box[1].count > 0)
+            place_rows(kind, p, at.box, 0, &own);
+        FOR_STORAGE(p->storage, sum_planes, kind, p, &own, &at);
+    }
 }

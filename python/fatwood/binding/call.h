@@ -38,10 +38,9 @@ inline at::IntArrayRef strides_of(const fw_tensor &tensor) {
     return {tensor.strides, tensor.strides + tensor.rank};
 }
 
-inline at::TensorBase allocate(const fw_tensor &wanted, c10::Device device) {
-    if (!device.is_cpu())
-        return at::empty_strided(sizes_of(wanted), strides_of(wanted), scalar_types[wanted.dtype],
-                                 at::kStrided, device, false);
+inline at::TensorBase allocate(const fw_tensor &wanted, const Place &place) {
+    if (!place.device.is_cpu())
+        return place.empty(sizes_of(wanted), strides_of(wanted), scalar_types[wanted.dtype]);
     bool contiguous = true;
     for (int64_t axis = wanted.rank - 1, stride = 1; axis >= 0; stride *= wanted.sizes[axis--])
         contiguous &= wanted.strides[axis] == stride && stride > 0;
@@ -67,7 +66,7 @@ class Call {
 
     // On a back end's kernel.
     Call(const char *name, const Form &form, c10::Device device, fw_stream *stream)
-        : form(form), name(name), device(device), stream(stream) {}
+        : form(form), name(name), place{device}, stream(stream) {}
 
     const Form &form;
 
@@ -76,6 +75,13 @@ class Call {
     bool raises_late = false;             // PyTorch would write to the outputs before it raised.
 
     fw_tier tier = torch_tier; // The one that ran it.
+
+    // Whether to leave a call to PyTorch without even describing its arguments.
+    bool declines_unseen(const c10::IValue &first) {
+        if (guest && guest->has_small_items(first))
+            excuse = torch_is_faster;
+        return excuse;
+    }
 
     // False if fatwood declines the call.
     [[gnu::noinline]] bool run() {
@@ -125,13 +131,14 @@ class Call {
             arguments.tensors().empty() ? std::nullopt : guest->device_of(arguments);
         if (!found)
             return;
-        const c10::DeviceGuard guard(device = *found);
-        stream = guest->current_stream(device);
+        const c10::DeviceGuard guard(*found);
+        place = Place::beside(*arguments.tensors().front().tensor);
+        stream = guest->current_stream(*found);
         try_twice();
     }
 
     [[gnu::noinline]] fw_status launch(const fw_plan *plan, c10::ArrayRef<void *> data) const {
-        Workspace workspace(device);
+        Workspace workspace(place);
         const fw_status status = fw_plan_launch(plan, arguments.data(), data.data(), data.size(),
                                                 stream, &workspace.allocator);
         if (status == FW_ERROR_MEMORY || status == FW_ERROR_INTERNAL)
@@ -214,7 +221,7 @@ class Call {
         made.clear();
         while (const fw_tensor *wanted = fw_plan_output(plan, index++))
             made.push_back(wanted->flags & FW_TENSOR_ABSENT ? at::TensorBase()
-                                                            : allocate(*wanted, device));
+                                                            : allocate(*wanted, place));
     }
 
     fw_status execute(const fw_plan *plan) {
@@ -240,6 +247,12 @@ class Call {
         return fw_plan_run(plan, data.data(), data.size(), workspace.get(), size, &threads);
     }
 
+    bool prefers_torch(const fw_plan *plan) const {
+        if (guest)
+            return guest->torch_is_faster && guest->torch_is_faster(plan);
+        return !stream && fw_plan_prefers_torch(plan);
+    }
+
     fw_status attempt() {
         const c10::ArrayRef<Entry> entries = arguments.tensors();
         // PyTorch resizes the items of a list itself.
@@ -253,19 +266,19 @@ class Call {
         const Plan owner(name, {arguments.data(), arguments.size()},
                          {FW_TIER_DEFAULT, to_dtype(c10::get_default_dtype_as_scalartype()),
                           nullptr, 0, TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR, nullptr,
-                          stream != nullptr});
+                          stream != nullptr, guest != nullptr});
         const fw_plan *plan = owner.get();
         if (!plan) {
             raise_unless_safe();
             status = owner.refusal();
             return FW_ERROR_NOT_SUPPORTED;
         }
-        if (stream ? guest && owner.declined() : fw_plan_prefers_torch(plan) && !may_overlap()) {
-            excuse = stream                      ? "declined"
-                     : fw_plan_torch_warns(plan) ? "PyTorch warns"
-                                                 : "PyTorch is faster";
+        if (guest && owner.declined())
+            excuse = "declined";
+        else if (prefers_torch(plan) && !may_overlap())
+            excuse = fw_plan_torch_warns(plan) ? "PyTorch warns" : torch_is_faster;
+        if (excuse)
             return FW_ERROR_NOT_SUPPORTED;
-        }
         status = execute(plan);
         if (status == FW_OK)
             tier = fw_plan_tier(plan);
@@ -277,9 +290,11 @@ class Call {
         return status;
     }
 
+    static constexpr const char *torch_is_faster = "PyTorch is faster";
+
     const char *name;
     const Guest *guest = nullptr;
-    c10::Device device = c10::DeviceType::CPU;
+    Place place;
     fw_stream *stream = nullptr;
     fw_status status = FW_ERROR_NOT_SUPPORTED;
     const char *excuse = nullptr;   // For declining a call that it could run.

@@ -1,6 +1,7 @@
 // Running a back end's kernels on another library's device: on CUDA's ordinary tensors.
 #pragma once
 
+#include <ATen/EmptyTensor.h>
 #include <ATen/ops/empty_strided.h>
 #include <c10/core/DeviceGuard.h>
 
@@ -14,6 +15,20 @@ struct Guest {
     c10::DeviceType type = c10::DeviceType::CUDA;
     // PyTorch's aoti_torch_get_current_cuda_stream, which spares linking with its CUDA libraries.
     int32_t (*get_stream)(int32_t device, void **stream) = nullptr;
+    // The back end's rule. Without it no call is left to PyTorch for the sake of speed.
+    bool (*torch_is_faster)(const fw_plan *plan) = nullptr;
+
+    // Planning a list takes about a microsecond for each tensor, twice PyTorch's time, which only
+    // large items hide from a GPU.
+    bool has_small_items(const c10::IValue &first) const {
+        constexpr size_t least_bytes = 2 << 20;
+        if (!torch_is_faster || !first.isTensorList())
+            return false;
+        size_t bytes = 0;
+        for (const c10::IValue &item : first.toListRef())
+            bytes += item.toTensor().numel() * item.toTensor().element_size();
+        return bytes < least_bytes * first.toListRef().size();
+    }
 
     // The device of a call, unless its results might belong on another.
     std::optional<c10::Device> device_of(const Arguments &arguments) const {
@@ -36,10 +51,30 @@ struct Guest {
     }
 };
 
+// Where a call's results and workspace go.
+struct Place {
+    c10::Device device = c10::DeviceType::CPU;
+    c10::Allocator *allocator = nullptr; // If it is known, which spares a call of the dispatcher.
+
+    // A program may have given the device another allocator than the one that is registered.
+    static Place beside(const at::Tensor &tensor) {
+        c10::Allocator *usual = c10::GetAllocator(tensor.device().type());
+        return {tensor.device(), tensor.storage().allocator() == usual ? usual : nullptr};
+    }
+
+    at::TensorBase empty(at::IntArrayRef sizes, at::IntArrayRef strides,
+                         at::ScalarType type) const {
+        if (!allocator)
+            return at::empty_strided(sizes, strides, type, at::kStrided, device, false);
+        const c10::DispatchKeySet keys(c10::computeDispatchKey(type, at::kStrided, device));
+        return at::detail::empty_strided_generic(sizes, strides, allocator, keys, type);
+    }
+};
+
 // Workspace from the device's own allocator, which knows about streams and graphs.
 class Workspace {
   public:
-    explicit Workspace(c10::Device device) : device(device) {}
+    explicit Workspace(Place place) : place(place) {}
     Workspace(const Workspace &) = delete;
 
     const fw_allocator allocator{allocate, this};
@@ -48,16 +83,15 @@ class Workspace {
     static void *allocate(void *context, size_t bytes) {
         Workspace &own = *static_cast<Workspace *>(context);
         try {
-            own.block = at::empty_strided({static_cast<int64_t>(bytes)}, {1}, at::kByte,
-                                          at::kStrided, own.device, false);
+            own.block = own.place.empty({static_cast<int64_t>(bytes)}, {1}, at::kByte);
             return own.block.mutable_data_ptr();
         } catch (const c10::Error &) {
             return nullptr;
         }
     }
 
-    c10::Device device;
-    at::Tensor block;
+    Place place;
+    at::TensorBase block;
 };
 
 } // namespace fatwood

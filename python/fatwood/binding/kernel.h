@@ -62,6 +62,8 @@ inline bool run_boxed(Call &call, const c10::OperatorHandle &op, c10::Stack *sta
     const Form &form = call.form;
     const size_t arity = op.schema().arguments().size();
     c10::IValue *values = stack->data() + stack->size() - arity;
+    if (call.declines_unseen(values[0]))
+        return false;
     size_t tensors = 0;
     for (size_t i = 0; i < arity; i++)
         tensors += values[i].isList() ? values[i].toListRef().size() : values[i].isTensor();

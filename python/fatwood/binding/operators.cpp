@@ -117,9 +117,10 @@ FW_API void fatwood_remove_kernels(bool is_guest) {
 FW_API void fatwood_watch_forks(bool inherited_torch) { fatwood::watch_forks(inherited_torch); }
 
 FW_API const char *fatwood_open_guest(const char *path, const char *device,
-                                      decltype(fatwood::Guest::get_stream) get_stream) {
+                                      decltype(fatwood::Guest::get_stream) get_stream,
+                                      decltype(fatwood::Guest::torch_is_faster) torch_is_faster) {
     return fatwood::what_went_wrong([&] {
-        fatwood::Guest guest{nullptr, c10::Device(device).type(), get_stream};
+        fatwood::Guest guest{nullptr, c10::Device(device).type(), get_stream, torch_is_faster};
         fatwood::check_device(fw_accelerator_open(path, &guest.accelerator));
         side_of(true).key =
             c10::computeDispatchKey(at::kFloat, at::kStrided, c10::Device(guest.type));

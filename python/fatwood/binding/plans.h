@@ -19,9 +19,9 @@ class PlanKey {
   public:
     PlanKey() {} // Defaulting it could zero the array.
 
-    PlanKey(const char *name, std::span<const fw_arg> args, fw_dtype default_dtype) {
+    PlanKey(const char *name, std::span<const fw_arg> args, const fw_options &options) {
         add(reinterpret_cast<intptr_t>(name));
-        add(default_dtype | int64_t{fw_float_mode()} << 8);
+        add(options.default_dtype | options.launch_only << 8 | int64_t{fw_float_mode()} << 16);
         for (const fw_arg &arg : args)
             add(arg);
     }
@@ -93,7 +93,7 @@ class PlanKey {
 class Plan {
   public:
     Plan(const char *name, std::span<const fw_arg> args, fw_options options) {
-        const PlanKey key(name, args, options.default_dtype);
+        const PlanKey key(name, args, options);
         if (key.is_whole()) {
             place = &cache[key.hash() % cache.size()];
             held.reset(place->exchange(nullptr, std::memory_order_acquire));

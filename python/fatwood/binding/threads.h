@@ -57,7 +57,7 @@ inline fw_runner torch_runner() {
 
 inline fw_runner runner_for(const fw_plan *plan) {
     // A call with work for so many threads takes about a time slice on one.
-    constexpr int large = 256;
+    constexpr int large = 1024;
     const int useful = fw_plan_max_threads(plan);
     return useful == 1 || (useful < large && stalls.are_frequent()) ? fw_runner{} : torch_runner();
 }

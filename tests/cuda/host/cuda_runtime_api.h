@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-#define CUDART_VERSION 0
+#define CUDART_VERSION 12040
 
 typedef enum { cudaSuccess, cudaErrorMemoryAllocation, cudaErrorInvalidConfiguration } cudaError_t;
 enum { cudaStreamNonBlocking = 1, cudaMemcpyDefault = 4 };
@@ -11,12 +11,19 @@ typedef struct stream *cudaStream_t;
 typedef struct {
     unsigned x, y, z;
 } dim3;
+enum cudaDeviceAttr {
+    cudaDevAttrComputeCapabilityMajor,
+    cudaDevAttrComputeCapabilityMinor,
+    cudaDevAttrMultiProcessorCount,
+};
 
 extern _Thread_local dim3 blockIdx, threadIdx;
 
 const char *cudaGetErrorString(cudaError_t error);
 cudaError_t cudaGetLastError(void);
 cudaError_t cudaGetDeviceCount(int *count);
+cudaError_t cudaDriverGetVersion(int *version);
+cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, int device);
 cudaError_t cudaGetDevice(int *device);
 cudaError_t cudaSetDevice(int device);
 cudaError_t cudaMalloc(void **block, size_t bytes);

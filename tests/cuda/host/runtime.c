@@ -17,6 +17,24 @@ cudaError_t cudaGetDeviceCount(int *count) {
     return cudaSuccess;
 }
 
+static int number_in(const char *variable, int usual) {
+    const char *text = getenv(variable);
+    return text ? (int)strtol(text, NULL, 10) : usual;
+}
+
+cudaError_t cudaDriverGetVersion(int *version) {
+    *version = number_in("HOST_CUDA_DRIVER", CUDART_VERSION);
+    return cudaSuccess;
+}
+
+// With one multiprocessor, calls count as large while they are still quick to test.
+cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, int device) {
+    (void)device;
+    const int architecture = number_in("HOST_CUDA_ARCHITECTURE", 90);
+    *value = (int[]){architecture / 10, architecture % 10, 1}[attribute];
+    return cudaSuccess;
+}
+
 cudaError_t cudaGetDevice(int *device) {
     *device = 0;
     return cudaSuccess;
