@@ -59,6 +59,9 @@ def evaluate(info, sample, device):
     return results, gradients, tensors_in(arguments)
 
 
+assert_close = partial(torch.testing.assert_close, equal_nan=True, check_device=False)
+
+
 def disagreement(info, got, wanted):
     if isinstance(got, Exception) or isinstance(wanted, Exception):
         return None if type(got) is type(wanted) else f"{got!r:.300} against {wanted!r:.100}"
@@ -69,9 +72,12 @@ def disagreement(info, got, wanted):
     )
     tolerance = max(1e-4, 8 * eps)
     try:
-        torch.testing.assert_close(
-            got, wanted, rtol=tolerance, atol=tolerance, equal_nan=True, check_device=False
-        )
+        assert_close(got, wanted, rtol=tolerance, atol=tolerance)
+        # Small results, such as a softmax's, would pass that even as zeros.
+        for x, y in zip(tensors_in(got), tensors_in(wanted), strict=True):
+            if y.is_floating_point() and y.layout == torch.strided and y.numel():
+                largest = y.double().nan_to_num(0, 0, 0).abs().max().item()
+                assert_close(x, y, rtol=tolerance, atol=max(1e-4, tolerance * largest))
     except (AssertionError, TypeError) as error:
         return " ".join(str(error).split())[:400]
     return None
