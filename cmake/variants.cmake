@@ -36,26 +36,26 @@ function(add_variant tier real)
   set(objects ${objects} $<TARGET_OBJECTS:${target}> PARENT_SCOPE)
 endfunction()
 
-set(pointwise src/ops/pointwise/loops_tmpl.c)
-set(add src/move/add_tmpl.c)
-set(combine src/separable/combine_tmpl.c)
-set(divide src/separable/divide_tmpl.c)
-set(maximum src/ops/pool/max_tmpl.c)
-set(totals src/ops/reduce/totals_tmpl.c src/ops/scan/scan_tmpl.c)
-set(for_reals ${pointwise} src/ops/reduce/extremes_tmpl.c)
-set(for_floats ${for_reals} ${totals} ${add} ${combine} ${divide} ${maximum} src/ops/nearest/sums_tmpl.c
-    src/ops/pool/scatter_tmpl.c src/ops/grid/sample_tmpl.c src/ops/softmax/softmax_tmpl.c
-    src/ops/norm/layer_tmpl.c src/ops/norm/affine_tmpl.c src/ops/optimizers/updates_tmpl.c
-    src/ops/matmul/kernels_tmpl.c src/ops/index/rows_tmpl.c)
-set(once_per_tier src/move/cast_tmpl.c src/move/copy_tmpl.c src/move/gather_tmpl.c
-    src/ops/shuffle/weave_tmpl.c src/ops/index/bits_tmpl.c)
+set(pointwise src/engines/map/loops_tmpl.c)
+set(add src/loops/add_tmpl.c)
+set(combine src/engines/resample/separable/combine_tmpl.c)
+set(divide src/engines/resample/separable/divide_tmpl.c)
+set(maximum src/engines/window/pool/max_tmpl.c)
+set(totals src/engines/reduce/totals_tmpl.c src/engines/scan/scan_tmpl.c)
+set(for_reals ${pointwise} src/engines/reduce/extremes_tmpl.c)
+set(for_floats ${for_reals} ${totals} ${add} ${combine} ${divide} ${maximum} src/engines/resample/nearest/sums_tmpl.c
+    src/engines/window/pool/scatter_tmpl.c src/engines/resample/grid/sample_tmpl.c src/engines/softmax/softmax_tmpl.c
+    src/engines/norm/layer_tmpl.c src/engines/norm/affine_tmpl.c src/engines/map/updates_tmpl.c
+    src/engines/gemm/kernels_tmpl.c src/engines/index/rows_tmpl.c)
+set(once_per_tier src/loops/cast_tmpl.c src/loops/copy_tmpl.c src/loops/gather_tmpl.c
+    src/engines/window/interleave_tmpl.c src/engines/index/bits_tmpl.c)
 
 # These are vectors already. Vectorising their scalar tails too would double the time to compile them.
 set_source_files_properties(${combine} ${maximum} PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
 
 # Long formulas wait on their own results, unless gcc interleaves those of neighbouring vectors.
 if(CMAKE_C_COMPILER_ID STREQUAL GNU)
-  set_source_files_properties(${pointwise} src/ops/softmax/softmax_tmpl.c PROPERTIES
+  set_source_files_properties(${pointwise} src/engines/softmax/softmax_tmpl.c PROPERTIES
     COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
 endif()
 
@@ -65,7 +65,7 @@ foreach(tier ${tiers})
   add_variant(${tier} u8 ${for_reals} ${combine})
   add_variant(${tier} i8 ${for_reals})
   add_variant(${tier} i16 ${for_reals})
-  add_variant(${tier} i32 ${for_reals} ${maximum} src/ops/sort/keys_tmpl.c)
+  add_variant(${tier} i32 ${for_reals} ${maximum} src/engines/sort/keys_tmpl.c)
   add_variant(${tier} i64 ${for_reals} ${totals} ${combine} ${divide} ${maximum})
 endforeach()
 add_variant(portable c64 ${pointwise} ${add})

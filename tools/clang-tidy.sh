@@ -27,7 +27,7 @@ find src tests backends -name '*.c' | xargs -P "$jobs" -n 1 "${tidy[@]}" -p buil
 c_flags=(-std=c11 -D_GNU_SOURCE -Iinclude -Isrc)
 "${tidy[@]}" examples/*.c -- "${c_flags[@]}"
 if [ "$(uname -m)" = x86_64 ]; then
-    variant=(src/move/gather_tmpl.c -- "${c_flags[@]}" -DFW_REAL=f32 -DFW_REAL_f32)
+    variant=(src/loops/gather_tmpl.c -- "${c_flags[@]}" -DFW_REAL=f32 -DFW_REAL_f32)
     "${tidy[@]}" "${variant[@]}" --target=aarch64-linux-gnu -DFW_ISA=neon -DFW_ISA_neon
     "${tidy[@]}" "${variant[@]}" -mavx2 -mfma -mf16c -Wno-psabi -DFW_ISA=avx512 -DFW_ISA_avx512 \
         -include tests/c/emulated_avx512.h

@@ -1,6 +1,6 @@
 // Launching the fused Adam and AdamW.
-#include "core/overlap.h"
-#include "ops/optimizers/updates.h"
+#include "base/overlap.h"
+#include "engines/map/updates.h"
 #include "plans.h"
 
 static fw_failure check_item(const fw_launch *launch, const fw_plan *item) {

@@ -2,7 +2,7 @@
 // and Montgomery do.
 #pragma once
 
-#include "core/util.h"
+#include "base/util.h"
 
 typedef struct {
     uint32_t size, magic, shift;

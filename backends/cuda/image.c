@@ -1,7 +1,7 @@
 #include "image.h"
 
-#include "core/shape.h"
-#include "ops/interpolate/filters.h"
+#include "base/shape.h"
+#include "engines/resample/filters.h"
 
 // A tensor's axis that stands for this one of N, C, D, H and W, or -1.
 static int own_axis(const fw_tensor *tensor, int axis) {

@@ -63,7 +63,7 @@ KERNEL(nearest_pieces, fw_cuda_nearest, 1280) { run_nearest(PARAMETERS, FW_PIECE
     KERNEL(halves_##name, fw_cuda_dense, 1024) { run_dense(PARAMETERS, true, name, tensors, traits); }
 #define FORMULA(formula, tensors, scalars, domain, traits) IN_##domain(DENSE(formula##_##tensors##_##scalars, tensors, traits))
 #define OVERLOADS(...)
-#include "ops/pointwise/table.h"
+#include "simd/formulas/table.h"
 
 #define WINDOWS(X) FW_COMMON_WINDOWS(X) FW_FLOAT32_WINDOWS(X)
 #define IN_FLOAT32(kernel) (void *)(kernel)
@@ -78,7 +78,7 @@ static const void *find_dense(fw_formula chosen, bool halves) {
     case FW_FORMULA(formula, tensors, scalars):                                                    \
         return halves ? (void *)halves_##formula##_##tensors##_##scalars : (void *)dense_##formula##_##tensors##_##scalars;))
 #define OVERLOADS(...)
-#include "ops/pointwise/table.h"
+#include "simd/formulas/table.h"
     default: (void)halves; return NULL;
     }
 }

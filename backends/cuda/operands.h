@@ -1,7 +1,7 @@
 // Describing how a pointwise call's operands lie, and so which elements each block takes.
 #pragma once
 
-#include "ops/pointwise/pointwise.h"
+#include "engines/map/pointwise.h"
 #include "runtime.h"
 
 // Why the kernels cannot index them, or NULL.

@@ -1,7 +1,7 @@
 // The operators that have a kernel.
+#include "aten/pointwise/overloads.h"
+#include "aten/pointwise/rules.h"
 #include "image.h"
-#include "ops/pointwise/overloads.h"
-#include "ops/pointwise/rules.h"
 #include "runtime.h"
 
 // clang-format off
@@ -27,7 +27,7 @@
 const fw_backend_kernel fw_cuda_operators[] = {
 #define FORMULA(...)
 #define OVERLOADS(formula, tensors, scalars, domain, traits, adapt, ...) FLOATS_IN_##domain((), __VA_ARGS__)
-#include "ops/pointwise/table.h"
+#include "simd/formulas/table.h"
     LIST("lerp.Scalar") LIST("lerp.ScalarList") LIST("lerp.List")
     LIST("addcdiv.Scalar") LIST("addcdiv.ScalarList") LIST("addcdiv.Tensor")
     LIST("addcmul.Scalar") LIST("addcmul.ScalarList") LIST("addcmul.Tensor")

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "divisor.h"
-#include "move/index_map.h"
-#include "ops/optimizers/settings.h"
-#include "ops/pointwise/loops.h"
-#include "walk/taps.h"
+#include "engines/map/loops.h"
+#include "loops/index_map.h"
+#include "loops/taps.h"
+#include "simd/formulas/optimizer_settings.h"
 
 enum {
     FW_THREADS = 256, // In a block.

@@ -3,7 +3,7 @@
 // its inspection.
 #pragma once
 
-#include "core/hazards.h"
+#include "aten/hazards.h"
 #include "runtime.h"
 
 static inline char *fw_data_of(const fw_launch *launch, const fw_plan *item, int tensor) {

@@ -1,7 +1,7 @@
 // Launching the pointwise formulas.
-#include "ops/pointwise/pointwise.h"
+#include "engines/map/pointwise.h"
 
-#include "core/half.h"
+#include "base/half.h"
 #include "operands.h"
 #include "plans.h"
 

@@ -4,7 +4,7 @@
 #include <dlfcn.h>
 #include <stdlib.h>
 
-#include "core/util.h"
+#include "base/util.h"
 
 static unsigned generation;
 

@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "core/operator.h"
+#include "aten/operator.h"
 #include "fatwood/device.h"
 
 typedef struct {

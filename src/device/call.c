@@ -1,8 +1,8 @@
 // One-shot calls and copies on a device: the back end's kernel, or else the CPU's.
-#include "core/call.h"
+#include "aten/call.h"
 
-#include "core/overlap.h"
-#include "core/util.h"
+#include "base/overlap.h"
+#include "base/util.h"
 #include "device/visit.h"
 
 static fw_status allocate(void *stream, size_t bytes, void **block) {

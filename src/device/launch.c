@@ -1,9 +1,9 @@
 // Handing a planned call to a back end's kernel, with its tensors as the kernel wants them.
 #include <stdlib.h>
 
-#include "core/hazards.h"
-#include "core/layout.h"
-#include "core/util.h"
+#include "aten/hazards.h"
+#include "base/layout.h"
+#include "base/util.h"
 #include "device/accelerator.h"
 
 // What stands in for a tensor that the kernel cannot take as it is.
@@ -147,12 +147,12 @@ fw_status fw_check_addresses(const fw_plan *plan, void *const *data, size_t data
     const bool listed = plan->overload->op->driver->per_item;
     fw_memory memory = {data, NULL};
     FW_TRY(fw_check_pointers(plan, &memory, data_count));
-    memory.commons = listed ? malloc((size_t)(plan->whole->extents + fw_extents_size(plan))) : NULL;
-    if (listed && !memory.commons)
+    memory.shared = listed ? malloc((size_t)(plan->whole->extents + fw_extents_size(plan))) : NULL;
+    if (listed && !memory.shared)
         return FW_REFUSE(plan, FW_ERROR_MEMORY, "no memory to check %s", "the lists");
     const fw_status status = fw_check_overlap(plan, &memory);
     *independent = !listed || !fw_items_interfere(plan, &memory);
-    free(memory.commons);
+    free(memory.shared);
     return status;
 }
 

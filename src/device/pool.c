@@ -1,10 +1,10 @@
 // A device's memory pool: segments from the back end, in which blocks split and coalesce.
 #include <stdlib.h>
 
-#include "core/util.h"
+#include "base/util.h"
 #include "device/accelerator.h"
-#include "memory/ranges.h"
-#include "memory/usage.h"
+#include "runtime/memory/ranges.h"
+#include "runtime/memory/usage.h"
 
 enum { BLOCK_UNIT = 512, SEGMENT_UNIT = 2 << 20 };
 

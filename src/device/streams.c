@@ -1,7 +1,7 @@
 // A device's streams, and waiting for them.
 #include <stdlib.h>
 
-#include "core/util.h"
+#include "base/util.h"
 #include "device/accelerator.h"
 
 static fw_status check_process(const fw_accelerator *accelerator) {

@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
-#include "core/call.h"
-#include "core/dtype.h"
-#include "core/util.h"
+#include "aten/call.h"
+#include "base/dtype.h"
+#include "base/util.h"
 
 // The bytes that one tensor spans on the device, and where they are on the host.
 typedef struct {

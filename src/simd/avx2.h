@@ -3,7 +3,7 @@
 
 #include <immintrin.h>
 
-#include "core/util.h"
+#include "base/util.h"
 
 #define VECTOR_BYTES 32
 
@@ -53,7 +53,7 @@ FW_INLINE void store_f16(void *to, vec_f32 x) {
     _mm_storeu_si128(to, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
 
-// A load can fill both granules for nothing, which leaves one shuffle.
+// A load can fill both 128-bit lanes for nothing, which leaves one shuffle.
 FW_INLINE vec_f32 load_bf16(const void *from) {
     const vec_bytes control = _mm256_setr_epi16(-1, 0x100, -1, 0x302, -1, 0x504, -1, 0x706, -1,
                                                 0x908, -1, 0xB0A, -1, 0xD0C, -1, 0xF0E);
@@ -70,22 +70,22 @@ FW_INLINE vec_bytes pack_u16(vec_bytes a, vec_bytes b) {
     return _mm256_permute4x64_epi64(_mm256_packus_epi32(a, b), 0xD8);
 }
 
-FW_INLINE vec_bytes load_granules(const void *const *from) {
+FW_INLINE vec_bytes load_lanes128(const void *const *from) {
     return _mm256_inserti128_si256(_mm256_castsi128_si256(_mm_loadu_si128(from[0])),
                                    _mm_loadu_si128(from[1]), 1);
 }
 
-FW_INLINE void store_granules(void *const *to, vec_bytes x) {
+FW_INLINE void store_lanes128(void *const *to, vec_bytes x) {
     _mm_storeu_si128(to[0], _mm256_castsi256_si128(x));
     _mm_storeu_si128(to[1], _mm256_extracti128_si256(x, 1));
 }
 
-FW_INLINE vec_bytes swap_granules(vec_bytes x, int bytes) {
+FW_INLINE vec_bytes swap_lanes128(vec_bytes x, int bytes) {
     (void)bytes;
     return _mm256_permute2x128_si256(x, x, 1);
 }
 
-FW_INLINE vec_bytes shuffle_granules(vec_bytes x, vec_bytes control) {
+FW_INLINE vec_bytes shuffle_lanes128(vec_bytes x, vec_bytes control) {
     return _mm256_shuffle_epi8(x, control);
 }
 

@@ -3,7 +3,7 @@
 
 #include <immintrin.h>
 
-#include "core/util.h"
+#include "base/util.h"
 
 #define VECTOR_BYTES 64
 
@@ -68,25 +68,25 @@ FW_INLINE vec_bytes pack_u16(vec_bytes a, vec_bytes b) {
                                     _mm512_packus_epi32(a, b));
 }
 
-FW_INLINE vec_bytes load_granules(const void *const *from) {
+FW_INLINE vec_bytes load_lanes128(const void *const *from) {
     vec_bytes x = _mm512_castsi128_si512(_mm_loadu_si128(from[0]));
     x = _mm512_inserti32x4(x, _mm_loadu_si128(from[1]), 1);
     x = _mm512_inserti32x4(x, _mm_loadu_si128(from[2]), 2);
     return _mm512_inserti32x4(x, _mm_loadu_si128(from[3]), 3);
 }
 
-FW_INLINE void store_granules(void *const *to, vec_bytes x) {
+FW_INLINE void store_lanes128(void *const *to, vec_bytes x) {
     _mm_storeu_si128(to[0], _mm512_castsi512_si128(x));
     _mm_storeu_si128(to[1], _mm512_extracti32x4_epi32(x, 1));
     _mm_storeu_si128(to[2], _mm512_extracti32x4_epi32(x, 2));
     _mm_storeu_si128(to[3], _mm512_extracti32x4_epi32(x, 3));
 }
 
-FW_INLINE vec_bytes swap_granules(vec_bytes x, int bytes) {
+FW_INLINE vec_bytes swap_lanes128(vec_bytes x, int bytes) {
     return _mm512_permutexvar_epi64(_mm512_set_epi64(7, 6, 5, 4, 3, 2, 1, 0) ^ bytes / 8, x);
 }
 
-FW_INLINE vec_bytes shuffle_granules(vec_bytes x, vec_bytes control) {
+FW_INLINE vec_bytes shuffle_lanes128(vec_bytes x, vec_bytes control) {
     return _mm512_shuffle_epi8(x, control);
 }
 

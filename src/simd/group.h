@@ -31,9 +31,9 @@ FW_INLINE mask lanes_from(int64_t first, int part) {
 #if VECTOR_BYTES
 // Brings the upper half of the lowest 2 * `bytes` down.
 FW_INLINE vec_bytes lower_half(vec_bytes x, int bytes) {
-    return bytes >= GRANULE ? swap_granules(x, bytes)
-           : bytes == 8     ? zip_high(x, x, 8)
-                            : (vec_bytes)((VECTOR_OF(uint64_t))x >> 8 * bytes);
+    return bytes >= LANE128_BYTES ? swap_lanes128(x, bytes)
+           : bytes == 8           ? zip_high(x, x, 8)
+                                  : (vec_bytes)((VECTOR_OF(uint64_t))x >> 8 * bytes);
 }
 #endif
 

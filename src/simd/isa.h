@@ -15,26 +15,26 @@
 //   load_bf16             one vec_f32 from bfloat16
 //   store_u16             the low halves of its lanes; the high halves are zero
 //   pack_u16              the low halves of the lanes of a and then b; the high halves are zero
-//   load_granules         one vector from GRANULES addresses. A granule is 16 bytes
-//   store_granules        the reverse
-//   swap_granules         each run of `bytes`, whole granules, exchanged with its neighbour
-//   shuffle_granules      bytes picked within each granule; the control byte 0x80 picks zero
-//   zip_low, zip_high     elements of `size` bytes, interleaved within each granule
-//   even_f32, odd_f32     in each granule, those lanes of a's granule and then those of b's
-//   blend_words           a where a mask's 32-bit lanes are set, else b. Not on AVX-512
+//   load_lanes128         one vector from LANES128 addresses. Each gives a 128-bit lane
+//   store_lanes128        the reverse
+//   swap_lanes128         each run of `bytes`, whole 128-bit lanes, exchanged with its neighbour
+//   shuffle_lanes128      bytes picked within each 128-bit lane; the control byte 0x80 picks zero
+//   zip_low, zip_high     elements of `size` bytes, interleaved within each 128-bit lane
+//   even_f32, odd_f32     in each 128-bit lane, those lanes of a's 128-bit lane and then those of
+//   b's blend_words           a where a mask's 32-bit lanes are set, else b. Not on AVX-512
 //   widen_bytes           a vector of lanes of `size` bytes, from a byte each
 //   pack_masks            the lanes of two masks in order, each half as wide
 //   any_set               whether any lane of a mask is set
 //   widen_i32             the low or the high half of the int32 lanes, as int64
 //   dot_pairs             in each int32 lane, the dot product of a's two int16 and b's
-//   pack_u8               in each granule, the int32 lanes of four vectors, clamped to bytes
+//   pack_u8               in each 128-bit lane, the int32 lanes of four vectors, clamped to bytes
 //
 // The portable tier has none of them, and VECTOR_BYTES is 0.
 #pragma once
 
 #include <string.h>
 
-#include "core/util.h"
+#include "base/util.h"
 
 typedef enum { TO_EVEN, DOWNWARDS, UPWARDS, TOWARDS_ZERO } rounding;
 
@@ -54,7 +54,7 @@ typedef enum { TO_EVEN, DOWNWARDS, UPWARDS, TOWARDS_ZERO } rounding;
 #define FW_VARIANT(name) FW_EXPAND_AND_PASTE(name, FW_ISA, FW_REAL)
 
 #if VECTOR_BYTES
-enum { GRANULE = 16, GRANULES = VECTOR_BYTES / GRANULE };
+enum { LANE128_BYTES = 16, LANES128 = VECTOR_BYTES / LANE128_BYTES };
 
 FW_INLINE vec_bytes load_bytes(const void *from) {
     vec_bytes bytes;

@@ -3,7 +3,7 @@
 
 #include <arm_neon.h>
 
-#include "core/util.h"
+#include "base/util.h"
 
 #define VECTOR_BYTES 16
 
@@ -56,15 +56,15 @@ FW_INLINE vec_bytes pack_u16(vec_bytes a, vec_bytes b) {
     return (vec_bytes)vuzp1q_u16((uint16x8_t)a, (uint16x8_t)b);
 }
 
-FW_INLINE vec_bytes load_granules(const void *const *from) { return vld1q_u8(from[0]); }
-FW_INLINE void store_granules(void *const *to, vec_bytes x) { vst1q_u8(to[0], x); }
+FW_INLINE vec_bytes load_lanes128(const void *const *from) { return vld1q_u8(from[0]); }
+FW_INLINE void store_lanes128(void *const *to, vec_bytes x) { vst1q_u8(to[0], x); }
 
-FW_INLINE vec_bytes swap_granules(vec_bytes x, int bytes) {
+FW_INLINE vec_bytes swap_lanes128(vec_bytes x, int bytes) {
     (void)bytes;
     return x;
 }
 
-FW_INLINE vec_bytes shuffle_granules(vec_bytes x, vec_bytes control) {
+FW_INLINE vec_bytes shuffle_lanes128(vec_bytes x, vec_bytes control) {
     return vqtbl1q_u8(x, control);
 }
 

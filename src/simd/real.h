@@ -11,7 +11,7 @@
 
 #include <math.h>
 
-#include "core/dtype.h"
+#include "base/dtype.h"
 #include "simd/isa.h"
 
 #if defined(FW_REAL_f32)

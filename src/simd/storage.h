@@ -1,7 +1,7 @@
 // Loading and storing `real`. `storage` is REAL_DTYPE or, where that is float32, either half type.
 #pragma once
 
-#include "core/half.h"
+#include "base/half.h"
 #include "simd/real.h"
 
 typedef lane loose_lane __attribute__((aligned(1)));

@@ -4,11 +4,11 @@
 #include "simd/storage.h"
 
 #if VECTOR_BYTES
-// Transposes the square that the granules at each place in GRANULE / size vectors make, by zipping
-// the first half of the vectors with the second.
-FW_INLINE void transpose_granules(vec_bytes *x, int size) {
-    const int count = GRANULE / size, rounds = __builtin_ctz(count);
-    vec_bytes zipped[GRANULE];
+// Transposes the square that the 128-bit lanes at each place in LANE128_BYTES / size vectors make,
+// by zipping the first half of the vectors with the second.
+FW_INLINE void transpose_lanes128(vec_bytes *x, int size) {
+    const int count = LANE128_BYTES / size, rounds = __builtin_ctz(count);
+    vec_bytes zipped[LANE128_BYTES];
 #pragma GCC unroll 4
     for (int round = 0; round < rounds; round++) {
 #pragma GCC unroll 16
@@ -21,7 +21,7 @@ FW_INLINE void transpose_granules(vec_bytes *x, int size) {
     }
 }
 
-// In each granule, the even or odd lanes of a's granule and then those of b's.
+// In each 128-bit lane, the even or odd lanes of a's 128-bit lane and then those of b's.
 #if defined(FW_REAL_f32)
 FW_INLINE real even_lanes(real a, real b) { return even_f32(a, b); }
 FW_INLINE real odd_lanes(real a, real b) { return odd_f32(a, b); }
@@ -40,11 +40,11 @@ FW_INLINE pair load_unzipped(fw_dtype storage, const char *from) {
         widened = load_pair(storage, from);
         from = (const char *)&widened;
     }
-    const void *granules[2][GRANULES];
+    const void *addresses[2][LANES128];
 #pragma GCC unroll 8
-    for (int64_t g = 0; g < INT64_C(2) * GRANULES; g++)
-        granules[g % 2][g / 2] = from + g * GRANULE;
-    const real a = (real)load_granules(granules[0]), b = (real)load_granules(granules[1]);
+    for (int64_t g = 0; g < INT64_C(2) * LANES128; g++)
+        addresses[g % 2][g / 2] = from + g * LANE128_BYTES;
+    const real a = (real)load_lanes128(addresses[0]), b = (real)load_lanes128(addresses[1]);
     return (pair){even_lanes(a, b), odd_lanes(a, b)};
 }
 #endif

@@ -1,6 +1,6 @@
 // The pools' sets of ranges, against a flag for each address.
 #include "harness.h"
-#include "memory/ranges.h"
+#include "runtime/memory/ranges.h"
 
 enum { FIRST = 1, END = 600 };
 

@@ -7,8 +7,8 @@
 
 #include <cuda_runtime_api.h>
 
-#include "core/dtype.h"
-#include "core/operator.h"
+#include "aten/operator.h"
+#include "base/dtype.h"
 #include "divisor.h"
 #include "harness.h"
 

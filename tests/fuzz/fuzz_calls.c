@@ -2,7 +2,7 @@
 // must give a result, or a status with a message and its tensors untouched.
 #include <stdio.h>
 
-#include "core/operator.h"
+#include "aten/operator.h"
 #include "tensors.h"
 
 enum {

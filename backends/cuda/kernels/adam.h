@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/pieces.h"
-#include "ops/optimizers/formulas.h"
+#include "simd/formulas/optimizers.h"
 
 FW_INLINE void update_item(fw_dtype storage, const fw_cuda_adam *p, int item, uint32_t block,
                            const fw_update *update) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/pieces.h"
-#include "ops/pointwise/formulas/all.h"
+#include "simd/formulas/all.h"
 
 // Up to one piece of halves or two of the compute type, and what the formula gets besides.
 typedef struct {

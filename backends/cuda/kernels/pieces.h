@@ -4,7 +4,7 @@
 // its loads before it waits for any.
 #pragma once
 
-#include "core/element.h"
+#include "base/element.h"
 #include "parameters.h"
 #include "simd/storage.h"
 

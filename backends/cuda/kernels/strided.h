@@ -101,7 +101,7 @@ FW_INLINE void apply_any(fw_formula chosen, family kind, batch *work) {
         apply(formula##_##tensors##_##scalars, kind.inputs, WIDEST, work);                         \
         break;)
 #define OVERLOADS(...)
-#include "ops/pointwise/table.h"
+#include "simd/formulas/table.h"
     // clang-format on
     default: __builtin_unreachable();
     }

@@ -1,0 +1,182 @@
+// scatter, scatter_add, index_add and the gradient of an embedding.
+#include "aten/arguments.h"
+#include "engines/index/put.h"
+
+enum { SELF, INDEX, SOURCE };
+
+typedef struct {
+    fw_index_checks checks;
+    fw_put how;
+    fw_scalar value; // It stands for the source, if there is none.
+} scatter_state;
+
+static bool has_source(const fw_plan *plan) { return plan->input_count > SOURCE; }
+
+static unsigned dtypes(const fw_operator *op) { return op->details ? FW_REALS : FW_ANY_DTYPE; }
+
+static fw_status begin_inference(fw_plan *plan, const fw_arg *args) {
+    fw_put *how = &((scatter_state *)plan->state)->how;
+    const fw_tensor *self = &plan->tensors[SELF];
+    fw_tensor *result = &plan->tensors[plan->input_count];
+    const fw_combination *combination = plan->overload->op->details;
+    *how = (fw_put){.combination = combination ? *combination : FW_REPLACE, .alpha = fw_int(1)};
+    FW_TRY(fw_wrap_axis(plan, "dim", args[1].as.scalar.integer, self, &how->axis));
+    FW_TRY(fw_check_dtype(plan, SELF, dtypes(plan->overload->op)));
+    FW_TRY(fw_check_dtype(plan, INDEX, FW_INDEX_DTYPES));
+    if (has_source(plan))
+        FW_TRY(fw_check_same_dtype(plan, SOURCE, SELF));
+    fw_copy_shape(result, self);
+    fw_set_contiguous_strides(result);
+    return FW_OK;
+}
+
+static fw_status infer_scatter(fw_plan *plan, const fw_arg *args) {
+    scatter_state *state = plan->state;
+    const fw_arg *reduce = fw_named_argument(plan, args, "reduce");
+    FW_TRY(begin_inference(plan, args));
+    if (reduce && fw_text_is(reduce, "multiply"))
+        state->how.combination = FW_MULTIPLY;
+    else if (reduce && !fw_text_is(reduce, "add"))
+        return FW_REFUSE(plan, FW_ERROR_VALUE, "`%s` must be \"add\" or \"multiply\"", "reduce");
+    // PyTorch calls that overload deprecated.
+    plan->torch_warns = reduce && has_source(plan);
+    if (plan->spans[INDEX].count > 0)
+        FW_TRY(fw_check_fits_within(plan, INDEX, SELF, state->how.axis));
+    if (plan->spans[INDEX].count > 0 && has_source(plan))
+        FW_TRY(fw_check_fits_within(plan, INDEX, SOURCE, -1));
+    if (!has_source(plan)) {
+        const fw_dtype dtype = plan->tensors[SELF].dtype;
+        double element[2];
+        if (!fw_convert_scalar(args[3].as.scalar, dtype, element))
+            return fw_refuse_scalar(plan, "value", dtype);
+        state->value = fw_load_scalar(dtype, element);
+    }
+    fw_end_index_inference(plan);
+    return FW_OK;
+}
+
+static fw_status infer_index_add(fw_plan *plan, const fw_arg *args) {
+    fw_put *how = &((scatter_state *)plan->state)->how;
+    const fw_dtype dtype = fw_compute_dtype(plan->tensors[SELF].dtype);
+    FW_TRY(begin_inference(plan, args));
+    FW_TRY(fw_check_rank(plan, INDEX, 0, 1));
+    fw_tensor wanted;
+    fw_copy_shape(&wanted, &plan->tensors[SELF]);
+    wanted.sizes[how->axis] = plan->spans[INDEX].count;
+    FW_TRY(fw_check_shape(plan, SOURCE, &wanted));
+    if (wanted.rank == 0 && plan->spans[INDEX].count != 1)
+        return FW_REFUSE(plan, FW_ERROR_PARAMETER,
+                         "`%s` must have one element if `self` has rank 0", "index");
+    double element[2];
+    if (args[4].as.scalar.kind > fw_max(fw_kind_of(dtype), FW_SCALAR_INT) ||
+        !fw_convert_scalar(args[4].as.scalar, dtype, element))
+        return fw_refuse_scalar(plan, "alpha", dtype);
+    how->alpha = fw_load_scalar(dtype, element);
+    fw_end_index_inference(plan);
+    return FW_OK;
+}
+
+// `index` and `source` have one shape.
+static fw_status put_on_self(fw_plan *plan, const fw_view *index, const fw_view *source) {
+    const fw_put *how = &((const scatter_state *)plan->state)->how;
+    const fw_view self = fw_vector_view(plan, SELF);
+    fw_view target = fw_vector_view(plan, plan->input_count);
+    if (plan->overload->form != FW_IN_PLACE)
+        FW_TRY(fw_add_copy(plan, &target, &self));
+    plan->prefers_torch = false;
+    if (plan->spans[INDEX].count == 0)
+        return FW_OK;
+    FW_TRY(fw_add_index_check(plan, INDEX,
+                              (fw_index_range){how->axis, self.tensor.sizes[how->axis], false}));
+    for (int axis = 0; axis < target.tensor.rank; axis++)
+        if (axis != how->axis)
+            target.tensor.sizes[axis] = index->tensor.sizes[axis];
+    return fw_add_put(plan, &target, source, index, how);
+}
+
+static fw_status schedule_scatter(fw_plan *plan) {
+    const fw_view index = fw_vector_view(plan, INDEX);
+    fw_view source;
+    if (has_source(plan)) {
+        source = fw_vector_view(plan, SOURCE);
+        for (int axis = 0; axis < index.tensor.rank; axis++)
+            source.tensor.sizes[axis] = index.tensor.sizes[axis];
+    } else {
+        FW_TRY(fw_make_constant(plan, plan->tensors[SELF].dtype,
+                                ((const scatter_state *)plan->state)->value, &source));
+        fw_expand(&source, &index.tensor);
+    }
+    return put_on_self(plan, &index, &source);
+}
+
+static fw_status schedule_index_add(fw_plan *plan) {
+    const fw_view source = fw_vector_view(plan, SOURCE);
+    fw_view index = fw_vector_view(plan, INDEX);
+    fw_lay_along(&index, &source.tensor, ((const scatter_state *)plan->state)->how.axis);
+    return put_on_self(plan, &index, &source);
+}
+
+static fw_status infer_embedding(fw_plan *plan, const fw_arg *args) {
+    const fw_tensor *gradient = &plan->tensors[0];
+    fw_tensor *result = &plan->tensors[2];
+    FW_TRY(fw_check_dtype(plan, 0, FW_FLOATS));
+    FW_TRY(fw_check_dtype(plan, INDEX, FW_INDEX_DTYPES));
+    FW_TRY(fw_check_rank(plan, 0, 1, FW_MAX_RANK));
+    FW_TRY(fw_take_int(plan, args, 2, 0, FW_MAX_BYTES, &result->sizes[0]));
+    const int64_t width = result->sizes[1] = gradient->sizes[gradient->rank - 1];
+    if (width > 0 && plan->spans[0].count / width != plan->spans[INDEX].count)
+        return FW_REFUSE(plan, FW_ERROR_PARAMETER,
+                         "`grad_output` has shape %s, which is not a row for each of `indices`, %s",
+                         fw_show_shape(gradient).text, fw_show_shape(&plan->tensors[INDEX]).text);
+    result->dtype = gradient->dtype;
+    result->rank = 2;
+    fw_set_contiguous_strides(result);
+    ((scatter_state *)plan->state)->how = (fw_put){
+        0, FW_ADD, fw_int(1), true, args[4].as.scalar.integer != 0, args[3].as.scalar.integer};
+    fw_end_index_inference(plan);
+    // PyTorch would count a stray index out of bounds.
+    plan->raises = FW_EXCEPTION_INDEX;
+    return FW_OK;
+}
+
+static fw_status schedule_embedding(fw_plan *plan) {
+    fw_view gradient, index, result;
+    FW_TRY(fw_add_index_check(plan, INDEX, (fw_index_range){0, plan->tensors[2].sizes[0], false}));
+    FW_TRY(fw_require_contiguous(plan, 0, &gradient));
+    FW_TRY(fw_require_contiguous(plan, INDEX, &index));
+    FW_TRY(fw_require_contiguous(plan, 2, &result));
+    FW_TRY(fw_add_fill(plan, &result, fw_int(0)));
+    plan->prefers_torch = false;
+    fw_reshape(&gradient, 2, (int64_t[]){plan->spans[INDEX].count, result.tensor.sizes[1]});
+    fw_reshape(&index, 1, gradient.tensor.sizes);
+    fw_lay_along(&index, &gradient.tensor, 0);
+    return fw_add_put(plan, &result, &gradient, &index, &((const scatter_state *)plan->state)->how);
+}
+
+// clang-format off
+#define DRIVER(name, takes, in_place)                                                              \
+    {sizeof(scatter_state), .updates_self = (in_place), .overlap = FW_CHECKS_ALIASES, .dtypes = (takes), \
+     .infer = infer_##name, .schedule = schedule_##name, .inspect = fw_inspect_indices}
+static const fw_driver scatter = DRIVER(scatter, dtypes, true), index_add = DRIVER(index_add, dtypes, true),
+                       embedding = DRIVER(embedding, fw_takes_floats, false);
+static const fw_combination adds = FW_ADD;
+
+#define PLACES FW_TENSOR(self), FW_INTEGER(dim), FW_TENSOR(index)
+#define SCATTER(overload, combination, ...)                                                        \
+    {{"scatter." overload, "scatter_." overload, "scatter." overload "_out"}, {PLACES, __VA_ARGS__}, \
+     {"out"}, &scatter, .details = (combination)}
+
+const fw_operator fw_scatter_operators[] = {
+    SCATTER("src", NULL, FW_TENSOR(src)),
+    SCATTER("value", NULL, FW_SCALAR(value)),
+    SCATTER("reduce", &adds, FW_TENSOR(src), FW_TEXT(reduce)),
+    SCATTER("value_reduce", &adds, FW_SCALAR(value), FW_TEXT(reduce)),
+    {{"scatter_add", "scatter_add_", "scatter_add.out"}, {PLACES, FW_TENSOR(src)}, {"out"}, &scatter, .details = &adds},
+    {{"index_add", "index_add_", "index_add.out"}, {PLACES, FW_TENSOR(source), FW_SCALAR(alpha)}, {"out"},
+     &index_add, .details = &adds},
+    {{"embedding_dense_backward", NULL, "embedding_dense_backward.out"},
+     {FW_TENSOR(grad_output), FW_TENSOR(indices), FW_INTEGER(num_weights), FW_INTEGER(padding_idx), FW_INTEGER(scale_grad_by_freq)},
+     {"out"}, &embedding, .resizing = FW_COPIES_RESULT},
+    {.driver = NULL},
+};
+// clang-format on

@@ -1,0 +1,79 @@
+// Linear, cubic and antialiased interpolation: each is a way to fill the resampler's tables.
+#include "base/layout.h"
+#include "engines/resample/filters.h"
+#include "engines/resample/separable/separable.h"
+
+typedef struct {
+    fw_resize_rules resize;
+    bool cubic, antialias;
+} variety;
+
+// From PyTorch 2.16, a batch of one image of bytes counts as channels-last whatever its stride.
+static void follow_lone_image(fw_plan *plan) {
+    if (plan->whole->torch_release < 216 || plan->tensors[0].dtype != FW_UINT8 ||
+        plan->tensors[0].sizes[0] != 1)
+        return;
+    fw_tensor image = plan->tensors[0];
+    for (int axis = 1; axis < image.rank; axis++)
+        image.strides[0] =
+            fw_max(axis > 1 ? image.strides[0] : 1, image.strides[axis] * image.sizes[axis]);
+    fw_set_suggested_strides(&plan->tensors[1], &image);
+}
+
+static fw_status infer(fw_plan *plan, const fw_arg *args) {
+    const variety *kind = plan->overload->op->details;
+    const int axes = kind->resize.axes;
+    fw_resize_axis sizes[FW_SPATIAL_AXES];
+    FW_TRY(fw_infer_resize(plan, args, &kind->resize, sizes));
+    follow_lone_image(plan);
+    const fw_filter filter = {kind->cubic, kind->antialias,
+                              args[2 + kind->resize.backward].as.scalar.integer != 0};
+    fw_separable *state = plan->state;
+    state->axes = axes;
+    state->divisor = 0;
+    fw_start_walk(&state->walk, kind->resize.backward);
+    for (int i = 0; i < axes; i++) {
+        // Far beyond this no output but the first would touch the input.
+        if (filter.antialias && !filter.align_corners && sizes[i].scale > 0 &&
+            sizes[i].scale * (double)sizes[i].in < 0x1p-20) {
+            plan->raises = FW_EXCEPTION_RUNTIME;
+            return FW_REFUSE(plan, FW_ERROR_VALUE, "a scale of %g is too small to antialias with",
+                             sizes[i].scale);
+        }
+        const bool skipped = plan->tensors[0].dtype == FW_UINT8 && sizes[i].in == sizes[i].out;
+        state->walk.rules[FW_SPATIAL_AXES - axes + i] =
+            skipped ? fw_identity_rule(sizes[i].in) : fw_filter_rule(filter, sizes[i]);
+    }
+    return FW_OK;
+}
+
+static const fw_driver driver = {.state_size = sizeof(fw_separable),
+                                 .dtypes = fw_resize_dtypes,
+                                 .infer = infer,
+                                 .schedule = fw_schedule_separable,
+                                 .run = fw_run_separable};
+
+// The rows of a forward and its backward. The cubic backwards give contiguous results.
+// clang-format off
+#define INTERPOLATION(name, axes, cubic, antialias)                                                \
+    {{name, NULL, name ".out"},                                                                    \
+     {FW_TENSOR(self), FW_INTS(output_size), FW_INTEGER(align_corners), FW_SCALES_##axes},         \
+     {"out"}, &driver,                                                                             \
+     .details = &(const variety){{axes, false, FW_FLOATS | ((axes) == 2) << FW_UINT8, true},       \
+                                 cubic, antialias}},                                               \
+    {{name "_backward", NULL, name "_backward.grad_input"},                                        \
+     {FW_TENSOR(grad_output), FW_INTS(output_size), FW_INTS(input_size),                           \
+      FW_INTEGER(align_corners), FW_SCALES_##axes},                                                \
+     {"grad_input"}, &driver,                                                                      \
+     .details = &(const variety){{axes, true, FW_FLOATS, !(cubic)}, cubic, antialias}}
+// clang-format on
+
+const fw_operator fw_interpolation_operators[] = {
+    INTERPOLATION("upsample_linear1d", 1, false, false),
+    INTERPOLATION("upsample_bilinear2d", 2, false, false),
+    INTERPOLATION("upsample_trilinear3d", 3, false, false),
+    INTERPOLATION("upsample_bicubic2d", 2, true, false),
+    INTERPOLATION("_upsample_bilinear2d_aa", 2, false, true),
+    INTERPOLATION("_upsample_bicubic2d_aa", 2, true, true),
+    {.driver = NULL},
+};

@@ -1,0 +1,118 @@
+// The losses that are a pointwise formula and then, perhaps, a sum or a mean.
+#include "aten/loss/reduction.h"
+#include "aten/steps.h"
+#include "base/dtype.h"
+#include "base/layout.h"
+
+typedef struct {
+    const char *formula; // Its arguments are self, target, [grad_output], [weight], [norm], [beta].
+    bool backward, weighted;
+} variety;
+
+typedef struct {
+    fw_plan *inner;
+    fw_loss_reduction reduction;
+} loss_state;
+
+// These do not broadcast or promote, except that the weight and gradient may be smaller.
+static fw_status check_weighted(const fw_plan *plan, int self, const fw_tensor *result) {
+    for (int i = 0; i < plan->input_count; i++)
+        FW_TRY(fw_check_same_dtype(plan, i, self));
+    FW_TRY(fw_check_shape(plan, self + 1, &plan->tensors[self]));
+    return fw_check_shape(plan, self, result);
+}
+
+static fw_status infer(fw_plan *plan, const fw_arg *args) {
+    const variety *kind = plan->overload->op->details;
+    loss_state *state = plan->state;
+    const int self = kind->backward;
+    const fw_arg *beta = fw_named_argument(plan, args, "beta");
+    FW_TRY(fw_take_reduction(plan, args, &state->reduction));
+    if (beta && !kind->backward && !(fw_real_part(beta->as.scalar) >= 0))
+        return FW_REFUSE(plan, FW_ERROR_VALUE, "`%s` is negative", "beta");
+    fw_view views[4];
+    fw_arg inner_args[6];
+    size_t count = 0;
+    for (; count < (size_t)plan->input_count; count++) {
+        const int tensor = count < 2                      ? self + (int)count
+                           : count == 2 && kind->backward ? 0
+                                                          : (int)count;
+        fw_take_view(&views[count], plan, tensor);
+        if (!fw_is_given(plan, tensor))
+            FW_TRY(fw_make_constant(plan, plan->tensors[self].dtype, fw_int(1), &views[count]));
+        inner_args[count] = fw_arg_view(&views[count]);
+    }
+    if (kind->backward)
+        inner_args[count++] = fw_arg_scalar(fw_float(
+            state->reduction == FW_MEAN_REDUCTION ? 1 / (double)fw_max(plan->spans[self].count, 1)
+                                                  : 1));
+    if (beta)
+        inner_args[count++] = *beta;
+    FW_TRY(fw_begin_inner(plan, kind->formula, inner_args, count, &state->inner));
+    fw_tensor *result = &plan->tensors[plan->input_count];
+    fw_copy_descriptor(result, fw_result_of(state->inner));
+    if (kind->weighted) {
+        FW_TRY(check_weighted(plan, self, result));
+        fw_set_preserved_strides(result, &plan->tensors[self]);
+    } else if (kind->backward) {
+        FW_TRY(fw_check_shape(plan, self, result));
+        // Earlier releases refuse some mixtures.
+        for (int i = 0; i < plan->input_count && plan->whole->torch_release < 216; i++)
+            FW_TRY(fw_check_same_dtype(plan, i, self));
+        // PyTorch's functional form makes the result first, and then calls the out form.
+        if (plan->overload->form == FW_FUNCTIONAL) {
+            result->dtype = plan->tensors[self].dtype;
+            fw_set_contiguous_strides(result);
+        }
+    }
+    if (!kind->backward && state->reduction != FW_NO_REDUCTION)
+        result->rank = 0;
+    plan->casts_outputs = !kind->weighted;
+    return FW_OK;
+}
+
+static fw_status schedule(fw_plan *plan) {
+    const variety *kind = plan->overload->op->details;
+    const loss_state *state = plan->state;
+    const fw_view result = fw_view_of(plan, plan->input_count);
+    if (kind->backward || state->reduction == FW_NO_REDUCTION)
+        return fw_finish_inner(state->inner, &result);
+    fw_view each;
+    fw_copy_descriptor(&each.tensor, fw_result_of(state->inner));
+    FW_TRY(fw_place_temporary(plan, &each));
+    FW_TRY(fw_finish_inner(state->inner, &each));
+    return fw_add_inner(
+        plan, state->reduction == FW_MEAN_REDUCTION ? FW_INTERNAL "mean" : FW_INTERNAL "sum",
+        FW_ARGS(fw_arg_view(&each), fw_arg_ints(NULL, 0), fw_arg_scalar(fw_bool(false))), &result);
+}
+
+static void conform(const fw_plan *plan, int tensor, fw_tensor *wanted) {
+    const fw_plan *inner = ((const loss_state *)plan->state)->inner;
+    if (tensor < plan->input_count)
+        fw_copy_shape(wanted, fw_result_of(inner));
+    wanted->dtype = fw_result_dtype(inner->tensors, inner->input_count, plan->whole->default_dtype);
+}
+
+static const fw_driver driver = {.state_size = sizeof(loss_state),
+                                 .elementwise = true,
+                                 .overlap = FW_CHECKS_OVERLAP,
+                                 .dtypes = fw_takes_floats,
+                                 .infer = infer,
+                                 .schedule = schedule,
+                                 .conform = conform};
+
+// clang-format off
+#define LOSS(name, weighted, ...)                                                                  \
+    {{name, NULL, name ".out"}, {FW_TENSOR(self), FW_TENSOR(target), __VA_ARGS__}, {"out"}, &driver, \
+     .details = &(const variety){FW_INTERNAL name, false, weighted}},                              \
+    {{name "_backward", NULL, name "_backward.grad_input"},                                        \
+     {FW_TENSOR(grad_output), FW_TENSOR(self), FW_TENSOR(target), __VA_ARGS__}, {"grad_input"},    \
+     &driver, .details = &(const variety){FW_INTERNAL name "_backward", true, weighted}}
+// clang-format on
+
+const fw_operator fw_loss_operators[] = {
+    LOSS("mse_loss", false, FW_INTEGER(reduction)),
+    LOSS("smooth_l1_loss", false, FW_INTEGER(reduction), FW_FLOAT(beta)),
+    LOSS("binary_cross_entropy", true, FW_OPTIONAL_TENSOR(weight), FW_INTEGER(reduction)),
+    {.driver = NULL},
+};

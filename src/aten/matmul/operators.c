@@ -1,0 +1,133 @@
+// Products of matrices, of batches of them, of a matrix and a vector, and of two vectors.
+#include "aten/arguments.h"
+#include "aten/steps.h"
+#include "base/layout.h"
+#include "engines/gemm/matmul.h"
+
+// Which axes a call's tensors have, besides the depth.
+typedef struct {
+    bool batches, rows, columns;
+} product_axes;
+
+// An absent axis is one of size 1.
+static fw_matrices describe(int index, const fw_tensor *tensor, const fw_tensor *shape,
+                            product_axes has) {
+    const bool present[] = {has.batches, has.rows, has.columns};
+    int64_t strides[FW_COUNT(present)];
+    for (int i = 0, axis = 0; i < (int)FW_COUNT(present); axis += present[i++])
+        strides[i] = present[i] && shape->sizes[axis] > 1
+                         ? fw_broadcast_stride(tensor, shape, axis) * fw_size_of(tensor->dtype)
+                         : 0;
+    return (fw_matrices){index, tensor->dtype, strides[0], strides[1], strides[2]};
+}
+
+static fw_status take_scale(const fw_plan *plan, const fw_arg *args, const char *name,
+                            double *scale) {
+    const fw_dtype dtype = fw_compute_dtype(plan->tensors[0].dtype);
+    double element[2];
+    if (!fw_convert_scalar(fw_named_argument(plan, args, name)->as.scalar, dtype, element))
+        return fw_refuse_scalar(plan, name, dtype);
+    *scale = fw_load_scalar(dtype, element).real;
+    return FW_OK;
+}
+
+static fw_status take_addend(fw_plan *plan, const fw_arg *args, fw_matmul_state *state) {
+    const fw_tensor *result = &plan->tensors[3];
+    fw_tensor both;
+    fw_copy_shape(&both, result);
+    if (!fw_broadcast(&both, &plan->tensors[0]) || !fw_same_shape(&both, result))
+        return FW_REFUSE(plan, FW_ERROR_PARAMETER,
+                         "`self` has shape %s, which does not broadcast to %s",
+                         fw_show_shape(&plan->tensors[0]).text, fw_show_shape(result).text);
+    FW_TRY(fw_check_same_dtype(plan, 1, 0));
+    FW_TRY(take_scale(plan, args, "beta", &state->beta));
+    FW_TRY(take_scale(plan, args, "alpha", &state->alpha));
+    // As in BLAS, which PyTorch does not use for halves.
+    if (state->alpha == 0 && !fw_is_half(result->dtype))
+        state->depth = 0;
+    return FW_OK;
+}
+
+static fw_status infer(fw_plan *plan, const fw_arg *args) {
+    const product_axes has = *(const product_axes *)plan->overload->op->details;
+    const int left = plan->input_count - 2, right = left + 1;
+    const fw_tensor *a = &plan->tensors[left], *b = &plan->tensors[right];
+    fw_tensor *result = &plan->tensors[plan->input_count], wanted;
+    fw_matmul_state *state = plan->state;
+    FW_TRY(fw_check_dtype(plan, left, FW_FLOATS));
+    FW_TRY(fw_check_same_dtype(plan, right, left));
+    FW_TRY(fw_check_rank(plan, left, has.batches + has.rows + 1, has.batches + has.rows + 1));
+    FW_TRY(
+        fw_check_rank(plan, right, has.batches + has.columns + 1, has.batches + has.columns + 1));
+    state->batches = has.batches ? a->sizes[0] : 1;
+    state->rows = has.rows ? a->sizes[has.batches] : 1;
+    state->columns = has.columns ? b->sizes[b->rank - 1] : 1;
+    state->depth = a->sizes[a->rank - 1];
+    fw_copy_shape(&wanted, b);
+    wanted.sizes[0] = state->batches;
+    wanted.sizes[has.batches] = state->depth;
+    FW_TRY(fw_check_shape(plan, right, &wanted));
+    fw_copy_shape(result, a);
+    result->sizes[a->rank - 1] = state->columns;
+    result->rank -= !has.columns;
+    fw_set_contiguous_strides(result);
+    state->alpha = 1;
+    state->beta = 0;
+    return left > 0 ? take_addend(plan, args, state) : FW_OK;
+}
+
+static fw_status scale_addend(fw_plan *plan, double beta) {
+    const fw_view addend = fw_view_of(plan, 0), result = fw_view_of(plan, plan->input_count);
+    if (beta == 0)
+        return fw_add_fill(plan, &result, fw_int(0));
+    FW_TRY(fw_add_copy(plan, &result, &addend));
+    return fw_add_inner(plan, "mul.Scalar",
+                        FW_ARGS(fw_arg_view(&result), fw_arg_scalar(fw_float(beta))), &result);
+}
+
+static fw_status schedule(fw_plan *plan) {
+    fw_matmul_state *state = plan->state;
+    if (state->depth == 0)
+        return scale_addend(plan, state->beta);
+    const product_axes has = *(const product_axes *)plan->overload->op->details;
+    const int left = plan->input_count - 2, right = left + 1, result = right + 1;
+    const fw_tensor *tensors = plan->tensors;
+    fw_matrices *matrices = state->matrices;
+    matrices[FW_LEFT] =
+        describe(left, &tensors[left], &tensors[left], (product_axes){has.batches, has.rows, true});
+    matrices[FW_RIGHT] = describe(right, &tensors[right], &tensors[right],
+                                  (product_axes){has.batches, true, has.columns});
+    matrices[FW_RESULT] = describe(result, &tensors[result], &tensors[result], has);
+    matrices[FW_ADDEND] =
+        left > 0 ? describe(0, tensors, &tensors[result], has) : matrices[FW_RESULT];
+    return fw_schedule_matmul(plan);
+}
+
+static void conform(const fw_plan *plan, int tensor, fw_tensor *wanted) {
+    if (tensor == 0 && plan->input_count == 3)
+        fw_copy_shape(wanted, fw_result_of(plan));
+}
+
+// clang-format off
+#define DRIVER(adds)                                                                               \
+    &(const fw_driver){sizeof(fw_matmul_state), .updates_self = (adds), .overlap = FW_READS_COPIES, \
+                       .takes_misaligned = true, .dtypes = fw_takes_floats, .infer = infer, \
+                       .schedule = schedule, .conform = conform}
+#define PRODUCT(name, right, ...)                                                                  \
+    {{name, NULL, name ".out"}, {FW_TENSOR(self), FW_TENSOR(right)}, {"out"}, DRIVER(false),       \
+     .details = &(const product_axes){__VA_ARGS__}}
+#define SUM(name, left, right, ...)                                                                \
+    {{name, name "_", name ".out"},                                                                \
+     {FW_TENSOR(self), FW_TENSOR(left), FW_TENSOR(right), FW_SCALAR(beta), FW_SCALAR(alpha)},      \
+     {"out"}, DRIVER(true), .details = &(const product_axes){__VA_ARGS__}}
+
+const fw_operator fw_matmul_operators[] = {
+    PRODUCT("mm", mat2, false, true, true),
+    PRODUCT("bmm", mat2, true, true, true),
+    PRODUCT("dot", tensor, false, false, false),
+    SUM("addmm", mat1, mat2, false, true, true),
+    SUM("baddbmm", batch1, batch2, true, true, true),
+    SUM("addmv", mat, vec, false, true, false),
+    {.driver = NULL},
+};
+// clang-format on

@@ -1,0 +1,174 @@
+// native_batch_norm, native_group_norm and their backwards.
+#include <inttypes.h>
+
+#include "base/layout.h"
+#include "engines/norm/channels.h"
+
+// The parameters are the tensors that follow the input.
+static fw_status check_input(fw_plan *plan, fw_dtype *parameters) {
+    fw_channel_norm *norm = plan->state;
+    const int input = norm->at.input;
+    const fw_tensor *x = &plan->tensors[input];
+    FW_TRY(fw_parameter_dtype(plan, input, input + 1, plan->input_count - 1, parameters));
+    FW_TRY(fw_check_rank(plan, input, 2, FW_MAX_RANK));
+    if (plan->spans[input].count == 0)
+        return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED, "`%s` is empty", "input");
+    norm->samples = x->sizes[0];
+    norm->groups = norm->channels = x->sizes[1];
+    norm->positions = plan->spans[input].count / (norm->samples * norm->channels);
+    fw_copy_shape(&plan->tensors[norm->at.result], x);
+    fw_set_suggested_strides(&plan->tensors[norm->at.result], x);
+    // From here on PyTorch checks little, and would read out of bounds.
+    plan->raises = FW_EXCEPTION_RUNTIME;
+    if (norm->at.grad < 0)
+        return FW_OK;
+    FW_TRY(fw_check_same_dtype(plan, norm->at.grad, input));
+    return fw_check_shape(plan, norm->at.grad, x);
+}
+
+static fw_status describe_gradients(fw_plan *plan, const fw_arg *args, fw_dtype dtype) {
+    for (int output = 1; output < 3; output++)
+        fw_describe_output(plan, output, dtype, 1, &((fw_channel_norm *)plan->state)->channels);
+    return fw_apply_output_mask(plan, args, plan->overload->parameter_count - 1);
+}
+
+// Where everything is dense, PyTorch takes a layout that is both for contiguous.
+static void follow_dense_input(fw_plan *plan) {
+    const fw_norm_tensors *at = &((fw_channel_norm *)plan->state)->at;
+    const fw_tensor *x = &plan->tensors[at->input];
+    const bool planar = fw_is_contiguous(x);
+    bool dense = planar || ((x->rank == 4 || x->rank == 5) && fw_is_channels_last(x));
+    if (at->grad >= 0) {
+        const fw_tensor *grad = &plan->tensors[at->grad];
+        dense = dense && fw_looks_channels_last(grad) == fw_looks_channels_last(x) &&
+                (fw_is_contiguous(grad) ||
+                 ((x->rank == 4 || x->rank == 5) && fw_is_channels_last(grad)));
+    }
+    for (int i = at->input + 1; i < plan->input_count && at->grad < 0; i++)
+        dense = dense && fw_is_contiguous(&plan->tensors[i]);
+    if (dense)
+        planar ? fw_set_contiguous_strides(&plan->tensors[at->result])
+               : fw_set_channels_last_strides(&plan->tensors[at->result]);
+}
+
+static fw_status check_given(const fw_plan *plan, int first) {
+    for (int i = first; i < first + 2; i++)
+        if (!fw_is_given(plan, i))
+            return FW_REFUSE(plan, FW_ERROR_PARAMETER, "`%s` is none, but this mode needs it",
+                             plan->tensor_names[i]);
+    return FW_OK;
+}
+
+static fw_status infer_batch(fw_plan *plan, const fw_arg *args) {
+    fw_channel_norm *norm = plan->state;
+    const fw_norm_tensors *at = &norm->at;
+    const bool backward = at->grad >= 0;
+    fw_dtype dtype = FW_FLOAT32;
+    norm->per_sample = false;
+    norm->uses_running = !args[plan->input_count].as.scalar.integer;
+    norm->momentum = backward ? 0 : fw_real_part(args[6].as.scalar);
+    norm->eps = fw_real_part(args[7 + backward].as.scalar);
+    if (!backward && fw_is_given(plan, at->running_mean) != fw_is_given(plan, at->running_var))
+        return check_given(plan, at->running_mean);
+    FW_TRY(check_input(plan, &dtype));
+    FW_TRY(fw_check_counts(plan, at->weight,
+                           backward && norm->uses_running ? at->running_var : plan->input_count - 1,
+                           norm->channels));
+    if (norm->uses_running || backward)
+        FW_TRY(check_given(plan, norm->uses_running ? at->running_mean : at->mean));
+    follow_dense_input(plan);
+    if (backward)
+        return describe_gradients(plan, args, dtype);
+    plan->origins[at->running_mean].written = plan->origins[at->running_var].written =
+        !norm->uses_running;
+    for (int output = 1; output < 3; output++)
+        fw_describe_output(plan, output, dtype, 1,
+                           (int64_t[]){norm->uses_running ? 0 : norm->channels});
+    // PyTorch's out form then leaves those two as they are.
+    if (norm->uses_running && plan->overload->form == FW_OUT)
+        plan->tensors[at->mean].flags = plan->tensors[at->rstd].flags = FW_TENSOR_ABSENT;
+    return FW_OK;
+}
+
+static fw_status check_group_sizes(const fw_plan *plan, const fw_arg *sizes) {
+    const fw_channel_norm *norm = plan->state;
+    if (sizes[0].as.scalar.integer != norm->samples ||
+        sizes[1].as.scalar.integer != norm->channels ||
+        sizes[2].as.scalar.integer != norm->positions)
+        return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED,
+                         "`N`, `C` and `HxW` are not those of `input`, %s",
+                         fw_show_shape(&plan->tensors[norm->at.input]).text);
+    if (norm->groups < 1 || norm->channels % norm->groups != 0)
+        return FW_REFUSE(plan, FW_ERROR_VALUE,
+                         "`group` is %" PRId64 ", which does not divide the channels",
+                         norm->groups);
+    return FW_OK;
+}
+
+static fw_status infer_group(fw_plan *plan, const fw_arg *args) {
+    fw_channel_norm *norm = plan->state;
+    const fw_norm_tensors *at = &norm->at;
+    const fw_arg *sizes = args + plan->input_count;
+    fw_dtype dtype = FW_FLOAT32;
+    norm->per_sample = true;
+    norm->uses_running = false;
+    FW_TRY(check_input(plan, &dtype));
+    // PyTorch's forward checks these itself.
+    plan->raises = at->grad >= 0 ? plan->raises : FW_EXCEPTION_NONE;
+    norm->groups = sizes[3].as.scalar.integer;
+    FW_TRY(check_group_sizes(plan, sizes));
+    FW_TRY(fw_check_counts(plan, at->weight, plan->input_count - 1, norm->channels));
+    if (at->grad >= 0) {
+        FW_TRY(fw_check_counts(plan, at->mean, at->rstd, norm->samples * norm->groups));
+        return describe_gradients(plan, args, dtype);
+    }
+    norm->eps = fw_real_part(sizes[4].as.scalar);
+    for (int output = 1; output < 3; output++)
+        fw_describe_output(plan, output, dtype, 2, (int64_t[]){norm->samples, norm->groups});
+    return FW_OK;
+}
+
+typedef struct {
+    fw_status (*infer)(fw_plan *plan, const fw_arg *args);
+    fw_norm_tensors at;
+} variety;
+
+static fw_status infer(fw_plan *plan, const fw_arg *args) {
+    const variety *kind = plan->overload->op->details;
+    ((fw_channel_norm *)plan->state)->at = kind->at;
+    return kind->infer(plan, args);
+}
+
+static const fw_driver driver = {.state_size = sizeof(fw_channel_norm),
+                                 .takes_misaligned = true,
+                                 .overlap = FW_READS_COPIES,
+                                 .dtypes = fw_takes_floats,
+                                 .infer = infer,
+                                 .schedule = fw_schedule_channel_norm};
+
+// clang-format off
+#define RUNNING(name) {#name, FW_ARG_TENSOR, .optional = true, .updated = true}
+#define GROUP_SIZES FW_INTEGER(N), FW_INTEGER(C), FW_INTEGER(HxW), FW_INTEGER(group)
+#define NUMBERED {"out0", "out1", "out2"}
+
+const fw_operator fw_channel_norm_operators[] = {
+    {{"native_batch_norm", NULL, "native_batch_norm.out"},
+     {FW_TENSOR(input), FW_OPTIONAL_TENSOR(weight), FW_OPTIONAL_TENSOR(bias), RUNNING(running_mean),
+      RUNNING(running_var), FW_INTEGER(training), FW_FLOAT(momentum), FW_FLOAT(eps)},
+     {"out", "save_mean", "save_invstd"}, &driver,
+     &(const variety){infer_batch, {-1, 0, 1, 2, 3, 4, 6, 7, 5, -1, -1}}, FW_RESIZES_CONTIGUOUSLY},
+    {{"native_batch_norm_backward", NULL, "native_batch_norm_backward.out"},
+     {FW_TENSOR(grad_out), FW_TENSOR(input), FW_OPTIONAL_TENSOR(weight),
+      FW_OPTIONAL_TENSOR(running_mean), FW_OPTIONAL_TENSOR(running_var), FW_OPTIONAL_TENSOR(save_mean),
+      FW_OPTIONAL_TENSOR(save_invstd), FW_INTEGER(train), FW_FLOAT(eps), FW_INTS(output_mask)},
+     NUMBERED, &driver, &(const variety){infer_batch, {0, 1, 2, -1, 3, 4, 5, 6, 7, 8, 9}}, FW_COPIES_RESULT},
+    {{"native_group_norm", NULL, "native_group_norm.out"},
+     {FW_TENSOR(input), FW_OPTIONAL_TENSOR(weight), FW_OPTIONAL_TENSOR(bias), GROUP_SIZES, FW_FLOAT(eps)},
+     NUMBERED, &driver, &(const variety){infer_group, {-1, 0, 1, 2, -1, -1, 4, 5, 3, -1, -1}}, FW_COPIES_RESULT},
+    {{"native_group_norm_backward", NULL, "native_group_norm_backward.out"},
+     {FW_TENSOR(grad_out), FW_TENSOR(input), FW_TENSOR(mean), FW_TENSOR(rstd), FW_OPTIONAL_TENSOR(weight),
+      GROUP_SIZES, FW_INTS(output_mask)},
+     NUMBERED, &driver, &(const variety){infer_group, {0, 1, 4, -1, -1, -1, 2, 3, 5, 6, 7}}, FW_COPIES_RESULT},
+    {.driver = NULL},
+};
+// clang-format on

@@ -1,0 +1,23 @@
+// What the normalisations check alike.
+#pragma once
+
+#include <math.h>
+
+#include "aten/arguments.h"
+#include "aten/steps.h"
+
+// The tensors from `first` to `last` that are given share a dtype. It is the input's, or float32
+// for a half, and it is the input's if there are none.
+fw_status fw_parameter_dtype(const fw_plan *plan, int input, int first, int last, fw_dtype *dtype);
+
+// They also have this many elements each.
+fw_status fw_check_counts(const fw_plan *plan, int first, int last, int64_t count);
+
+// Marks the three outputs that an `output_mask` declines as absent.
+fw_status fw_apply_output_mask(fw_plan *plan, const fw_arg *args, int parameter);
+
+// A contiguous output.
+void fw_describe_output(fw_plan *plan, int output, fw_dtype dtype, int rank, const int64_t *sizes);
+
+// Rounding to bfloat16 relies on a NaN having no payload.
+static inline double fw_without_payload(double x) { return isnan(x) ? NAN : x; }

@@ -1,0 +1,13 @@
+// A plan's tensors: taking them from the arguments, and all that differs between the forms.
+#pragma once
+
+#include "aten/steps.h"
+
+// Checks the arguments against the operator's row. In an inner plan, the tensors are fw_views.
+fw_status fw_take_inputs(fw_plan *plan, const fw_arg *args, size_t arg_count);
+
+// After `infer`: puts what the caller gave in the place of each natural output.
+fw_status fw_settle_outputs(fw_plan *plan, const fw_arg *args);
+
+// The same for an inner plan.
+fw_status fw_adopt_views(fw_plan *plan, const fw_view *outputs);

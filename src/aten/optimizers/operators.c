@@ -1,0 +1,135 @@
+// The fused optimizers and gradient unscaling: the operators on lists, and those on their items.
+#include "aten/arguments.h"
+#include "aten/lists/lists.h"
+#include "engines/map/updates.h"
+
+typedef struct {
+    fw_update_rule rule;
+    int arrays; // The most that it has. Only the last may be absent.
+    bool decoupled;
+} variety;
+
+static double number(const fw_plan *plan, const fw_arg *args, const char *name) {
+    const fw_arg *arg = fw_named_argument(plan, args, name);
+    return arg && arg->kind == FW_ARG_SCALAR ? fw_real_part(arg->as.scalar) : 0;
+}
+
+// Finds the tensors after the arrays, each of which holds one number.
+static fw_status find_numbers(fw_plan *plan, fw_update_state *state, int first) {
+    state->step_tensor = state->lr_tensor = state->scale_tensor = state->found_inf_tensor = -1;
+    for (int i = first; i < plan->input_count; i++) {
+        const char *name = plan->tensor_names[i];
+        int *place = strcmp(name, "state_steps") == 0 ? &state->step_tensor
+                     : strcmp(name, "lr") == 0        ? &state->lr_tensor
+                     : strcmp(name, "found_inf") == 0 ? &state->found_inf_tensor
+                                                      : &state->scale_tensor;
+        if (!fw_is_given(plan, i))
+            continue;
+        FW_TRY(fw_check_dtype(plan, i,
+                              place == &state->step_tensor || place == &state->lr_tensor
+                                  ? FW_REALS
+                                  : 1 << FW_FLOAT32));
+        if (plan->spans[i].count != 1)
+            return FW_REFUSE(plan, FW_ERROR_PARAMETER, "`%s` must have one element", name);
+        *place = i;
+    }
+    return FW_OK;
+}
+
+// Sets the rule's own numbers, and says whether it needs its last array.
+static bool take_settings(const fw_plan *plan, const fw_arg *args, fw_update_state *state) {
+    const variety *kind = plan->overload->op->details;
+    fw_update *update = &state->settings.update;
+    state->lr = state->settings.lr_decay = state->settings.decoupled_decay = 0;
+    if (kind->rule == FW_UNSCALE)
+        return true;
+    state->lr = number(plan, args, "lr");
+    update->maximizes = number(plan, args, "maximize") != 0;
+    *(kind->decoupled ? &state->settings.decoupled_decay : &update->weight_decay) =
+        number(plan, args, "weight_decay");
+    if (kind->rule == FW_SGD) {
+        update->momentum = number(plan, args, "momentum");
+        update->intake = 1 - number(plan, args, "dampening");
+        update->nesterov = number(plan, args, "nesterov") != 0;
+        update->first_step = number(plan, args, "is_first_step") != 0;
+        return update->momentum != 0;
+    }
+    update->eps = number(plan, args, "eps");
+    if (kind->rule == FW_ADAGRAD) {
+        state->settings.lr_decay = number(plan, args, "lr_decay");
+        return true;
+    }
+    state->settings.beta1 = number(plan, args, "beta1");
+    update->intake = 1 - state->settings.beta1;
+    update->beta2 = number(plan, args, "beta2");
+    return number(plan, args, "amsgrad") != 0;
+}
+
+static fw_status infer(fw_plan *plan, const fw_arg *args) {
+    const variety *kind = plan->overload->op->details;
+    fw_update_state *state = plan->state;
+    const fw_tensor *parameter = &plan->tensors[0];
+    state->settings.rule = kind->rule;
+    state->settings.update = (fw_update){0};
+    FW_TRY(fw_check_dtype(plan, 0, FW_FLOATS));
+    FW_TRY(find_numbers(plan, state, kind->arrays));
+    const bool needs_last = take_settings(plan, args, state);
+    if (needs_last != fw_is_given(plan, kind->arrays - 1))
+        return FW_REFUSE(plan, FW_ERROR_PARAMETER, "with these settings `%s` must %s empty",
+                         plan->tensor_names[kind->arrays - 1], needs_last ? "not be" : "be");
+    state->settings.update.arrays = kind->arrays - !needs_last;
+    state->settings.update.unscales = kind->rule != FW_UNSCALE && state->scale_tensor >= 0;
+    // PyTorch would run past the end of a smaller array.
+    plan->raises = FW_EXCEPTION_RUNTIME;
+    for (int i = FW_GRADIENT; i < state->settings.update.arrays; i++) {
+        FW_TRY(fw_check_same_dtype(plan, i, 0));
+        FW_TRY(fw_check_shape(plan, i, parameter));
+        plan->origins[i].written = i != FW_GRADIENT || state->settings.update.unscales;
+    }
+    fw_copy_descriptor(&plan->tensors[plan->input_count], parameter);
+    return FW_OK;
+}
+
+static const fw_driver driver = {.state_size = sizeof(fw_update_state),
+                                 .elementwise = true,
+                                 .overlap = FW_CHECKS_OVERLAP,
+                                 .dtypes = fw_takes_floats,
+                                 .infer = infer,
+                                 .schedule = fw_schedule_update,
+                                 .run = fw_run_update};
+
+// Each operator's parameters, given how it writes a list that is READ, UPDATED, or updated but
+// MAYBE empty, and its learning rate.
+// clang-format off
+#define SCALING FW_OPTIONAL_TENSOR(grad_scale), FW_OPTIONAL_TENSOR(found_inf)
+#define ADAM(READ, UPDATED, MAYBE, LR)                                                             \
+    READ(self), UPDATED(grads), UPDATED(exp_avgs), UPDATED(exp_avg_sqs), MAYBE(max_exp_avg_sqs),   \
+    READ(state_steps), LR(lr), FW_FLOAT(beta1), FW_FLOAT(beta2), FW_FLOAT(weight_decay),           \
+    FW_FLOAT(eps), FW_INTEGER(amsgrad), FW_INTEGER(maximize), SCALING
+#define SGD(READ, UPDATED, MAYBE, LR)                                                              \
+    READ(self), UPDATED(grads), MAYBE(momentum_buffer_list), FW_FLOAT(weight_decay),               \
+    FW_FLOAT(momentum), LR(lr), FW_FLOAT(dampening), FW_INTEGER(nesterov), FW_INTEGER(maximize),   \
+    FW_INTEGER(is_first_step), SCALING
+#define ADAGRAD(READ, UPDATED, MAYBE, LR)                                                          \
+    READ(self), UPDATED(grads), UPDATED(state_sums), READ(state_steps), LR(lr), FW_FLOAT(lr_decay), \
+    FW_FLOAT(weight_decay), FW_FLOAT(eps), FW_INTEGER(maximize), SCALING
+#define UNSCALE(READ, UPDATED, MAYBE, LR) READ(self), FW_UPDATED_TENSOR(found_inf), FW_TENSOR(inv_scale)
+
+#define MAYBE_EMPTY(name) {#name, FW_ARG_TENSORS, .optional = true, .updated = true}
+#define UPDATE(name, PARAMETERS, LR, ...)                                                          \
+    {{NULL, name, NULL}, {PARAMETERS(FW_TENSORS, FW_UPDATED_TENSORS, MAYBE_EMPTY, LR)}, {"self"},  \
+     &fw_list_driver, .details = &(const fw_list_rules){.inner = FW_INTERNAL name}},               \
+    {{FW_INTERNAL name}, {PARAMETERS(FW_TENSOR, FW_TENSOR, FW_OPTIONAL_TENSOR, LR)}, {"self"},     \
+     &driver, .details = &(const variety){__VA_ARGS__}}
+#define OPTIMIZER(name, PARAMETERS, ...)                                                           \
+    UPDATE(name, PARAMETERS, FW_FLOAT, __VA_ARGS__), UPDATE(name ".tensor_lr", PARAMETERS, FW_TENSOR, __VA_ARGS__)
+// clang-format on
+
+const fw_operator fw_optimizer_operators[] = {
+    OPTIMIZER("_fused_adam_", ADAM, FW_ADAM, 5, false),
+    OPTIMIZER("_fused_adamw_", ADAM, FW_ADAM, 5, true),
+    OPTIMIZER("_fused_sgd_", SGD, FW_SGD, 3, false),
+    OPTIMIZER("_fused_adagrad_", ADAGRAD, FW_ADAGRAD, 3, false),
+    UPDATE("_amp_foreach_non_finite_check_and_unscale_", UNSCALE, , FW_UNSCALE, 1, false),
+    {.driver = NULL},
+};

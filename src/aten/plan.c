@@ -1,0 +1,117 @@
+// Making a plan, its memory, and what it tells the caller.
+#include <limits.h>
+#include <stdlib.h>
+
+#include "aten/hazards.h"
+#include "aten/operands.h"
+#include "base/dtype.h"
+#include "base/tier.h"
+
+static fw_status apply_options(fw_plan *plan, const fw_options *options) {
+    const fw_options given = options ? *options : (fw_options){0};
+    fw_whole *whole = plan->whole;
+    whole->torch_release = given.torch_release ? given.torch_release : INT_MAX;
+    whole->runner = given.runner;
+    whole->for_device = given.for_device;
+    whole->planner.threads = fw_count_threads(given.runner);
+    whole->launch_only = whole->planner.launch_only = given.launch_only;
+    whole->default_dtype = given.default_dtype ? given.default_dtype : FW_FLOAT32;
+    if (fw_kind_of(whole->default_dtype) != FW_SCALAR_FLOAT)
+        return FW_REFUSE(plan, FW_ERROR_TYPE, "the option `default_dtype` is %s, not a float type",
+                         fw_dtype_name(whole->default_dtype));
+    return fw_choose_tier(given.tier, &plan->tier, &whole->tier_forced);
+}
+
+static fw_status fill_plan(fw_plan *plan, const fw_arg *args, size_t arg_count,
+                           const fw_options *options) {
+    FW_TRY(apply_options(plan, options));
+    FW_TRY(fw_begin_plan(plan, args, arg_count));
+    const fw_status status = fw_settle_outputs(plan, args);
+    if (status == FW_ERROR_PARAMETER || status == FW_ERROR_OVERLAP)
+        return fw_refuse_output(plan, status);
+    FW_TRY(status);
+    if (plan->overload->op->driver->per_item)
+        plan->whole->extents = fw_reserve_shared(plan, fw_extents_size(plan));
+    return fw_schedule_plan(plan);
+}
+
+static fw_plan *allocate(const fw_overload *overload, const fw_options *options) {
+    const size_t size = sizeof(fw_plan) + sizeof(fw_whole) + overload->op->driver->state_size;
+    const bool fits = options && options->storage && options->storage_size >= size + FW_ALIGNMENT;
+    const size_t room = fits ? options->storage_size : size + FW_PLAN_STORAGE / 4;
+    char *memory = fits ? options->storage : malloc(room);
+    if (!memory)
+        return NULL;
+    fw_plan *plan = fits ? fw_align(memory) : memory;
+    fw_whole *whole = plan->whole = (fw_whole *)(plan + 1);
+    plan->overload = overload;
+    plan->outer = NULL;
+    plan->state = whole + 1;
+    whole->name = whole->planner.name = overload->name;
+    whole->allocated = !fits;
+    whole->planner.size = fits ? 0 : room;
+    whole->planner.spare = (char *)plan + fw_round_up((int64_t)size, sizeof(int64_t));
+    whole->planner.spare_end = memory + room;
+    whole->planner.blocks = NULL;
+    whole->steps = NULL;
+    whole->last_step = &whole->steps;
+    whole->data_count = whole->stage = whole->stage_count = 0;
+    whole->inspects = whole->depends_on_data = false;
+    whole->task_count = whole->cost = whole->workspace_size = whole->shared_size = 0;
+    return plan;
+}
+
+fw_status fw_plan_allocate(fw_plan *plan, int64_t bytes, void **memory) {
+    return fw_planner_allocate(&plan->whole->planner, bytes, memory);
+}
+
+fw_status fw_plan_create(const char *name, const fw_arg *args, size_t arg_count,
+                         const fw_options *options, fw_plan **plan) {
+    if (plan)
+        *plan = NULL;
+    if (!name || !plan)
+        return fw_set_error(FW_ERROR_POINTER, "fw_plan_create: `%s` is null",
+                            name ? "plan" : "name");
+    const fw_overload *overload = fw_find_overload(name);
+    if (!overload || overload->internal)
+        return fw_set_error(FW_ERROR_NOT_FOUND, "%s: no such operator", name);
+    fw_plan *made = allocate(overload, options);
+    if (!made)
+        return fw_set_error(FW_ERROR_MEMORY, "%s: no memory for the plan", overload->name);
+    const fw_status status = fill_plan(made, args, arg_count, options);
+    if (status == FW_OK)
+        *plan = made;
+    else
+        fw_plan_destroy(made);
+    return status;
+}
+
+void fw_plan_destroy(fw_plan *plan) {
+    if (!plan)
+        return;
+    fw_planner_destroy(&plan->whole->planner);
+    if (plan->whole->allocated)
+        free(plan);
+}
+
+const fw_tensor *fw_plan_output(const fw_plan *plan, size_t index) {
+    const bool exists = plan && index < (size_t)(plan->tensor_count - plan->input_count);
+    return exists ? &plan->tensors[plan->input_count + index] : NULL;
+}
+
+bool fw_plan_updates(const fw_plan *plan, size_t argument) {
+    return plan && argument < (size_t)plan->overload->parameter_count &&
+           plan->overload->op->parameters[argument].updated;
+}
+
+bool fw_plan_depends_on_data(const fw_plan *plan) { return plan && plan->whole->depends_on_data; }
+
+size_t fw_plan_size(const fw_plan *plan) { return plan ? plan->whole->planner.size : 0; }
+
+fw_tier fw_plan_tier(const fw_plan *plan) { return plan ? plan->tier : FW_TIER_DEFAULT; }
+
+bool fw_plan_prefers_torch(const fw_plan *plan) {
+    return plan && (plan->torch_warns || (plan->prefers_torch && !plan->whole->tier_forced));
+}
+
+bool fw_plan_torch_warns(const fw_plan *plan) { return plan && plan->torch_warns; }

@@ -1,0 +1,191 @@
+// The result of a pointwise operator, and the loop that computes it.
+
+#include "engines/map/pointwise.h"
+
+static fw_status broadcast_inputs(const fw_plan *plan, unsigned traits, fw_tensor *result) {
+    result->rank = 0;
+    for (int i = 0; i < plan->input_count; i++)
+        if (!fw_broadcast(result, &plan->tensors[i]) ||
+            (traits & LIKE_SELF && !fw_same_shape(result, &plan->tensors[0])))
+            return FW_REFUSE(plan, FW_ERROR_PARAMETER,
+                             "`%s` has shape %s, which does not broadcast with %s",
+                             plan->tensor_names[i], fw_show_shape(&plan->tensors[i]).text,
+                             fw_show_shape(traits & LIKE_SELF ? &plan->tensors[0] : result).text);
+    return FW_OK;
+}
+
+// Lists the tensors whose values the formula takes, and the scalars that follow them.
+static int collect_arguments(const fw_plan *plan, const fw_arg *args, fw_pointwise_call *call,
+                             uint8_t *sources) {
+    const fw_parameter *parameters = plan->overload->op->parameters;
+    int count = 0;
+    for (int i = 0, tensor = 0, scalar = 0; i < plan->overload->parameter_count; i++) {
+        if (parameters[i].kind == FW_ARG_TENSOR || parameters[i].operand) {
+            if (args[i].kind != FW_ARG_NONE && !parameters[i].unread)
+                sources[count++] = (uint8_t)tensor;
+            tensor++;
+        } else if (parameters[i].kind == FW_ARG_SCALAR) {
+            if (args[i].kind == FW_ARG_SCALAR)
+                call->scalars[scalar] = args[i].as.scalar;
+            scalar++;
+        }
+    }
+    if (call->traits & SWAPS)
+        FW_SWAP(uint8_t, sources[0], sources[1]);
+    return count;
+}
+
+static fw_status promote(const fw_plan *plan, fw_pointwise_call *call) {
+    // A tensor that stands for a scalar argument has no say.
+    const int tensors = fw_formula_shapes[call->formula].tensors;
+    const bool last_has_say =
+        plan->input_count <= tensors || plan->origins[plan->input_count - 1].source == FW_IN_PLAN;
+    call->dtype = call->traits & (LIKE_SELF | DTYPE_OF_SELF)
+                      ? plan->tensors[0].dtype
+                      : fw_result_dtype(plan->tensors, plan->input_count - !last_has_say,
+                                        plan->whole->default_dtype);
+    if (call->dtype == FW_NO_DTYPE)
+        return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED, "the inputs promote to %s",
+                         "a complex half");
+    if (call->traits & TO_FLOAT && fw_is_integral(call->dtype))
+        call->dtype = plan->whole->default_dtype;
+    return FW_OK;
+}
+
+static fw_status check_dtypes(const fw_plan *plan, const fw_pointwise_call *call) {
+    for (int i = 0; i < plan->input_count; i++) {
+        if (fw_reads_bools(call->traits, i))
+            FW_TRY(fw_check_dtype(plan, i, FW_BOOLS));
+        else if (call->traits & SAME_DTYPES)
+            FW_TRY(fw_check_same_dtype(plan, i, 0));
+    }
+    if (call->dtypes >> call->dtype & 1)
+        return FW_OK;
+    const fw_status status =
+        fw_kind_of(call->dtype) == FW_SCALAR_COMPLEX ? FW_ERROR_NOT_SUPPORTED : FW_ERROR_TYPE;
+    return FW_REFUSE(plan, status, "no kernel for `%s` and any other inputs as %s",
+                     plan->tensor_names[0], fw_dtype_name(call->dtype));
+}
+
+static void choose_loop(fw_plan *plan, const fw_pointwise_call *call, fw_pointwise_state *state) {
+    static const fw_dtype by_size[] = {FW_UINT8, FW_INT16, FW_INT32, FW_INT64, FW_COMPLEX128};
+    state->formula = call->traits & KEEPS_INTEGERS && fw_is_integral(call->dtype)
+                         ? FW_FORMULA(identity, 1, 0)
+                         : call->formula;
+    const fw_formula_shape *shape = &fw_formula_shapes[state->formula];
+    const bool on_bits = shape->traits & ON_BITS && call->dtype != FW_BOOL;
+    state->traits = shape->traits;
+    state->streams = shape->tensors;
+    state->dtype = call->dtype;
+    state->storage = on_bits ? by_size[__builtin_ctzll(fw_size_of(call->dtype))] : call->dtype;
+    const fw_pointwise_loops *variant =
+        fw_find_loops(fw_compute_dtype(state->storage), &plan->tier);
+    state->loop = variant->loops[state->formula];
+    state->guard = variant->loops[call->guard];
+    state->block_shift = variant->block_shift;
+}
+
+// The name of the parameter that gave the scalar at this place in the call.
+static const char *scalar_name(const fw_plan *plan, int place) {
+    const fw_parameter *parameter = plan->overload->op->parameters;
+    while (parameter[1].name &&
+           (parameter->kind != FW_ARG_SCALAR || parameter->operand || place-- > 0))
+        parameter++;
+    return parameter->name;
+}
+
+// Tensors beyond the formula's are its first scalars. Those that are not numbers wait for the run.
+static fw_status convert_scalars(fw_plan *plan, const fw_pointwise_call *call, int source_count,
+                                 fw_pointwise_state *state) {
+    const bool rounds = call->traits & ROUNDS_SCALARS || state->traits & ON_BITS;
+    state->scalar_dtype = rounds ? state->dtype : fw_compute_dtype(state->dtype);
+    state->checks_scalars = !(call->traits & UNCHECKED_SCALARS);
+    state->gauge = -1;
+    for (int i = 0, place = 0; i < fw_formula_shapes[state->formula].scalars; i++) {
+        const int source =
+            state->streams + i < source_count ? state->sources[state->streams + i] : -1;
+        if (source >= 0 && plan->origins[source].source != FW_IN_PLAN) {
+            FW_TRY(fw_check_rank(plan, source, 0, 0));
+            state->gauge = source;
+            // PyTorch reads a value that must fit before it writes anything.
+            if (state->checks_scalars)
+                plan->overlap = FW_READS_COPIES;
+            continue;
+        }
+        const fw_scalar value =
+            source < 0 ? call->scalars[place++]
+                       : fw_load_scalar(plan->tensors[source].dtype, plan->origins[source].fixed);
+        if (!fw_put_scalar(state, value, i, state->scalars))
+            return fw_refuse_scalar(
+                plan, source < 0 ? scalar_name(plan, place - 1) : plan->tensor_names[source],
+                state->scalar_dtype);
+    }
+    plan->inspects = state->guard || (state->gauge >= 0 && state->checks_scalars &&
+                                      plan->tensors[state->gauge].dtype != state->dtype);
+    return FW_OK;
+}
+
+static void set_strides(const fw_plan *plan, const fw_pointwise_call *call, const uint8_t *sources,
+                        int count, fw_tensor *result) {
+    if (call->traits & LIKE_SELF) {
+        fw_set_preserved_strides(result, &plan->tensors[0]);
+        return;
+    }
+    if (call->traits & CONTIGUOUS) {
+        fw_set_contiguous_strides(result);
+        return;
+    }
+    const fw_tensor *models[FW_MAX_ELEMENTWISE_INPUTS];
+    unsigned cast = 0;
+    for (int i = 0; i < count; i++) {
+        models[i] = &plan->tensors[sources[i]];
+        cast |= (unsigned)(models[i]->dtype != call->dtype && !fw_reads_bools(call->traits, i))
+                << i;
+    }
+    fw_set_elementwise_strides(result, models, count, cast);
+}
+
+fw_status fw_pointwise_infer(fw_plan *plan, const fw_arg *args) {
+    const fw_operator *op = plan->overload->op;
+    const fw_pointwise_rules *rules = op->details;
+    fw_pointwise_state *state = plan->state;
+    fw_tensor *result = &plan->tensors[plan->input_count];
+    fw_pointwise_call call;
+    call.formula = rules->formula;
+    call.guard = FW_NO_FORMULA;
+    call.traits = rules->traits;
+    call.dtypes = op->driver->dtypes(op);
+    for (size_t i = 0; i < FW_COUNT(call.scalars); i++)
+        call.scalars[i] = fw_int(0);
+    const int count = collect_arguments(plan, args, &call, state->sources);
+    FW_TRY(broadcast_inputs(plan, call.traits, result));
+    FW_TRY(promote(plan, &call));
+    if (rules->adapt)
+        FW_TRY(rules->adapt(plan, args, &call));
+    FW_TRY(check_dtypes(plan, &call));
+    choose_loop(plan, &call, state);
+    FW_TRY(convert_scalars(plan, &call, count, state));
+    plan->casts_outputs = !(call.traits & (NO_CAST | SAME_DTYPES));
+    result->dtype = state->traits & GIVES_BOOL ? FW_BOOL : state->dtype;
+    set_strides(plan, &call, state->sources,
+                (int)fw_min(count, fw_formula_shapes[rules->formula].tensors), result);
+    state->sources[state->streams] = (uint8_t)plan->input_count;
+    return FW_OK;
+}
+
+void fw_pointwise_conform(const fw_plan *plan, int tensor, fw_tensor *wanted) {
+    const fw_pointwise_rules *rules = plan->overload->op->details;
+    const fw_pointwise_state *state = plan->state;
+    const fw_dtype given = wanted->dtype;
+    const bool output = tensor == plan->input_count;
+    // Casting is the very work of a copy.
+    const bool stays =
+        !output && (fw_reads_bools(state->traits, tensor) || rules->adapt == fw_adapt_copy);
+    fw_copy_shape(wanted, &plan->tensors[plan->input_count]);
+    // A lone number that must not be rounded to a half takes the whole call to float32.
+    wanted->dtype = stays                                  ? given
+                    : output && state->traits & GIVES_BOOL ? FW_BOOL
+                    : rules->traits & LIKE_SELF            ? plan->tensors[0].dtype
+                    : state->gauge >= 0                    ? state->scalar_dtype
+                                                           : state->dtype;
+}

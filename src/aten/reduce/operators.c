@@ -1,0 +1,260 @@
+// The reductions: how each one's arguments become a request to the driver.
+#include <math.h>
+
+#include "aten/arguments.h"
+#include "engines/reduce/reduce.h"
+
+typedef struct variety variety;
+
+struct variety {
+    // Completes the request, whose axes, reducer and finish are set, and describes the
+    // outputs.
+    fw_status (*describe)(fw_plan *plan, const fw_arg *args, fw_reduction *what);
+    unsigned dtypes;
+    fw_reducer reducer;
+    fw_finish finish;
+    bool empty_means_none; // An empty `dim` reduces no axis, where it usually reduces all.
+};
+
+static unsigned dtypes(const fw_operator *op) { return ((const variety *)op->details)->dtypes; }
+
+static void set_total_dtype(fw_reduction *what, fw_dtype dtype) {
+    what->dtype = dtype;
+    what->storage = fw_is_integral(dtype) ? FW_INT64 : dtype;
+}
+
+static fw_status describe_total(fw_plan *plan, const fw_arg *args, fw_reduction *what) {
+    const fw_arg *asked = fw_named_argument(plan, args, "dtype");
+    const fw_dtype given = plan->tensors[0].dtype, dtype = asked                   ? asked->as.dtype
+                                                           : fw_is_integral(given) ? FW_INT64
+                                                                                   : given;
+    if (fw_kind_of(dtype) == FW_SCALAR_COMPLEX ||
+        (what->finish == FW_MEAN && fw_is_integral(dtype)))
+        return FW_REFUSE(plan, FW_ERROR_TYPE, "the result cannot be %s", fw_dtype_name(dtype));
+    set_total_dtype(what, dtype);
+    // PyTorch's mean rounds no input to a half.
+    if (what->finish == FW_MEAN && fw_is_half(dtype) && given != dtype)
+        set_total_dtype(what, FW_FLOAT32);
+    if (what->reducer == FW_NUMBERS && fw_is_integral(dtype) && !fw_is_integral(given))
+        return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED, "floats with NaNs cannot be summed as %s",
+                         fw_dtype_name(dtype));
+    if (what->reducer == FW_NUMBERS && fw_is_integral(dtype))
+        what->reducer = FW_SUM;
+    plan->casts_outputs = !asked;
+    fw_infer_reduction(plan, dtype, dtype);
+    return FW_OK;
+}
+
+static fw_status check_has_elements(const fw_plan *plan, const fw_reduction *what) {
+    const fw_tensor *x = &plan->tensors[0];
+    for (int axis = 0; axis < x->rank; axis++)
+        if (what->axes >> axis & 1 && x->sizes[axis] == 0)
+            return FW_REFUSE(plan, FW_ERROR_VALUE,
+                             "axis %d of `self` is empty, and this reduction has no identity",
+                             axis);
+    return FW_OK;
+}
+
+static fw_status describe_extreme(fw_plan *plan, const fw_arg *args, fw_reduction *what) {
+    (void)args;
+    const bool index_alone = what->reducer >= FW_FIRST_LARGEST && plan->overload->output_count == 1;
+    what->first_part = index_alone;
+    // The first true bool wins, and not the one with the largest byte.
+    if (what->dtype == FW_BOOL && what->reducer >= FW_FIRST_LARGEST)
+        what->map = FW_FORMULA(is_nonzero, 1, 0);
+    if (plan->overload->output_count == 2)
+        plan->overlap = FW_CHECKS_OVERLAP;
+    fw_infer_reduction(plan, index_alone ? FW_INT64 : what->dtype,
+                       what->reducer == FW_RANGE ? what->dtype : FW_INT64);
+    return check_has_elements(plan, what);
+}
+
+static fw_status describe_truth(fw_plan *plan, const fw_arg *args, fw_reduction *what) {
+    (void)args;
+    fw_infer_reduction(plan, what->dtype == FW_UINT8 ? FW_UINT8 : FW_BOOL, FW_BOOL);
+    what->dtype = what->storage = FW_BOOL;
+    return FW_OK;
+}
+
+// Float32 adds a few ones exactly, and is narrower than int64.
+static fw_status describe_count(fw_plan *plan, const fw_arg *args, fw_reduction *what) {
+    (void)args;
+    what->dtype = FW_BOOL;
+    what->storage = FW_FLOAT32;
+    fw_infer_reduction(plan, FW_INT64, FW_INT64);
+    return FW_OK;
+}
+
+static int64_t reduced_count(const fw_plan *plan, const fw_reduction *what) {
+    int64_t count = 1;
+    for (int axis = 0; axis < plan->tensors[0].rank; axis++)
+        count *= what->axes >> axis & 1 ? plan->tensors[0].sizes[axis] : 1;
+    return count;
+}
+
+static fw_status describe_spread(fw_plan *plan, const fw_arg *args, fw_reduction *what) {
+    const fw_arg *correction = fw_named_argument(plan, args, "correction");
+    what->parameter = correction ? fw_real_part(correction->as.scalar) : 1;
+    plan->torch_warns =
+        plan->spans[0].count == 0 || !((double)reduced_count(plan, what) > what->parameter);
+    plan->casts_outputs = true;
+    fw_infer_reduction(plan, what->dtype, what->dtype);
+    return FW_OK;
+}
+
+// The mean alone, of what var_mean gives.
+static fw_status describe_centre(fw_plan *plan, const fw_arg *args, fw_reduction *what) {
+    (void)args;
+    what->first_part = 1;
+    fw_infer_reduction(plan, what->dtype, what->dtype);
+    return FW_OK;
+}
+
+static fw_status describe_comoments(fw_plan *plan, const fw_arg *args, fw_reduction *what) {
+    (void)args, (void)what;
+    fw_infer_reduction(plan, FW_FLOAT64, FW_FLOAT64);
+    return FW_OK;
+}
+
+static fw_status describe_norm(fw_plan *plan, const fw_arg *args, fw_reduction *what) {
+    const fw_arg *asked = fw_named_argument(plan, args, "dtype");
+    const fw_dtype given = what->dtype, dtype = asked ? asked->as.dtype : given;
+    const double order = what->parameter = fw_real_part(args[1].as.scalar);
+    if (dtype != given &&
+        (fw_kind_of(dtype) != FW_SCALAR_FLOAT || fw_size_of(dtype) <= fw_size_of(given)))
+        return FW_REFUSE(plan, FW_ERROR_TYPE, "`dtype` is %s, which does not hold %s",
+                         fw_dtype_name(dtype), fw_dtype_name(given));
+    if (order < 0 || order == INFINITY)
+        FW_TRY(check_has_elements(plan, what));
+    fw_infer_reduction(plan, dtype, dtype);
+    what->dtype = what->storage = dtype;
+    if (order == 0) {
+        what->dtype = FW_BOOL;
+        what->storage = FW_FLOAT32;
+    } else if (order == 1 || reduced_count(plan, what) == 1) {
+        what->reducer = FW_MAGNITUDES;
+    } else if (isinf(order)) {
+        what->map = FW_FORMULA(magnitude, 1, 0);
+        what->reducer = order > 0 ? FW_LARGEST : FW_SMALLEST;
+    } else if (order == 2) {
+        what->reducer = FW_SQUARES;
+        what->finish = FW_ROOT;
+    } else {
+        what->map = FW_FORMULA(power_of_magnitude, 1, 1);
+        what->storage = fw_compute_dtype(dtype);
+        what->finish = FW_ROOT;
+    }
+    return FW_OK;
+}
+
+static fw_status infer(fw_plan *plan, const fw_arg *args) {
+    const variety *kind = plan->overload->op->details;
+    fw_reduction *what = &((fw_reduce_state *)plan->state)->what;
+    const fw_tensor *x = &plan->tensors[0];
+    const fw_arg *dim = fw_named_argument(plan, args, "dim"),
+                 *keepdim = fw_named_argument(plan, args, "keepdim");
+    FW_TRY(fw_check_dtype(plan, 0, kind->dtypes));
+    *what = (fw_reduction){0,
+                           keepdim && keepdim->as.scalar.integer,
+                           x->dtype,
+                           x->dtype,
+                           FW_NO_FORMULA,
+                           kind->reducer,
+                           .finish = kind->finish};
+    if (dim)
+        FW_TRY(fw_take_axes(plan, args, (int)(dim - args), x, &what->axes));
+    if (what->axes == 0 && !(dim && kind->empty_means_none))
+        what->axes = ~0U;
+    return kind->describe(plan, args, what);
+}
+
+// Without a `dtype`, PyTorch sums in that of `out`. An inner plan's output is only cast.
+static fw_status schedule(fw_plan *plan) {
+    const variety *kind = plan->overload->op->details;
+    fw_reduction *what = &((fw_reduce_state *)plan->state)->what;
+    const fw_dtype out = fw_result_of(plan)->dtype;
+    if (fw_kind_of(out) == FW_SCALAR_COMPLEX)
+        return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED, "the result cannot be %s",
+                         fw_dtype_name(out));
+    if (kind->describe == describe_total && !plan->outer &&
+        !(what->finish == FW_MEAN && fw_is_half(out)))
+        set_total_dtype(what, out);
+    return fw_schedule_reduction(plan);
+}
+
+static const fw_driver driver = {.state_size = sizeof(fw_reduce_state),
+                                 .overlap = FW_READS_COPIES,
+                                 .dtypes = dtypes,
+                                 .infer = infer,
+                                 .schedule = schedule};
+
+static const variety sum = {describe_total, FW_REALS, .reducer = FW_SUM},
+                     mean = {describe_total, FW_REALS, FW_SUM, .finish = FW_MEAN},
+                     prod = {describe_total, FW_REALS, .reducer = FW_PRODUCT},
+                     nansum = {describe_total, FW_REALS, .reducer = FW_NUMBERS},
+                     max = {describe_extreme, FW_REALS, .reducer = FW_LARGEST},
+                     min = {describe_extreme, FW_REALS, .reducer = FW_SMALLEST},
+                     aminmax = {describe_extreme, FW_REALS, .reducer = FW_RANGE},
+                     indexed_max = {describe_extreme, FW_REALS, .reducer = FW_FIRST_LARGEST},
+                     indexed_min = {describe_extreme, FW_REALS, .reducer = FW_FIRST_SMALLEST},
+                     argmax = {describe_extreme, FW_INTEGERS | FW_FLOATS,
+                               .reducer = FW_FIRST_LARGEST},
+                     argmin = {describe_extreme, FW_INTEGERS | FW_FLOATS,
+                               .reducer = FW_FIRST_SMALLEST},
+                     any = {describe_truth, FW_REALS, FW_LARGEST, .empty_means_none = true},
+                     all = {describe_truth, FW_REALS, FW_SMALLEST, .empty_means_none = true},
+                     count = {describe_count, FW_REALS, .reducer = FW_SUM},
+                     var = {describe_spread, FW_FLOATS, FW_MOMENTS, .finish = FW_VARIANCE},
+                     std = {describe_spread, FW_FLOATS, FW_MOMENTS, .finish = FW_DEVIATION},
+                     centre = {describe_centre, FW_FLOATS, FW_MOMENTS, .finish = FW_VARIANCE},
+                     comoments = {describe_comoments, FW_FLOATS, .reducer = FW_COMOMENTS},
+                     norm = {describe_norm, FW_FLOATS, .reducer = FW_SUM};
+
+// clang-format off
+#define KEEPDIM FW_INTEGER(keepdim)
+#define DTYPE FW_OPTIONAL_DTYPE(dtype)
+#define ROW(kind, name, out_name, resizing, first, second, ...)                                    \
+    {{name, NULL, out_name}, {FW_TENSOR(self), __VA_ARGS__}, {first, second}, &driver, &(kind), resizing}
+#define ONE(kind, name, out_name, ...) ROW(kind, name, out_name, FW_RESIZES_NATURALLY, "out", NULL, __VA_ARGS__)
+#define TWO(kind, name, out_name, ...) ROW(kind, name, out_name, FW_RESIZES_NATURALLY, __VA_ARGS__)
+#define COPIED(kind, name, out_name, ...) ROW(kind, name, out_name, FW_COPIES_RESULT, "out", __VA_ARGS__)
+#define SPREAD FW_OPTIONAL_INTS(dim), FW_OPTIONAL_FLOAT(correction), KEEPDIM
+#define TRUTHS(name)                                                                               \
+    ONE(name, #name, #name ".all_out", ),                                                          \
+    ONE(name, #name ".dim", #name ".out", FW_INTEGER(dim), KEEPDIM),                               \
+    ONE(name, #name ".dims", #name ".dims_out", FW_OPTIONAL_INTS(dim), KEEPDIM)
+#define EXTREMES(name)                                                                             \
+    ONE(name, #name, #name ".unary_out", ),                                                        \
+    ONE(name, "a" #name, "a" #name ".out", FW_INTS(dim), KEEPDIM),                                 \
+    ONE(arg##name, "arg" #name, "arg" #name ".out", FW_OPTIONAL_INTEGER(dim), KEEPDIM),            \
+    TWO(indexed_##name, #name ".dim", #name ".dim_" #name, #name, "indices", FW_INTEGER(dim), KEEPDIM)
+
+const fw_operator fw_reduce_operators[] = {
+    COPIED(sum, "sum", "sum.out", NULL, DTYPE),
+    ONE(sum, "sum.dim_IntList", "sum.IntList_out", FW_OPTIONAL_INTS(dim), KEEPDIM, DTYPE),
+    ONE(mean, "mean", "mean.dtype_out", DTYPE),
+    ONE(mean, "mean.dim", "mean.out", FW_OPTIONAL_INTS(dim), KEEPDIM, DTYPE),
+    COPIED(prod, "prod", "prod.out", NULL, DTYPE),
+    ONE(prod, "prod.dim_int", "prod.int_out", FW_INTEGER(dim), KEEPDIM, DTYPE),
+    ONE(nansum, "nansum", "nansum.out", FW_OPTIONAL_INTS(dim), KEEPDIM, DTYPE),
+    EXTREMES(max),
+    EXTREMES(min),
+    TWO(aminmax, "aminmax", "aminmax.out", "min", "max", FW_OPTIONAL_INTEGER(dim), KEEPDIM),
+    TRUTHS(all),
+    TRUTHS(any),
+    COPIED(count, "count_nonzero", "count_nonzero.out", NULL, FW_OPTIONAL_INTEGER(dim)),
+    COPIED(count, "count_nonzero.dim_IntList", "count_nonzero.dim_IntList_out", NULL, FW_INTS(dim)),
+    ONE(var, "var.correction", "var.correction_out", SPREAD),
+    ONE(std, "std.correction", "std.correction_out", SPREAD),
+    COPIED(var, "var_mean.correction", "var_mean.correction_out", "mean", SPREAD),
+    COPIED(std, "std_mean.correction", "std_mean.correction_out", "mean", SPREAD),
+    ONE(norm, "linalg_vector_norm", "linalg_vector_norm.out", FW_FLOAT(ord), FW_OPTIONAL_INTS(dim), KEEPDIM, DTYPE),
+
+    ONE(sum, FW_INTERNAL "sum", NULL, FW_INTS(dim), KEEPDIM),
+    ONE(mean, FW_INTERNAL "mean", NULL, FW_INTS(dim), KEEPDIM),
+    ONE(centre, FW_INTERNAL "centre", NULL, FW_INTS(dim), KEEPDIM),
+    ONE(norm, FW_INTERNAL "norm", NULL, FW_FLOAT(ord), DTYPE),
+    TWO(comoments, FW_INTERNAL "comoments", NULL, "sums", "products", FW_TENSOR(y), FW_TENSOR(centre), FW_INTS(dim)),
+    {.driver = NULL},
+};
+// clang-format on

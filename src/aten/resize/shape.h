@@ -1,0 +1,29 @@
+// The arguments that nearest resampling and interpolation have in common.
+#pragma once
+
+#include "aten/arguments.h"
+
+typedef struct {
+    int axes;
+    bool backward;
+    unsigned dtypes;
+    bool keeps_channels_last;
+} fw_resize_rules;
+
+typedef struct {
+    int64_t in, out;
+    double scale; // Finite. As in PyTorch, one that is not positive counts as not given.
+} fw_resize_axis;
+
+// For an operator whose details start with its rules.
+unsigned fw_resize_dtypes(const fw_operator *op);
+
+// Checks a call, describes its result, and gives its spatial axes, outermost first.
+fw_status fw_infer_resize(fw_plan *plan, const fw_arg *args, const fw_resize_rules *rules,
+                          fw_resize_axis *axes);
+
+// clang-format off
+#define FW_SCALES_1 FW_OPTIONAL_FLOAT(scales)
+#define FW_SCALES_2 FW_OPTIONAL_FLOAT(scales_h), FW_OPTIONAL_FLOAT(scales_w)
+#define FW_SCALES_3 FW_OPTIONAL_FLOAT(scales_d), FW_SCALES_2
+// clang-format on

@@ -1,0 +1,126 @@
+// The kernels of batch and group normalisation.
+#include "engines/norm/channels.h"
+#include "engines/norm/moments.h"
+
+typedef struct {
+    const char *x, *grad;
+    char *result;
+    const char *coefficients[FW_COEFFICIENTS];
+    real shared[FW_COEFFICIENTS]; // The row's, unless each column has its own.
+} affine_row;
+
+FW_INLINE real affine(bool backward, const real *c, real x, real grad) {
+    const real y = multiply_add(x - c[FW_CENTRES], c[FW_SLOPES], c[FW_LEVELS]);
+    return backward ? multiply_add(grad, c[FW_GAINS], y) : y;
+}
+
+// A vector of results, or only the first of them.
+FW_INLINE real result_at(fw_dtype storage, bool backward, bool per_column, const affine_row *row,
+                         int64_t column, bool whole) {
+    real c[FW_COEFFICIENTS];
+#pragma GCC unroll 4
+    for (int i = 0; i < FW_GAINS + backward; i++) {
+        const char *own = row->coefficients[i] + column * sizeof(lane);
+        c[i] = !per_column ? row->shared[i]
+               : whole     ? load(REAL_DTYPE, own)
+                           : splat(load_lane(REAL_DTYPE, own));
+    }
+    const char *x = row->x + column * size_in(storage),
+               *grad = row->grad + column * size_in(storage);
+    return whole
+               ? affine(backward, c, load(storage, x), load(storage, grad))
+               : affine(backward, c, splat(load_lane(storage, x)), splat(load_lane(storage, grad)));
+}
+
+FW_INLINE void apply(fw_dtype storage, bool backward, bool per_column,
+                     const fw_affine_rows *given) {
+    const fw_affine_rows all = *given; // The stores below cannot alias a copy.
+    const int64_t size = size_in(storage), columns = all.columns, block = INT64_C(2) * LANES;
+    for (int64_t index = 0; index < all.rows; index++) {
+        const int64_t offset = index * all.pitch * size;
+        affine_row row = {all.x + offset, (backward ? all.grad : all.x) + offset,
+                          .result = all.result + offset};
+#pragma GCC unroll 4
+        for (int i = 0; i < FW_GAINS + backward; i++) {
+            row.coefficients[i] = all.coefficients[i];
+            row.shared[i] = splat(per_column ? 0 : ((const lane *)all.coefficients[i])[index]);
+        }
+        int64_t column = 0;
+        for (; column + block <= columns && !per_column; column += block) {
+            const pair x = load_pair(storage, row.x + column * size),
+                       grad = load_pair(storage, row.grad + column * size);
+            store_pair(storage, row.result + column * size,
+                       (pair){affine(backward, row.shared, x.first, grad.first),
+                              affine(backward, row.shared, x.second, grad.second)});
+        }
+        for (; column + block <= columns && per_column; column += block)
+            store_two(storage, row.result + column * size,
+                      result_at(storage, backward, per_column, &row, column, true),
+                      result_at(storage, backward, per_column, &row, column + LANES, true));
+        // The last vector steps back over its neighbour.
+        for (; column < columns && columns >= LANES; column += LANES) {
+            const int64_t at = fw_min(column, columns - LANES);
+            store_result(storage, row.result + at * size,
+                         result_at(storage, backward, per_column, &row, at, true));
+        }
+        for (; column < columns; column++)
+            store_lane(storage, row.result + column * size,
+                       LANE(result_at(storage, backward, per_column, &row, column, false), 0));
+    }
+}
+
+FW_INLINE void specialise(fw_dtype storage, const fw_affine_rows *rows) {
+    if (rows->grad)
+        rows->per_column ? apply(storage, true, true, rows) : apply(storage, true, false, rows);
+    else
+        rows->per_column ? apply(storage, false, true, rows) : apply(storage, false, false, rows);
+}
+
+static void run(const fw_affine_rows *rows) { FOR_VECTOR_STORAGE(rows->storage, specialise, rows); }
+
+FW_INLINE fw_moments moments_of(fw_dtype storage, const char *row, const char *next, int64_t length,
+                                double eps) {
+    const row_groups groups = groups_of(length);
+    const moments found =
+        find_moments(storage, row, next, &groups, length, 1 / (double)length, eps);
+    return (fw_moments){found.centre + found.shift, found.variance};
+}
+
+static fw_moments row_moments(fw_dtype storage, const char *row, const char *next, int64_t length,
+                              double eps) {
+    return FOR_VECTOR_STORAGE(storage, moments_of, row, next, length, eps);
+}
+
+FW_INLINE void sum_rows(fw_dtype storage, const fw_affine_rows *tile, lane centre, bool adds,
+                        double *of_grad, double *of_products) {
+    const row_groups groups = groups_of(tile->columns);
+    for (int64_t row = 0; row < tile->rows; row++) {
+        real sums[REALS], products[REALS], grad[REALS];
+        sum_levels levels[2];
+        clear(sums);
+        clear(products);
+        for (int64_t at = 0; at < groups.count; at++) {
+            const int64_t offset = (row * tile->pitch + start_of(&groups, at)) * size_in(storage);
+            prefetch_group(storage, tile->result + offset);
+            EACH(i, REALS) grad[i] = load_part(storage, tile->grad + offset, i);
+            drop_stale(&groups, at, grad);
+            EACH(i, REALS) {
+                sums[i] += grad[i];
+                products[i] = multiply_add(
+                    grad[i], load_part(storage, tile->x + offset, i) - centre, products[i]);
+            }
+            carry(sums, &levels[0], at);
+            carry(products, &levels[1], at);
+        }
+        of_grad[row] = (adds ? of_grad[row] : 0) + total_of(sums, &levels[0], groups.count);
+        of_products[row] =
+            (adds ? of_products[row] : 0) + total_of(products, &levels[1], groups.count);
+    }
+}
+
+static void row_sums(const fw_affine_rows *tile, double centre, bool adds, double *of_grad,
+                     double *of_products) {
+    FOR_VECTOR_STORAGE(tile->storage, sum_rows, tile, (lane)centre, adds, of_grad, of_products);
+}
+
+const fw_channel_kernels FW_VARIANT(fw_channel) = {run, row_moments, row_sums};

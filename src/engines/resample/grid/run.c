@@ -1,0 +1,172 @@
+// Running grid sampling, block by block.
+#include <string.h>
+
+#include "engines/resample/grid/grid.h"
+
+typedef struct {
+    fw_tier tier;
+    const fw_grid *plan;
+    char *workspace;
+    char *input, *grid, *output;
+    fw_dtype compute;
+    fw_region block; // Its channels are for each step to set.
+    fw_points points;
+} worker;
+
+static fw_tap_arrays tap_arrays(char *workspace, const int64_t *offsets) {
+    return (fw_tap_arrays){workspace + offsets[0], workspace + offsets[1],
+                           (int32_t *)(workspace + offsets[2])};
+}
+
+static worker start_worker(const fw_plan *plan, char *workspace, char *input, char *grid,
+                           char *output) {
+    const fw_grid *state = plan->state;
+    return (worker){plan->tier,
+                    state,
+                    workspace,
+                    input,
+                    grid,
+                    output,
+                    fw_compute_dtype(state->input.dtype),
+                    .points = {0, workspace + state->coordinates,
+                               tap_arrays(workspace, state->along), workspace + state->slopes,
+                               tap_arrays(workspace, state->taps)}};
+}
+
+// The block's part of a tensor, in these channels.
+static fw_volume block_of(worker *w, const fw_volume *tensor, char *data, int64_t first,
+                          int64_t count) {
+    w->block.begin[FW_AXIS_C] = first;
+    w->block.sizes[FW_AXIS_C] = count;
+    return fw_crop(tensor, data, &w->block);
+}
+
+// The kernels' arrays, one for each of a volume's channels.
+static fw_volume arrays_like(const worker *w, void *arrays, const fw_volume *volume) {
+    fw_volume dense = fw_dense_volume(arrays, w->compute, volume->sizes, false);
+    dense.strides[FW_AXIS_C] = w->plan->rule.capacity * fw_size_of(w->compute);
+    return dense;
+}
+
+static void choose_block(worker *w, int64_t sample, int64_t number) {
+    w->block = fw_tile_region(&w->plan->blocks, number);
+    w->block.begin[FW_AXIS_N] = sample;
+    w->points.count = fw_count_of(w->block.sizes);
+}
+
+// Finds the block's taps in `sampled`.
+static void open_block(worker *w, int64_t sample, int64_t number, const fw_volume *sampled,
+                       bool slopes) {
+    const fw_sampling *rule = &w->plan->rule;
+    const int64_t size = fw_size_of(w->compute);
+    choose_block(w, sample, number);
+    const fw_volume grid = block_of(w, &w->plan->grid, w->grid, 0, rule->axes),
+                    coordinates = arrays_like(w, w->points.coordinates, &grid);
+    int64_t strides[3] = {0};
+    for (int axis = 0; axis < rule->axes; axis++) {
+        memset(coordinates.data + (axis * rule->capacity + w->points.count) * size, 0,
+               (rule->capacity - w->points.count) * size);
+        if (rule->sizes[axis] > 1)
+            strides[axis] = sampled->strides[FW_AXIS_W - axis] / fw_size_of(sampled->dtype);
+    }
+    fw_copy_volume(w->tier, &coordinates, &grid);
+    w->plan->kernels->locate(rule, &w->points, strides, slopes);
+}
+
+static fw_channels input_channels(const worker *w, int64_t first, int64_t count) {
+    const fw_volume *input = &w->plan->input;
+    return (fw_channels){w->input + fw_plane_offset(input, w->block.begin[FW_AXIS_N], first, 0),
+                         input->dtype, count, input->strides[FW_AXIS_C],
+                         input->strides[FW_AXIS_W] == fw_size_of(input->dtype)};
+}
+
+static void sample_block(worker *w) {
+    const fw_grid *plan = w->plan;
+    const int64_t channels = plan->input.sizes[FW_AXIS_C];
+    const bool pixels = fw_has_channels_last(&plan->input) && channels >= plan->kernels->lanes;
+    const int64_t most = pixels ? FW_PIXEL_CHANNELS_AT_ONCE : FW_PLANES_AT_ONCE;
+    char *values = w->workspace + plan->values;
+    for (int64_t first = 0, count = 0; first < channels; first += count) {
+        // A remainder joins the last group, since it might not fill a vector.
+        count = channels - first < 2 * most ? channels - first : most;
+        const fw_channels from = input_channels(w, first, count);
+        const fw_volume to = block_of(w, &plan->output, w->output, first, count);
+        const fw_volume staged = pixels ? fw_dense_volume(values, w->compute, to.sizes, true)
+                                        : arrays_like(w, values, &to);
+        (pixels ? plan->kernels->sample_pixels
+                : plan->kernels->sample_planes)(&plan->rule, &w->points, &from, values);
+        fw_copy_volume(w->tier, &to, &staged);
+    }
+}
+
+void fw_run_grid(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
+    worker w = start_worker(plan, workspace, data[0], data[1], data[2]);
+    for (int64_t task = 0; fw_next_task(tasks, &task);) {
+        open_block(&w, task / w.plan->block_count, task % w.plan->block_count, &w.plan->input,
+                   false);
+        sample_block(&w);
+    }
+}
+
+static void differentiate_block(worker *w, int64_t sample, int64_t number, char *result) {
+    const fw_grid *plan = w->plan;
+    const fw_sampling *rule = &plan->rule;
+    if (rule->mode == FW_GRID_NEAREST) {
+        choose_block(w, sample, number);
+        const fw_volume flat = block_of(w, &plan->grid_gradient, result, 0, rule->axes);
+        fw_clear_volume(w->tier, &flat);
+        return;
+    }
+    open_block(w, sample, number, &plan->input, true);
+    const int64_t channels = plan->input.sizes[FW_AXIS_C];
+    char *gradients = w->workspace + plan->values, *products = w->workspace + plan->products;
+    memset(products, 0, rule->taps * rule->capacity * fw_size_of(w->compute));
+    for (int64_t first = 0; first < channels; first += FW_PLANES_AT_ONCE) {
+        const fw_channels from =
+            input_channels(w, first, fw_min(FW_PLANES_AT_ONCE, channels - first));
+        const fw_volume given = block_of(w, &plan->output, w->output, first, from.count),
+                        staged = arrays_like(w, gradients, &given);
+        fw_copy_volume(w->tier, &staged, &given);
+        plan->kernels->correlate(rule, &w->points, &from, gradients, products);
+    }
+    plan->kernels->differentiate(rule, &w->points, products);
+    const fw_volume to = block_of(w, &plan->grid_gradient, result, 0, rule->axes),
+                    sums = arrays_like(w, w->points.coordinates, &to);
+    fw_copy_volume(w->tier, &to, &sums);
+}
+
+// One task adds all that goes to a channel, in the points' order. So it needs no atomics.
+static void scatter_channels(worker *w, int64_t sample, int64_t first, char *result) {
+    const fw_grid *plan = w->plan;
+    const int64_t *sizes = plan->input.sizes, width = fw_min(plan->width, sizes[FW_AXIS_C] - first);
+    const fw_region planes = {{sample, first},
+                              {1, width, sizes[FW_AXIS_D], sizes[FW_AXIS_H], sizes[FW_AXIS_W]}};
+    const fw_volume to = fw_crop(&plan->input_gradient, result, &planes),
+                    sums = fw_stand_in(&plan->sums, w->workspace, &to);
+    fw_clear_volume(w->tier, &sums);
+    for (int64_t block = 0; block < plan->block_count; block++) {
+        open_block(w, sample, block, &sums, false);
+        const fw_volume given = block_of(w, &plan->output, w->output, first, width),
+                        staged = fw_dense_volume(w->workspace + plan->values, w->compute,
+                                                 given.sizes, true);
+        fw_copy_volume(w->tier, &staged, &given);
+        plan->kernels->scatter(&plan->rule, &w->points, staged.data, width,
+                               sums.strides[FW_AXIS_C] / fw_size_of(w->compute), sums.data);
+    }
+    fw_stage_out(w->tier, &to, &sums);
+}
+
+void fw_run_grid_backward(const fw_plan *plan, char *const *data, fw_tasks *tasks,
+                          char *workspace) {
+    worker w = start_worker(plan, workspace, data[1], data[2], data[0]);
+    const fw_grid *state = w.plan;
+    const int64_t each = fw_ceil_div(state->block_count, state->parts);
+    for (int64_t task = 0; fw_next_task(tasks, &task);) {
+        const int64_t sample = task / state->parts, part = task % state->parts;
+        if (state->wants_input_gradient && part % state->parts_per_group == 0)
+            scatter_channels(&w, sample, part / state->parts_per_group * state->width, data[3]);
+        for (int64_t block = part * each; block < fw_min((part + 1) * each, state->block_count);
+             block++)
+            differentiate_block(&w, sample, block, data[4]);
+    }
+}

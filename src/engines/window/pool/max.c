@@ -1,0 +1,141 @@
+// The forward of max pooling. Planes that the kernel cannot take as they are get transposed, to
+// make their channels its lanes.
+#include "engines/window/pool/max.h"
+
+#include "base/tier.h"
+
+FW_DECLARE_VARIANTS(fw_max_kernel, fw_max, f32)
+FW_DECLARE_VARIANTS(fw_max_kernel, fw_max, f64)
+FW_DECLARE_VARIANTS(fw_max_kernel, fw_max, i32)
+FW_DECLARE_VARIANTS(fw_max_kernel, fw_max, i64)
+
+enum { SOURCE, VALUES, INDICES, TENSORS };
+enum {
+    STAGED_CHANNELS = 32,
+    TILE_BYTES = 128 << 10,
+    SHORT_ROW = 32,
+    LONG_ROW = 256,
+    WHOLE_PER_CUT = 6
+};
+
+static const fw_max_kernel *choose_kernel(fw_tier tier, fw_dtype dtype) {
+    static const fw_max_kernel *const kernels[][FW_TIER_COUNT] = {
+        [FW_INT32] = FW_VARIANTS(fw_max, i32),
+        [FW_INT64] = FW_VARIANTS(fw_max, i64),
+        [FW_FLOAT32] = FW_VARIANTS(fw_max, f32),
+        [FW_FLOAT64] = FW_VARIANTS(fw_max, f64)};
+    return kernels[fw_compute_dtype(dtype)][tier];
+}
+
+// Short integers are widened as they are staged.
+static fw_dtype kernel_dtype(fw_dtype dtype) {
+    return fw_holds(FW_INT32, dtype) ? FW_INT32 : dtype;
+}
+
+static bool serves_as_it_is(const fw_max_forward *state, const fw_volume *volume) {
+    if (state->windows.planar)
+        return volume->strides[FW_AXIS_W] == fw_size_of(volume->dtype);
+    return kernel_dtype(volume->dtype) == volume->dtype &&
+           volume->sizes[FW_AXIS_C] >= state->kernel->lanes &&
+           (volume->sizes[FW_AXIS_C] == 1 || fw_has_channels_last(volume));
+}
+
+// Windows make better lanes than channels do if few of them are cut by the padding, or if there are
+// too few channels.
+static void choose_lanes(fw_max_forward *state) {
+    const fw_tap_rule *rule = &state->walk.rules[2];
+    const fw_volume *source = &state->volumes[SOURCE];
+    const int64_t kernel = rule->window.kernel, stride = rule->window.stride;
+    const int64_t lanes = state->kernel->lanes, channels = source->sizes[FW_AXIS_C];
+    const int64_t cut = 2 * fw_ceil_div(rule->window.padding, fw_max(stride, 1));
+    const int64_t whole = rule->out - cut;
+    const bool suits = stride == 1 || (stride == 2 && kernel > 1 && rule->window.dilation == 1);
+    const bool pays = fw_has_channels_last(source)
+                          ? 2 * channels < lanes
+                          : channels < lanes || whole >= WHOLE_PER_CUT * cut;
+    state->windows.planar = state->kernel->takes_planes && suits && whole >= lanes && pays;
+    state->windows.kernel = kernel;
+    state->windows.stride = stride;
+}
+
+static bool fits(const void *context, const int64_t *tile) {
+    const fw_max_forward *state = context;
+    const int64_t size = fw_size_of(kernel_dtype(state->volumes[SOURCE].dtype));
+    int64_t source[FW_VOLUME_RANK];
+    fw_estimate_source(&state->walk, tile, source);
+    return fw_count_of(source) * size + fw_count_of(tile) * (size + 8) <= TILE_BYTES;
+}
+
+static fw_status describe_windows(const fw_plan *plan, fw_max_forward *state) {
+    const fw_dtype dtype = state->volumes[SOURCE].dtype;
+    int64_t stride = 1, reach = 0;
+    for (int i = FW_SPATIAL_AXES - 1; i >= 0; stride *= state->walk.rules[i--].in) {
+        const fw_tap_rule *rule = &state->walk.rules[i];
+        state->windows.dilations[i] =
+            rule->longest > 1 ? fw_min(rule->window.dilation, rule->in) : 1;
+        state->windows.index_strides[i] = stride;
+        reach += (rule->longest - 1) * stride;
+    }
+    state->windows.lowest = dtype == FW_UINT8 ? 0 : INT64_MIN >> (64 - 8 * fw_size_of(dtype));
+    return reach < INT32_MAX - FW_ALIGNMENT
+               ? FW_OK
+               : FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED, "a window spans more than %s positions",
+                           "2^31");
+}
+
+fw_status fw_schedule_max(fw_plan *plan) {
+    fw_max_forward *state = plan->state;
+    fw_volume *volumes = state->volumes;
+    for (int i = 0; i < TENSORS; i++)
+        volumes[i] = fw_volume_of(&plan->tensors[i], state->axes);
+    fw_merge_batch(volumes, TENSORS);
+    const fw_dtype dtype = kernel_dtype(volumes[SOURCE].dtype);
+    state->kernel = choose_kernel(plan->tier, dtype);
+    FW_TRY(describe_windows(plan, state));
+    choose_lanes(state);
+    const bool planar = state->windows.planar;
+
+    fw_tiling *tiling = &state->walk.tiling;
+    *tiling = fw_start_tiling(volumes[VALUES].sizes);
+    const bool last = fw_has_channels_last(&volumes[SOURCE]);
+    const int64_t planes = planar ? 1 : STAGED_CHANNELS;
+    const fw_halving cuts[] = {{FW_AXIS_N, 1},
+                               {FW_AXIS_C, last ? FW_MAX_BYTES : planes},
+                               {FW_AXIS_D, 1},
+                               {FW_AXIS_H, 4},
+                               {FW_AXIS_W, planar ? LONG_ROW : SHORT_ROW},
+                               {FW_AXIS_H, 1},
+                               {FW_AXIS_W, 1},
+                               {FW_AXIS_C, last ? FW_MAX_BYTES : state->kernel->lanes}};
+    plan->task_count = fw_cut_tiles(tiling, cuts, FW_COUNT(cuts), fits, state);
+    plan->cost = plan->spans[SOURCE].count + 4 * plan->spans[VALUES].count;
+
+    int64_t source[FW_VOLUME_RANK];
+    FW_TRY(fw_make_tables(plan, &state->walk, FW_FLOAT64, source));
+    // After a cut the last tile may have too few channels for a vector.
+    const bool cut = !planar && tiling->counts[FW_AXIS_C] > 1;
+    for (int i = 0; i < TENSORS; i++)
+        state->stages[i] =
+            !cut && serves_as_it_is(state, &volumes[i])
+                ? (fw_stage){.used = false}
+                : fw_reserve_stage(&plan->workspace_size, kernel_dtype(volumes[i].dtype),
+                                   fw_count_of(i == SOURCE ? source : tiling->tile), !planar);
+    return FW_OK;
+}
+
+void fw_run_max(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
+    const fw_max_forward *state = plan->state;
+    fw_walk_tile tile;
+    for (int64_t task = 0; fw_next_task(tasks, &task);) {
+        fw_open_tile(&state->walk, task, workspace, &tile);
+        const fw_volume source = fw_crop(&state->volumes[SOURCE], data[SOURCE], &tile.source),
+                        values = fw_crop(&state->volumes[VALUES], data[VALUES], &tile.result),
+                        indices = fw_crop(&state->volumes[INDICES], data[INDICES], &tile.result);
+        const fw_volume from = fw_stage_in(plan->tier, &state->stages[SOURCE], workspace, &source),
+                        best = fw_stand_in(&state->stages[VALUES], workspace, &values),
+                        places = fw_stand_in(&state->stages[INDICES], workspace, &indices);
+        state->kernel->run(&best, &places, &from, tile.tables, &state->windows);
+        fw_stage_out(plan->tier, &values, &best);
+        fw_stage_out(plan->tier, &indices, &places);
+    }
+}

@@ -1,0 +1,67 @@
+// For kernels that work on lines of elements, and take either a vector from one line or an element
+// from each of a vector of lines: choosing between the two, and cutting an axis into pieces.
+#pragma once
+
+#include "loops/iterator.h"
+
+// Pieces of `length`, of which the last takes in a remainder that would be too short.
+typedef struct {
+    int64_t size, length, count;
+} fw_partition;
+
+static inline fw_partition fw_partition_axis(int64_t size, int64_t length, int64_t shortest) {
+    if (size < length + shortest)
+        return (fw_partition){size, size, 1};
+    return (fw_partition){size, length, size / length + (size % length >= shortest)};
+}
+
+// The length, in multiples of `unit`, of the fewest equal pieces of up to `longest`, which is one
+// too.
+static inline int64_t fw_even_length(int64_t size, int64_t longest, int64_t unit) {
+    const int64_t pieces = fw_max(fw_ceil_div(size, longest), 1);
+    return fw_max(fw_round_up(fw_ceil_div(size, pieces), unit), unit);
+}
+
+static inline int64_t fw_piece_length(const fw_partition *cut, int64_t piece) {
+    return piece + 1 < cut->count ? cut->length : cut->size - piece * cut->length;
+}
+
+static inline int64_t fw_longest_piece(const fw_partition *cut) {
+    return fw_max(cut->length, fw_piece_length(cut, cut->count - 1));
+}
+
+// Brings to the front the axis of least stride that has `group` elements, or else the longest.
+static inline void fw_promote_best_axis(fw_iterator *iterator, int64_t group) {
+    const fw_axis *axes = iterator->axes;
+    int best = 0;
+    for (int axis = 1; axis < iterator->rank; axis++)
+        if (axes[best].size < group ? axes[axis].size > axes[best].size
+                                    : axes[best].strides[0] == 0 && axes[axis].size >= group)
+            best = axis;
+    fw_promote_axis(iterator, best, 0);
+}
+
+// Whether vectors of the first operand should run along `line`, and not along `across`.
+static inline bool fw_runs_along(const fw_axis *line, const fw_axis *across, int64_t group) {
+    const uint64_t own = (uint64_t)fw_abs(line->strides[0]) - 1,
+                   other = (uint64_t)fw_abs(across->strides[0]) - 1;
+    return line->size >= group && (across->size < group || own <= other);
+}
+
+// The offset of an operand's element at a tile's corner. The first axis is cut.
+static inline int64_t fw_corner_of(const fw_iterator *iterator, const fw_partition *cut,
+                                   const int64_t *index, int operand) {
+    int64_t offset = index[0] * cut->length * iterator->axes[0].strides[operand];
+    for (int axis = 1; axis < iterator->rank; axis++)
+        offset += index[axis] * iterator->axes[axis].strides[operand];
+    return offset;
+}
+
+// Sets the number of tiles along each axis, and returns their product.
+static inline int64_t fw_count_tiles(const fw_iterator *iterator, const fw_partition *cut,
+                                     int64_t *tiles) {
+    int64_t count = tiles[0] = cut->count;
+    for (int axis = 1; axis < iterator->rank; axis++)
+        count *= tiles[axis] = iterator->axes[axis].size;
+    return count;
+}

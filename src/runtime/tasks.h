@@ -1,0 +1,62 @@
+// Sharing a plan's tasks among workers.
+//
+// Each worker starts on an equal run of its own, as in PyTorch's loops, so that data tends to stay
+// in one core's cache. It then helps with what others have left, since cores are seldom equally
+// fast. No result may depend on who runs a task.
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/util.h"
+#include "fatwood/threads.h"
+
+static inline int fw_count_threads(const fw_runner *runner) {
+    return runner && runner->run && runner->threads > 1 ? runner->threads : 1;
+}
+
+enum { FW_MAX_SHARES = 64 };
+
+typedef struct {
+    _Alignas(FW_ALIGNMENT) _Atomic int64_t next;
+    int64_t end;
+} fw_share;
+
+typedef struct {
+    fw_share shares[FW_MAX_SHARES];
+    int count;
+    int64_t least; // The fewest tasks worth claiming at once.
+} fw_shares;
+
+// What a look at a call's data has found. The worst of all workers' findings counts.
+typedef enum { FW_USUAL, FW_UNUSUAL, FW_INVALID } fw_finding;
+
+// One worker's place in the work.
+typedef struct {
+    int64_t begin, end; // The tasks last claimed.
+    int64_t expected;   // About how many it will run in all. A lone worker stops there.
+    fw_shares *shares;  // NULL for a lone worker.
+    int share, emptied;
+    fw_finding finding;
+    char *shared; // The workspace that all workers share.
+} fw_tasks;
+
+void fw_divide_tasks(fw_shares *shared, int64_t task_count, int workers, int64_t least);
+
+bool fw_claim_shared_tasks(fw_tasks *tasks);
+
+// Sets `begin` and `end` to the next tasks to run. False when there are none.
+static inline bool fw_claim_tasks(fw_tasks *tasks) {
+    if (tasks->shares)
+        return fw_claim_shared_tasks(tasks);
+    tasks->begin = tasks->end;
+    tasks->end = tasks->expected;
+    return tasks->begin < tasks->end;
+}
+
+// The same, one task at a time.
+static inline bool fw_next_task(fw_tasks *tasks, int64_t *task) {
+    if (tasks->begin == tasks->end && !fw_claim_tasks(tasks))
+        return false;
+    *task = tasks->begin++;
+    return true;
+}
