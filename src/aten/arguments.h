@@ -1,7 +1,7 @@
 // Checks that many operators make on their arguments.
 #pragma once
 
-#include "aten/operator.h"
+#include "aten/plan.h"
 #include "base/dtype.h"
 
 // `tensor` is an index into the plan's tensors, and `parameter` one into its arguments.

@@ -1,7 +1,7 @@
 // The one-shot call, wherever its tensors are.
 #pragma once
 
-#include "aten/operator.h"
+#include "aten/plan.h"
 
 // What differs between the host and a device. Each function is given `context`.
 typedef struct {

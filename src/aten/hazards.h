@@ -1,7 +1,7 @@
 // Checking a run's pointers: null, misaligned, or overlapping what is written.
 #pragma once
 
-#include "aten/operator.h"
+#include "aten/plan.h"
 
 // The memory that a run's origins refer to.
 typedef struct {

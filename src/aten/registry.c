@@ -2,7 +2,7 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "aten/operator.h"
+#include "aten/plan.h"
 #include "base/util.h"
 
 // Each family's table ends with a row that has no driver.

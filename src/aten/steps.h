@@ -2,7 +2,7 @@
 // of its tensors or on temporaries. Each step waits for those before it, unless told otherwise.
 #pragma once
 
-#include "aten/operator.h"
+#include "aten/plan.h"
 
 typedef struct {
     fw_tensor tensor; // First, so that an fw_arg can point to the view.

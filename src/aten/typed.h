@@ -1,7 +1,7 @@
 // What the typed functions share: gathering a call's arguments.
 #pragma once
 
-#include "aten/operator.h"
+#include "aten/plan.h"
 #include "fatwood/ops.h"
 
 #define TENSOR fw_arg_tensor

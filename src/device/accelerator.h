@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "aten/operator.h"
+#include "aten/plan.h"
 #include "fatwood/device.h"
 
 typedef struct {

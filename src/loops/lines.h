@@ -2,7 +2,7 @@
 // rows either run along the lines, or across them with an element of each.
 #pragma once
 
-#include "aten/operator.h"
+#include "aten/plan.h"
 #include "loops/partition.h"
 
 typedef struct {

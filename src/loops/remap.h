@@ -5,7 +5,7 @@
 // chunks, and each position along the other axes is one line.
 #pragma once
 
-#include "aten/operator.h"
+#include "aten/plan.h"
 #include "loops/index_map.h"
 
 typedef struct {

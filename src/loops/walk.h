@@ -1,7 +1,7 @@
 // Walking a result tile by tile, each with the box of the source that its taps reach.
 #pragma once
 
-#include "aten/operator.h"
+#include "aten/plan.h"
 #include "loops/taps.h"
 #include "loops/tiling.h"
 

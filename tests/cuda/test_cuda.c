@@ -7,7 +7,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "aten/operator.h"
+#include "aten/plan.h"
 #include "base/dtype.h"
 #include "divisor.h"
 #include "harness.h"

@@ -2,7 +2,7 @@
 // must give a result, or a status with a message and its tensors untouched.
 #include <stdio.h>
 
-#include "aten/operator.h"
+#include "aten/plan.h"
 #include "tensors.h"
 
 enum {

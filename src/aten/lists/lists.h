@@ -2,7 +2,7 @@
 // tensors, and the threads share the tasks of all items at once.
 #pragma once
 
-#include "aten/operator.h"
+#include "aten/plan.h"
 
 typedef struct {
     // It takes the same arguments, with an item in the place of each list. A list that may be empty

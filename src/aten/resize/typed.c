@@ -1,5 +1,5 @@
 // The typed functions of nearest resampling and interpolation.
-#include "aten/operator.h"
+#include "aten/plan.h"
 #include "fatwood/ops.h"
 
 // Calls an out= overload, taking its size arguments from the two tensors. Nearest

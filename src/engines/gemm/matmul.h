@@ -1,7 +1,7 @@
 // Matrix products: what the operators, the schedule and the run share.
 #pragma once
 
-#include "aten/operator.h"
+#include "aten/plan.h"
 #include "engines/gemm/kernels.h"
 #include "loops/partition.h"
 

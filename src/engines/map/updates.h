@@ -1,7 +1,7 @@
 // The fused updates of one parameter, which read and write each of its arrays once.
 #pragma once
 
-#include "aten/operator.h"
+#include "aten/plan.h"
 #include "loops/iterator.h"
 #include "simd/formulas/optimizer_settings.h"
 

@@ -1,7 +1,7 @@
 // Sorting lines, of which only the first results may be kept.
 #pragma once
 
-#include "aten/operator.h"
+#include "aten/plan.h"
 #include "engines/sort/keys.h"
 #include "loops/partition.h"
 

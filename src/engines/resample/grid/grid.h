@@ -1,7 +1,7 @@
 // What the grid sampling files share.
 #pragma once
 
-#include "aten/operator.h"
+#include "aten/plan.h"
 #include "engines/resample/grid/sample.h"
 #include "loops/stage.h"
 #include "loops/tiling.h"

@@ -4,7 +4,7 @@
 // Each axis has a list of segments. Every choice of one from each axis is a strided box.
 #pragma once
 
-#include "aten/operator.h"
+#include "aten/plan.h"
 #include "loops/stage.h"
 #include "loops/taps.h"
 #include "loops/tiling.h"
