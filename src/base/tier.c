@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/util.h"
 
@@ -19,6 +20,9 @@ static fw_tier default_tier; // FW_TIER_DEFAULT if `requested` names no tier
 
 static void detect_processor(void) {
     available[FW_TIER_PORTABLE] = true;
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    processor.l2_bytes = fw_max(sysconf(_SC_LEVEL2_CACHE_SIZE), 0);
+#endif
 #if defined(__x86_64__)
     // clang's __builtin_cpu_supports does not know F16C.
     unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;

@@ -45,10 +45,11 @@
 #define FW_FLOAT_VARIANTS(name) [FW_FLOAT32] = FW_VARIANTS(name, f32), [FW_FLOAT64] = FW_VARIANTS(name, f64)
 // clang-format on
 
-// What decides how fast PyTorch's libraries multiply matrices.
+// What decides how fast matrices are multiplied, here and by PyTorch's libraries.
 typedef struct {
     bool is_intel;
     bool multiplies_bfloat16, multiplies_float16; // It has instructions for them.
+    int64_t l2_bytes; // Of one core, or 0 if the system does not say. No bit may depend on it.
 } fw_processor;
 
 fw_processor fw_describe_processor(void);

@@ -59,7 +59,7 @@ static fw_status join_pixels(fw_plan *plan, int tensor, fw_view *view) {
     return FW_OK;
 }
 
-static fw_status schedule(fw_plan *plan) {
+static fw_status lower(fw_plan *plan) {
     fw_plan *unfolding = ((const convolution_state *)plan->state)->unfolding;
     fw_view columns, weights, result;
     if (unfolding) {
@@ -93,7 +93,7 @@ static const fw_driver driver = {.state_size = sizeof(convolution_state),
                                  .overlap = FW_READS_COPIES,
                                  .dtypes = fw_takes_floats,
                                  .infer = infer,
-                                 .schedule = schedule};
+                                 .lower = lower};
 
 // clang-format off
 const fw_operator fw_convolution_operators[] = {

@@ -2,6 +2,7 @@
 #include "aten/arguments.h"
 #include "aten/steps.h"
 #include "base/layout.h"
+#include "base/tier.h"
 #include "engines/gemm/matmul.h"
 
 // Which axes a call's tensors have, besides the depth.
@@ -31,7 +32,7 @@ static fw_status take_scale(const fw_plan *plan, const fw_arg *args, const char 
     return FW_OK;
 }
 
-static fw_status take_addend(fw_plan *plan, const fw_arg *args, fw_matmul_state *state) {
+static fw_status take_addend(fw_plan *plan, const fw_arg *args, fw_matmul *state) {
     const fw_tensor *result = &plan->tensors[3];
     fw_tensor both;
     fw_copy_shape(&both, result);
@@ -53,7 +54,7 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
     const int left = plan->input_count - 2, right = left + 1;
     const fw_tensor *a = &plan->tensors[left], *b = &plan->tensors[right];
     fw_tensor *result = &plan->tensors[plan->input_count], wanted;
-    fw_matmul_state *state = plan->state;
+    fw_matmul *state = plan->state;
     FW_TRY(fw_check_dtype(plan, left, FW_FLOATS));
     FW_TRY(fw_check_same_dtype(plan, right, left));
     FW_TRY(fw_check_rank(plan, left, has.batches + has.rows + 1, has.batches + has.rows + 1));
@@ -85,8 +86,26 @@ static fw_status scale_addend(fw_plan *plan, double beta) {
                         FW_ARGS(fw_arg_view(&result), fw_arg_scalar(fw_float(beta))), &result);
 }
 
-static fw_status schedule(fw_plan *plan) {
-    fw_matmul_state *state = plan->state;
+// As measured on Zen 3, Zen 5 and Sapphire Rapids. Elsewhere than on x86 it has not been.
+static bool torch_is_faster(const fw_job *job, const fw_matmul *state) {
+    enum { FEWEST_TERMS = 4096 };
+    const fw_dtype dtype = job->tensors[0].dtype;
+    if ((double)job->spans[job->input_count].count * (double)state->depth <= FEWEST_TERMS)
+        return false;
+    const fw_processor processor = fw_describe_processor();
+    if (job->tier < FW_TIER_AVX2)
+        return true;
+    // Intel's library is at the peak on Intel's processors.
+    if (!fw_is_half(dtype))
+        return processor.is_intel;
+    // Instructions for halves are no help to a product that is bound by memory.
+    const bool thin = fw_min(fw_min(state->rows, state->columns), state->depth) == 1;
+    return !thin &&
+           (dtype == FW_BFLOAT16 ? processor.multiplies_bfloat16 : processor.multiplies_float16);
+}
+
+static fw_status lower(fw_plan *plan) {
+    fw_matmul *state = plan->state;
     if (state->depth == 0)
         return scale_addend(plan, state->beta);
     const product_axes has = *(const product_axes *)plan->overload->op->details;
@@ -100,7 +119,10 @@ static fw_status schedule(fw_plan *plan) {
     matrices[FW_RESULT] = describe(result, &tensors[result], &tensors[result], has);
     matrices[FW_ADDEND] =
         left > 0 ? describe(0, tensors, &tensors[result], has) : matrices[FW_RESULT];
-    return fw_schedule_matmul(plan);
+    const fw_job *job = NULL;
+    FW_TRY(fw_add_node(plan, fw_schedule_matmul, state, &job));
+    plan->prefers_torch = torch_is_faster(job, state);
+    return FW_OK;
 }
 
 static void conform(const fw_plan *plan, int tensor, fw_tensor *wanted) {
@@ -110,9 +132,9 @@ static void conform(const fw_plan *plan, int tensor, fw_tensor *wanted) {
 
 // clang-format off
 #define DRIVER(adds)                                                                               \
-    &(const fw_driver){sizeof(fw_matmul_state), .updates_self = (adds), .overlap = FW_READS_COPIES, \
+    &(const fw_driver){sizeof(fw_matmul), .updates_self = (adds), .overlap = FW_READS_COPIES, \
                        .takes_misaligned = true, .dtypes = fw_takes_floats, .infer = infer, \
-                       .schedule = schedule, .conform = conform}
+                       .lower = lower, .conform = conform}
 #define PRODUCT(name, right, ...)                                                                  \
     {{name, NULL, name ".out"}, {FW_TENSOR(self), FW_TENSOR(right)}, {"out"}, DRIVER(false),       \
      .details = &(const product_axes){__VA_ARGS__}}

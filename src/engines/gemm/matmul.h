@@ -1,9 +1,7 @@
-// Matrix products: what the operators, the schedule and the run share.
+// Products of batches of matrices with any strides: alpha * left right + beta * addend.
 #pragma once
 
-#include "aten/plan.h"
-#include "engines/gemm/kernels.h"
-#include "loops/partition.h"
+#include "runtime/job.h"
 
 enum { FW_LEFT, FW_RIGHT, FW_ADDEND, FW_RESULT, FW_MATRICES };
 
@@ -14,31 +12,11 @@ typedef struct {
     int64_t batch_stride, row_stride, column_stride;
 } fw_matrices;
 
-typedef enum { FW_BY_PANELS, FW_BY_SWEEP, FW_BY_DOTS, FW_BY_ELEMENTS } fw_product_method;
-
-enum { FW_STRIP_ROWS = 48 }; // Staged at a time. Every tile's height divides it.
-
 typedef struct {
-    // The operator sets these.
     fw_matrices matrices[FW_MATRICES];
-    int64_t batches, rows, columns, depth;
-    double alpha, beta; // There is an addend unless beta is 0.
+    int64_t batches, rows, columns, depth; // None is 0.
+    double alpha, beta;                    // There is an addend unless beta is 0.
+} fw_matmul;
 
-    fw_product_method method;
-    const fw_product_kernels *kernels;
-    fw_dtype compute;
-
-    // A task is a unit along the longer side of a block, of one split of the depth, of one matrix.
-    // A worker joins neighbouring units into blocks of up to `block_rows` by `block_columns`.
-    bool units_are_rows;
-    int64_t unit, units, blocks, block_rows, block_columns;
-    fw_partition splits;
-    int64_t block_depth;
-    int64_t partials; // In the shared workspace, if the depth is split.
-
-    bool staged[FW_MATRICES];
-    int64_t buffers[FW_MATRICES], pitches[FW_MATRICES], scratch;
-} fw_matmul_state;
-
-fw_status fw_schedule_matmul(fw_plan *plan);
-fw_plan_kernel fw_run_matmul;
+// The job's state is an fw_matmul, which it only reads.
+fw_scheduler fw_schedule_matmul;

@@ -1,6 +1,8 @@
 // Running a matrix product a block at a time. Each worker packs what it needs, so none waits.
+#include <string.h>
+
 #include "base/dtype.h"
-#include "engines/gemm/matmul.h"
+#include "engines/gemm/schedule.h"
 
 typedef struct {
     const fw_matmul_state *state;
@@ -145,9 +147,8 @@ static int64_t run_block(worker *self, char *const *data, const fw_tasks *tasks,
         fw_tile matrix =
             matrix_at(state, data, i, i == FW_RESULT && state->splits.count > 1 ? 0 : at[BATCH]);
         if (i == FW_RESULT && state->splits.count > 1)
-            matrix.data =
-                tasks->shared + state->partials +
-                (at[SPLIT] * state->batches + at[BATCH]) * state->matrices[i].batch_stride;
+            matrix.data = tasks->shared + (at[SPLIT] * state->batches + at[BATCH]) *
+                                              state->matrices[i].batch_stride;
         if (matrix.data && (i != FW_ADDEND || first == 0))
             work.tiles[i] =
                 fw_shift_tile(matrix, i == FW_RIGHT ? first : top, i == FW_LEFT ? first : left);
@@ -171,8 +172,8 @@ static void run_elements(const fw_matmul_state *state, char *const *data, fw_tas
     }
 }
 
-void fw_run_matmul(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
-    worker self = {plan->state, plan->tier, .workspace = workspace};
+void fw_run_matmul(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
+    worker self = {job->state, job->tier, .workspace = workspace};
     if (self.state->method == FW_BY_ELEMENTS) {
         run_elements(self.state, data, tasks);
         return;
@@ -181,4 +182,23 @@ void fw_run_matmul(const fw_plan *plan, char *const *data, fw_tasks *tasks, char
     while (fw_claim_tasks(tasks))
         for (int64_t task = tasks->begin; task < tasks->end;)
             task += run_block(&self, data, tasks, task);
+}
+
+// A task adds one row of the splits, pairwise.
+void fw_sum_splits(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
+    const fw_matmul_state *state = job->state;
+    const fw_matrices *partials = &state->matrices[FW_RESULT], *total = &state->total;
+    const int64_t step = state->batches * partials->batch_stride;
+    for (int64_t row = 0; fw_next_task(tasks, &row);) {
+        const fw_tile sums = {tasks->shared + row * partials->row_stride, state->compute, step,
+                              partials->column_stride};
+        for (int64_t count = state->splits.count; count > 1; count -= count / 2) {
+            const fw_tile upper = fw_shift_tile(sums, count - count / 2, 0);
+            fw_add_tile(job->tier, &sums, &upper, count / 2, state->columns);
+        }
+        const fw_tile to = {data[total->tensor] + row / state->rows * total->batch_stride +
+                                row % state->rows * total->row_stride,
+                            total->dtype, 0, total->column_stride};
+        fw_store_tile(job->tier, &to, &sums, 1, state->columns, workspace);
+    }
 }

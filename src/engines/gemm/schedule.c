@@ -2,11 +2,11 @@
 //
 // Only the depth's blocks and splits, and the choice of `dots` or `sweep`, change a result's bits.
 // They follow the shape and strides alone.
-#include "aten/steps.h"
+#include <string.h>
+
 #include "base/dtype.h"
 #include "base/tier.h"
-#include "engines/gemm/matmul.h"
-#include "runtime/workers.h"
+#include "engines/gemm/schedule.h"
 
 FW_DECLARE_FLOAT_VARIANTS(fw_product_kernels, fw_products)
 
@@ -18,7 +18,6 @@ enum {
     BLOCK_BYTES = 256 << 10, // Of `b`: half of a small L2 cache.
     UNIT_COLUMNS = 64,       // Every panel's width divides it.
     FEWEST_PACKED = 128,     // Terms. Fewer do not repay any staging.
-    TINY = 4096,
 };
 
 static bool is_dense(int64_t stride, int64_t size, fw_dtype dtype) {
@@ -195,7 +194,7 @@ static bool needs_packing(const fw_matmul_state *state) {
 // An odd number of cache lines keeps a column's elements out of one set.
 static int64_t pitch_of(int64_t bytes) { return fw_round_up(bytes, FW_ALIGNMENT) | FW_ALIGNMENT; }
 
-static void reserve_buffers(fw_plan *plan, fw_matmul_state *state) {
+static void reserve_buffers(fw_job *job, fw_matmul_state *state) {
     const int64_t size = fw_size_of(state->compute), panel = state->kernels->panel_columns;
     const int64_t depth = fw_min(state->depth, state->block_depth + FW_SHORTEST_DOT),
                   strip = fw_min(state->rows, FW_STRIP_ROWS),
@@ -215,11 +214,11 @@ static void reserve_buffers(fw_plan *plan, fw_matmul_state *state) {
         state->depth > state->block_depth ? fw_min(state->rows, state->block_rows) : strip};
     for (int i = 0; i < FW_MATRICES; i++)
         state->buffers[i] =
-            fw_reserve(&plan->workspace_size, state->staged[i] ? lines[i] * state->pitches[i] : 0);
-    const bool casts = plan->tensors[0].dtype != state->compute;
+            fw_reserve(&job->workspace_size, state->staged[i] ? lines[i] * state->pitches[i] : 0);
+    const bool casts = job->tensors[0].dtype != state->compute;
     const int64_t largest = fw_max(fw_max(strip, dots ? 0 : panel) * depth, strip * columns);
     const int64_t sums = state->method == FW_BY_SWEEP ? strip * state->pitches[FW_RESULT] : 0;
-    state->scratch = fw_reserve(&plan->workspace_size,
+    state->scratch = fw_reserve(&job->workspace_size,
                                 fw_max(casts ? largest * fw_size_of(FW_FLOAT16) : 0, sums));
 }
 
@@ -232,78 +231,54 @@ static int64_t least_claim(const fw_matmul_state *state) {
     return state->method == FW_BY_SWEEP ? PACKING / state->unit : 0;
 }
 
-// As measured on Zen 3, Zen 5 and Sapphire Rapids. Elsewhere than on x86 it has not been.
-static bool torch_is_faster(const fw_plan *plan, fw_dtype dtype) {
-    const fw_matmul_state *state = plan->state;
-    const fw_processor processor = fw_describe_processor();
-    if (plan->tier < FW_TIER_AVX2)
-        return true;
-    // Intel's library is at the peak on Intel's processors.
-    if (!fw_is_half(dtype))
-        return processor.is_intel;
-    // Instructions for halves are no help to a product that is bound by memory.
-    const bool thin = fw_min(fw_min(state->rows, state->columns), state->depth) == 1;
-    return !thin &&
-           (dtype == FW_BFLOAT16 ? processor.multiplies_bfloat16 : processor.multiplies_float16);
-}
-
 // Splits write matrices of their own, which are then summed.
-static fw_status place_partials(fw_plan *plan, fw_matmul_state *state, fw_view *partials,
-                                fw_view *result) {
-    fw_matrices *product = &state->matrices[FW_RESULT];
-    const int64_t size = fw_size_of(product->dtype), wide = fw_size_of(state->compute);
-    const int64_t sizes[] = {state->splits.count, state->batches, state->rows, state->columns};
-    fw_take_view(result, plan, product->tensor);
-    fw_reshape(result, 3, sizes + 1);
-    result->tensor.strides[0] = product->batch_stride / size;
-    result->tensor.strides[1] = product->row_stride / size;
-    result->tensor.strides[2] = product->column_stride / size;
-    FW_TRY(fw_make_temporary(plan, state->compute, 4, sizes, partials));
-    state->partials = partials->origin.offset;
-    *product = (fw_matrices){product->tensor, state->compute, state->rows * state->columns * wide,
-                             state->columns * wide, wide};
-    return FW_OK;
+static void place_partials(fw_job *job, fw_matmul_state *state) {
+    const int64_t size = fw_size_of(state->compute), bytes = state->rows * state->columns * size;
+    state->total = state->matrices[FW_RESULT];
+    state->matrices[FW_RESULT] =
+        (fw_matrices){state->total.tensor, state->compute, bytes, state->columns * size, size};
+    fw_reserve(&job->shared_size, state->splits.count * state->batches * bytes);
 }
 
-static fw_status sum_partials(fw_plan *plan, const fw_view *partials, const fw_view *result) {
-    fw_view sums;
-    FW_TRY(fw_make_temporary(plan, partials->tensor.dtype, 3, result->tensor.sizes, &sums));
-    FW_TRY(fw_add_inner(plan, "sum.dim_IntList",
-                        FW_ARGS(fw_arg_view(partials), fw_arg_ints((int64_t[]){0}, 1),
-                                fw_arg_scalar(fw_bool(false)), fw_arg_none()),
-                        &sums));
-    return fw_add_copy(plan, result, &sums);
-}
-
-fw_status fw_schedule_matmul(fw_plan *plan) {
+fw_status fw_schedule_matmul(fw_job *job) {
     enum { TERMS_PER_ELEMENT = 16 };
     static const fw_product_kernels *const variants[FW_DTYPE_COUNT][FW_TIER_COUNT] = {
         FW_FLOAT_VARIANTS(fw_products)};
-    fw_matmul_state *state = plan->state;
-    const fw_dtype dtype = plan->tensors[0].dtype;
-    const double results = (double)plan->spans[plan->input_count].count,
-                 terms = results * (double)state->depth;
-    state->compute = fw_compute_dtype(dtype);
-    state->kernels = variants[state->compute][plan->tier];
+    const fw_matmul *given = job->state;
+    FW_TRY(fw_job_allocate(job, sizeof(fw_matmul_state), &job->state));
+    fw_matmul_state *state = job->state;
+    *state = (fw_matmul_state){.batches = given->batches,
+                               .rows = given->rows,
+                               .columns = given->columns,
+                               .depth = given->depth,
+                               .alpha = given->alpha,
+                               .beta = given->beta};
+    memcpy(state->matrices, given->matrices, sizeof given->matrices);
+    const int64_t results = state->batches * state->rows * state->columns;
+    const double terms = (double)results * (double)state->depth;
+    state->compute = fw_compute_dtype(state->matrices[FW_LEFT].dtype);
+    state->kernels = variants[state->compute][job->tier];
     state->method = choose_method(state);
     state->splits = split_depth(state, terms);
     const bool split = state->splits.count > 1;
-    fw_view partials, result;
     if (split)
-        FW_TRY(place_partials(plan, state, &partials, &result));
+        place_partials(job, state);
     const double cost =
-        results + terms / (double)fw_min(fw_min(state->rows, state->columns), TERMS_PER_ELEMENT);
+        (double)results +
+        terms / (double)fw_min(fw_min(state->rows, state->columns), TERMS_PER_ELEMENT);
     const int64_t bounded_cost = cost < 0x1p56 ? (int64_t)cost : FW_MAX_BYTES;
-    cut_blocks(state, fw_expected_workers(plan->whole->runner, bounded_cost));
+    cut_blocks(state, fw_job_workers(job, bounded_cost));
     if (state->method != FW_BY_ELEMENTS)
-        reserve_buffers(plan, state);
-    plan->least_claim = least_claim(state);
+        reserve_buffers(job, state);
     const int64_t tasks =
         state->batches *
         (state->method == FW_BY_ELEMENTS ? 1 : state->splits.count * state->blocks * state->units);
-    FW_TRY(fw_add_kernel(plan, fw_run_matmul, tasks, bounded_cost));
-    if (split)
-        FW_TRY(sum_partials(plan, &partials, &result));
-    plan->prefers_torch = terms > TINY && torch_is_faster(plan, dtype);
-    return FW_OK;
+    FW_TRY(fw_add_pass(
+        job, (fw_pass){fw_run_matmul, tasks, bounded_cost, .least_claim = least_claim(state)}));
+    if (!split)
+        return FW_OK;
+    job->workspace_size =
+        fw_max(job->workspace_size, fw_round_up(state->columns * 2, FW_ALIGNMENT));
+    return fw_add_pass(job, (fw_pass){fw_sum_splits, state->batches * state->rows,
+                                      .cost = results * state->splits.count});
 }
