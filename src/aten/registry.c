@@ -11,7 +11,7 @@
     X(pointwise) X(nearest) X(interpolation) X(grid) X(pool) X(pad) X(unfold) X(shuffle)           \
     X(compound) X(copy) X(cat) X(triangle) X(foreach) X(optimizer) X(reduce) X(scan) X(softmax)    \
     X(layer_norm) X(channel_norm) X(loss) X(nll) X(matmul) X(convolution) X(gather) X(index)       \
-    X(take) X(scatter) X(put) X(mask) X(sort)
+    X(scatter) X(sort)
 // clang-format on
 #define DECLARE(family) extern const fw_operator fw_##family##_operators[];
 #define LIST(family) fw_##family##_operators,

@@ -16,7 +16,7 @@ static fw_status infer_like_self(fw_plan *plan, const fw_arg *args) {
     return FW_OK;
 }
 
-static fw_status schedule_zero(fw_plan *plan) {
+static fw_status lower_zero(fw_plan *plan) {
     const fw_view result = fw_view_of(plan, 1);
     return fw_add_fill(plan, &result, fw_bool(false));
 }
@@ -26,7 +26,7 @@ static fw_status infer_flip(fw_plan *plan, const fw_arg *args) {
     return infer_like_self(plan, args);
 }
 
-static fw_status schedule_flip(fw_plan *plan) {
+static fw_status lower_flip(fw_plan *plan) {
     const fw_view result = fw_view_of(plan, 1);
     fw_view flipped = fw_view_of(plan, 0);
     for (int axis = 0; axis < flipped.tensor.rank; axis++) {
@@ -86,7 +86,7 @@ static fw_status infer_roll(fw_plan *plan, const fw_arg *args) {
     return elements ? FW_OK : infer_like_self(plan, args);
 }
 
-static fw_status schedule_roll(fw_plan *plan) {
+static fw_status lower_roll(fw_plan *plan) {
     const copy_state *state = plan->state;
     fw_view whole[] = {fw_view_of(plan, 0), fw_view_of(plan, 1)};
     for (int i = 0; i < 2 && state->flat; i++) {
@@ -113,17 +113,17 @@ static fw_status schedule_roll(fw_plan *plan) {
 }
 
 // clang-format off
-#define DRIVER(infer_function, schedule_function, in_place)                                        \
+#define DRIVER(infer_function, lower_function, in_place)                                        \
     &(const fw_driver){sizeof(copy_state), .elementwise = (in_place), .overlap = FW_READS_COPIES,        \
-                       .dtypes = fw_takes_any_dtype, .infer = (infer_function), .schedule = (schedule_function)}
+                       .dtypes = fw_takes_any_dtype, .infer = (infer_function), .lower = (lower_function)}
 
 const fw_operator fw_copy_operators[] = {
     {{"zero", "zero_", "zero.out"}, {FW_UNREAD_TENSOR(self)}, {"out"},
-     DRIVER(infer_like_self, schedule_zero, true), .resizing = FW_COPIES_RESULT},
+     DRIVER(infer_like_self, lower_zero, true), .resizing = FW_COPIES_RESULT},
     {{"flip", NULL, "flip.out"}, {FW_TENSOR(self), FW_INTS(dims)}, {"out"},
-     DRIVER(infer_flip, schedule_flip, false), .resizing = FW_COPIES_RESULT},
+     DRIVER(infer_flip, lower_flip, false), .resizing = FW_COPIES_RESULT},
     {{"roll", NULL, "roll.out"}, {FW_TENSOR(self), FW_INTS(shifts), FW_INTS(dims)}, {"out"},
-     DRIVER(infer_roll, schedule_roll, false), .resizing = FW_COPIES_RESULT},
+     DRIVER(infer_roll, lower_roll, false), .resizing = FW_COPIES_RESULT},
     {.driver = NULL},
 };
 // clang-format on

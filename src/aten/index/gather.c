@@ -1,11 +1,11 @@
 // index_select and gather: indexing along one axis.
 #include "aten/arguments.h"
+#include "aten/index/indices.h"
 #include "engines/index/take.h"
 
 enum { SELF, INDEX, RESULT };
 
 typedef struct {
-    fw_index_checks checks;
     int axis;
 } gather_state;
 
@@ -36,19 +36,22 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
     return FW_OK;
 }
 
-static fw_status schedule(fw_plan *plan) {
+static fw_status lower(fw_plan *plan) {
+    static const char *const names[] = {"self", "index", "index", "out"};
     const int axis = ((const gather_state *)plan->state)->axis;
-    const fw_view result = fw_vector_view(plan, RESULT);
-    fw_view source = fw_vector_view(plan, SELF);
-    FW_TRY(
-        fw_add_index_check(plan, INDEX, (fw_index_range){axis, source.tensor.sizes[axis], false}));
-    fw_picker picker = {fw_vector_view(plan, INDEX),
-                        fw_scale_along(&source.tensor, axis, false, &plan->tensors[INDEX])};
-    fw_copy_shape(&source.tensor, &result.tensor);
-    source.tensor.strides[axis] = 0;
+    fw_view views[FW_TAKE_OPERANDS] = {
+        fw_vector_view(plan, SELF),
+        fw_vector_view(plan, INDEX), [FW_TAKE_RESULT] = fw_vector_view(plan, RESULT)};
+    fw_tensor *source = &views[FW_TAKE_SOURCE].tensor;
+    const fw_tensor *result = &views[FW_TAKE_RESULT].tensor;
+    fw_take take = {1, .scales = {fw_scale_along(source, axis, false, &plan->tensors[INDEX])}};
+    fw_copy_shape(source, result);
+    source->strides[axis] = 0;
     if (selects_slices(plan))
-        fw_lay_along(&picker.indices, &result.tensor, axis);
-    return fw_add_take(plan, &result, &source, &picker, 1);
+        fw_lay_along(&views[FW_TAKE_INDEX], result, axis);
+    views[FW_TAKE_SECOND_INDEX] = views[FW_TAKE_INDEX];
+    return fw_add_node_on(plan, &(fw_node_request){fw_schedule_take, &take, views, names, 3, 1},
+                          NULL);
 }
 
 static const fw_driver driver = {.state_size = sizeof(gather_state),
@@ -56,8 +59,7 @@ static const fw_driver driver = {.state_size = sizeof(gather_state),
                                  .overlap = FW_CHECKS_ALIASES,
                                  .dtypes = fw_takes_any_dtype,
                                  .infer = infer,
-                                 .schedule = schedule,
-                                 .inspect = fw_inspect_indices};
+                                 .lower = lower};
 
 // clang-format off
 const fw_operator fw_gather_operators[] = {

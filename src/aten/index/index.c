@@ -1,5 +1,7 @@
-// index and masked_select: indexing by several tensors at once, and by masks.
+// index, masked_select and nonzero: indexing by several tensors at once, and by masks.
 #include "aten/arguments.h"
+#include "aten/hazards.h"
+#include "aten/index/indices.h"
 #include "engines/index/mask.h"
 #include "engines/index/take.h"
 
@@ -8,20 +10,36 @@ enum { SELF };
 // One tensor of `indices`.
 typedef struct {
     int tensor, axis;
-    fw_plan *offsets; // NULL unless it is a mask.
+    fw_counted_mask *mask; // NULL unless it is one.
+    int64_t count;         // Of the mask's elements that are set.
 } indexer;
 
 typedef struct {
-    fw_index_checks checks;
     indexer indexers[FW_MAX_TENSORS];
     int count;
     fw_tensor picks; // The shape to which they broadcast.
     int first_pick;  // Where that stands among the result's axes.
     fw_view source;  // In the result's shape, and with no strides along the picks.
+    fw_view mask;    // For masked_select, broadcast.
 } index_state;
 
-static const fw_tensor *indices_of(const fw_plan *plan, const indexer *each) {
-    return each->offsets ? fw_result_of(each->offsets) : &plan->tensors[each->tensor];
+static fw_status count_mask(fw_plan *plan, const fw_mask *mask, indexer *item) {
+    fw_whole *whole = plan->whole;
+    if (whole->for_device)
+        return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED, "%s cannot be counted on a device",
+                         "a mask");
+    FW_TRY(fw_check_pointer(plan, item->tensor, mask->data));
+    whole->depends_on_data = true;
+    return fw_count_mask(&whole->planner, whole->runner, plan->tier, mask, &item->mask,
+                         &item->count);
+}
+
+// A mask stands for a vector of offsets.
+static void describe_indices(const fw_plan *plan, const indexer *each, fw_tensor *indices) {
+    if (each->mask)
+        *indices = fw_contiguous(NULL, FW_INT64, 1, &each->count);
+    else
+        fw_copy_descriptor(indices, &plan->tensors[each->tensor]);
 }
 
 // Adds the item `tensor`, which starts at `axis`, and sets a bit of `covered` for each of its axes.
@@ -31,7 +49,7 @@ static fw_status add_indexer(fw_plan *plan, int tensor, void *data, int axis, un
     const bool masks = item->dtype == FW_BOOL || item->dtype == FW_UINT8;
     const int axes = masks ? item->rank : 1;
     indexer *added = &state->indexers[state->count++];
-    *added = (indexer){tensor, axis, NULL};
+    *added = (indexer){tensor, axis, NULL, 0};
     if (axis + axes > self->rank)
         return FW_REFUSE(plan, FW_ERROR_PARAMETER, "`indices` has too many for a tensor of rank %d",
                          self->rank);
@@ -42,16 +60,16 @@ static fw_status add_indexer(fw_plan *plan, int tensor, void *data, int axis, un
         FW_TRY(fw_check_rank(plan, tensor, 1, FW_MAX_RANK));
         FW_TRY(fw_check_shape(plan, tensor, &wanted));
         plan->torch_warns |= item->dtype == FW_UINT8;
-        const fw_view mask = fw_view_of(plan, tensor);
-        FW_TRY(fw_begin_mask_offsets(plan, &mask, data, self->strides + axis, self->dtype,
-                                     &added->offsets));
+        FW_TRY(count_mask(plan, &(fw_mask){item, data, self, axis}, added));
     } else {
         FW_TRY(fw_check_dtype(plan, tensor, FW_INDEX_DTYPES));
     }
-    if (!fw_broadcast(&state->picks, indices_of(plan, added)))
-        return FW_REFUSE(
-            plan, FW_ERROR_PARAMETER, "in `indices`, the shape %s does not broadcast with %s",
-            fw_show_shape(indices_of(plan, added)).text, fw_show_shape(&state->picks).text);
+    fw_tensor indices;
+    describe_indices(plan, added, &indices);
+    if (!fw_broadcast(&state->picks, &indices))
+        return FW_REFUSE(plan, FW_ERROR_PARAMETER,
+                         "in `indices`, the shape %s does not broadcast with %s",
+                         fw_show_shape(&indices).text, fw_show_shape(&state->picks).text);
     return FW_OK;
 }
 
@@ -120,7 +138,7 @@ static fw_status infer_index(fw_plan *plan, const fw_arg *args) {
     const int count = (int)fw_min(state->count + 1, FW_MAX_ELEMENTWISE_INPUTS);
     unsigned cast = 0;
     for (int i = 1; i < count; i++) {
-        fw_copy_descriptor(&aligned[i], indices_of(plan, &state->indexers[i - 1]));
+        describe_indices(plan, &state->indexers[i - 1], &aligned[i]);
         align_with_picks(state, &aligned[i]);
         models[i] = &aligned[i];
         cast |= (unsigned)(aligned[i].dtype != FW_INT64) << i;
@@ -139,62 +157,109 @@ static fw_status infer_masked_select(fw_plan *plan, const fw_arg *args) {
         return FW_REFUSE(plan, FW_ERROR_PARAMETER,
                          "`mask` has shape %s, which does not broadcast with %s",
                          fw_show_shape(&plan->tensors[1]).text, fw_show_shape(&shape).text);
-    fw_view mask = fw_view_of(plan, 1), *source = &state->source;
+    fw_view *mask = &state->mask, *source = &state->source;
+    fw_take_view(mask, plan, 1);
     fw_take_view(source, plan, SELF);
-    fw_expand(&mask, &shape);
+    fw_expand(mask, &shape);
     fw_expand(source, &shape);
     indexer *only = state->indexers;
-    FW_TRY(fw_begin_mask_offsets(plan, &mask, args[1].as.tensor->data, source->tensor.strides,
-                                 source->tensor.dtype, &only->offsets));
-    state->count = 1;
-    state->first_pick = 0;
-    fw_copy_shape(&state->picks, fw_result_of(only->offsets));
-    fw_reshape(source, 1, state->picks.sizes);
+    only->tensor = 1;
+    FW_TRY(count_mask(plan, &(fw_mask){&mask->tensor, args[1].as.tensor->data, &source->tensor, 0},
+                      only));
+    fw_reshape(source, 1, &only->count);
     fw_copy_descriptor(result, &source->tensor);
     result->flags = 0;
     source->tensor.strides[0] = 0;
-    state->checks = NULL;
     return FW_OK;
 }
 
-static fw_status make_picker(fw_plan *plan, const indexer *each, fw_picker *picker) {
-    const fw_tensor *self = &plan->tensors[SELF];
-    if (each->offsets) {
-        picker->scale = FW_OFFSET_SCALE;
-        return fw_finish_mask_offsets(each->offsets, &picker->indices);
-    }
-    picker->scale = fw_scale_along(self, each->axis, true, &plan->tensors[each->tensor]);
-    fw_take_view(&picker->indices, plan, each->tensor);
-    return fw_add_index_check(plan, each->tensor,
-                              (fw_index_range){each->axis, self->sizes[each->axis], true});
+// Makes a temporary with the offsets of the mask's elements that are set.
+static fw_status add_mask_offsets(fw_plan *plan, const indexer *each, const fw_view *mask,
+                                  fw_view *offsets) {
+    FW_TRY(fw_make_temporary(plan, FW_INT64, 1, &each->count, offsets));
+    const fw_view views[] = {*mask, *offsets};
+    return fw_add_node_on(plan, &(fw_node_request){fw_schedule_mask, each->mask, views, NULL, 1, 1},
+                          NULL);
 }
 
-static fw_status schedule(fw_plan *plan) {
+static fw_status add_take(fw_plan *plan, fw_take *take, fw_view *views) {
+    static const char *const names[] = {"self", "indices", "indices", "out"};
+    if (take->index_count == 1)
+        views[FW_TAKE_SECOND_INDEX] = views[FW_TAKE_INDEX];
+    return fw_add_node_on(plan, &(fw_node_request){fw_schedule_take, take, views, names, 3, 1},
+                          NULL);
+}
+
+// Replaces two indices with one, a temporary that has the sum of their offsets.
+static fw_status join_indices(fw_plan *plan, const fw_tensor *picks, fw_take *take,
+                              fw_view *views) {
+    FW_TRY(fw_make_temporary(plan, FW_INT64, picks->rank, picks->sizes, &views[FW_TAKE_RESULT]));
+    FW_TRY(fw_make_constant(plan, FW_INT64, fw_int(0), &views[FW_TAKE_SOURCE]));
+    fw_expand(&views[FW_TAKE_SOURCE], picks);
+    fw_take sum = *take;
+    sum.gives_offsets = true;
+    FW_TRY(add_take(plan, &sum, views));
+    views[FW_TAKE_INDEX] = views[FW_TAKE_RESULT];
+    *take = (fw_take){1, .scales = {FW_OFFSET_SCALE}};
+    return FW_OK;
+}
+
+static fw_status lower_index(fw_plan *plan) {
     const index_state *state = plan->state;
-    const fw_view result = fw_view_of(plan, plan->input_count);
-    const int count = state->count > 1 ? 2 : 1;
-    fw_picker pickers[2];
-    FW_TRY(make_picker(plan, state->indexers, pickers));
-    for (int i = 1; i < state->count; i++) {
-        if (i > 1)
-            FW_TRY(fw_join_pickers(plan, &state->picks, pickers));
-        FW_TRY(make_picker(plan, &state->indexers[i], &pickers[1]));
+    fw_view views[FW_TAKE_OPERANDS];
+    fw_take take = {.index_count = 0};
+    for (const indexer *each = state->indexers; each < state->indexers + state->count; each++) {
+        if (take.index_count == 2)
+            FW_TRY(join_indices(plan, &state->picks, &take, views));
+        fw_view *indices = &views[FW_TAKE_INDEX + take.index_count];
+        fw_take_view(indices, plan, each->tensor);
+        take.scales[take.index_count++] =
+            each->mask ? FW_OFFSET_SCALE
+                       : fw_scale_along(&plan->tensors[SELF], each->axis, true, &indices->tensor);
+        if (each->mask)
+            FW_TRY(add_mask_offsets(plan, each, (fw_view[]){*indices}, indices));
     }
-    for (int i = 0; i < count; i++)
-        align_with_picks(state, &pickers[i].indices.tensor);
-    return fw_add_take(plan, &result, &state->source, pickers, count);
+    for (int i = 0; i < take.index_count; i++)
+        align_with_picks(state, &views[FW_TAKE_INDEX + i].tensor);
+    views[FW_TAKE_SOURCE] = state->source;
+    fw_take_view(&views[FW_TAKE_RESULT], plan, plan->input_count);
+    return add_take(plan, &take, views);
+}
+
+static fw_status lower_masked_select(fw_plan *plan) {
+    const index_state *state = plan->state;
+    fw_view views[FW_TAKE_OPERANDS];
+    views[FW_TAKE_SOURCE] = state->source;
+    FW_TRY(add_mask_offsets(plan, state->indexers, &state->mask, &views[FW_TAKE_INDEX]));
+    fw_take_view(&views[FW_TAKE_RESULT], plan, plan->input_count);
+    return add_take(plan, &(fw_take){1, .scales = {FW_OFFSET_SCALE}}, views);
+}
+
+static fw_status infer_nonzero(fw_plan *plan, const fw_arg *args) {
+    indexer *only = ((index_state *)plan->state)->indexers;
+    const fw_tensor *self = &plan->tensors[SELF];
+    only->tensor = SELF;
+    FW_TRY(count_mask(plan, &(fw_mask){self, .data = args[0].as.tensor->data}, only));
+    plan->tensors[1] = (fw_tensor){NULL, FW_INT64, 2, .sizes = {only->count, self->rank},
+                                   .strides = {1, only->count}};
+    return FW_OK;
+}
+
+static fw_status lower_nonzero(fw_plan *plan) {
+    return fw_add_node(plan, fw_schedule_mask, ((index_state *)plan->state)->indexers->mask, NULL);
 }
 
 // clang-format off
-#define DRIVER(infer_function)                                                                     \
+#define DRIVER(name)                                                                               \
     &(const fw_driver){sizeof(index_state), .overlap = FW_CHECKS_ALIASES, .dtypes = fw_takes_any_dtype, \
-                       .infer = (infer_function), .schedule = schedule, .inspect = fw_inspect_indices}
+                       .infer = infer_##name, .lower = lower_##name}
 
 const fw_operator fw_index_operators[] = {
     {{"index.Tensor", NULL, "index.Tensor_out"}, {FW_TENSOR(self), FW_OPTIONAL_TENSORS(indices)}, {"out"},
-     .driver = DRIVER(infer_index)},
+     .driver = DRIVER(index)},
     {{"masked_select", NULL, "masked_select.out"}, {FW_TENSOR(self), FW_TENSOR(mask)}, {"out"},
-     .driver = DRIVER(infer_masked_select)},
+     .driver = DRIVER(masked_select)},
+    {{"nonzero", NULL, "nonzero.out"}, {FW_TENSOR(self)}, {"out"}, .driver = DRIVER(nonzero)},
     {.driver = NULL},
 };
 // clang-format on

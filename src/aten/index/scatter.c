@@ -1,12 +1,13 @@
 // scatter, scatter_add, index_add and the gradient of an embedding.
 #include "aten/arguments.h"
+#include "aten/index/indices.h"
 #include "engines/index/put.h"
 
 enum { SELF, INDEX, SOURCE };
 
 typedef struct {
-    fw_index_checks checks;
     fw_put how;
+    fw_scalar alpha;
     fw_scalar value; // It stands for the source, if there is none.
 } scatter_state;
 
@@ -15,11 +16,14 @@ static bool has_source(const fw_plan *plan) { return plan->input_count > SOURCE;
 static unsigned dtypes(const fw_operator *op) { return op->details ? FW_REALS : FW_ANY_DTYPE; }
 
 static fw_status begin_inference(fw_plan *plan, const fw_arg *args) {
-    fw_put *how = &((scatter_state *)plan->state)->how;
+    scatter_state *state = plan->state;
+    fw_put *how = &state->how;
     const fw_tensor *self = &plan->tensors[SELF];
     fw_tensor *result = &plan->tensors[plan->input_count];
     const fw_combination *combination = plan->overload->op->details;
-    *how = (fw_put){.combination = combination ? *combination : FW_REPLACE, .alpha = fw_int(1)};
+    *how =
+        (fw_put){.combination = combination ? *combination : FW_REPLACE, .alpha = 1, .skipped = -1};
+    state->alpha = fw_int(1);
     FW_TRY(fw_wrap_axis(plan, "dim", args[1].as.scalar.integer, self, &how->axis));
     FW_TRY(fw_check_dtype(plan, SELF, dtypes(plan->overload->op)));
     FW_TRY(fw_check_dtype(plan, INDEX, FW_INDEX_DTYPES));
@@ -56,7 +60,8 @@ static fw_status infer_scatter(fw_plan *plan, const fw_arg *args) {
 }
 
 static fw_status infer_index_add(fw_plan *plan, const fw_arg *args) {
-    fw_put *how = &((scatter_state *)plan->state)->how;
+    scatter_state *state = plan->state;
+    fw_put *how = &state->how;
     const fw_dtype dtype = fw_compute_dtype(plan->tensors[SELF].dtype);
     FW_TRY(begin_inference(plan, args));
     FW_TRY(fw_check_rank(plan, INDEX, 0, 1));
@@ -71,13 +76,66 @@ static fw_status infer_index_add(fw_plan *plan, const fw_arg *args) {
     if (args[4].as.scalar.kind > fw_max(fw_kind_of(dtype), FW_SCALAR_INT) ||
         !fw_convert_scalar(args[4].as.scalar, dtype, element))
         return fw_refuse_scalar(plan, "alpha", dtype);
-    how->alpha = fw_load_scalar(dtype, element);
+    state->alpha = fw_load_scalar(dtype, element);
+    how->alpha = fw_real_part(state->alpha);
     fw_end_index_inference(plan);
     return FW_OK;
 }
 
+static fw_status cast_to_temporary(fw_plan *plan, fw_dtype dtype, fw_view *view) {
+    const fw_view given = *view;
+    FW_TRY(fw_make_temporary(plan, dtype, given.tensor.rank, given.tensor.sizes, view));
+    return fw_add_copy(plan, view, &given);
+}
+
+static fw_status add_node(fw_plan *plan, fw_scheduler *engine, const fw_view *views, int inputs) {
+    const char *const names[] = {"source", plan->tensor_names[INDEX], "out", "out", "out"};
+    fw_put *how = &((scatter_state *)plan->state)->how;
+    return fw_add_node_on(plan, &(fw_node_request){engine, how, views, names, inputs, 1}, NULL);
+}
+
+// `index` has one element for each row of `source`.
+static fw_status add_rows(fw_plan *plan, const fw_view *target, const fw_view *source,
+                          const fw_view *index) {
+    const int64_t count = fw_element_count(&index->tensor);
+    fw_view views[] = {*source, *index, *index, *index, *target}, keys = *index;
+    // Only a copy is sure to come out in order, since another thread may change the indices.
+    FW_TRY(cast_to_temporary(plan, FW_INT64, &keys));
+    fw_reshape(&keys, 1, &count);
+    for (int i = 2; i < 4; i++)
+        FW_TRY(fw_make_temporary(plan, FW_INT64, 1, &count, &views[i]));
+    FW_TRY(fw_add_inner(
+        plan, "sort",
+        FW_ARGS(fw_arg_view(&keys), fw_arg_scalar(fw_int(0)), fw_arg_scalar(fw_bool(false))),
+        views + 2));
+    return add_node(plan, fw_schedule_row_sums, views, 4);
+}
+
+// The source is scaled, and halves are widened, before the elements are combined.
+static fw_status add_elements(fw_plan *plan, const fw_view *target, const fw_view *source,
+                              const fw_view *index, bool widens) {
+    const scatter_state *state = plan->state;
+    fw_view views[] = {*source, *index, *target};
+    if (widens || state->how.alpha != 1)
+        FW_TRY(cast_to_temporary(plan, fw_compute_dtype(source->tensor.dtype), views));
+    if (state->how.alpha != 1)
+        FW_TRY(fw_add_inner(plan, "mul.Scalar",
+                            FW_ARGS(fw_arg_view(views), fw_arg_scalar(state->alpha)), views));
+    if (widens)
+        FW_TRY(cast_to_temporary(plan, FW_FLOAT32, &views[2]));
+    FW_TRY(add_node(plan, fw_schedule_put, views, 2));
+    return widens ? fw_add_copy(plan, target, &views[2]) : FW_OK;
+}
+
+// Widening all of a target costs more than PyTorch's few updates of it.
+static bool prefers_torch(const fw_view *widened, const fw_view *source) {
+    enum { SPARSE = 16, TINY = 256 };
+    return fw_element_count(&widened->tensor) >
+           fw_max(SPARSE * fw_element_count(&source->tensor), TINY);
+}
+
 // `index` and `source` have one shape.
-static fw_status put_on_self(fw_plan *plan, const fw_view *index, const fw_view *source) {
+static fw_status put_on_self(fw_plan *plan, fw_view *index, const fw_view *source) {
     const fw_put *how = &((const scatter_state *)plan->state)->how;
     const fw_view self = fw_vector_view(plan, SELF);
     fw_view target = fw_vector_view(plan, plan->input_count);
@@ -86,17 +144,25 @@ static fw_status put_on_self(fw_plan *plan, const fw_view *index, const fw_view 
     plan->prefers_torch = false;
     if (plan->spans[INDEX].count == 0)
         return FW_OK;
-    FW_TRY(fw_add_index_check(plan, INDEX,
-                              (fw_index_range){how->axis, self.tensor.sizes[how->axis], false}));
     for (int axis = 0; axis < target.tensor.rank; axis++)
         if (axis != how->axis)
             target.tensor.sizes[axis] = index->tensor.sizes[axis];
-    return fw_add_put(plan, &target, source, index, how);
+    const bool rows =
+        how->combination == FW_ADD &&
+        fw_suits_row_sums((const fw_tensor *[]){&source->tensor, &index->tensor, &target.tensor},
+                          how->axis);
+    const bool widens = !rows && fw_is_half(self.tensor.dtype) && how->combination != FW_REPLACE;
+    for (int axis = 0; rows && axis < index->tensor.rank; axis++)
+        if (axis != how->axis)
+            index->tensor.sizes[axis] = 1;
+    FW_TRY(rows ? add_rows(plan, &target, source, index)
+                : add_elements(plan, &target, source, index, widens));
+    plan->prefers_torch = widens && prefers_torch(&target, source);
+    return FW_OK;
 }
 
-static fw_status schedule_scatter(fw_plan *plan) {
-    const fw_view index = fw_vector_view(plan, INDEX);
-    fw_view source;
+static fw_status lower_scatter(fw_plan *plan) {
+    fw_view index = fw_vector_view(plan, INDEX), source;
     if (has_source(plan)) {
         source = fw_vector_view(plan, SOURCE);
         for (int axis = 0; axis < index.tensor.rank; axis++)
@@ -109,7 +175,7 @@ static fw_status schedule_scatter(fw_plan *plan) {
     return put_on_self(plan, &index, &source);
 }
 
-static fw_status schedule_index_add(fw_plan *plan) {
+static fw_status lower_index_add(fw_plan *plan) {
     const fw_view source = fw_vector_view(plan, SOURCE);
     fw_view index = fw_vector_view(plan, INDEX);
     fw_lay_along(&index, &source.tensor, ((const scatter_state *)plan->state)->how.axis);
@@ -131,32 +197,31 @@ static fw_status infer_embedding(fw_plan *plan, const fw_arg *args) {
     result->dtype = gradient->dtype;
     result->rank = 2;
     fw_set_contiguous_strides(result);
-    ((scatter_state *)plan->state)->how = (fw_put){
-        0, FW_ADD, fw_int(1), true, args[4].as.scalar.integer != 0, args[3].as.scalar.integer};
+    ((scatter_state *)plan->state)->how =
+        (fw_put){0, FW_ADD, 1, args[4].as.scalar.integer != 0, args[3].as.scalar.integer};
     fw_end_index_inference(plan);
     // PyTorch would count a stray index out of bounds.
     plan->raises = FW_EXCEPTION_INDEX;
     return FW_OK;
 }
 
-static fw_status schedule_embedding(fw_plan *plan) {
-    fw_view gradient, index, result;
-    FW_TRY(fw_add_index_check(plan, INDEX, (fw_index_range){0, plan->tensors[2].sizes[0], false}));
+static fw_status lower_embedding(fw_plan *plan) {
+    const fw_view index = fw_view_of(plan, INDEX);
+    fw_view gradient, result;
     FW_TRY(fw_require_contiguous(plan, 0, &gradient));
-    FW_TRY(fw_require_contiguous(plan, INDEX, &index));
     FW_TRY(fw_require_contiguous(plan, 2, &result));
     FW_TRY(fw_add_fill(plan, &result, fw_int(0)));
-    plan->prefers_torch = false;
     fw_reshape(&gradient, 2, (int64_t[]){plan->spans[INDEX].count, result.tensor.sizes[1]});
-    fw_reshape(&index, 1, gradient.tensor.sizes);
-    fw_lay_along(&index, &gradient.tensor, 0);
-    return fw_add_put(plan, &result, &gradient, &index, &((const scatter_state *)plan->state)->how);
+    if (plan->spans[INDEX].count > 0)
+        FW_TRY(add_rows(plan, &result, &gradient, &index));
+    plan->prefers_torch = false;
+    return FW_OK;
 }
 
 // clang-format off
 #define DRIVER(name, takes, in_place)                                                              \
     {sizeof(scatter_state), .updates_self = (in_place), .overlap = FW_CHECKS_ALIASES, .dtypes = (takes), \
-     .infer = infer_##name, .schedule = schedule_##name, .inspect = fw_inspect_indices}
+     .infer = infer_##name, .lower = lower_##name}
 static const fw_driver scatter = DRIVER(scatter, dtypes, true), index_add = DRIVER(index_add, dtypes, true),
                        embedding = DRIVER(embedding, fw_takes_floats, false);
 static const fw_combination adds = FW_ADD;

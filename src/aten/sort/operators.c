@@ -1,12 +1,11 @@
 // sort and topk. Equal elements always keep their order.
 #include "aten/arguments.h"
-#include "base/tier.h"
+#include "aten/steps.h"
+#include "base/layout.h"
 #include "engines/sort/sort.h"
 
-FW_DECLARE_VARIANTS(fw_sort_kernels, fw_sort, i32)
-
 static fw_status infer(fw_plan *plan, const fw_arg *args) {
-    fw_sort_state *state = plan->state;
+    fw_sort *state = plan->state;
     const fw_tensor *self = &plan->tensors[FW_UNSORTED];
     const fw_arg *largest = fw_named_argument(plan, args, "largest");
     FW_TRY(
@@ -15,17 +14,17 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
                         &state->axis));
     state->descending =
         (largest ? largest : fw_named_argument(plan, args, "descending"))->as.scalar.integer;
-    state->kept = self->rank ? self->sizes[state->axis] : 1;
-    if (state->kept > UINT32_MAX)
+    int64_t kept = self->rank ? self->sizes[state->axis] : 1;
+    if (kept > UINT32_MAX)
         return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED, "`self` has %s elements or more along `dim`",
                          "2^32");
     if (largest)
-        FW_TRY(fw_take_int(plan, args, 1, self->rank == 0, state->kept, &state->kept));
+        FW_TRY(fw_take_int(plan, args, 1, self->rank == 0, kept, &kept));
     for (int i = FW_SORTED; i <= FW_POSITIONS; i++) {
         fw_tensor *result = &plan->tensors[i];
         fw_copy_shape(result, self);
         result->dtype = i == FW_SORTED ? self->dtype : FW_INT64;
-        result->sizes[state->axis] = state->kept;
+        result->sizes[state->axis] = kept;
         if (largest)
             fw_set_contiguous_strides(result);
         else
@@ -34,20 +33,8 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
     return FW_OK;
 }
 
-static fw_status schedule(fw_plan *plan) {
-    enum { LONG = 1 << 16, BEYOND_CACHE = 1 << 19, FEW_LINES = 4, SELECTION_ROWS = 3 };
-    static const fw_sort_kernels *const variants[FW_TIER_COUNT] = FW_VARIANTS(fw_sort, i32);
-    fw_sort_state *state = plan->state;
-    const fw_tensor *tensors = plan->tensors;
-    state->kernels = variants[plan->tier];
-    fw_iterator_around(&state->others, &state->line,
-                       (const fw_tensor *[]){tensors, tensors + 1, tensors + 2}, FW_SORT_OPERANDS,
-                       state->axis);
-    const int64_t length = state->line.size;
-    state->selects = length >= SELECTION_ROWS * fw_selection_width(state->kept);
-    const bool shared =
-        length >= (fw_iterator_count(&state->others) < FEW_LINES ? LONG : BEYOND_CACHE);
-    return shared && !state->selects ? fw_schedule_shared_lines(plan) : fw_schedule_own_lines(plan);
+static fw_status lower(fw_plan *plan) {
+    return fw_add_node(plan, fw_schedule_sort, plan->state, NULL);
 }
 
 static unsigned takes_numbers(const fw_operator *op) {
@@ -57,8 +44,8 @@ static unsigned takes_numbers(const fw_operator *op) {
 
 // clang-format off
 #define DRIVER(takes)                                                                              \
-    &(const fw_driver){sizeof(fw_sort_state), .overlap = FW_READS_COPIES, .dtypes = (takes),       \
-                       .infer = infer, .schedule = schedule}
+    &(const fw_driver){sizeof(fw_sort), .overlap = FW_READS_COPIES, .dtypes = (takes),       \
+                       .infer = infer, .lower = lower}
 
 const fw_operator fw_sort_operators[] = {
     {{"sort", NULL, "sort.values"}, {FW_TENSOR(self), FW_INTEGER(dim), FW_INTEGER(descending)},

@@ -1,12 +1,24 @@
-// Finding the elements of a mask that are not zero, in row-major order. Planning counts them.
+// Finding the elements of a mask that are not zero, in row-major order. The result's size depends
+// on their number, so they are counted before the job is made.
 #pragma once
 
-#include "aten/steps.h"
+#include "runtime/job.h"
 
-// Starts an inner plan whose result has the offset in bytes, in a tensor with these strides and
-// this dtype, of each that is set. `data` is that of the view `mask`.
-fw_status fw_begin_mask_offsets(fw_plan *plan, const fw_view *mask, void *data,
-                                const int64_t *strides, fw_dtype dtype, fw_plan **inner);
+typedef struct fw_counted_mask fw_counted_mask;
 
-// Finishes it, into a new temporary.
-fw_status fw_finish_mask_offsets(fw_plan *inner, fw_view *offsets);
+typedef struct {
+    const fw_tensor *mask;
+    void *data;
+    // If this is NULL the result has a row of indices for each element that is set. Otherwise it
+    // has the element's offset in bytes in `target`, which has the mask's shape from `first_axis`
+    // on.
+    const fw_tensor *target;
+    int first_axis;
+} fw_mask;
+
+fw_status fw_count_mask(fw_planner *planner, const fw_runner *runner, fw_tier tier,
+                        const fw_mask *problem, fw_counted_mask **counted, int64_t *count);
+
+// The job's state is the fw_counted_mask, and its tensors are the mask and the int64 result. It
+// refuses a mask whose counts have changed.
+fw_status fw_schedule_mask(fw_job *job);

@@ -2,19 +2,19 @@
 // the indices are sorted instead, and one task sums all that go to a row.
 #include "engines/index/put.h"
 
-#include "aten/arguments.h"
 #include "base/element.h"
 #include "base/tier.h"
 #include "engines/index/rows.h"
 #include "loops/partition.h"
-#include "runtime/workers.h"
 
 FW_DECLARE_FLOAT_VARIANTS(fw_row_adder, fw_add_rows)
 
 enum { SOURCE, INDEX, TARGET, OPERANDS };
+enum { SORTED = 2, ORDER, SUMS }; // A row sum has these after the source and the index.
 enum { TASK_ELEMENTS = 8192, BATCH = 4 };
 
 typedef struct {
+    fw_index_checks checks;
     fw_put how;
     fw_axis line;
     fw_index_scale scale;
@@ -24,8 +24,7 @@ typedef struct {
     bool along; // Whether the line is the inner loop.
 
     fw_row_adder add_rows;
-    fw_partition spans;    // Of the sorted indices.
-    int64_t sorted, order; // In the shared workspace.
+    fw_partition spans; // Of the sorted indices.
 } put_state;
 
 // Sets the operands' first elements in a tile, and returns its width.
@@ -112,10 +111,11 @@ FW_INLINE bool put_elements(fw_combination how, fw_dtype dtype, const put_tile *
         for (int i = 0; i < OPERANDS; i++)
             starts[i] = tile->corners[i] + row * tile->outer.strides[i];
         if (is_along)
-            valid = put_row(how, dtype, starts, along, (fw_index_scale){size, 0, scale.last, true});
+            valid = put_row(how, dtype, starts, along,
+                            (fw_index_scale){size, 0, scale.last, .wide = true});
         else if (is_across)
             valid = put_row(how, dtype, starts, across,
-                            (fw_index_scale){scale.bytes, 0, scale.last, true});
+                            (fw_index_scale){scale.bytes, 0, scale.last, .wide = true});
         else
             valid = put_row(how, dtype, starts, tile->inner, scale);
     }
@@ -150,9 +150,9 @@ static bool put(fw_combination how, fw_dtype dtype, const put_tile *tile) {
     }
 }
 
-static void run_elements(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
-    const put_state *state = plan->state;
-    const fw_dtype dtype = plan->tensors[SOURCE].dtype;
+static void run_elements(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
+    const put_state *state = job->state;
+    const fw_dtype dtype = job->tensors[SOURCE].dtype;
     put_tile tile = {.scale = state->scale};
     fw_axis *line = state->along ? &tile.inner : &tile.outer,
             *across = state->along ? &tile.outer : &tile.inner;
@@ -167,11 +167,10 @@ static void run_elements(const fw_plan *plan, char *const *data, fw_tasks *tasks
     }
 }
 
-static void run_rows(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
-    const put_state *state = plan->state;
-    const int64_t *sorted = (const int64_t *)(tasks->shared + state->sorted),
-                  count = state->line.size;
-    fw_row_sum sum = {plan->tensors[SOURCE].dtype, .source_step = state->line.strides[SOURCE]};
+static void run_rows(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
+    const put_state *state = job->state;
+    const int64_t *sorted = (const int64_t *)data[SORTED], count = state->line.size;
+    fw_row_sum sum = {job->tensors[SOURCE].dtype, .source_step = state->line.strides[SOURCE]};
     (void)workspace;
     if (fw_is_stray(sorted[0], state->scale.last) ||
         fw_is_stray(sorted[count - 1], state->scale.last)) {
@@ -180,7 +179,8 @@ static void run_rows(const fw_plan *plan, char *const *data, fw_tasks *tasks, ch
     }
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
         char *corners[OPERANDS];
-        sum.length = find_tile(state, data, task / state->spans.count, corners);
+        sum.length = find_tile(state, (char *[]){data[SOURCE], data[INDEX], data[SUMS]},
+                               task / state->spans.count, corners);
         sum.source = corners[SOURCE];
         int64_t at = task % state->spans.count * state->spans.length;
         const int64_t end = fw_min(at + state->spans.length, count);
@@ -190,73 +190,75 @@ static void run_rows(const fw_plan *plan, char *const *data, fw_tasks *tasks, ch
         for (; at < end; at += sum.count) {
             for (sum.count = 1; at + sum.count < count && sorted[at + sum.count] == sorted[at];)
                 sum.count++;
-            if (state->how.embeds && sorted[at] == state->how.padding)
+            if (sorted[at] == state->how.skipped)
                 continue;
             sum.target = corners[TARGET] + sorted[at] * state->line.strides[TARGET];
             sum.next_target = corners[TARGET] + sorted[fw_min(at + sum.count, count - 1)] *
                                                     state->line.strides[TARGET];
-            sum.picks = (const int64_t *)(tasks->shared + state->order) + at;
+            sum.picks = (const int64_t *)data[ORDER] + at;
             sum.known = count - at;
-            sum.scale =
-                state->how.averages ? 1 / (double)sum.count : fw_real_part(state->how.alpha);
+            sum.scale = state->how.averages ? 1 / (double)sum.count : state->how.alpha;
             state->add_rows(&sum);
         }
     }
 }
 
-static bool adds_rows(const fw_plan *plan, const put_state *state) {
+bool fw_suits_row_sums(const fw_tensor *const *tensors, int axis) {
     enum { SHORTEST_ROW = 16, FEWEST_ELEMENTS = 512 };
-    const fw_dtype dtype = plan->tensors[SOURCE].dtype;
-    const fw_axis *row = &state->others.axes[0];
-    bool rows = state->how.combination == FW_ADD && fw_kind_of(dtype) == FW_SCALAR_FLOAT &&
-                row->size >= SHORTEST_ROW && row->strides[SOURCE] == fw_size_of(dtype) &&
+    const fw_dtype dtype = tensors[SOURCE]->dtype;
+    fw_iterator others;
+    fw_axis line;
+    fw_iterator_around(&others, &line, tensors, OPERANDS, axis);
+    const fw_axis *row = &others.axes[0];
+    bool rows = fw_kind_of(dtype) == FW_SCALAR_FLOAT && row->size >= SHORTEST_ROW &&
+                row->strides[SOURCE] == fw_size_of(dtype) &&
                 row->strides[TARGET] == fw_size_of(dtype) &&
-                (plan->spans[SOURCE].count >= FEWEST_ELEMENTS || fw_is_half(dtype));
-    for (int axis = 0; axis < state->others.rank; axis++)
-        rows &= state->others.axes[axis].strides[INDEX] == 0;
-    return rows || state->how.embeds;
+                (fw_element_count(tensors[SOURCE]) >= FEWEST_ELEMENTS || fw_is_half(dtype));
+    for (int each = 0; each < others.rank; each++)
+        rows &= others.axes[each].strides[INDEX] == 0;
+    return rows;
 }
 
-static fw_status cast_to_temporary(fw_plan *plan, fw_dtype dtype, fw_view *view) {
-    const fw_view given = *view;
-    FW_TRY(fw_make_temporary(plan, dtype, given.tensor.rank, given.tensor.sizes, view));
-    return fw_add_copy(plan, view, &given);
+// Replaces the job's state with a put_state, and adds the inspection. `walked` lends its strides to
+// the index.
+static fw_status begin_schedule(fw_job *job, const fw_tensor *walked) {
+    const fw_tensor *target = &job->tensors[job->input_count];
+    void *memory = NULL;
+    FW_TRY(fw_job_allocate(job, sizeof(put_state), &memory));
+    put_state *state = memory;
+    state->checks = NULL;
+    state->how = *(const fw_put *)job->state;
+    job->state = state;
+    fw_iterator_around(&state->others, &state->line,
+                       (const fw_tensor *[]){&job->tensors[SOURCE], walked, target}, OPERANDS,
+                       state->how.axis);
+    state->scale = fw_scale_along(target, state->how.axis, false, &job->tensors[INDEX]);
+    return fw_add_index_inspection(job, INDEX, 1, &state->scale);
 }
 
-static fw_status schedule_rows(fw_plan *plan, put_state *state) {
+fw_status fw_schedule_row_sums(fw_job *job) {
     enum { WIDEST_PIECE = 2048, PIECE_UNIT = 128 };
     static const fw_row_adder *const variants[FW_DTYPE_COUNT][FW_TIER_COUNT] = {
         FW_FLOAT_VARIANTS(fw_add_rows)};
-    fw_view index = fw_view_of(plan, INDEX), results[2];
-    const int64_t stride = index.tensor.strides[state->how.axis],
-                  width = state->others.axes[0].size;
-    fw_reshape(&index, 1, &state->line.size);
-    index.tensor.strides[0] = stride;
-    for (int i = 0; i < 2; i++)
-        FW_TRY(fw_make_temporary(plan, FW_INT64, 1, &state->line.size, &results[i]));
-    // Only a copy is sure to come out in order, since another thread may change the indices.
-    FW_TRY(cast_to_temporary(plan, FW_INT64, &index));
-    FW_TRY(fw_add_inner(
-        plan, "sort",
-        FW_ARGS(fw_arg_view(&index), fw_arg_scalar(fw_int(0)), fw_arg_scalar(fw_bool(false))),
-        results));
-    state->sorted = results[0].origin.offset;
-    state->order = results[1].origin.offset;
-    state->add_rows = *variants[fw_compute_dtype(plan->tensors[SOURCE].dtype)][plan->tier];
+    FW_TRY(begin_schedule(job, &(fw_tensor){.dtype = FW_INT64}));
+    put_state *state = job->state;
+    const int64_t width = state->others.axes[0].size;
+    state->add_rows = *variants[fw_compute_dtype(job->tensors[SOURCE].dtype)][job->tier];
     state->pieces = fw_partition_axis(width, fw_even_length(width, WIDEST_PIECE, PIECE_UNIT), 1);
     state->spans = fw_partition_axis(state->line.size, TASK_ELEMENTS / state->pieces.length, 1);
-    return fw_add_kernel(plan, run_rows,
-                         state->spans.count *
-                             fw_count_tiles(&state->others, &state->pieces, state->tiles),
-                         plan->spans[SOURCE].count);
+    const int64_t tiles = fw_count_tiles(&state->others, &state->pieces, state->tiles);
+    return fw_add_pass(
+        job, (fw_pass){run_rows, state->spans.count * tiles, .cost = job->spans[SOURCE].count});
 }
 
-static fw_status schedule_elements(fw_plan *plan, put_state *state) {
+fw_status fw_schedule_put(fw_job *job) {
     enum { SHORT = 8, WIDEST_PIECE = 256, PIECE_UNIT = 32 };
-    const int64_t width = state->others.axes[0].size, cost = 4 * plan->spans[SOURCE].count;
+    FW_TRY(begin_schedule(job, &job->tensors[INDEX]));
+    put_state *state = job->state;
+    const int64_t width = state->others.axes[0].size, cost = 4 * job->spans[SOURCE].count;
     // Workers that find no other axis to share cut this one more finely.
-    const int64_t parts = fw_ceil_div(fw_expected_workers(plan->whole->runner, cost),
-                                      fw_iterator_count(&state->others) / width);
+    const int64_t parts =
+        fw_ceil_div(fw_job_workers(job, cost), fw_iterator_count(&state->others) / width);
     state->along = fw_runs_along(&state->line, &state->others.axes[0], SHORT) || width == 1;
     int64_t piece = state->along
                         ? fw_ceil_div(TASK_ELEMENTS, state->line.size)
@@ -265,74 +267,7 @@ static fw_status schedule_elements(fw_plan *plan, put_state *state) {
     if (fw_abs(state->others.axes[0].strides[TARGET]) < FW_ALIGNMENT)
         piece = fw_round_up(piece, PIECE_UNIT);
     state->pieces = fw_partition_axis(width, piece, 1);
-    return fw_add_kernel(plan, run_elements,
-                         fw_count_tiles(&state->others, &state->pieces, state->tiles), cost);
+    return fw_add_pass(job, (fw_pass){run_elements,
+                                      fw_count_tiles(&state->others, &state->pieces, state->tiles),
+                                      .cost = cost});
 }
-
-// NOLINTBEGIN(misc-no-recursion): the inner step is on scaled sources in the compute dtype.
-
-// Scales the source, and widens halves, before the elements are combined.
-static fw_status schedule_through_temporaries(fw_plan *plan, fw_put how) {
-    const fw_dtype dtype = plan->tensors[SOURCE].dtype;
-    const fw_view result = fw_view_of(plan, plan->input_count), index = fw_view_of(plan, INDEX);
-    fw_view source = fw_view_of(plan, SOURCE), target = result;
-    FW_TRY(cast_to_temporary(plan, fw_compute_dtype(dtype), &source));
-    if (fw_real_part(how.alpha) != 1)
-        FW_TRY(fw_add_inner(plan, "mul.Scalar",
-                            FW_ARGS(fw_arg_view(&source), fw_arg_scalar(how.alpha)), &source));
-    if (fw_is_half(dtype))
-        FW_TRY(cast_to_temporary(plan, FW_FLOAT32, &target));
-    how.alpha = fw_int(1);
-    FW_TRY(fw_add_put(plan, &target, &source, &index, &how));
-    return fw_is_half(dtype) ? fw_add_copy(plan, &result, &target) : FW_OK;
-}
-
-static fw_status schedule(fw_plan *plan) {
-    enum { SPARSE = 16, TINY = 256 };
-    put_state *state = plan->state;
-    const fw_tensor *tensors = plan->tensors;
-    fw_iterator_around(&state->others, &state->line,
-                       (const fw_tensor *[]){&tensors[SOURCE], &tensors[INDEX], fw_result_of(plan)},
-                       OPERANDS, state->how.axis);
-    state->scale = fw_scale_along(fw_result_of(plan), state->how.axis, false, &tensors[INDEX]);
-    const bool rows = adds_rows(plan, state), widens = !rows && fw_is_half(tensors[SOURCE].dtype) &&
-                                                       state->how.combination != FW_REPLACE;
-    FW_TRY(rows ? schedule_rows(plan, state)
-           : widens || fw_real_part(state->how.alpha) != 1
-               ? schedule_through_temporaries(plan, state->how)
-               : schedule_elements(plan, state));
-    // Widening all of a target costs more than PyTorch's few updates of it.
-    plan->prefers_torch =
-        widens && plan->spans[TARGET].count > fw_max(SPARSE * plan->spans[SOURCE].count, TINY);
-    return FW_OK;
-}
-
-fw_status fw_add_put(fw_plan *plan, const fw_view *target, const fw_view *source,
-                     const fw_view *index, const fw_put *how) {
-    fw_plan *inner = NULL;
-    FW_TRY(fw_begin_inner(plan, FW_INTERNAL "put",
-                          FW_ARGS(fw_arg_view(source), fw_arg_view(index), fw_arg_view(target)),
-                          &inner));
-    ((put_state *)inner->state)->how = *how;
-    return inner->spans[SOURCE].count > 0 ? fw_finish_inner(inner, target) : FW_OK;
-}
-
-// NOLINTEND(misc-no-recursion)
-
-static fw_status infer(fw_plan *plan, const fw_arg *args) {
-    (void)args;
-    fw_copy_descriptor(&plan->tensors[plan->input_count], &plan->tensors[TARGET]);
-    return FW_OK;
-}
-
-static const fw_driver driver = {.state_size = sizeof(put_state),
-                                 .dtypes = fw_takes_any_dtype,
-                                 .infer = infer,
-                                 .schedule = schedule};
-
-// clang-format off
-const fw_operator fw_put_operators[] = {
-    {{FW_INTERNAL "put"}, {FW_TENSOR(source), FW_TENSOR(index), FW_TENSOR(self)}, {"out"}, .driver = &driver},
-    {.driver = NULL},
-};
-// clang-format on

@@ -1,15 +1,15 @@
 #include "engines/index/take.h"
 
-#include "aten/arguments.h"
 #include "loops/bytes.h"
+#include "loops/iterator.h"
 
 enum { SOURCE, INDEX, SECOND_INDEX, RESULT, OPERANDS };
 enum { TASK_BYTES = 32768, BATCH = 4 };
 
 // The walk is over items: single elements, or dense rows that share their indices.
 typedef struct {
-    fw_index_scale scales[2];
-    int index_count;
+    fw_index_checks checks;
+    fw_take how;
     bool cuts_rows; // They are too long to be items.
     fw_iterator walk;
     int64_t item_bytes, items, task_items;
@@ -95,7 +95,7 @@ FW_INLINE bool take_row(int action, int index_count, const take_state *state, ch
                         int64_t count) {
     // The stores cannot alias copies.
     const fw_axis along = state->walk.axes[0];
-    const fw_index_scale scales[] = {state->scales[0], state->scales[1]};
+    const fw_index_scale scales[] = {state->how.scales[0], state->how.scales[1]};
     if (action == COPY_ROW)
         return take_long_items(state->item_bytes, index_count, scales, row, &along, count);
     if (action > 0 && state->cuts_rows) {
@@ -112,7 +112,7 @@ FW_INLINE bool take_row(int action, int index_count, const take_state *state, ch
     if (!dense)
         return take_singly(action, index_count, scales, row, &along, 0, count);
     // The commonest scales are constants too.
-    if (index_count == 1 && scales->last == FW_OFFSET_SCALE.last)
+    if (index_count == 1 && fw_are_offsets(scales))
         return take_densely(action, 1, &FW_OFFSET_SCALE, row, count);
     if (index_count == 1 && scales->bytes == action && scales->wrap == 0)
         return take_densely(action, 1, &(fw_index_scale){action, .last = scales->last}, row, count);
@@ -143,40 +143,36 @@ FW_INLINE bool take_sized(int index_count, const take_state *state, char *const 
     }
 }
 
-static bool gives_offsets(const fw_plan *plan) {
-    return *(const bool *)plan->overload->op->details;
-}
-
-static bool take(const fw_plan *plan, char *const *data, const fw_patch *patch) {
-    const take_state *state = plan->state;
-    if (gives_offsets(plan))
+static bool take(const fw_job *job, char *const *data, const fw_patch *patch) {
+    const take_state *state = job->state;
+    if (state->how.gives_offsets)
         return take_patch(STORE_OFFSET, 2, state, data, patch);
-    return state->index_count == 1 ? take_sized(1, state, data, patch)
-                                   : take_sized(2, state, data, patch);
+    return state->how.index_count == 1 ? take_sized(1, state, data, patch)
+                                       : take_sized(2, state, data, patch);
 }
 
-static void run(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
-    const take_state *state = plan->state;
+static void run(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
+    const take_state *state = job->state;
     (void)workspace;
     while (fw_claim_tasks(tasks)) {
         fw_patch patch = {&state->walk, tasks->begin * state->task_items,
                           .end = fw_min(tasks->end * state->task_items, state->items)};
         while (fw_next_patch(&patch))
-            if (!take(plan, data, &patch))
+            if (!take(job, data, &patch))
                 tasks->finding = FW_INVALID;
     }
 }
 
-static fw_status infer(fw_plan *plan, const fw_arg *args) {
-    (void)args;
-    fw_copy_descriptor(&plan->tensors[RESULT], &plan->tensors[SOURCE]);
-    return FW_OK;
-}
-
-static fw_status schedule(fw_plan *plan) {
-    take_state *state = plan->state;
+fw_status fw_schedule_take(fw_job *job) {
+    void *memory = NULL;
+    FW_TRY(fw_job_allocate(job, sizeof(take_state), &memory));
+    take_state *state = memory;
+    state->checks = NULL;
+    state->how = *(const fw_take *)job->state;
+    state->how.scales[1] = state->how.scales[state->how.index_count - 1];
+    job->state = state;
     fw_iterator *walk = &state->walk;
-    const fw_tensor *tensors = plan->tensors;
+    const fw_tensor *tensors = job->tensors;
     const int64_t size = state->item_bytes = fw_size_of(tensors[RESULT].dtype);
     fw_iterator_create(walk, (const fw_tensor *[]){tensors, tensors + 1, tensors + 2, tensors + 3},
                        OPERANDS);
@@ -191,55 +187,7 @@ static fw_status schedule(fw_plan *plan) {
     }
     state->items = fw_iterator_count(walk);
     state->task_items = fw_max(TASK_BYTES / state->item_bytes, 1);
-    plan->task_count = fw_ceil_div(state->items, state->task_items);
-    plan->cost = plan->spans[RESULT].count + 2 * state->items;
-    return FW_OK;
+    FW_TRY(fw_add_index_inspection(job, INDEX, state->how.index_count, state->how.scales));
+    return fw_add_pass(job, (fw_pass){run, fw_ceil_div(state->items, state->task_items),
+                                      .cost = job->spans[RESULT].count + 2 * state->items});
 }
-
-// A lone picker stands in for the second too.
-static fw_status add_step(fw_plan *plan, const char *name, const fw_view *result,
-                          const fw_view *source, const fw_picker *pickers, int count) {
-    fw_plan *inner = NULL;
-    FW_TRY(fw_begin_inner(plan, name,
-                          FW_ARGS(fw_arg_view(source), fw_arg_view(&pickers->indices),
-                                  fw_arg_view(&pickers[count - 1].indices)),
-                          &inner));
-    take_state *state = inner->state;
-    state->index_count = count;
-    for (int i = 0; i < 2; i++)
-        state->scales[i] = pickers[i % count].scale;
-    return fw_finish_inner(inner, result);
-}
-
-fw_status fw_add_take(fw_plan *plan, const fw_view *result, const fw_view *source,
-                      const fw_picker *pickers, int count) {
-    return add_step(plan, FW_INTERNAL "take", result, source, pickers, count);
-}
-
-fw_status fw_join_pickers(fw_plan *plan, const fw_tensor *shape, fw_picker *pickers) {
-    fw_view offsets, nowhere;
-    FW_TRY(fw_make_temporary(plan, FW_INT64, shape->rank, shape->sizes, &offsets));
-    FW_TRY(fw_make_constant(plan, FW_INT64, fw_int(0), &nowhere));
-    fw_expand(&nowhere, shape);
-    FW_TRY(add_step(plan, FW_INTERNAL "offsets", &offsets, &nowhere, pickers, 2));
-    *pickers = (fw_picker){offsets, FW_OFFSET_SCALE};
-    return FW_OK;
-}
-
-static const fw_driver driver = {.state_size = sizeof(take_state),
-                                 .dtypes = fw_takes_any_dtype,
-                                 .infer = infer,
-                                 .schedule = schedule,
-                                 .run = run};
-
-// clang-format off
-#define TAKE(name, offsets)                                                                        \
-    {{FW_INTERNAL name}, {FW_TENSOR(self), FW_TENSOR(index), FW_TENSOR(second)}, {"out"}, &driver, \
-     .details = &(const bool){offsets}}
-
-const fw_operator fw_take_operators[] = {
-    TAKE("take", false),
-    TAKE("offsets", true),
-    {.driver = NULL},
-};
-// clang-format on

@@ -1,20 +1,17 @@
-// The step that every gathering operator ends in.
+// Gathering: each element of the result is what lies at an offset from its element of the source.
+// One or two scaled indices add up to that offset.
 #pragma once
 
-#include "aten/index/indices.h"
+#include "engines/index/indices.h"
+
+// The source has the result's shape, and the indices broadcast to it. A lone index is given twice.
+enum { FW_TAKE_SOURCE, FW_TAKE_INDEX, FW_TAKE_SECOND_INDEX, FW_TAKE_RESULT, FW_TAKE_OPERANDS };
 
 typedef struct {
-    fw_view indices;
-    fw_index_scale scale;
-} fw_picker;
+    int index_count;
+    fw_index_scale scales[2];
+    bool gives_offsets; // The result gets the int64 offsets themselves, and no source is read.
+} fw_take;
 
-// For offsets in bytes that an earlier step has made. They have either sign, and none is refused.
-#define FW_OFFSET_SCALE ((fw_index_scale){1, 0, UINT64_MAX, true})
-
-// Copies to each element of `result` what lies at the offset that one or two pickers add up to from
-// the element of `source`. That has the result's shape, and the pickers broadcast to it.
-fw_status fw_add_take(fw_plan *plan, const fw_view *result, const fw_view *source,
-                      const fw_picker *pickers, int count);
-
-// Replaces the first of two pickers with their sum, a new temporary of this shape.
-fw_status fw_join_pickers(fw_plan *plan, const fw_tensor *shape, fw_picker *pickers);
+// The job's state is an fw_take, which it copies.
+fw_status fw_schedule_take(fw_job *job);

@@ -5,9 +5,7 @@
 // are the ones dealt. A digit outside the measured range wraps round into some bucket.
 #include <string.h>
 
-#include "aten/steps.h"
-#include "engines/sort/sort.h"
-#include "runtime/workers.h"
+#include "engines/sort/lines.h"
 
 enum { BUCKET_BITS = 11, BUCKETS = 1 << BUCKET_BITS, PIECE = 1024 };
 
@@ -20,7 +18,7 @@ typedef struct {
 // One task: a chunk of a line, and what all of that line's tasks share.
 typedef struct {
     const fw_sort_state *state;
-    fw_sort_job job;
+    fw_sort_task task;
     int64_t number, first, end;
     fw_key_range *ranges;
     uint32_t (*counts)[BUCKETS];
@@ -30,16 +28,15 @@ typedef struct {
     int bucket_shift;
 } chunk;
 
-static chunk find_chunk(const fw_plan *plan, char *const *data, const fw_tasks *tasks,
-                        int64_t task) {
-    const fw_sort_state *state = plan->state;
+static chunk find_chunk(const fw_job *job, char *const *data, const fw_tasks *tasks, int64_t task) {
+    const fw_sort_state *state = job->state;
     const int64_t line = task / state->chunks.count, number = task % state->chunks.count,
                   first = number * state->chunks.length;
     fw_patch patch = {&state->others, line, .end = line + 1};
     fw_next_patch(&patch);
     fw_item *spare = (fw_item *)(tasks->shared + state->spare) + line * state->line.size;
     return (chunk){state,
-                   fw_sort_job_at(plan, data, patch.offsets),
+                   fw_sort_task_at(job, data, patch.offsets),
                    number,
                    first,
                    first + fw_piece_length(&state->chunks, number),
@@ -50,9 +47,9 @@ static chunk find_chunk(const fw_plan *plan, char *const *data, const fw_tasks *
                    .digits = (uint32_t *)spare};
 }
 
-static chunk find_measured_chunk(const fw_plan *plan, char *const *data, const fw_tasks *tasks,
+static chunk find_measured_chunk(const fw_job *job, char *const *data, const fw_tasks *tasks,
                                  int64_t task) {
-    chunk own = find_chunk(plan, data, tasks, task);
+    chunk own = find_chunk(job, data, tasks, task);
     fw_key_range all = own.ranges[0];
     for (int64_t i = 1; i < own.state->chunks.count; i++) {
         all.least = own.ranges[i].least < all.least ? own.ranges[i].least : all.least;
@@ -80,12 +77,12 @@ static uint32_t *find_starts(const chunk *own, int64_t number, buffers *work) {
     return work->starts;
 }
 
-static void measure(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
+static void measure(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
     (void)workspace;
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
-        const chunk own = find_chunk(plan, data, tasks, task);
+        const chunk own = find_chunk(job, data, tasks, task);
         own.ranges[own.number] =
-            own.state->kernels->range(&own.job.line, own.first, own.end - own.first);
+            own.state->kernels->range(&own.task.line, own.first, own.end - own.first);
     }
 }
 
@@ -95,24 +92,24 @@ static void count_digits(uint32_t *restrict counts, const uint32_t *restrict dig
         counts[digits[i] >> shift & (BUCKETS - 1)]++;
 }
 
-static void count(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
+static void count(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
     (void)workspace;
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
-        const chunk own = find_measured_chunk(plan, data, tasks, task);
+        const chunk own = find_measured_chunk(job, data, tasks, task);
         uint32_t *counts = memset(own.counts[own.number], 0, sizeof *own.counts);
         for (int64_t first = own.first; first < own.end; first += PIECE) {
             const int64_t end = fw_min(first + PIECE, own.end);
-            own.state->kernels->digits(&own.job.line, first, end - first, own.scale,
+            own.state->kernels->digits(&own.task.line, first, end - first, own.scale,
                                        own.digits + first);
             count_digits(counts, own.digits + first, end - first, own.bucket_shift);
         }
     }
 }
 
-static void deal(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
+static void deal(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
     buffers *work = (buffers *)workspace;
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
-        const chunk own = find_measured_chunk(plan, data, tasks, task);
+        const chunk own = find_measured_chunk(job, data, tasks, task);
         uint32_t *places = find_starts(&own, own.number, work);
         for (int64_t first = own.first; first < own.end; first += PIECE) {
             const int64_t length = fw_min(PIECE, own.end - first);
@@ -124,38 +121,38 @@ static void deal(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *
     }
 }
 
-static void sort(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
+static void sort(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
-        const chunk own = find_measured_chunk(plan, data, tasks, task);
+        const chunk own = find_measured_chunk(job, data, tasks, task);
         const uint32_t *starts = find_starts(&own, 0, (buffers *)workspace);
         uint32_t *histograms = (uint32_t *)(workspace + own.state->histograms);
         // A bucket belongs to the chunk in which its results start.
         for (int bucket = 0; bucket < BUCKETS; bucket++) {
             const int64_t first = starts[bucket], length = starts[bucket + 1] - first;
             if (length > 0 && first >= own.first && first < fw_min(own.end, own.state->kept))
-                fw_finish_items(own.state, &own.job, own.scale, own.items + first,
+                fw_finish_items(own.state, &own.task, own.scale, own.items + first,
                                 (fw_sort_scratch){own.spare + first, histograms}, first, length);
         }
     }
 }
 
-fw_status fw_schedule_shared_lines(fw_plan *plan) {
+fw_status fw_schedule_shared_lines(fw_job *job) {
     // Each chunk has all the buckets to count, so they are short only if workers would be idle.
     enum { USUAL_CHUNK = 32768, SHORTEST_CHUNK = 8192, MOST_CHUNKS = 64 };
-    static fw_plan_kernel *const phases[] = {measure, count, deal, sort};
-    fw_sort_state *state = plan->state;
-    const int64_t length = state->line.size, elements = plan->spans[0].count;
-    const int64_t wanted = fw_expected_workers(plan->whole->runner, elements) / (elements / length),
+    static fw_kernel *const phases[] = {measure, count, deal, sort};
+    fw_sort_state *state = job->state;
+    const int64_t length = state->line.size, elements = job->spans[0].count;
+    const int64_t wanted = fw_job_workers(job, elements) / (elements / length),
                   chunks = fw_max(length / USUAL_CHUNK, fw_min(wanted, length / SHORTEST_CHUNK));
     state->chunks = fw_partition_axis(length, fw_ceil_div(length, fw_min(chunks, MOST_CHUNKS)), 1);
     const int64_t tasks = elements / length * state->chunks.count;
-    state->ranges = fw_reserve_shared(plan, tasks * (int64_t)sizeof(fw_key_range));
-    state->counts = fw_reserve_shared(plan, tasks * BUCKETS * (int64_t)sizeof(uint32_t));
-    state->items = fw_reserve_shared(plan, elements * (int64_t)sizeof(fw_item));
-    state->spare = fw_reserve_shared(plan, elements * (int64_t)sizeof(fw_item));
-    fw_reserve(&plan->workspace_size, sizeof(buffers));
-    state->histograms = fw_reserve(&plan->workspace_size, fw_histogram_bytes(length));
+    state->ranges = fw_reserve(&job->shared_size, tasks * (int64_t)sizeof(fw_key_range));
+    state->counts = fw_reserve(&job->shared_size, tasks * BUCKETS * (int64_t)sizeof(uint32_t));
+    state->items = fw_reserve(&job->shared_size, elements * (int64_t)sizeof(fw_item));
+    state->spare = fw_reserve(&job->shared_size, elements * (int64_t)sizeof(fw_item));
+    fw_reserve(&job->workspace_size, sizeof(buffers));
+    state->histograms = fw_reserve(&job->workspace_size, fw_histogram_bytes(length));
     for (size_t i = 0; i < FW_COUNT(phases); i++)
-        FW_TRY(fw_add_kernel(plan, phases[i], tasks, elements << i));
+        FW_TRY(fw_add_pass(job, (fw_pass){phases[i], tasks, .cost = elements << i}));
     return FW_OK;
 }

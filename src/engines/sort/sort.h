@@ -1,45 +1,15 @@
-// Sorting lines, of which only the first results may be kept.
+// Stable sorting of the lines along one axis, of which only the first results may be kept.
 #pragma once
 
-#include "aten/plan.h"
-#include "engines/sort/keys.h"
-#include "loops/partition.h"
+#include "runtime/job.h"
 
+// The results' size along the axis says how many are kept. Positions are int64.
 enum { FW_UNSORTED, FW_SORTED, FW_POSITIONS, FW_SORT_OPERANDS };
 
 typedef struct {
-    // The operator sets these.
-    int axis;
-    int64_t kept;
+    int axis; // It has fewer than 2^32 elements.
     bool descending;
+} fw_sort;
 
-    const fw_sort_kernels *kernels;
-    fw_axis line;
-    fw_iterator others;
-    int64_t items, spare; // In the workspace, or for shared lines in the shared workspace.
-    int64_t histograms;   // In the workspace.
-
-    bool selects;
-    int64_t digits;
-
-    fw_partition chunks;
-    int64_t ranges, counts; // In the shared workspace.
-} fw_sort_state;
-
-// One line's place in the three tensors.
-typedef struct {
-    fw_sort_line line;
-    char *sorted, *positions;
-} fw_sort_job;
-
-fw_sort_job fw_sort_job_at(const fw_plan *plan, char *const *data, const int64_t *offsets);
-
-// Sorts items whose results start at `first`, and writes those that are kept.
-void fw_finish_items(const fw_sort_state *state, const fw_sort_job *job, fw_key_scale scale,
-                     fw_item *items, fw_sort_scratch scratch, int64_t first, int64_t count);
-
-// A worker takes whole lines.
-fw_status fw_schedule_own_lines(fw_plan *plan);
-
-// All workers share each line.
-fw_status fw_schedule_shared_lines(fw_plan *plan);
+// The job's state is an fw_sort, which it copies.
+fw_status fw_schedule_sort(fw_job *job);

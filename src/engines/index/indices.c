@@ -1,0 +1,101 @@
+#include "engines/index/indices.h"
+
+#include <inttypes.h>
+
+#include "base/status.h"
+#include "loops/iterator.h"
+
+enum { TASK = 16384 };
+
+struct fw_index_check {
+    struct fw_index_check *next;
+    int tensor;
+    fw_index_scale scale;
+    fw_iterator walk;
+    int64_t count;
+};
+
+// It has no comparison, and so vectorises anywhere.
+FW_INLINE uint64_t sign_if_stray(int64_t index, fw_index_scale scale) {
+    const uint64_t place = (uint64_t)index + scale.wrap;
+    return place | (scale.wrap + scale.last - place);
+}
+
+FW_INLINE bool has_strays(bool wide, const char *indices, int64_t step, int64_t count,
+                          fw_index_scale scale) {
+    uint64_t signs = 0;
+    for (int64_t i = 0; i < count; i++) {
+        const char *index = indices + i * step;
+        signs |= sign_if_stray(wide ? *(const int64_t *)index : *(const int32_t *)index, scale);
+    }
+    return signs >> 63;
+}
+
+static bool is_in_range(const fw_job *job, fw_index_checks check, const char *row, int64_t count) {
+    const bool wide = check->scale.wide;
+    const int64_t step = check->walk.axes[0].strides[0];
+    if (!(wide && step == sizeof(int64_t)
+              ? has_strays(true, row, sizeof(int64_t), count, check->scale)
+              : has_strays(wide, row, step, count, check->scale)))
+        return true;
+    for (int64_t i = 0; i < count; i++) {
+        const int64_t index = fw_load_index(wide, row + i * step);
+        if (sign_if_stray(index, check->scale) >> 63) {
+            (void)FW_FAIL(job, FW_ERROR_VALUE,
+                          "in `%s`, index %" PRId64
+                          " is out of bounds for dimension %d with size %" PRId64,
+                          job->tensor_names[check->tensor], index, check->scale.axis,
+                          (int64_t)(check->scale.last + 1));
+            return false;
+        }
+    }
+    return true;
+}
+
+static void inspect(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
+    (void)workspace;
+    while (fw_claim_tasks(tasks)) {
+        for (fw_index_checks check = *(fw_index_checks *)job->state; check; check = check->next) {
+            fw_patch patch = {&check->walk, tasks->begin * TASK,
+                              .end = fw_min(tasks->end * TASK, check->count)};
+            while (fw_next_patch(&patch))
+                for (int64_t row = 0; row < patch.rows; row++)
+                    if (!is_in_range(job, check,
+                                     data[check->tensor] + patch.offsets[0] +
+                                         row * check->walk.axes[1].strides[0],
+                                     patch.columns)) {
+                        tasks->finding = FW_INVALID;
+                        return;
+                    }
+        }
+    }
+}
+
+fw_status fw_add_index_inspection(fw_job *job, int first, int count, const fw_index_scale *scales) {
+    fw_pass pass = {.kernel = inspect};
+    for (int tensor = first; tensor < first + count; tensor++) {
+        const fw_tensor *index = &job->tensors[tensor];
+        if (fw_are_offsets(&scales[tensor - first]))
+            continue;
+        void *memory = NULL;
+        FW_TRY(fw_job_allocate(job, sizeof(struct fw_index_check), &memory));
+        fw_index_checks *checks = job->state, check = memory;
+        check->next = *checks;
+        *checks = check;
+        check->tensor = tensor;
+        check->scale = scales[tensor - first];
+        check->walk.rank = 0;
+        for (int axis = index->rank - 1; axis >= 0; axis--)
+            if (index->strides[axis] != 0)
+                fw_iterator_add(&check->walk,
+                                &(fw_axis){index->sizes[axis],
+                                           {index->strides[axis] * fw_size_of(index->dtype)}},
+                                0);
+        fw_iterator_finish(&check->walk);
+        check->count = fw_iterator_count(&check->walk);
+        pass.task_count = fw_max(pass.task_count, fw_ceil_div(check->count, TASK));
+        pass.cost += check->count;
+        pass.inspects |= 1U << tensor;
+    }
+    return fw_add_pass(job, pass);
+}
