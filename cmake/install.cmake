@@ -8,15 +8,15 @@ if(SKBUILD)
   return()
 endif()
 
-# Before 1.0, a minor version may change the ABI.
-set_target_properties(fatwood PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+# The ABI only grows, so the soname stays as it is from release to release.
+set_target_properties(fatwood PROPERTIES SOVERSION 1 VERSION 1.${PROJECT_VERSION})
 install(TARGETS fatwood fatwood_static EXPORT fatwood-targets)
 install(DIRECTORY include/fatwood TYPE INCLUDE)
 
 include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/fatwood)
-write_basic_package_version_file(fatwood-config-version.cmake COMPATIBILITY SameMajorVersion)
+# Source written for any earlier release still builds.
+write_basic_package_version_file(fatwood-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(EXPORT fatwood-targets NAMESPACE fatwood:: DESTINATION ${package_dir})
 install(FILES cmake/fatwood-config.cmake ${PROJECT_BINARY_DIR}/fatwood-config-version.cmake
         DESTINATION ${package_dir})

@@ -1,7 +1,7 @@
 #include "image.h"
 
 #include "base/shape.h"
-#include "engines/resample/filters.h"
+#include "simd/formulas/filters.h"
 
 // A tensor's axis that stands for this one of N, C, D, H and W, or -1.
 static int own_axis(const fw_tensor *tensor, int axis) {

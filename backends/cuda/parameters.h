@@ -1,11 +1,12 @@
 // What the host tells each kernel. C and nvcc's C++ both read this.
 #pragma once
 
+#include "base/dtype.h"
 #include "divisor.h"
 #include "engines/map/loops.h"
-#include "loops/index_map.h"
-#include "loops/taps.h"
+#include "simd/formulas/index_map.h"
 #include "simd/formulas/optimizer_settings.h"
+#include "simd/formulas/tap_rule.h"
 
 enum {
     FW_THREADS = 256, // In a block.

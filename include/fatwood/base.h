@@ -1,4 +1,8 @@
 // The version, statuses and kernel tiers.
+//
+// A program built against this release runs on any later one. Enums only gain values. Each public
+// struct is frozen, unless its comment says how its size reaches the other side. Such a struct
+// gains fields only at its end, each 8 bytes wide and with 0 for the old behaviour.
 #ifndef FATWOOD_BASE_H
 #define FATWOOD_BASE_H
 
@@ -6,7 +10,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define FW_VERSION "0.5.0"
+#define FW_VERSION "0.6.0"
 
 #ifdef __cplusplus
 #define FW_API extern "C" __attribute__((visibility("default")))
@@ -35,20 +39,6 @@ FW_API const char *fw_status_name(fw_status status);
 
 // Explains this thread's latest failure. Valid until its next one.
 FW_API const char *fw_last_error(void);
-
-// For bindings that hand a refused call to PyTorch, so that it raises PyTorch's own error.
-typedef enum fw_exception {
-    FW_EXCEPTION_NONE = 0, // That is safe.
-    FW_EXCEPTION_RUNTIME,  // PyTorch might run the call, out of bounds. Raise RuntimeError.
-    FW_EXCEPTION_VALUE,    // Likewise, ValueError.
-    FW_EXCEPTION_INDEX,    // Likewise, IndexError.
-    FW_EXCEPTION_UNWANTED, // PyTorch accepts this overlap. Call again with copies of the inputs.
-    FW_EXCEPTION_ALIASED,  // Likewise, unless PyTorch's check for any overlap, even whole, raises.
-    FW_EXCEPTION_LATE,     // PyTorch raises, but may write first. Give it copies of the outputs.
-} fw_exception;
-
-// What this thread's latest failure asks of such a binding.
-FW_API fw_exception fw_last_exception(void);
 
 // Sets what fw_last_error() returns, as printf would, and returns `status`.
 FW_API fw_status fw_set_error(fw_status status, const char *format, ...)

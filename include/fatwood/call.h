@@ -109,7 +109,8 @@ static inline fw_arg fw_arg_dtype(fw_dtype dtype) {
 FW_API fw_status fw_call(const char *name, const fw_arg *args, size_t arg_count, fw_tensor *results,
                          const fw_runner *runner);
 
-// All zeros, like a NULL pointer to it, gives the defaults.
+// All zeros, like a NULL pointer to it, gives the defaults. It may grow: fw_plan_create() passes
+// its size.
 typedef struct fw_options {
     fw_tier tier;           // A dtype that the tier lacks still runs on the portable one.
     fw_dtype default_dtype; // As torch.get_default_dtype(); 0 means FW_FLOAT32.
@@ -120,7 +121,7 @@ typedef struct fw_options {
     // The threads that will run it, which its work is cut to suit. A plan counts a mask on them.
     const fw_runner *runner;
     bool for_device;  // The host cannot read the tensors, so a plan that counts a mask is refused.
-    bool launch_only; // For fw_plan_launch() alone, which spares making the CPU's tables.
+    bool launch_only; // For fw_plan_launch() alone, which spares scheduling it for the CPU.
 } fw_options;
 
 // Storage of this size holds the plan of any operator, except for long lists and the tables of long
@@ -134,6 +135,12 @@ typedef struct fw_plan fw_plan;
 // nonzero, masked_select and index count their masks.
 FW_API fw_status fw_plan_create(const char *name, const fw_arg *args, size_t arg_count,
                                 const fw_options *options, fw_plan **plan);
+
+// The macro tells the library which fields the caller's fw_options has. Those that it lacks are 0,
+// and one that the library lacks must be. The function above takes only the fields of 0.6.
+#define fw_plan_create(...) fw_plan_create_sized(sizeof(fw_options), __VA_ARGS__)
+FW_API fw_status fw_plan_create_sized(size_t options_size, const char *name, const fw_arg *args,
+                                      size_t arg_count, const fw_options *options, fw_plan **plan);
 
 // NULL is ignored.
 FW_API void fw_plan_destroy(fw_plan *plan);
@@ -154,13 +161,6 @@ FW_API size_t fw_plan_size(const fw_plan *plan);
 
 // The tier that will run it.
 FW_API fw_tier fw_plan_tier(const fw_plan *plan);
-
-// Whether PyTorch's own kernel is faster on this call, by a fixed rule that a forced tier
-// overrides, or has a warning to give.
-FW_API bool fw_plan_prefers_torch(const fw_plan *plan);
-
-// Whether it is the second of those.
-FW_API bool fw_plan_torch_warns(const fw_plan *plan);
 
 // The most threads that a run would use.
 FW_API int fw_plan_max_threads(const fw_plan *plan);

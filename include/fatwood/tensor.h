@@ -33,8 +33,7 @@ enum fw_tensor_flags {
     FW_TENSOR_NUMBER = 1,
     // An `out` argument that the caller will resize to what fw_plan_output() reports.
     FW_TENSOR_RESIZABLE = 2,
-    // From fw_plan_output(): an `out` argument that PyTorch resizes without its usual warning.
-    FW_TENSOR_RESIZED_QUIETLY = 4,
+    // 4 is taken by binding.h.
     // An item of index's `indices` that is None. From fw_plan_output(): a result that the call's
     // `output_mask` declines, and which is empty.
     FW_TENSOR_ABSENT = 8,

@@ -8,7 +8,8 @@
 
 typedef void fw_work(void *job, int worker);
 
-// Wherever a runner is taken, NULL means the calling thread alone.
+// Wherever a runner is taken, NULL means the calling thread alone. It is frozen, since callers set
+// its fields one by one. More that is to be said about threads goes in fw_options.
 typedef struct fw_runner {
     // Calls work(job, w) once for each w in [0, workers), on any threads and in any order, and
     // returns when all have returned.

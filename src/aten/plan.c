@@ -5,6 +5,7 @@
 #include "aten/hazards.h"
 #include "aten/operands.h"
 #include "base/dtype.h"
+#include "base/sized.h"
 #include "base/tier.h"
 
 static fw_status apply_options(fw_plan *plan, const fw_options *options) {
@@ -65,8 +66,8 @@ fw_status fw_plan_allocate(fw_plan *plan, int64_t bytes, void **memory) {
     return fw_planner_allocate(&plan->whole->planner, bytes, memory);
 }
 
-fw_status fw_plan_create(const char *name, const fw_arg *args, size_t arg_count,
-                         const fw_options *options, fw_plan **plan) {
+fw_status fw_plan_create_sized(size_t options_size, const char *name, const fw_arg *args,
+                               size_t arg_count, const fw_options *given, fw_plan **plan) {
     if (plan)
         *plan = NULL;
     if (!name || !plan)
@@ -75,15 +76,25 @@ fw_status fw_plan_create(const char *name, const fw_arg *args, size_t arg_count,
     const fw_overload *overload = fw_find_overload(name);
     if (!overload || overload->internal)
         return fw_set_error(FW_ERROR_NOT_FOUND, "%s: no such operator", name);
-    fw_plan *made = allocate(overload, options);
+    fw_options options = {0};
+    if (given && !fw_read_sized(&options, sizeof options, given, options_size))
+        return fw_set_error(FW_ERROR_NOT_SUPPORTED, "%s: `options` sets a field that %s lacks",
+                            overload->name, "fatwood " FW_VERSION);
+    fw_plan *made = allocate(overload, &options);
     if (!made)
         return fw_set_error(FW_ERROR_MEMORY, "%s: no memory for the plan", overload->name);
-    const fw_status status = fill_plan(made, args, arg_count, options);
+    const fw_status status = fill_plan(made, args, arg_count, &options);
     if (status == FW_OK)
         *plan = made;
     else
         fw_plan_destroy(made);
     return status;
+}
+
+fw_status(fw_plan_create)(const char *name, const fw_arg *args, size_t arg_count,
+                          const fw_options *options, fw_plan **plan) {
+    enum { SIZE_IN_0_6 = 48 };
+    return fw_plan_create_sized(SIZE_IN_0_6, name, args, arg_count, options, plan);
 }
 
 void fw_plan_destroy(fw_plan *plan) {

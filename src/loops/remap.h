@@ -6,7 +6,7 @@
 #pragma once
 
 #include "aten/plan.h"
-#include "loops/index_map.h"
+#include "simd/formulas/index_map.h"
 
 typedef struct {
     fw_index_map map;

@@ -3,25 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-static fw_range identity_span(const fw_tap_rule *rule, int64_t output) {
-    (void)rule;
-    return (fw_range){output, 1};
-}
-
-static void fill_identity(const fw_tap_rule *rule, fw_range outputs, fw_taps *taps,
-                          double *numbers) {
-    (void)rule;
-    (void)numbers;
-    for (int64_t i = 0; i < outputs.count; i++)
-        taps[i] = (fw_taps){outputs.first + i, 1, 0};
-}
-
-fw_tap_rule fw_identity_rule(int64_t size) {
-    return (fw_tap_rule){identity_span, fill_identity, size, size, .longest = 1, .weight = 1};
-}
-
-bool fw_is_identity_rule(const fw_tap_rule *rule) { return rule->span == identity_span; }
-
 fw_range fw_reach(const fw_tap_rule *rule, bool transposed, fw_range range) {
     const int64_t last = range.first + range.count - 1;
     if (transposed) {

@@ -9,6 +9,7 @@
 #include <stdint.h>
 
 #include <cmocka.h>
+#include <fatwood/binding.h>
 #include <fatwood/fatwood.h>
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))

@@ -1,8 +1,8 @@
 // Which positions of the source one of the result reads along an axis, and with what weights.
 #pragma once
 
-#include "engines/resample/weights.h"
 #include "kernels/pieces.h"
+#include "simd/formulas/filter_weights.h"
 #include "simd/maths/base.h"
 
 FW_INLINE fw_range any_span(const fw_tap_rule *rule, int64_t output) {

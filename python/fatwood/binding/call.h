@@ -8,6 +8,8 @@
 #include <c10/core/DefaultDtype.h>
 #include <torch/headeronly/version.h>
 
+#include <fatwood/binding.h>
+
 #include <memory>
 #include <vector>
 

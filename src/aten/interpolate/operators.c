@@ -1,7 +1,8 @@
 // Linear, cubic and antialiased interpolation: each is a way to fill the resampler's tables.
+#include "aten/resize/shape.h"
 #include "base/layout.h"
-#include "engines/resample/filters.h"
 #include "engines/resample/separable/separable.h"
+#include "simd/formulas/filters.h"
 
 typedef struct {
     fw_resize_rules resize;

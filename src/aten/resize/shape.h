@@ -2,6 +2,7 @@
 #pragma once
 
 #include "aten/arguments.h"
+#include "simd/formulas/filters.h"
 
 typedef struct {
     int axes;
@@ -9,11 +10,6 @@ typedef struct {
     unsigned dtypes;
     bool keeps_channels_last;
 } fw_resize_rules;
-
-typedef struct {
-    int64_t in, out;
-    double scale; // Finite. As in PyTorch, one that is not positive counts as not given.
-} fw_resize_axis;
 
 // For an operator whose details start with its rules.
 unsigned fw_resize_dtypes(const fw_operator *op);

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "fatwood/tensor.h"
-#include "loops/index_map.h"
+#include "simd/formulas/index_map.h"
 
 // The gradient's rows that add up to one row of the result.
 typedef struct {

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "loops/taps.h"
+#include "simd/formulas/tap_rule.h"
 
 // PyTorch follows OpenCV's cubic, but Pillow's when it antialiases.
 static const double sharp = -0.75, soft = -0.5;

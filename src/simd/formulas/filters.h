@@ -1,8 +1,12 @@
 // The tap rules of interpolation.
 #pragma once
 
-#include "aten/resize/shape.h"
-#include "loops/taps.h"
+#include "simd/formulas/tap_rule.h"
+
+typedef struct {
+    int64_t in, out;
+    double scale; // Finite. As in PyTorch, one that is not positive counts as not given.
+} fw_resize_axis;
 
 typedef struct {
     bool cubic, antialias, align_corners;

@@ -1,6 +1,25 @@
-#include "engines/resample/filters.h"
+#include "simd/formulas/filters.h"
 
-#include "engines/resample/weights.h"
+#include "simd/formulas/filter_weights.h"
+
+static fw_range identity_span(const fw_tap_rule *rule, int64_t output) {
+    (void)rule;
+    return (fw_range){output, 1};
+}
+
+static void fill_identity(const fw_tap_rule *rule, fw_range outputs, fw_taps *taps,
+                          double *numbers) {
+    (void)rule;
+    (void)numbers;
+    for (int64_t i = 0; i < outputs.count; i++)
+        taps[i] = (fw_taps){outputs.first + i, 1, 0};
+}
+
+fw_tap_rule fw_identity_rule(int64_t size) {
+    return (fw_tap_rule){identity_span, fill_identity, size, size, .longest = 1, .weight = 1};
+}
+
+bool fw_is_identity_rule(const fw_tap_rule *rule) { return rule->span == identity_span; }
 
 fw_tap_rule fw_filter_rule(fw_filter filter, fw_resize_axis axis) {
     const double in = (double)axis.in, out = (double)axis.out;

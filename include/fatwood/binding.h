@@ -1,0 +1,34 @@
+// What only the PyTorch binding needs. UNSTABLE: any release may change it, and fatwood.h leaves it
+// out.
+#ifndef FATWOOD_BINDING_H
+#define FATWOOD_BINDING_H
+
+#include "fatwood/base.h"
+
+typedef struct fw_plan fw_plan;
+
+// A flag from fw_plan_output(): an `out` argument that PyTorch resizes without its usual warning.
+enum { FW_TENSOR_RESIZED_QUIETLY = 4 };
+
+// The binding hands a refused call to PyTorch, so that it raises PyTorch's own error.
+typedef enum fw_exception {
+    FW_EXCEPTION_NONE = 0, // That is safe.
+    FW_EXCEPTION_RUNTIME,  // PyTorch might run the call, out of bounds. Raise RuntimeError.
+    FW_EXCEPTION_VALUE,    // Likewise, ValueError.
+    FW_EXCEPTION_INDEX,    // Likewise, IndexError.
+    FW_EXCEPTION_UNWANTED, // PyTorch accepts this overlap. Call again with copies of the inputs.
+    FW_EXCEPTION_ALIASED,  // Likewise, unless PyTorch's check for any overlap, even whole, raises.
+    FW_EXCEPTION_LATE,     // PyTorch raises, but may write first. Give it copies of the outputs.
+} fw_exception;
+
+// What this thread's latest failure asks of the binding.
+FW_API fw_exception fw_last_exception(void);
+
+// Whether PyTorch's own kernel is faster on this call, by a fixed rule that a forced tier
+// overrides, or has a warning to give.
+FW_API bool fw_plan_prefers_torch(const fw_plan *plan);
+
+// Whether it is the second of those.
+FW_API bool fw_plan_torch_warns(const fw_plan *plan);
+
+#endif
