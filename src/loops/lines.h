@@ -2,8 +2,8 @@
 // rows either run along the lines, or across them with an element of each.
 #pragma once
 
-#include "aten/plan.h"
 #include "loops/partition.h"
+#include "runtime/job.h"
 
 typedef struct {
     char *data[FW_MAX_OPERANDS];
@@ -38,6 +38,7 @@ typedef struct {
     bool buffers_output; // Even if its rows are dense.
 
     // fw_cut_lines() sets these.
+    int64_t task_count;
     fw_partition pieces, batches;
     int64_t tiles[FW_MAX_RANK];
     bool staged[FW_MAX_OPERANDS];
@@ -45,15 +46,18 @@ typedef struct {
     int64_t buffers[FW_MAX_OPERANDS], cast_scratch, scratch; // Offsets into the workspace.
 } fw_lines;
 
-// For a plan whose tensors are its operands and have one shape: given the group, sets the fields
+// For a job whose tensors are its operands and have one shape: given the group, sets the fields
 // from `inputs` to `buffers_output`. `along` is what suits their strides.
-void fw_find_lines(const fw_plan *plan, fw_lines *lines, int axis);
+void fw_find_lines(const fw_job *job, fw_lines *lines, int axis);
 
-bool fw_needs_staging(const fw_plan *plan, const fw_lines *lines, int operand);
+bool fw_needs_staging(const fw_job *job, const fw_lines *lines, int operand);
 
 // Makes a task of each `batch` lines, whose kernel is called for each `piece` of them in turn.
-void fw_cut_lines(fw_plan *plan, fw_lines *lines, int64_t batch, int64_t piece,
+void fw_cut_lines(fw_job *job, fw_lines *lines, int64_t batch, int64_t piece,
                   int64_t scratch_bytes);
 
-void fw_run_lines(const fw_plan *plan, const fw_lines *lines, char *const *data, fw_tasks *tasks,
+void fw_run_lines(const fw_job *job, const fw_lines *lines, char *const *data, fw_tasks *tasks,
                   char *workspace, const void *context);
+
+// For a job whose state is an fw_lines.
+fw_kernel fw_run_plain_lines;

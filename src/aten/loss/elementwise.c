@@ -1,6 +1,6 @@
 // The losses that are a pointwise formula and then, perhaps, a sum or a mean.
 #include "aten/loss/reduction.h"
-#include "aten/steps.h"
+#include "aten/reduce/lower.h"
 #include "base/dtype.h"
 #include "base/layout.h"
 
@@ -71,19 +71,25 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
     return FW_OK;
 }
 
-static fw_status schedule(fw_plan *plan) {
+static fw_status lower(fw_plan *plan) {
     const variety *kind = plan->overload->op->details;
     const loss_state *state = plan->state;
     const fw_view result = fw_view_of(plan, plan->input_count);
     if (kind->backward || state->reduction == FW_NO_REDUCTION)
         return fw_finish_inner(state->inner, &result);
-    fw_view each;
-    fw_copy_descriptor(&each.tensor, fw_result_of(state->inner));
-    FW_TRY(fw_place_temporary(plan, &each));
-    FW_TRY(fw_finish_inner(state->inner, &each));
-    return fw_add_inner(
-        plan, state->reduction == FW_MEAN_REDUCTION ? FW_INTERNAL "mean" : FW_INTERNAL "sum",
-        FW_ARGS(fw_arg_view(&each), fw_arg_ints(NULL, 0), fw_arg_scalar(fw_bool(false))), &result);
+    fw_view views[2] = {[1] = result};
+    fw_copy_descriptor(&views[0].tensor, fw_result_of(state->inner));
+    FW_TRY(fw_place_temporary(plan, &views[0]));
+    FW_TRY(fw_finish_inner(state->inner, &views[0]));
+    const fw_dtype dtype = views[0].tensor.dtype;
+    fw_reduction what = {~0U,
+                         false,
+                         dtype,
+                         dtype,
+                         FW_NO_FORMULA,
+                         FW_SUM,
+                         .finish = state->reduction == FW_MEAN_REDUCTION ? FW_MEAN : FW_AS_FOLDED};
+    return fw_add_reduction(plan, &what, views, 1, 1);
 }
 
 static void conform(const fw_plan *plan, int tensor, fw_tensor *wanted) {
@@ -98,7 +104,7 @@ static const fw_driver driver = {.state_size = sizeof(loss_state),
                                  .overlap = FW_CHECKS_OVERLAP,
                                  .dtypes = fw_takes_floats,
                                  .infer = infer,
-                                 .schedule = schedule,
+                                 .lower = lower,
                                  .conform = conform};
 
 // clang-format off

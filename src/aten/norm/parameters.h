@@ -1,8 +1,6 @@
 // What the normalisations check alike.
 #pragma once
 
-#include <math.h>
-
 #include "aten/arguments.h"
 #include "aten/steps.h"
 
@@ -18,6 +16,3 @@ fw_status fw_apply_output_mask(fw_plan *plan, const fw_arg *args, int parameter)
 
 // A contiguous output.
 void fw_describe_output(fw_plan *plan, int output, fw_dtype dtype, int rank, const int64_t *sizes);
-
-// Rounding to bfloat16 relies on a NaN having no payload.
-static inline double fw_without_payload(double x) { return isnan(x) ? NAN : x; }

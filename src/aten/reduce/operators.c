@@ -2,7 +2,8 @@
 #include <math.h>
 
 #include "aten/arguments.h"
-#include "engines/reduce/reduce.h"
+#include "aten/reduce/lower.h"
+#include "base/layout.h"
 
 typedef struct variety variety;
 
@@ -17,6 +18,20 @@ struct variety {
 };
 
 static unsigned dtypes(const fw_operator *op) { return ((const variety *)op->details)->dtypes; }
+
+static void describe_outputs(fw_plan *plan, fw_dtype first, fw_dtype second) {
+    const fw_reduction *what = plan->state;
+    const fw_tensor *x = &plan->tensors[0];
+    for (int i = plan->input_count; i < plan->tensor_count; i++) {
+        fw_tensor *result = &plan->tensors[i];
+        result->dtype = i == plan->input_count ? first : second;
+        result->rank = 0;
+        for (int axis = 0; axis < x->rank; axis++)
+            if (what->keepdim || !(what->axes >> axis & 1))
+                result->sizes[result->rank++] = what->axes >> axis & 1 ? 1 : x->sizes[axis];
+        fw_set_contiguous_strides(result);
+    }
+}
 
 static void set_total_dtype(fw_reduction *what, fw_dtype dtype) {
     what->dtype = dtype;
@@ -41,7 +56,7 @@ static fw_status describe_total(fw_plan *plan, const fw_arg *args, fw_reduction 
     if (what->reducer == FW_NUMBERS && fw_is_integral(dtype))
         what->reducer = FW_SUM;
     plan->casts_outputs = !asked;
-    fw_infer_reduction(plan, dtype, dtype);
+    describe_outputs(plan, dtype, dtype);
     return FW_OK;
 }
 
@@ -64,14 +79,14 @@ static fw_status describe_extreme(fw_plan *plan, const fw_arg *args, fw_reductio
         what->map = FW_FORMULA(is_nonzero, 1, 0);
     if (plan->overload->output_count == 2)
         plan->overlap = FW_CHECKS_OVERLAP;
-    fw_infer_reduction(plan, index_alone ? FW_INT64 : what->dtype,
-                       what->reducer == FW_RANGE ? what->dtype : FW_INT64);
+    describe_outputs(plan, index_alone ? FW_INT64 : what->dtype,
+                     what->reducer == FW_RANGE ? what->dtype : FW_INT64);
     return check_has_elements(plan, what);
 }
 
 static fw_status describe_truth(fw_plan *plan, const fw_arg *args, fw_reduction *what) {
     (void)args;
-    fw_infer_reduction(plan, what->dtype == FW_UINT8 ? FW_UINT8 : FW_BOOL, FW_BOOL);
+    describe_outputs(plan, what->dtype == FW_UINT8 ? FW_UINT8 : FW_BOOL, FW_BOOL);
     what->dtype = what->storage = FW_BOOL;
     return FW_OK;
 }
@@ -81,7 +96,7 @@ static fw_status describe_count(fw_plan *plan, const fw_arg *args, fw_reduction 
     (void)args;
     what->dtype = FW_BOOL;
     what->storage = FW_FLOAT32;
-    fw_infer_reduction(plan, FW_INT64, FW_INT64);
+    describe_outputs(plan, FW_INT64, FW_INT64);
     return FW_OK;
 }
 
@@ -98,21 +113,7 @@ static fw_status describe_spread(fw_plan *plan, const fw_arg *args, fw_reduction
     plan->torch_warns =
         plan->spans[0].count == 0 || !((double)reduced_count(plan, what) > what->parameter);
     plan->casts_outputs = true;
-    fw_infer_reduction(plan, what->dtype, what->dtype);
-    return FW_OK;
-}
-
-// The mean alone, of what var_mean gives.
-static fw_status describe_centre(fw_plan *plan, const fw_arg *args, fw_reduction *what) {
-    (void)args;
-    what->first_part = 1;
-    fw_infer_reduction(plan, what->dtype, what->dtype);
-    return FW_OK;
-}
-
-static fw_status describe_comoments(fw_plan *plan, const fw_arg *args, fw_reduction *what) {
-    (void)args, (void)what;
-    fw_infer_reduction(plan, FW_FLOAT64, FW_FLOAT64);
+    describe_outputs(plan, what->dtype, what->dtype);
     return FW_OK;
 }
 
@@ -126,7 +127,7 @@ static fw_status describe_norm(fw_plan *plan, const fw_arg *args, fw_reduction *
                          fw_dtype_name(dtype), fw_dtype_name(given));
     if (order < 0 || order == INFINITY)
         FW_TRY(check_has_elements(plan, what));
-    fw_infer_reduction(plan, dtype, dtype);
+    describe_outputs(plan, dtype, dtype);
     what->dtype = what->storage = dtype;
     if (order == 0) {
         what->dtype = FW_BOOL;
@@ -149,7 +150,7 @@ static fw_status describe_norm(fw_plan *plan, const fw_arg *args, fw_reduction *
 
 static fw_status infer(fw_plan *plan, const fw_arg *args) {
     const variety *kind = plan->overload->op->details;
-    fw_reduction *what = &((fw_reduce_state *)plan->state)->what;
+    fw_reduction *what = plan->state;
     const fw_tensor *x = &plan->tensors[0];
     const fw_arg *dim = fw_named_argument(plan, args, "dim"),
                  *keepdim = fw_named_argument(plan, args, "keepdim");
@@ -168,25 +169,44 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
     return kind->describe(plan, args, what);
 }
 
-// Without a `dtype`, PyTorch sums in that of `out`. An inner plan's output is only cast.
-static fw_status schedule(fw_plan *plan) {
+static bool prefers_torch(const fw_plan *plan, const fw_reduction *what) {
+    enum { FEW = 256, MANY = 16384 };
+    const fw_tensor *x = &plan->tensors[0];
+    const int64_t elements = plan->spans[0].count;
+    if (plan->tier == FW_TIER_PORTABLE)
+        return elements > FEW;
+    // PyTorch multiplies in float32, and so twice as many at once. But it shares a lone result
+    // among its threads, whose number then changes the bits.
+    bool long_rows = false;
+    for (int axis = 0; axis < x->rank; axis++)
+        long_rows |= what->axes >> axis & 1 && x->strides[axis] == 1 && x->sizes[axis] > FEW;
+    return what->reducer == FW_PRODUCT && what->storage == FW_FLOAT32 && long_rows &&
+           elements > MANY && plan->spans[1].count > 1;
+}
+
+// Without a `dtype`, PyTorch sums in that of `out`.
+static fw_status lower(fw_plan *plan) {
     const variety *kind = plan->overload->op->details;
-    fw_reduction *what = &((fw_reduce_state *)plan->state)->what;
+    fw_reduction *what = plan->state;
     const fw_dtype out = fw_result_of(plan)->dtype;
     if (fw_kind_of(out) == FW_SCALAR_COMPLEX)
         return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED, "the result cannot be %s",
                          fw_dtype_name(out));
-    if (kind->describe == describe_total && !plan->outer &&
-        !(what->finish == FW_MEAN && fw_is_half(out)))
+    if (kind->describe == describe_total && !(what->finish == FW_MEAN && fw_is_half(out)))
         set_total_dtype(what, out);
-    return fw_schedule_reduction(plan);
+    fw_view views[3];
+    for (int i = 0; i < plan->tensor_count; i++)
+        fw_take_view(&views[i], plan, i);
+    FW_TRY(fw_add_reduction(plan, what, views, 1, plan->tensor_count - 1));
+    plan->prefers_torch = prefers_torch(plan, what);
+    return FW_OK;
 }
 
-static const fw_driver driver = {.state_size = sizeof(fw_reduce_state),
+static const fw_driver driver = {.state_size = sizeof(fw_reduction),
                                  .overlap = FW_READS_COPIES,
                                  .dtypes = dtypes,
                                  .infer = infer,
-                                 .schedule = schedule};
+                                 .lower = lower};
 
 static const variety sum = {describe_total, FW_REALS, .reducer = FW_SUM},
                      mean = {describe_total, FW_REALS, FW_SUM, .finish = FW_MEAN},
@@ -206,8 +226,6 @@ static const variety sum = {describe_total, FW_REALS, .reducer = FW_SUM},
                      count = {describe_count, FW_REALS, .reducer = FW_SUM},
                      var = {describe_spread, FW_FLOATS, FW_MOMENTS, .finish = FW_VARIANCE},
                      std = {describe_spread, FW_FLOATS, FW_MOMENTS, .finish = FW_DEVIATION},
-                     centre = {describe_centre, FW_FLOATS, FW_MOMENTS, .finish = FW_VARIANCE},
-                     comoments = {describe_comoments, FW_FLOATS, .reducer = FW_COMOMENTS},
                      norm = {describe_norm, FW_FLOATS, .reducer = FW_SUM};
 
 // clang-format off
@@ -250,11 +268,7 @@ const fw_operator fw_reduce_operators[] = {
     COPIED(std, "std_mean.correction", "std_mean.correction_out", "mean", SPREAD),
     ONE(norm, "linalg_vector_norm", "linalg_vector_norm.out", FW_FLOAT(ord), FW_OPTIONAL_INTS(dim), KEEPDIM, DTYPE),
 
-    ONE(sum, FW_INTERNAL "sum", NULL, FW_INTS(dim), KEEPDIM),
-    ONE(mean, FW_INTERNAL "mean", NULL, FW_INTS(dim), KEEPDIM),
-    ONE(centre, FW_INTERNAL "centre", NULL, FW_INTS(dim), KEEPDIM),
     ONE(norm, FW_INTERNAL "norm", NULL, FW_FLOAT(ord), DTYPE),
-    TWO(comoments, FW_INTERNAL "comoments", NULL, "sums", "products", FW_TENSOR(y), FW_TENSOR(centre), FW_INTS(dim)),
     {.driver = NULL},
 };
 // clang-format on

@@ -1,5 +1,5 @@
 // The kernels of batch and group normalisation.
-#include "engines/norm/channels.h"
+#include "engines/norm/channel_kernels.h"
 #include "engines/norm/moments.h"
 
 typedef struct {

@@ -1,88 +1,39 @@
-// Batch and group normalisation, forward and backward. Each takes three steps:
-//
-// 1. A reduction finds two sums for each channel, of the batch or of each sample.
-// 2. Those give each channel its coefficients, and the small outputs their values.
-// 3. One pass makes (x - centre) slope + level, to which a backward adds grad gain.
-//
-// On long planes, one task takes all three for a group, while that is in the cache.
+// Batch and group normalisation, forward and backward.
 #pragma once
 
-#include "aten/norm/parameters.h"
-#include "loops/partition.h"
+#include "runtime/job.h"
 
-enum { FW_CENTRES, FW_SLOPES, FW_LEVELS, FW_GAINS, FW_COEFFICIENTS };
-
-typedef struct {
-    const char *x, *grad; // `grad` is NULL if there is no such term.
-    char *result;
-    int64_t rows, columns, pitch; // In elements.
-    fw_dtype storage;
-    bool per_column; // Otherwise each row has the next coefficients.
-    const char *coefficients[FW_COEFFICIENTS];
-} fw_affine_rows;
-
-typedef struct {
-    double mean, variance;
-} fw_moments;
-
-typedef struct {
-    void (*affine)(const fw_affine_rows *rows);
-    // Of a dense row of at least FW_LINE_GROUP_BYTES. It prefetches as much of `next`.
-    fw_moments (*moments)(fw_dtype storage, const char *row, const char *next, int64_t length,
-                          double eps);
-    // For each such row of a backward: sets or adds to the sum of grad, and that of grad (x -
-    // centre).
-    void (*sums)(const fw_affine_rows *tile, double centre, bool adds, double *of_grad,
-                 double *of_products);
-} fw_channel_kernels;
-
-// The places of the tensors in the plan. Those that an operator lacks are -1.
-typedef struct {
-    int grad, input, weight, bias;
-    int running_mean, running_var;
-    int mean, rstd; // Outputs of a forward.
-    int result, grad_weight, grad_bias;
-} fw_norm_tensors;
+// The operands. The large ones share one dense layout, and the small ones are contiguous. Any but
+// the input may be absent or empty.
+enum {
+    FW_NORM_INPUT,
+    FW_NORM_WEIGHT,
+    FW_NORM_BIAS,
+    FW_NORM_GRAD = FW_NORM_BIAS,
+    // The running mean and variance, which a forward in training updates. For a backward in
+    // training, the forward's mean and rstd.
+    FW_NORM_MEAN,
+    FW_NORM_SPREAD,
+    // Two, of float64, unless fw_norm_sums_itself(). For a forward, the variance and mean of each
+    // group or channel. For a backward, each channel's FW_COMOMENTS.
+    FW_NORM_SUMS,
+    FW_NORM_RESULT = FW_NORM_SUMS + 2,
+    FW_NORM_NEW_MEAN,
+    FW_NORM_GRAD_WEIGHT = FW_NORM_NEW_MEAN,
+    FW_NORM_NEW_RSTD,
+    FW_NORM_GRAD_BIAS = FW_NORM_NEW_RSTD,
+    FW_NORM_OPERANDS,
+};
 
 typedef struct {
-    // `infer` sets these.
-    fw_norm_tensors at;
     int64_t samples, channels, positions, groups;
+    bool backward, channels_last;
     bool per_sample;
     bool uses_running; // The statistics are the running ones, and not the input's.
     double eps, momentum;
-
-    bool channels_last;
-    int64_t sets, group_size; // Samples that have statistics of their own, and channels that share.
-    int64_t parts;            // Of a group, each with its own moments.
-    int64_t sums[2], coefficients,
-        coefficient_pitch; // Offsets into the shared workspace, and bytes.
-    const fw_channel_kernels *kernels;
-    fw_partition row_cut, column_cut;
 } fw_channel_norm;
 
-static inline bool fw_has_tensor(const fw_plan *plan, int tensor) {
-    return tensor >= 0 && plan->spans[tensor].count > 0;
-}
+// For a job that has a result.
+bool fw_norm_sums_itself(const fw_channel_norm *what);
 
-fw_status fw_schedule_channel_norm(fw_plan *plan);
-
-// Takes in the moments of one more part, of as many elements as each of the `count` before it.
-static inline void fw_pool_moments(fw_moments *pooled, int64_t count, fw_moments part) {
-    if (count == 0) {
-        *pooled = part;
-        return;
-    }
-    const double share = 1 / (double)(count + 1), gap = part.mean - pooled->mean;
-    pooled->mean = isfinite(gap) ? pooled->mean + gap * share : pooled->mean + part.mean;
-    pooled->variance = (1 - share) * (pooled->variance + gap * gap * share) + part.variance * share;
-}
-
-// The second step for one group, of a forward and of a backward.
-void fw_normalise_group(const fw_plan *plan, char *const *data, char *shared, int64_t set,
-                        int64_t group, fw_moments moments);
-void fw_differentiate_group(const fw_plan *plan, char *const *data, char *shared, int64_t set,
-                            int64_t group);
-
-// The whole second step, and the part of a backward's that sums over samples. A task is a group.
-fw_plan_kernel fw_forward_coefficients, fw_backward_coefficients, fw_parameter_gradients;
+fw_scheduler fw_schedule_channel_norm;

@@ -1,5 +1,5 @@
 // Layer normalisation.
-#include "engines/norm/layer.h"
+#include "engines/norm/layer_kernels.h"
 #include "engines/norm/moments.h"
 
 FW_INLINE void forward(fw_dtype storage, const fw_line_tile *tile) {

@@ -1,13 +1,14 @@
 // Running a reduction: folding tiles, merging their results pairwise, and finishing them.
 #include <math.h>
+#include <string.h>
 
 #include "base/dtype.h"
-#include "engines/reduce/reduce.h"
+#include "engines/reduce/schedule.h"
 #include "loops/tile.h"
 
 // One worker, at one tile of results.
 typedef struct {
-    const fw_plan *plan;
+    const fw_job *job;
     const fw_reduce_state *state;
     char *const *data;
     char *workspace, *shared;
@@ -54,13 +55,13 @@ static void begin_results(worker *self, int64_t tile) {
     self->depth = 0;
     if (!has_centres(state))
         return;
-    char *base = state->centre_tensor < 0 ? self->shared + state->centre_place
-                                          : self->data[state->centre_tensor];
+    const int tensor = self->job->input_count - 1;
     double *centres = (double *)(self->workspace + state->centres);
-    const fw_tile from = row_of_results(self, FW_CENTRE, base, state->centre_dtype);
+    const fw_tile from =
+        row_of_results(self, FW_CENTRE, self->data[tensor], self->job->tensors[tensor].dtype);
     memset(centres, 0, state->part_bytes);
-    fw_load_tile(self->plan->tier, &(fw_tile){(char *)centres, FW_FLOAT64, 0, sizeof(double)},
-                 &from, 1, self->results, self->workspace + state->scratch[0]);
+    fw_load_tile(self->job->tier, &(fw_tile){(char *)centres, FW_FLOAT64, 0, sizeof(double)}, &from,
+                 1, self->results, self->workspace + state->scratch[0]);
     // So that the mean of an infinity is one.
     for (int64_t i = 0; i < self->results && state->what.reducer == FW_MOMENTS; i++)
         centres[i] = isfinite(centres[i]) ? centres[i] : 0;
@@ -88,14 +89,14 @@ static fw_tile stage(const worker *self, int operand, fw_tile from, int64_t rows
     if (from.dtype != dtype && dtype != storage) {
         const fw_tile between = {self->workspace + state->scratch[1], dtype,
                                  columns * fw_size_of(dtype), fw_size_of(dtype)};
-        fw_load_tile(self->plan->tier, &between, &from, rows, columns, scratch);
+        fw_load_tile(self->job->tier, &between, &from, rows, columns, scratch);
         from = between;
     }
     const bool maps_directly = state->map && from.dtype == storage &&
                                from.column_stride == to.column_stride &&
                                columns % (1 << state->map_shift) == 0;
     if (!maps_directly)
-        fw_load_tile(self->plan->tier, &to, &from, rows, columns, scratch);
+        fw_load_tile(self->job->tier, &to, &from, rows, columns, scratch);
     if (state->map)
         map_tile(self, &to, maps_directly ? &from : &to, rows, columns);
     return to;
@@ -109,7 +110,7 @@ static void fold_tile(const worker *self, const int64_t *index) {
                   columns = state->along ? run : self->results;
     fw_tile tiles[2];
     for (int i = 0; i <= (state->what.reducer == FW_COMOMENTS); i++) {
-        fw_tile tile = row_of_results(self, i, self->data[i], self->plan->tensors[i].dtype);
+        fw_tile tile = row_of_results(self, i, self->data[i], self->job->tensors[i].dtype);
         tile.data += fw_corner_of(&state->reduced, &state->reduced_cut, index, i);
         tile.row_stride = (state->along ? kept : reduced)->strides[i];
         tile.column_stride = (state->along ? reduced : kept)->strides[i];
@@ -164,17 +165,16 @@ static void finish_totals(const worker *self, double *totals) {
 }
 
 static void finish(const worker *self) {
-    const fw_plan *plan = self->plan;
+    const fw_job *job = self->job;
     const fw_reduce_state *state = self->state;
     finish_totals(self, (double *)part_at(self, 0, 0));
-    for (int i = 0, tensor = plan->input_count; tensor < plan->tensor_count; i++, tensor++) {
+    for (int i = 0, tensor = job->input_count; tensor < job->tensor_count; i++, tensor++) {
         const int part = state->what.first_part + i;
         const fw_tile to = row_of_results(self, FW_FIRST_OUTPUT + i, self->data[tensor],
-                                          plan->tensors[tensor].dtype);
+                                          job->tensors[tensor].dtype);
         const fw_tile from = {part_at(self, 0, part), state->part_dtypes[part], 0,
                               fw_size_of(state->part_dtypes[part])};
-        fw_store_tile(plan->tier, &to, &from, 1, self->results,
-                      self->workspace + state->scratch[0]);
+        fw_store_tile(job->tier, &to, &from, 1, self->results, self->workspace + state->scratch[0]);
     }
 }
 
@@ -192,9 +192,9 @@ static void move_partial(const worker *self, int64_t task, bool saves) {
 }
 
 // Tasks are numbered through the results first, so that neighbours read neighbouring memory.
-void fw_run_reduction(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
-    const fw_reduce_state *state = plan->state;
-    worker self = {plan, state, data, workspace, .shared = tasks->shared};
+void fw_run_reduction(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
+    const fw_reduce_state *state = job->state;
+    worker self = {job, state, data, workspace, .shared = tasks->shared};
     // Kernels read whole groups of a buffer, and stray bits could be slow subnormals.
     if (state->map || (!state->along && state->kept_cut.size < state->group))
         memset(workspace + state->buffers[0], 0, state->scratch[0] - state->buffers[0]);
@@ -218,9 +218,9 @@ void fw_run_reduction(const fw_plan *plan, char *const *data, fw_tasks *tasks, c
     }
 }
 
-void fw_merge_splits(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
-    const fw_reduce_state *state = plan->state;
-    worker self = {plan, state, data, workspace, .shared = tasks->shared};
+void fw_merge_splits(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
+    const fw_reduce_state *state = job->state;
+    worker self = {job, state, data, workspace, .shared = tasks->shared};
     for (int64_t tile = 0; fw_next_task(tasks, &tile);) {
         begin_results(&self, tile);
         for (int64_t split = 0; split < state->splits; split++) {

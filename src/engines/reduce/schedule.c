@@ -1,8 +1,12 @@
 // Cutting a reduction into tiles and tasks.
-#include <math.h>
+//
+// One kept axis and one reduced axis are cut into tiles. A kernel folds each tile along its rows or
+// across them, whichever is dense, and the tiles' results are merged pairwise. The tiles depend on
+// the shape and strides alone, and a result's tiles are shared among tasks only in whole subtrees,
+// so the number of threads never changes a bit.
+#include "engines/reduce/schedule.h"
 
 #include "base/tier.h"
-#include "engines/reduce/reduce.h"
 
 FW_DECLARE_FLOAT_VARIANTS(fw_folders, fw_totals)
 FW_DECLARE_VARIANTS(fw_folders, fw_totals, i64)
@@ -19,30 +23,18 @@ enum {
     TASK_ELEMENTS = 16384,
 };
 
-void fw_infer_reduction(fw_plan *plan, fw_dtype first, fw_dtype second) {
-    const fw_reduction *what = &((fw_reduce_state *)plan->state)->what;
-    const fw_tensor *x = &plan->tensors[0];
-    for (int i = plan->input_count; i < plan->tensor_count; i++) {
-        fw_tensor *result = &plan->tensors[i];
-        result->dtype = i == plan->input_count ? first : second;
-        result->rank = 0;
-        for (int axis = 0; axis < x->rank; axis++)
-            if (what->keepdim || !(what->axes >> axis & 1))
-                result->sizes[result->rank++] = what->axes >> axis & 1 ? 1 : x->sizes[axis];
-        fw_set_contiguous_strides(result);
-    }
-}
-
 static int64_t byte_stride(const fw_tensor *tensor, int axis) {
     return tensor->strides[axis] * fw_size_of(tensor->dtype);
 }
 
-static void sort_axes(const fw_plan *plan, fw_reduce_state *state, const fw_tensor *centre) {
+static void sort_axes(const fw_job *job, fw_reduce_state *state) {
+    const fw_tensor *centre = &job->tensors[job->input_count - 1];
     const fw_reduction *what = &state->what;
-    const fw_tensor *x = &plan->tensors[0], *y = &plan->tensors[what->reducer == FW_COMOMENTS];
+    const fw_tensor *x = &job->tensors[0], *y = &job->tensors[what->reducer == FW_COMOMENTS];
     state->kept.rank = state->reduced.rank = 0;
     state->count = 1;
-    for (int axis = x->rank - 1, place = fw_result_of(plan)->rank - 1; axis >= 0; axis--) {
+    for (int axis = x->rank - 1, place = job->tensors[job->input_count].rank - 1; axis >= 0;
+         axis--) {
         const bool reduced = what->axes >> axis & 1;
         fw_axis next = {x->sizes[axis], {byte_stride(x, axis), byte_stride(y, axis)}};
         if (reduced) {
@@ -51,9 +43,9 @@ static void sort_axes(const fw_plan *plan, fw_reduce_state *state, const fw_tens
         } else {
             next.strides[FW_CENTRE] =
                 fw_broadcast_stride(centre, x, axis) * fw_size_of(centre->dtype);
-            for (int i = plan->input_count; i < plan->tensor_count; i++)
-                next.strides[FW_FIRST_OUTPUT + i - plan->input_count] =
-                    byte_stride(&plan->tensors[i], place);
+            for (int i = job->input_count; i < job->tensor_count; i++)
+                next.strides[FW_FIRST_OUTPUT + i - job->input_count] =
+                    byte_stride(&job->tensors[i], place);
         }
         place -= !reduced || what->keepdim;
         fw_iterator_add(reduced ? &state->reduced : &state->kept, &next, FW_X);
@@ -62,7 +54,7 @@ static void sort_axes(const fw_plan *plan, fw_reduce_state *state, const fw_tens
     fw_iterator_finish(&state->reduced);
 }
 
-static void choose_kernels(fw_plan *plan, fw_reduce_state *state) {
+static void choose_kernels(fw_job *job, fw_reduce_state *state) {
     static const fw_folders *const totals[FW_DTYPE_COUNT][FW_TIER_COUNT] = {
         FW_FLOAT_VARIANTS(fw_totals), [FW_INT64] = FW_VARIANTS(fw_totals, i64)};
     static const fw_folders *const extremes[FW_DTYPE_COUNT][FW_TIER_COUNT] = {
@@ -71,10 +63,10 @@ static void choose_kernels(fw_plan *plan, fw_reduce_state *state) {
     const fw_dtype compute = what->storage == FW_BOOL ? FW_UINT8 : fw_compute_dtype(what->storage);
     state->group = FW_FOLD_GROUP_BYTES >> __builtin_ctzll(fw_size_of(compute));
     const bool extreme = what->reducer >= FW_LARGEST;
-    state->folder = &(extreme ? extremes : totals)[compute][plan->tier]->folders[what->reducer];
+    state->folder = &(extreme ? extremes : totals)[compute][job->tier]->folders[what->reducer];
     state->part_dtypes[0] = extreme || compute == FW_INT64 ? compute : FW_FLOAT64;
     state->part_dtypes[1] = what->reducer >= FW_FIRST_LARGEST ? FW_INT64 : state->part_dtypes[0];
-    const fw_pointwise_loops *loops = fw_find_loops(compute, &plan->tier);
+    const fw_pointwise_loops *loops = fw_find_loops(compute, &job->tier);
     state->map = loops->loops[what->map];
     state->map_shift = loops->block_shift;
 }
@@ -100,7 +92,7 @@ static void cut_across(fw_reduce_state *state, int64_t elements, int64_t capacit
     state->kept_cut = fw_partition_axis(columns, width, group);
 }
 
-static void cut_tiles(const fw_plan *plan, fw_reduce_state *state) {
+static void cut_tiles(const fw_job *job, fw_reduce_state *state) {
     const int64_t size = fw_size_of(state->what.storage);
     const int64_t group = state->group;
     fw_promote_best_axis(&state->kept, group);
@@ -111,7 +103,7 @@ static void cut_tiles(const fw_plan *plan, fw_reduce_state *state) {
     for (int i = 0; i < 2; i++) {
         const bool used = i == FW_X || state->what.reducer == FW_COMOMENTS;
         state->staged[i] = used && (columns->size < group || columns->strides[i] != size ||
-                                    plan->tensors[i].dtype != state->what.storage ||
+                                    job->tensors[i].dtype != state->what.storage ||
                                     state->what.dtype != state->what.storage || state->map);
     }
     const bool staged = state->staged[FW_X] || state->staged[FW_Y];
@@ -127,7 +119,7 @@ static void cut_tiles(const fw_plan *plan, fw_reduce_state *state) {
         const int64_t rows = kept->size == 1 ? 1 : fw_max(capacity / state->reduced_cut.length, 1);
         state->kept_cut = fw_partition_axis(kept->size, fw_min(rows, FW_WIDEST_FOLD), 1);
     } else {
-        cut_across(state, plan->spans[0].count, staged ? capacity : 0);
+        cut_across(state, job->spans[0].count, staged ? capacity : 0);
     }
     state->result_tiles = fw_count_tiles(&state->kept, &state->kept_cut, state->kept_tiles);
     state->tiles_per_result =
@@ -148,12 +140,12 @@ static void split_results(fw_reduce_state *state, int64_t elements) {
     state->splits = splits;
 }
 
-static void reserve_workspace(fw_plan *plan, fw_reduce_state *state) {
+static void reserve_workspace(fw_job *job, fw_reduce_state *state) {
     const int64_t results = fw_longest_piece(&state->kept_cut),
                   run = fw_longest_piece(&state->reduced_cut);
     const int64_t rows = state->along ? results : run, columns = state->along ? run : results;
     const int64_t levels = 65 - __builtin_clzll(fw_max(state->tiles_per_split, state->splits));
-    int64_t *size = &plan->workspace_size;
+    int64_t *size = &job->workspace_size;
     const int64_t group = state->group;
     state->part_bytes = fw_round_up((results + group) * 8, FW_ALIGNMENT);
     state->stack = fw_reserve(size, levels * 2 * state->part_bytes);
@@ -163,7 +155,7 @@ static void reserve_workspace(fw_plan *plan, fw_reduce_state *state) {
     state->pitch += state->pitch % FW_CROWDED_PITCH ? 0 : FW_ALIGNMENT;
     for (int i = 0; i < 2; i++)
         state->buffers[i] = fw_reserve(size, state->staged[i] ? rows * state->pitch : 0);
-    const fw_dtype given = plan->tensors[0].dtype, dtype = state->what.dtype;
+    const fw_dtype given = job->tensors[0].dtype, dtype = state->what.dtype;
     state->scratch[0] =
         fw_reserve(size, fw_max(state->part_bytes, given != dtype || dtype != state->what.storage
                                                        ? rows * columns * fw_size_of(given)
@@ -173,70 +165,24 @@ static void reserve_workspace(fw_plan *plan, fw_reduce_state *state) {
                                              : 0);
     state->partial_bytes = results * 8;
     if (state->splits > 1)
-        state->partials =
-            fw_reserve_shared(plan, state->result_tiles * state->splits * 2 * state->partial_bytes);
+        state->partials = fw_reserve(&job->shared_size, state->result_tiles * state->splits * 2 *
+                                                            state->partial_bytes);
 }
 
-// Tiles report moments about a result's first element. Double leaves float32 room for that to be
-// far from the mean, but float64 needs the mean itself, from a pass of its own. That pass too
-// sums deviations from the first element, so the mean of a constant is exact and cannot overflow.
-static fw_status find_centres(fw_plan *plan, fw_reduce_state *state, fw_view *centre) {
-    const fw_reduction *what = &state->what;
-    state->centre_tensor = what->reducer == FW_COMOMENTS ? 2 : 0;
-    fw_take_view(centre, plan, state->centre_tensor);
-    state->centre_dtype = centre->tensor.dtype;
-    if (what->reducer != FW_MOMENTS || what->storage != FW_FLOAT64 || what->first_part == 1)
-        return FW_OK;
-    const fw_view x = *centre;
-    int64_t axes[FW_MAX_RANK];
-    size_t count = 0;
-    for (int axis = 0; axis < x.tensor.rank; axis++) {
-        if (what->axes >> axis & 1) {
-            axes[count++] = axis;
-            centre->tensor.sizes[axis] = 1;
-        }
-    }
-    fw_set_contiguous_strides(&centre->tensor);
-    FW_TRY(fw_place_temporary(plan, centre));
-    state->centre_tensor = -1;
-    state->centre_place = centre->origin.offset;
-    return fw_add_inner(
-        plan, FW_INTERNAL "centre",
-        FW_ARGS(fw_arg_view(&x), fw_arg_ints(axes, count), fw_arg_scalar(fw_bool(true))), centre);
-}
-
-static fw_status fill_with_identity(fw_plan *plan, const fw_reduction *what) {
-    const bool undefined = what->finish == FW_MEAN || what->reducer == FW_MOMENTS;
-    const bool one = what->reducer == FW_PRODUCT || what->reducer == FW_SMALLEST;
-    for (int i = plan->input_count; i < plan->tensor_count; i++) {
-        const fw_view result = fw_view_of(plan, i);
-        FW_TRY(fw_add_fill(plan, &result, undefined ? fw_float(NAN) : fw_int(one)));
-    }
-    return FW_OK;
-}
-
-fw_status fw_schedule_reduction(fw_plan *plan) {
-    enum { TINY = 256 };
-    fw_reduce_state *state = plan->state;
-    const int64_t elements = plan->spans[0].count;
-    if (elements == 0)
-        return fill_with_identity(plan, &state->what);
-    fw_view centre;
-    FW_TRY(find_centres(plan, state, &centre));
-    choose_kernels(plan, state);
-    sort_axes(plan, state, &centre.tensor);
-    cut_tiles(plan, state);
+fw_status fw_schedule_reduction(fw_job *job) {
+    const int64_t elements = job->spans[0].count;
+    void *memory = NULL;
+    FW_TRY(fw_job_allocate(job, sizeof(fw_reduce_state), &memory));
+    fw_reduce_state *state = memory;
+    state->what = *(const fw_reduction *)job->state;
+    job->state = state;
+    choose_kernels(job, state);
+    sort_axes(job, state);
+    cut_tiles(job, state);
     split_results(state, elements);
-    reserve_workspace(plan, state);
-    // PyTorch multiplies in float32, and so twice as many at once. But it shares a lone result
-    // among its threads, whose number then changes the bits.
-    const bool long_product = state->what.reducer == FW_PRODUCT &&
-                              state->what.storage == FW_FLOAT32 && state->along &&
-                              state->reduced_cut.size > TINY && state->count < elements;
-    plan->prefers_torch =
-        plan->tier == FW_TIER_PORTABLE ? elements > TINY : long_product && elements > TASK_ELEMENTS;
-    FW_TRY(fw_add_kernel(plan, fw_run_reduction, state->result_tiles * state->splits, elements));
-    return state->splits == 1 ? FW_OK
-                              : fw_add_kernel(plan, fw_merge_splits, state->result_tiles,
-                                              plan->spans[plan->input_count].count * state->splits);
+    reserve_workspace(job, state);
+    FW_TRY(fw_add_pass(
+        job, (fw_pass){fw_run_reduction, state->result_tiles * state->splits, .cost = elements}));
+    return fw_add_pass(job, (fw_pass){fw_merge_splits, state->splits > 1 ? state->result_tiles : 0,
+                                      .cost = job->spans[job->input_count].count * state->splits});
 }

@@ -1,9 +1,11 @@
-// The kernels of the running sum and product. The scratch holds eight bytes for each line of a
-// tile.
+// Running sums and products along one axis. The input is cast to the output's dtype first.
 #pragma once
 
-#include "loops/lines.h"
+#include "runtime/job.h"
 
 typedef struct {
-    fw_line_kernel *sum, *product;
-} fw_scan_kernels;
+    int axis;
+    bool multiplies;
+} fw_scan;
+
+fw_scheduler fw_schedule_scan;

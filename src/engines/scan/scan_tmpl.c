@@ -1,6 +1,6 @@
 // Each line is taken strictly in order, as in PyTorch: float32 is carried in double, and halves in
 // float32.
-#include "engines/scan/scan.h"
+#include "engines/scan/kernels.h"
 #include "simd/transpose.h"
 #include "simd/wide.h"
 

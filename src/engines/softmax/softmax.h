@@ -1,8 +1,12 @@
-// The kernels of the softmaxes. A forward's scratch holds a group for each step along a line.
+// Softmax and its logarithm along one axis. The operands have one shape and float dtype. A
+// forward's are x and the result. A backward's are the gradient, the forward's result, and its own.
 #pragma once
 
-#include "loops/lines.h"
+#include "runtime/job.h"
 
 typedef struct {
-    fw_line_kernel *kernels[2][2]; // By whether it is the backward, and whether of the logarithm.
-} fw_softmax_kernels;
+    int axis;
+    bool of_log;
+} fw_softmax;
+
+fw_scheduler fw_schedule_softmax;

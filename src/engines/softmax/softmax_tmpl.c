@@ -1,7 +1,7 @@
 // One code serves both ways. Along a line, a pass steps by groups and ends by folding the lanes.
 // Across lines, it steps by rows, and each lane is a line.
 #include "engines/reduce/line.h"
-#include "engines/softmax/softmax.h"
+#include "engines/softmax/kernels.h"
 #include "simd/maths/exp.h"
 #include "simd/maths/log.h"
 

@@ -1,0 +1,9 @@
+// The kernels of the running sum and product. The scratch holds eight bytes for each line of a
+// tile.
+#pragma once
+
+#include "loops/lines.h"
+
+typedef struct {
+    fw_line_kernel *sum, *product;
+} fw_scan_kernels;
