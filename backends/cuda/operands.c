@@ -16,7 +16,7 @@ static int tensor_of(const fw_plan *item, int operand) {
 static void iterate(const fw_plan *item, fw_iterator *iterator) {
     const fw_tensor *tensors[FW_MAX_OPERANDS] = {0};
     for (int i = 0; i < count_operands(item); i++)
-        tensors[i] = fw_operand_tensor(item, i);
+        tensors[i] = &item->tensors[tensor_of(item, i)];
     fw_iterator_create(iterator, tensors, count_operands(item));
 }
 
@@ -30,7 +30,7 @@ static void join_axes(const fw_plan *item, const fw_iterator *iterator, int oper
     own->rank = 0;
     if (fw_is_on_host(item, tensor_of(item, operand)))
         return;
-    const int64_t size = fw_size_of(fw_operand_tensor(item, operand)->dtype);
+    const int64_t size = fw_size_of(item->tensors[tensor_of(item, operand)].dtype);
     for (int axis = 0; axis < iterator->rank && iterator->axes[axis].size > 1; axis++) {
         const int64_t length = iterator->axes[axis].size,
                       stride = iterator->axes[axis].strides[operand] / size;
@@ -57,9 +57,9 @@ fw_failure fw_check_operands(const fw_plan *item) {
         const int64_t most = INT32_MAX - FW_PIECE;
         any_large |= large[i] =
             count > most ||
-            span->end - span->begin > most * fw_size_of(fw_operand_tensor(item, i)->dtype);
+            span->end - span->begin > most * fw_size_of(item->tensors[tensor_of(item, i)].dtype);
     }
-    if (!any_large && fw_operand_tensor(item, output)->rank <= FW_CUDA_RANK)
+    if (!any_large && item->tensors[tensor_of(item, output)].rank <= FW_CUDA_RANK)
         return NULL;
     fw_iterator iterator;
     iterate(item, &iterator);

@@ -1,6 +1,7 @@
 // Describing how a pointwise call's operands lie, and so which elements each block takes.
 #pragma once
 
+#include "aten/plan.h"
 #include "engines/map/pointwise.h"
 #include "runtime.h"
 

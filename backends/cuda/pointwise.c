@@ -48,7 +48,7 @@ static fw_failure check_item(const fw_launch *launch, const fw_plan *item) {
                    : "a number is too large for the dtype";
     const bool readable =
         gauge->dtype == state->dtype ||
-        (!item->inspects && state->scalar_dtype == FW_FLOAT32 && FW_FLOATS >> gauge->dtype & 1);
+        (!state->inspects && state->scalar_dtype == FW_FLOAT32 && FW_FLOATS >> gauge->dtype & 1);
     return readable ? fw_check_placement(gauge, fw_data_of(launch, item, state->gauge))
                     : "its tensors differ in dtype";
 }

@@ -1,5 +1,6 @@
 // The calls on which PyTorch's kernels are faster. The binding asks before it launches one. A C
 // program has no PyTorch to turn to, and so gets the kernels all the same.
+#include "aten/plan.h"
 #include "engines/map/pointwise.h"
 
 FW_API bool fatwood_torch_is_faster(const fw_plan *plan);

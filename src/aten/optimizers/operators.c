@@ -1,6 +1,7 @@
 // The fused optimizers and gradient unscaling: the operators on lists, and those on their items.
 #include "aten/arguments.h"
 #include "aten/lists/lists.h"
+#include "aten/steps.h"
 #include "engines/map/updates.h"
 
 typedef struct {
@@ -90,13 +91,16 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
     return FW_OK;
 }
 
+static fw_status lower(fw_plan *plan) {
+    return fw_add_node(plan, fw_schedule_update, plan->state, NULL);
+}
+
 static const fw_driver driver = {.state_size = sizeof(fw_update_state),
                                  .elementwise = true,
                                  .overlap = FW_CHECKS_OVERLAP,
                                  .dtypes = fw_takes_floats,
                                  .infer = infer,
-                                 .schedule = fw_schedule_update,
-                                 .run = fw_run_update};
+                                 .lower = lower};
 
 // Each operator's parameters, given how it writes a list that is READ, UPDATED, or updated but
 // MAYBE empty, and its learning rate.

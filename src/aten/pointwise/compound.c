@@ -48,7 +48,7 @@ static fw_status infer_glu(fw_plan *plan, const fw_arg *args) {
     return fw_check_shape(plan, 0, &halves[0].tensor);
 }
 
-static fw_status schedule_glu_backward(fw_plan *plan) {
+static fw_status lower_glu_backward(fw_plan *plan) {
     const compound_state *state = plan->state;
     fw_view halves[2];
     split_in_halves(plan, plan->input_count, halves);
@@ -89,7 +89,7 @@ static fw_status infer_prelu_backward(fw_plan *plan, const fw_arg *args) {
 }
 
 // Each inner plan makes one output.
-static fw_status schedule(fw_plan *plan) {
+static fw_status lower(fw_plan *plan) {
     for (int i = 0; i < plan->overload->output_count; i++) {
         const fw_view result = fw_view_of(plan, plan->input_count + i);
         FW_TRY(fw_finish_inner(((const compound_state *)plan->state)->inner[i], &result));
@@ -98,19 +98,19 @@ static fw_status schedule(fw_plan *plan) {
 }
 
 // clang-format off
-#define DRIVER(infer_function, schedule_function)                                                  \
+#define DRIVER(infer_function, lower_function)                                                  \
     &(const fw_driver){sizeof(compound_state), .overlap = FW_READS_COPIES, .dtypes = fw_takes_floats,    \
-                       .infer = (infer_function), .schedule = (schedule_function)}
+                       .infer = (infer_function), .lower = (lower_function)}
 
 const fw_operator fw_compound_operators[] = {
     {{"glu", NULL, "glu.out"}, {FW_TENSOR(self), FW_INTEGER(dim)}, {"out"},
-     .driver = DRIVER(infer_glu, schedule)},
+     .driver = DRIVER(infer_glu, lower)},
     {{"glu_backward", NULL, "glu_backward.grad_input"}, {FW_TENSOR(grad_output), FW_TENSOR(self), FW_INTEGER(dim)},
-     {"grad_input"}, DRIVER(infer_glu, schedule_glu_backward), .resizing = FW_RESIZES_QUIETLY},
+     {"grad_input"}, DRIVER(infer_glu, lower_glu_backward), .resizing = FW_RESIZES_QUIETLY},
     {{"log_sigmoid_forward", NULL, "log_sigmoid_forward.output"}, {FW_TENSOR(self)}, {"output", "buffer"},
-     DRIVER(infer_log_sigmoid, schedule), .resizing = FW_RESIZES_QUIETLY},
+     DRIVER(infer_log_sigmoid, lower), .resizing = FW_RESIZES_QUIETLY},
     {{"_prelu_kernel_backward"}, {FW_TENSOR(grad_output), FW_TENSOR(self), FW_TENSOR(weight)},
-     {"grad_input", "grad_weight"}, .driver = DRIVER(infer_prelu_backward, schedule)},
+     {"grad_input", "grad_weight"}, .driver = DRIVER(infer_prelu_backward, lower)},
     {.driver = NULL},
 };
 // clang-format on

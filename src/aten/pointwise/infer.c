@@ -1,6 +1,6 @@
 // The result of a pointwise operator, and the loop that computes it.
 
-#include "engines/map/pointwise.h"
+#include "aten/pointwise/rules.h"
 
 static fw_status broadcast_inputs(const fw_plan *plan, unsigned traits, fw_tensor *result) {
     result->rank = 0;
@@ -120,8 +120,8 @@ static fw_status convert_scalars(fw_plan *plan, const fw_pointwise_call *call, i
                 plan, source < 0 ? scalar_name(plan, place - 1) : plan->tensor_names[source],
                 state->scalar_dtype);
     }
-    plan->inspects = state->guard || (state->gauge >= 0 && state->checks_scalars &&
-                                      plan->tensors[state->gauge].dtype != state->dtype);
+    state->inspects = state->guard || (state->gauge >= 0 && state->checks_scalars &&
+                                       plan->tensors[state->gauge].dtype != state->dtype);
     return FW_OK;
 }
 

@@ -1,6 +1,6 @@
 // The table as the registry and the driver see it.
 #include "aten/pointwise/overloads.h"
-#include "engines/map/pointwise.h"
+#include "aten/pointwise/rules.h"
 
 enum {
     DOMAIN_FLOATS = FW_FLOATS,
@@ -33,9 +33,7 @@ static const fw_driver driver = {.state_size = sizeof(fw_pointwise_state),
                                  .overlap = FW_CHECKS_OVERLAP,
                                  .dtypes = dtypes,
                                  .infer = fw_pointwise_infer,
-                                 .schedule = fw_pointwise_schedule,
-                                 .inspect = fw_pointwise_inspect,
-                                 .run = fw_pointwise_run,
+                                 .lower = fw_pointwise_lower,
                                  .conform = fw_pointwise_conform};
 
 // clang-format off

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "aten/arguments.h"
-#include "engines/map/loops.h"
+#include "engines/map/pointwise.h"
 
 typedef struct {
     fw_formula formula;
@@ -33,3 +33,7 @@ typedef struct {
 } fw_formula_shape;
 
 extern const fw_formula_shape fw_formula_shapes[FW_FORMULA_COUNT];
+
+fw_status fw_pointwise_infer(fw_plan *plan, const fw_arg *args);
+fw_status fw_pointwise_lower(fw_plan *plan);
+void fw_pointwise_conform(const fw_plan *plan, int tensor, fw_tensor *wanted);

@@ -1,5 +1,7 @@
 #include "engines/map/lookup.h"
 
+#include <string.h>
+
 enum { VALUES = 65536, FEWEST_ELEMENTS = 16384 };
 enum { EMPTY, FILLING, FULL };
 
@@ -27,11 +29,11 @@ static const uint8_t places[FW_FORMULA_COUNT] = {
 static uint16_t tables[PLACES - 1][2][VALUES];
 static _Atomic int progress[PLACES - 1][2];
 
-bool fw_suits_lookup(const fw_plan *plan) {
-    const fw_pointwise_state *state = plan->state;
+bool fw_suits_lookup(const fw_job *job) {
+    const fw_pointwise_state *state = job->state;
     return places[state->formula] != NO_PLACE && fw_is_half(state->storage) && state->dense &&
-           state->operands[0].access == FW_ACCESS_DIRECT && plan->cost >= FEWEST_ELEMENTS &&
-           !(state->traits & BRIEF && plan->tier == FW_TIER_AVX512);
+           state->operands[0].access == FW_ACCESS_DIRECT && state->count >= FEWEST_ELEMENTS &&
+           !(state->traits & BRIEF && job->tier == FW_TIER_AVX512);
 }
 
 const uint16_t *fw_lookup_table(const fw_pointwise_state *state) {

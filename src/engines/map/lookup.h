@@ -5,7 +5,7 @@
 #include "engines/map/pointwise.h"
 
 // Whether a scheduled call should use a table.
-bool fw_suits_lookup(const fw_plan *plan);
+bool fw_suits_lookup(const fw_job *job);
 
 // NULL if the table cannot be used just now. The loop then gives the same bits.
 const uint16_t *fw_lookup_table(const fw_pointwise_state *state);

@@ -4,7 +4,9 @@
 // an operand that is anything else is staged through a buffer, a tile at a time.
 #pragma once
 
-#include "aten/pointwise/rules.h"
+#include "base/dtype.h"
+#include "engines/map/loops.h"
+#include "runtime/job.h"
 
 enum { FW_DENSE_TASK = 1024, FW_BATCH_ROWS = 16 };
 
@@ -43,11 +45,13 @@ typedef struct {
     double scalars[2 * FW_MAX_SCALARS];
     fw_dtype scalar_dtype;
     bool checks_scalars;
-    int gauge; // A tensor whose one element is the first scalar, or -1.
+    bool inspects; // There is a guard, or a gauge whose value may not fit.
+    int gauge;     // A tensor whose one element is the first scalar, or -1.
 
     // Each operand is one element, or lies as the output does with no gaps and needs no cast. A
     // task is then FW_DENSE_TASK elements, and what follows is not set.
     bool dense;
+    int64_t count;
     bool looks_up; // It may use a table (lookup.h).
 
     fw_iterator iterator;       // Axis 0 gives a tile's columns, and axis 1 its rows.
@@ -61,8 +65,8 @@ typedef struct {
     int64_t scratch; // The offset of a buffer for casts.
 } fw_pointwise_state;
 
-static inline const fw_tensor *fw_operand_tensor(const fw_plan *plan, int operand) {
-    return &plan->tensors[((const fw_pointwise_state *)plan->state)->sources[operand]];
+static inline const fw_tensor *fw_operand_tensor(const fw_job *job, int operand) {
+    return &job->tensors[((const fw_pointwise_state *)job->state)->sources[operand]];
 }
 
 static inline int64_t fw_gather_line_items(const fw_pointwise_state *state) {
@@ -80,9 +84,5 @@ static inline bool fw_put_scalar(const fw_pointwise_state *state, fw_scalar valu
     return fits || !state->checks_scalars;
 }
 
-fw_status fw_pointwise_infer(fw_plan *plan, const fw_arg *args);
-fw_status fw_pointwise_schedule(fw_plan *plan);
-fw_finding fw_pointwise_inspect(const fw_plan *plan, char *const *data, fw_tasks *tasks,
-                                char *workspace);
-fw_plan_kernel fw_pointwise_run;
-void fw_pointwise_conform(const fw_plan *plan, int tensor, fw_tensor *wanted);
+fw_scheduler fw_schedule_map;
+fw_kernel fw_inspect_map, fw_run_map;

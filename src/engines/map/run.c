@@ -1,4 +1,5 @@
 // Running a pointwise call: calling the loop on rows of any length, a tile at a time.
+#include "base/status.h"
 #include "engines/map/lookup.h"
 #include "engines/map/staging.h"
 #include "loops/bytes.h"
@@ -110,7 +111,7 @@ static void run_tile(pass *work, fw_map_buffers *stage, char *const *corners) {
     tiles[output] = staged ? fw_buffer_tile(stage, output) : to;
     run_batches(work, stage, tiles);
     if (staged && !work->guarding)
-        fw_store_tile(stage->plan->tier, &to, &tiles[output], stage->rows, stage->columns,
+        fw_store_tile(stage->job->tier, &to, &tiles[output], stage->rows, stage->columns,
                       stage->workspace + state->scratch);
 }
 
@@ -148,7 +149,7 @@ static void repeat_in_block(char *block, fw_dtype dtype, const char *element, fw
         memcpy(block + at, words, sizeof words);
 }
 
-static void run_dense(pass *work, const fw_plan *plan, fw_tasks *tasks) {
+static void run_dense(pass *work, const fw_job *job, fw_tasks *tasks) {
     const fw_pointwise_state *state = work->state;
     _Alignas(FW_ALIGNMENT) char blocks[FW_MAX_OPERANDS][FW_MAX_BLOCK_BYTES];
     fw_pointwise_rows operands;
@@ -158,7 +159,7 @@ static void run_dense(pass *work, const fw_plan *plan, fw_tasks *tasks) {
         const bool single = i < state->streams && state->operands[i].access == FW_ACCESS_REPEATED;
         if (single)
             repeat_in_block(blocks[i], state->operands[i].dtype, work->data[i],
-                            fw_operand_tensor(plan, i)->dtype);
+                            fw_operand_tensor(job, i)->dtype);
         operands.data[i] = blocks[i];
         operands.steps[i] = single || i > state->streams ? 0 : work->sizes[i] << state->block_shift;
         operands.row_steps[i] = 0;
@@ -169,7 +170,7 @@ static void run_dense(pass *work, const fw_plan *plan, fw_tasks *tasks) {
         for (int i = 0; i < FW_MAX_OPERANDS; i++)
             if (operands.steps[i])
                 operands.data[i] = work->data[i] + first * work->sizes[i];
-        const int64_t count = fw_min(tasks->end * FW_DENSE_TASK, plan->cost) - first;
+        const int64_t count = fw_min(tasks->end * FW_DENSE_TASK, state->count) - first;
 
         if (table)
             fw_look_up(table, operands.data[1], operands.data[0], count);
@@ -179,8 +180,8 @@ static void run_dense(pass *work, const fw_plan *plan, fw_tasks *tasks) {
 }
 
 // False if the gauge's value does not fit.
-static bool start_pass(pass *work, const fw_plan *plan, char *const *data, bool guarding) {
-    const fw_pointwise_state *state = work->state = plan->state;
+static bool start_pass(pass *work, const fw_job *job, char *const *data, bool guarding) {
+    const fw_pointwise_state *state = work->state = job->state;
     work->guarding = guarding;
     work->found_fault = false;
     for (int i = 0; i <= state->streams; i++) {
@@ -190,41 +191,42 @@ static bool start_pass(pass *work, const fw_plan *plan, char *const *data, bool 
     memcpy(work->scalars, state->scalars, sizeof work->scalars);
     return state->gauge < 0 ||
            fw_put_scalar(state,
-                         fw_load_scalar(plan->tensors[state->gauge].dtype, data[state->gauge]), 0,
+                         fw_load_scalar(job->tensors[state->gauge].dtype, data[state->gauge]), 0,
                          work->scalars);
 }
 
-static void run_pass(pass *work, const fw_plan *plan, fw_tasks *tasks, char *workspace) {
+static void run_pass(pass *work, const fw_job *job, fw_tasks *tasks, char *workspace) {
     if (work->state->dense) {
-        run_dense(work, plan, tasks);
+        run_dense(work, job, tasks);
         return;
     }
     fw_map_buffers stage;
-    fw_create_map_buffers(&stage, plan, workspace, tasks->expected - tasks->end);
+    fw_create_map_buffers(&stage, job, workspace, tasks->expected - tasks->end);
     while (fw_claim_tasks(tasks))
         run_tiles(work, &stage, tasks->begin, tasks->end);
 }
 
-fw_finding fw_pointwise_inspect(const fw_plan *plan, char *const *data, fw_tasks *tasks,
-                                char *workspace) {
-    const fw_pointwise_state *state = plan->state;
+void fw_inspect_map(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
+    const fw_pointwise_state *state = job->state;
     pass work;
-    if (!start_pass(&work, plan, data, true)) {
-        fw_refuse_scalar(plan, plan->tensor_names[state->gauge], state->scalar_dtype);
-        return FW_INVALID;
+    if (!start_pass(&work, job, data, true)) {
+        (void)FW_FAIL(job, FW_ERROR_VALUE, "`%s` does not fit in %s",
+                      job->tensor_names[state->gauge], fw_dtype_name(state->scalar_dtype));
+        tasks->finding = FW_INVALID;
+        return;
     }
     if (state->guard)
-        run_pass(&work, plan, tasks, workspace);
+        run_pass(&work, job, tasks, workspace);
     if (!work.found_fault)
-        return FW_USUAL;
-    (void)FW_REFUSE(plan, FW_ERROR_VALUE, "%s",
-                    fw_is_integral(state->dtype) ? "integer division by zero"
-                                                 : "`self` and `target` must be between 0 and 1");
-    return FW_INVALID;
+        return;
+    (void)FW_FAIL(job, FW_ERROR_VALUE, "%s",
+                  fw_is_integral(state->dtype) ? "integer division by zero"
+                                               : "`self` and `target` must be between 0 and 1");
+    tasks->finding = FW_INVALID;
 }
 
-void fw_pointwise_run(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
+void fw_run_map(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
     pass work;
-    start_pass(&work, plan, data, false);
-    run_pass(&work, plan, tasks, workspace);
+    start_pass(&work, job, data, false);
+    run_pass(&work, job, tasks, workspace);
 }

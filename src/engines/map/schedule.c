@@ -18,10 +18,10 @@ enum {
 };
 
 // If an input is dense along an outer axis, makes that axis the tiles' rows.
-static bool promote_transposed_axis(const fw_plan *plan, fw_pointwise_state *state) {
+static bool promote_transposed_axis(const fw_job *job, fw_pointwise_state *state) {
     fw_iterator *iterator = &state->iterator;
     for (int i = 0; i < state->streams; i++) {
-        const int64_t size = fw_size_of(fw_operand_tensor(plan, i)->dtype);
+        const int64_t size = fw_size_of(fw_operand_tensor(job, i)->dtype);
         if (fw_abs(iterator->axes[0].strides[i]) <= size)
             continue;
         for (int axis = 1; axis < iterator->rank; axis++) {
@@ -56,10 +56,10 @@ static void shape_tiles(fw_pointwise_state *state, bool transposed) {
     state->tile_rows = fw_min(state->tile_rows, rows);
 }
 
-static fw_access choose_access(const fw_plan *plan, const fw_pointwise_state *state, int operand) {
+static fw_access choose_access(const fw_job *job, const fw_pointwise_state *state, int operand) {
     const fw_axis *columns = &state->iterator.axes[0], *rows = &state->iterator.axes[1];
     const int64_t across = columns->strides[operand], down = rows->strides[operand];
-    const fw_dtype dtype = fw_operand_tensor(plan, operand)->dtype;
+    const fw_dtype dtype = fw_operand_tensor(job, operand)->dtype;
     const int64_t size = fw_size_of(dtype);
     const bool input = operand < state->streams;
     const bool dense =
@@ -72,50 +72,50 @@ static fw_access choose_access(const fw_plan *plan, const fw_pointwise_state *st
     const bool wide = columns->size * size >= FW_ALIGNMENT;
     const bool copies_vectors = wide && (fw_abs(across) == size || across == 0 ||
                                          (down == size && rows->size * size >= 16));
-    const bool large = plan->spans[plan->input_count].count >= GATHER_MIN_ELEMENTS;
+    const bool large = job->spans[job->input_count].count >= GATHER_MIN_ELEMENTS;
     return input && large && !dense && !copies_vectors ? FW_ACCESS_GATHERED : FW_ACCESS_STAGED;
 }
 
-static void reserve_buffers(fw_plan *plan, fw_pointwise_state *state) {
+static void reserve_buffers(fw_job *job, fw_pointwise_state *state) {
     int64_t widest_cast = 0;
     state->stages = false;
     for (int i = 0; i <= state->streams; i++) {
         fw_pointwise_operand *operand = &state->operands[i];
-        const fw_dtype dtype = fw_operand_tensor(plan, i)->dtype;
+        const fw_dtype dtype = fw_operand_tensor(job, i)->dtype;
         const int64_t size = fw_size_of(dtype),
                       row = state->tile_columns * fw_size_of(operand->dtype);
-        operand->access = choose_access(plan, state, i);
+        operand->access = choose_access(job, state, i);
         if (operand->access == FW_ACCESS_REPEATED) {
             operand->pitch = FW_MAX_BLOCK_BYTES;
-            operand->buffer = fw_reserve(&plan->workspace_size, sizeof(fw_blocks));
+            operand->buffer = fw_reserve(&job->workspace_size, sizeof(fw_blocks));
         }
         if (operand->access < FW_ACCESS_STAGED)
             continue;
         state->stages = true;
         // The padding keeps a column's elements out of one cache set.
         operand->pitch = state->flat ? row : fw_round_up(row, FW_ALIGNMENT) | FW_ALIGNMENT;
-        operand->buffer = fw_reserve(&plan->workspace_size, state->tile_rows * operand->pitch);
+        operand->buffer = fw_reserve(&job->workspace_size, state->tile_rows * operand->pitch);
         if (operand->access == FW_ACCESS_GATHERED)
-            operand->gather = fw_reserve(&plan->workspace_size,
-                                         fw_gather_size(fw_gather_line_items(state), size));
+            operand->gather =
+                fw_reserve(&job->workspace_size, fw_gather_size(fw_gather_line_items(state), size));
         if (dtype != operand->dtype)
             widest_cast = fw_max(widest_cast, size);
     }
     state->scratch =
-        fw_reserve(&plan->workspace_size, state->tile_rows * state->tile_columns * widest_cast);
+        fw_reserve(&job->workspace_size, state->tile_rows * state->tile_columns * widest_cast);
 }
 
 // Gives each operand its dtype, and its access if the call is dense.
-static bool describe_operands(const fw_plan *plan, fw_pointwise_state *state) {
-    const fw_tensor *output = &plan->tensors[plan->input_count];
-    const fw_span *span = &plan->spans[plan->input_count];
+static bool describe_operands(const fw_job *job, fw_pointwise_state *state) {
+    const fw_tensor *output = &job->tensors[job->input_count];
+    const fw_span *span = &job->spans[job->input_count];
     bool dense = span->begin == 0 && span->end == span->count * fw_size_of(output->dtype);
     for (int i = 0; i <= state->streams; i++) {
         fw_pointwise_operand *operand = &state->operands[i];
-        const fw_tensor *tensor = fw_operand_tensor(plan, i);
+        const fw_tensor *tensor = fw_operand_tensor(job, i);
         const bool input = i < state->streams;
         const bool bools = input ? fw_reads_bools(state->traits, i) : state->traits & GIVES_BOOL;
-        const fw_span *own = &plan->spans[state->sources[i]];
+        const fw_span *own = &job->spans[state->sources[i]];
         const bool single = input && own->end - own->begin <= fw_size_of(tensor->dtype);
         operand->dtype = bools ? FW_BOOL : state->dtype;
         operand->access = single ? FW_ACCESS_REPEATED : FW_ACCESS_DIRECT;
@@ -126,26 +126,26 @@ static bool describe_operands(const fw_plan *plan, fw_pointwise_state *state) {
 }
 
 // A copy needs no buffer, unless it casts to a strided output.
-static bool can_copy_directly(const fw_plan *plan, const fw_pointwise_state *state) {
+static bool can_copy_directly(const fw_job *job, const fw_pointwise_state *state) {
     if (state->formula != FW_FORMULA(identity, 1, 0))
         return false;
     const fw_access from = state->operands[0].access;
-    const bool casts = fw_operand_tensor(plan, 0)->dtype != state->dtype ||
-                       fw_operand_tensor(plan, 1)->dtype != state->dtype;
+    const bool casts = fw_operand_tensor(job, 0)->dtype != state->dtype ||
+                       fw_operand_tensor(job, 1)->dtype != state->dtype;
     return state->operands[1].access == FW_ACCESS_DIRECT
                ? from >= FW_ACCESS_STAGED && state->iterator.axes[0].size > 1
                : !casts;
 }
 
-static void schedule_tiles(fw_plan *plan, fw_pointwise_state *state) {
+static int64_t schedule_tiles(fw_job *job, fw_pointwise_state *state) {
     fw_iterator *iterator = &state->iterator;
     const fw_tensor *tensors[FW_MAX_OPERANDS];
     for (int i = 0; i <= state->streams; i++)
-        tensors[i] = fw_operand_tensor(plan, i);
+        tensors[i] = fw_operand_tensor(job, i);
     fw_iterator_create(iterator, tensors, state->streams + 1);
-    shape_tiles(state, promote_transposed_axis(plan, state));
-    reserve_buffers(plan, state);
-    state->copies_directly = can_copy_directly(plan, state);
+    shape_tiles(state, promote_transposed_axis(job, state));
+    reserve_buffers(job, state);
+    state->copies_directly = can_copy_directly(job, state);
     if (state->copies_directly && state->operands[1].access != FW_ACCESS_DIRECT)
         state->operands[0].access = FW_ACCESS_STAGED;
     // With no buffers to fit, a tile need only be small enough to share the work evenly.
@@ -156,68 +156,23 @@ static void schedule_tiles(fw_plan *plan, fw_pointwise_state *state) {
     }
     state->tiles[0] = fw_ceil_div(iterator->axes[0].size, state->tile_columns);
     state->tiles[1] = fw_ceil_div(iterator->axes[1].size, state->tile_rows);
-    plan->task_count = state->tiles[0] * state->tiles[1];
+    int64_t tasks = state->tiles[0] * state->tiles[1];
     for (int axis = 2; axis < iterator->rank; axis++) {
         state->tiles[axis] = iterator->axes[axis].size;
-        plan->task_count *= state->tiles[axis];
+        tasks *= state->tiles[axis];
     }
+    return tasks;
 }
 
-// The time to stage an element of this operand, in quarters of a scalar copy.
-static int64_t staging_cost(const fw_plan *plan, const fw_pointwise_state *state, int operand) {
-    const int64_t size = fw_size_of(fw_operand_tensor(plan, operand)->dtype);
-    const int64_t across = fw_abs(state->iterator.axes[0].strides[operand]);
-    if (state->operands[operand].access == FW_ACCESS_GATHERED)
-        return fw_min(fw_max(size, across) / 2, size == 8 ? 8 : 4);
-    const bool transposes = state->iterator.axes[1].strides[operand] == size;
-    return across > size && !transposes ? 4 : 0;
-}
-
-// On strided data PyTorch runs one scalar loop. Where the arithmetic is a few instructions, that
-// beats staging which moves little at a time. On short rows of floats it has less overhead too.
-static bool tiles_lose(const fw_plan *plan, const fw_pointwise_state *state) {
-    if (state->traits & COSTLY || state->copies_directly || fw_is_half(state->dtype))
-        return false;
-    int64_t cost = 0;
-    for (int i = 0; i <= state->streams; i++)
-        cost += staging_cost(plan, state, i);
-    const bool short_float_rows = !(state->traits & (ON_BITS | GIVES_BOOL)) && !state->stages &&
-                                  fw_kind_of(state->dtype) == FW_SCALAR_FLOAT &&
-                                  state->tile_rows > 1 &&
-                                  state->tile_columns * fw_size_of(state->dtype) < 1024;
-    return cost >= 8 || state->tile_rows * state->tile_columns < 32 || short_float_rows;
-}
-
-// oneDNN's GELU reads its polynomial from a table, which AVX-512 holds in registers. That takes
-// fewer steps than ours, which keeps its precision in the negative tail.
-static bool loses_to_table(const fw_plan *plan, const fw_pointwise_state *state) {
-    enum { REPAYS_ONEDNN = 65536 };
-    return state->formula == FW_FORMULA(gelu, 1, 0) && state->dtype == FW_FLOAT32 &&
-           plan->tier == FW_TIER_AVX512 && plan->cost > REPAYS_ONEDNN &&
-           fw_is_contiguous(&plan->tensors[0]);
-}
-
-// PyTorch's vector loop for this rounds otherwise than its tail, so its bits vary with the number
-// of threads.
-static bool varies_in_torch(const fw_pointwise_state *state) {
-    return state->formula == FW_FORMULA(lerp, 3, 0) && state->dtype == FW_COMPLEX64;
-}
-
-fw_status fw_pointwise_schedule(fw_plan *plan) {
-    // Below this a call is mostly overhead, of which PyTorch has more.
-    enum { TINY = 256, TINY_FOR_LIBM = 32 };
-    fw_pointwise_state *state = plan->state;
-    plan->cost = plan->spans[plan->input_count].count;
-    state->dense = describe_operands(plan, state);
-    if (state->dense)
-        plan->task_count = fw_ceil_div(plan->cost, FW_DENSE_TASK);
-    else
-        schedule_tiles(plan, state);
-    state->looks_up = fw_suits_lookup(plan);
-    plan->prefers_torch = plan->cost > TINY && !varies_in_torch(state) &&
-                          (plan->tier == FW_TIER_PORTABLE || loses_to_table(plan, state) ||
-                           (!state->dense && tiles_lose(plan, state)));
-    if (state->traits & LIBM_IN_DOUBLE && state->dtype == FW_FLOAT64)
-        plan->prefers_torch = plan->cost > TINY_FOR_LIBM;
-    return FW_OK;
+fw_status fw_schedule_map(fw_job *job) {
+    fw_pointwise_state *state = job->state;
+    state->count = job->spans[job->input_count].count;
+    state->dense = describe_operands(job, state);
+    const int64_t tasks =
+        state->dense ? fw_ceil_div(state->count, FW_DENSE_TASK) : schedule_tiles(job, state);
+    state->looks_up = fw_suits_lookup(job);
+    if (state->inspects)
+        FW_TRY(fw_add_pass(job, (fw_pass){fw_inspect_map, tasks, state->count,
+                                          .inspects = (1U << job->input_count) - 1}));
+    return fw_add_pass(job, (fw_pass){fw_run_map, tasks, .cost = state->count});
 }

@@ -4,7 +4,7 @@
 
 fw_tile fw_tensor_tile(const fw_map_buffers *stage, int operand, char *corner) {
     const fw_axis *axes = stage->state->iterator.axes;
-    return (fw_tile){corner, fw_operand_tensor(stage->plan, operand)->dtype,
+    return (fw_tile){corner, fw_operand_tensor(stage->job, operand)->dtype,
                      axes[1].strides[operand], axes[0].strides[operand]};
 }
 
@@ -24,14 +24,14 @@ static void create_gather(fw_map_buffers *stage, int input, int64_t tiles) {
     for (int64_t row = 0, item = 0; item < items; row++)
         for (int64_t column = 0; column < columns; column++)
             gather->offsets[item++] = row * tile.row_stride + column * tile.column_stride;
-    fw_gather_compile(stage->plan->tier, gather,
+    fw_gather_compile(stage->job->tier, gather,
                       tiles * state->tile_rows * state->tile_columns / items);
 }
 
-void fw_create_map_buffers(fw_map_buffers *stage, const fw_plan *plan, char *workspace,
+void fw_create_map_buffers(fw_map_buffers *stage, const fw_job *job, char *workspace,
                            int64_t expected_tiles) {
-    stage->plan = plan;
-    stage->state = plan->state;
+    stage->job = job;
+    stage->state = job->state;
     stage->workspace = workspace;
     for (int i = 0; i < stage->state->streams; i++) {
         stage->held[i] = (fw_contents){NULL, 0, 0};
@@ -53,20 +53,20 @@ static void gather_rows(const fw_map_buffers *stage, int input, fw_tile to, fw_t
         for (int64_t row = top; row < whole && count < BATCH; row += period)
             lines[count++] = (fw_line){row * to.row_stride, row * from.row_stride};
         for (int64_t column = 0; column < repeats; column++)
-            fw_gather_lines(stage->plan->tier, &stage->gathers[input],
+            fw_gather_lines(stage->job->tier, &stage->gathers[input],
                             to.data + column * to.column_stride,
                             from.data + column * from.column_stride, lines, count);
     }
     if (whole < rows) {
         to.data += whole * to.row_stride;
         from.data += whole * from.row_stride;
-        fw_copy_tile(stage->plan->tier, &to, &from, rows - whole, columns);
+        fw_copy_tile(stage->job->tier, &to, &from, rows - whole, columns);
     }
 }
 
 static void copy_input(const fw_map_buffers *stage, int input, fw_tile to, fw_tile from) {
     if (stage->state->operands[input].access != FW_ACCESS_GATHERED)
-        fw_copy_tile(stage->plan->tier, &to, &from, stage->rows, stage->columns);
+        fw_copy_tile(stage->job->tier, &to, &from, stage->rows, stage->columns);
     else if (stage->state->flat)
         gather_rows(stage, input, to, from, stage->rows, stage->columns);
     else
@@ -97,7 +97,7 @@ void fw_deliver_input(const fw_map_buffers *stage, int input, fw_tile to, fw_til
         copy_input(stage, input, dense, from);
         from = dense;
     }
-    fw_cast_tile(stage->plan->tier, &to, &from, stage->rows, stage->columns);
+    fw_cast_tile(stage->job->tier, &to, &from, stage->rows, stage->columns);
 }
 
 void fw_stage_input(fw_map_buffers *stage, int input, fw_tile from) {
@@ -116,9 +116,9 @@ fw_tile fw_repeat_elements(fw_map_buffers *stage, int input, fw_tile from, int64
     from.column_stride = 0;
     if (from.dtype != to.dtype) {
         const fw_tile column = {(char *)cast, to.dtype, sizeof cast[0], 0};
-        fw_cast_tile(stage->plan->tier, &column, &from, rows, 1);
+        fw_cast_tile(stage->job->tier, &column, &from, rows, 1);
         from = column;
     }
-    fw_copy_tile(stage->plan->tier, &to, &from, rows, INT64_C(1) << stage->state->block_shift);
+    fw_copy_tile(stage->job->tier, &to, &from, rows, INT64_C(1) << stage->state->block_shift);
     return to;
 }

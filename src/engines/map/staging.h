@@ -13,7 +13,7 @@ typedef struct {
 
 // One worker's buffers.
 typedef struct {
-    const fw_plan *plan;
+    const fw_job *job;
     const fw_pointwise_state *state;
     char *workspace;
 
@@ -22,7 +22,7 @@ typedef struct {
     fw_gather gathers[FW_MAX_ELEMENTWISE_INPUTS];
 } fw_map_buffers;
 
-void fw_create_map_buffers(fw_map_buffers *stage, const fw_plan *plan, char *workspace,
+void fw_create_map_buffers(fw_map_buffers *stage, const fw_job *job, char *workspace,
                            int64_t expected_tiles);
 
 // An operand's tile at `corner`, and the buffer that stands in for it.

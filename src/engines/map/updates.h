@@ -1,8 +1,8 @@
 // The fused updates of one parameter, which read and write each of its arrays once.
 #pragma once
 
-#include "aten/plan.h"
 #include "loops/iterator.h"
+#include "runtime/job.h"
 #include "simd/formulas/optimizer_settings.h"
 
 // Arrays have a whole number of blocks of this many elements.
@@ -28,5 +28,4 @@ typedef struct {
     bool dense;
 } fw_update_state;
 
-fw_status fw_schedule_update(fw_plan *plan);
-fw_plan_kernel fw_run_update;
+fw_scheduler fw_schedule_update;
