@@ -2,7 +2,8 @@
 //
 // A name is an ATen overload's, with or without "aten::", and so selects the form: "lerp.Scalar"
 // is functional, "lerp_.Scalar" works in place, and "lerp.Scalar_out" writes to its last argument.
-// Arguments come in ATen's order, with none left out.
+// Arguments come in ATen's order. The last may be left out as far as ATen has defaults for them; an
+// out form's outputs then follow those that are given.
 #ifndef FATWOOD_CALL_H
 #define FATWOOD_CALL_H
 
@@ -26,7 +27,15 @@ typedef enum fw_arg_kind {
     FW_ARG_SCALARS,
     FW_ARG_TEXT,
     FW_ARG_DTYPE, // ATen's ScalarType.
+    FW_ARG_GENERATOR,
 } fw_arg_kind;
+
+// ATen's Generator: a stream of random bits.
+typedef struct fw_generator {
+    // Gives its next `count` words. It is called by one thread at a time.
+    void (*draw)(void *context, uint32_t *words, size_t count);
+    void *context; // Passed to `draw`.
+} fw_generator;
 
 typedef struct fw_arg {
     fw_arg_kind kind;
@@ -50,6 +59,7 @@ typedef struct fw_arg {
             size_t length;
         } text;
         fw_dtype dtype;
+        fw_generator generator;
     } as;
 } fw_arg;
 
@@ -100,6 +110,12 @@ static inline fw_arg fw_arg_text(const char *text) {
 static inline fw_arg fw_arg_dtype(fw_dtype dtype) {
     fw_arg arg = {FW_ARG_DTYPE, {NULL}};
     arg.as.dtype = dtype;
+    return arg;
+}
+
+static inline fw_arg fw_arg_generator(fw_generator generator) {
+    fw_arg arg = {FW_ARG_GENERATOR, {NULL}};
+    arg.as.generator = generator;
     return arg;
 }
 

@@ -25,9 +25,9 @@ static fw_status check_list(const fw_plan *plan, const char *name, const void *i
 
 static fw_status check_argument(const fw_plan *plan, const fw_parameter *parameter,
                                 const fw_arg *arg) {
-    static const char *const kinds[] = {
-        "none", "a tensor", "a scalar", "a list of ints", "a list of tensors", "a list of scalars",
-        "text", "a dtype"};
+    static const char *const kinds[] = {"none",           "a tensor",          "a scalar",
+                                        "a list of ints", "a list of tensors", "a list of scalars",
+                                        "text",           "a dtype",           "a generator"};
     const char *name = parameter->name;
     if (arg->kind != parameter->kind && !(parameter->optional && arg->kind == FW_ARG_NONE))
         return FW_REFUSE(plan, FW_ERROR_PARAMETER, "`%s` must be %s", name, kinds[parameter->kind]);
@@ -43,6 +43,9 @@ static fw_status check_argument(const fw_plan *plan, const fw_parameter *paramet
         return (size_t)arg->as.dtype < FW_DTYPE_COUNT
                    ? FW_OK
                    : FW_REFUSE(plan, FW_ERROR_TYPE, "`%s` is an unknown dtype", name);
+    case FW_ARG_GENERATOR:
+        return arg->as.generator.draw ? FW_OK
+                                      : FW_REFUSE(plan, FW_ERROR_POINTER, "`%s` is null", name);
     default: return FW_OK;
     }
 }

@@ -76,7 +76,7 @@ static fw_arg any_ints(const char *name, int64_t *values) {
 static fw_arg any_argument(const fw_parameter *parameter, fw_tensor like, size_t place) {
     static const char *const texts[] = {"none",     "tanh", "floor", "trunc", "add",
                                         "multiply", "",     "%s%n",  NULL};
-    const unsigned kind = rarely()                               ? below(FW_ARG_DTYPE + 2)
+    const unsigned kind = rarely()                               ? below(FW_ARG_GENERATOR + 2)
                           : parameter->optional && below(3) == 2 ? FW_ARG_NONE
                                                                  : parameter->kind;
     const size_t items = rarely() ? below(MOST_ITEMS + 1) : call.items;

@@ -1,6 +1,7 @@
 // ATen's values as fatwood's arguments.
 #pragma once
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/core/ivalue.h>
 
@@ -8,6 +9,7 @@
 
 #include <array>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -67,11 +69,19 @@ inline bool describe(const at::Tensor &tensor, fw_tensor &described, size_t &mis
     return described.dtype != FW_DTYPE_COUNT;
 }
 
+inline void draw_words(void *context, uint32_t *words, size_t count) {
+    at::CPUGeneratorImpl &generator = *static_cast<at::CPUGeneratorImpl *>(context);
+    const std::lock_guard lock(generator.mutex_);
+    for (size_t i = 0; i < count; i++)
+        words[i] = generator.random();
+}
+
 // A call's arguments in fatwood's terms. Tensors are borrowed, and the fw_args point into this.
 class Arguments {
   public:
-    // This lives on the stack, of which a thread may have only 32 KiB.
-    static constexpr size_t capacity = 18, usual_tensors = 6, most_ints = 3 * size_t{FW_MAX_RANK};
+    // This lives on the stack, of which a thread may have only 32 KiB. The masks that have a bit
+    // for each argument are as wide as its capacity.
+    static constexpr size_t capacity = 32, usual_tensors = 6, most_ints = 3 * size_t{FW_MAX_RANK};
 
     // Each tensor among the arguments, in order, whether it is alone or in a list.
     struct Entry {
@@ -146,6 +156,8 @@ class Arguments {
             add_ints(value.toListRef());
         else if (value.isList())
             add_scalars(value.toListRef());
+        else if (value.isGenerator() && value.toGenerator().device().is_cpu())
+            add(fw_arg_generator({draw_words, value.toGenerator().get<at::CPUGeneratorImpl>()}));
         else
             expressible = false;
     }

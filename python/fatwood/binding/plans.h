@@ -73,7 +73,8 @@ class PlanKey {
     void add(const fw_arg &arg) {
         add(arg.kind);
         switch (arg.kind) {
-        case FW_ARG_NONE: return;
+        case FW_ARG_NONE:
+        case FW_ARG_GENERATOR: return;
         case FW_ARG_TENSOR: return add(*arg.as.tensor);
         case FW_ARG_SCALAR: return add(arg.as.scalar);
         case FW_ARG_INTS: return add(arg.as.ints.values, arg.as.ints.count);
