@@ -1,7 +1,10 @@
 // Finding the variant of a kernel for a tier and a dtype.
 //
 // The build compiles each *_tmpl.c once per tier and compute type. A template names what it exports
-// with FW_VARIANT (simd/real.h), and its user lists the results with the macros here.
+// with FW_VARIANT (simd/real.h), and its user lists the results in a table:
+//
+//     FW_VARIANT_TABLE(fw_sum_kernels, fw_sums, f32, f64);  // fw_sums[compute dtype][tier]
+//     FW_TIER_TABLE(fw_tile_kernel, fw_copy_kernel);        // fw_copy_kernel[tier]
 #pragma once
 
 #include "fatwood/tensor.h"
@@ -25,6 +28,7 @@
     extern const type name##_##suffix##_##real;
 #define FW_POINT_TO_VARIANT(tier, suffix, name, real) [tier] = &name##_##suffix##_##real,
 
+// LEGACY, outside this file: use the tables.
 // Declares every tier's variant for one compute type, and lists them in an array indexed by tier.
 #define FW_DECLARE_VARIANTS(type, name, real) FW_EACH_TIER(FW_DECLARE_VARIANT, type, name, real)
 #define FW_VARIANTS(name, real)                                                                    \
@@ -43,6 +47,40 @@
 #define FW_DECLARE_FLOAT_VARIANTS(type, name)                                                      \
     FW_DECLARE_VARIANTS(type, name, f32) FW_DECLARE_VARIANTS(type, name, f64)
 #define FW_FLOAT_VARIANTS(name) [FW_FLOAT32] = FW_VARIANTS(name, f32), [FW_FLOAT64] = FW_VARIANTS(name, f64)
+// clang-format on
+
+// clang-format off
+#define FW_DTYPE_u8 FW_UINT8
+#define FW_DTYPE_i8 FW_INT8
+#define FW_DTYPE_i16 FW_INT16
+#define FW_DTYPE_i32 FW_INT32
+#define FW_DTYPE_i64 FW_INT64
+#define FW_DTYPE_f32 FW_FLOAT32
+#define FW_DTYPE_f64 FW_FLOAT64
+#define FW_VARIANT_ROW(type, name, real) [FW_DTYPE_##real] = FW_VARIANTS(name, real),
+
+// Calls X(type, name, real) for each of up to seven compute types.
+#define FW_EACH_1(X, t, n, real) X(t, n, real)
+#define FW_EACH_2(X, t, n, real, ...) X(t, n, real) FW_EACH_1(X, t, n, __VA_ARGS__)
+#define FW_EACH_3(X, t, n, real, ...) X(t, n, real) FW_EACH_2(X, t, n, __VA_ARGS__)
+#define FW_EACH_4(X, t, n, real, ...) X(t, n, real) FW_EACH_3(X, t, n, __VA_ARGS__)
+#define FW_EACH_5(X, t, n, real, ...) X(t, n, real) FW_EACH_4(X, t, n, __VA_ARGS__)
+#define FW_EACH_6(X, t, n, real, ...) X(t, n, real) FW_EACH_5(X, t, n, __VA_ARGS__)
+#define FW_EACH_7(X, t, n, real, ...) X(t, n, real) FW_EACH_6(X, t, n, __VA_ARGS__)
+#define FW_EACH_COUNTED(a, b, c, d, e, f, g, count, ...) FW_EACH_##count
+#define FW_EACH_REAL(X, type, name, ...)                                                           \
+    FW_EACH_COUNTED(__VA_ARGS__, 7, 6, 5, 4, 3, 2, 1, 0)(X, type, name, __VA_ARGS__)
+
+// Defines `name` as a table of pointers to the variants for these compute types.
+#define FW_VARIANT_TABLE(type, name, ...)                                                          \
+    FW_EACH_REAL(FW_DECLARE_VARIANTS, type, name, __VA_ARGS__)                                     \
+    static const type *const name[FW_DTYPE_COUNT][FW_TIER_COUNT] = {                               \
+        FW_EACH_REAL(FW_VARIANT_ROW, type, name, __VA_ARGS__)}
+
+// The same for a template that is compiled once for each tier.
+#define FW_TIER_TABLE(type, name)                                                                  \
+    FW_DECLARE_VARIANTS(type, name, f32)                                                           \
+    static const type *const name[FW_TIER_COUNT] = FW_VARIANTS(name, f32)
 // clang-format on
 
 // What decides how fast matrices are multiplied, here and by PyTorch's libraries.

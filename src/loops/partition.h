@@ -1,5 +1,7 @@
-// For kernels that work on lines of elements, and take either a vector from one line or an element
-// from each of a vector of lines: choosing between the two, and cutting an axis into pieces.
+// Cutting work into tasks. fw_task_size() says how large one should be, fw_partition_axis() cuts an
+// axis to suit, and fw_cut_iterator() makes tiles of two such cuts, for a cursor (cursor.h) to
+// walk. A task is then a tile's number. tiling.h does the same for volumes, which are cut along any
+// axis.
 #pragma once
 
 #include "loops/iterator.h"
@@ -30,6 +32,28 @@ static inline int64_t fw_longest_piece(const fw_partition *cut) {
     return fw_max(cut->length, fw_piece_length(cut, cut->count - 1));
 }
 
+// The size of a task, in a whole of `total`: at most `most`, and small enough for each of the
+// workers (fw_job_workers()) to get one, but at least `least`. Not for a cut that changes any bit.
+static inline int64_t fw_task_size(int64_t total, int workers, int64_t least, int64_t most) {
+    return fw_max(fw_min(total / workers, most), least);
+}
+
+// An iterator's two innermost axes in pieces. Along its other axes, a tile has one position.
+typedef struct {
+    fw_partition columns, rows;
+    int64_t count;
+} fw_tiles;
+
+// `columns` is a partition of axis 0. A tile has up to `rows` positions along axis 1.
+static inline fw_tiles fw_cut_iterator(const fw_iterator *iterator, fw_partition columns,
+                                       int64_t rows) {
+    const fw_partition down = fw_partition_axis(iterator->axes[1].size, rows, 1);
+    return (fw_tiles){columns, down, columns.count * down.count * fw_count_from(iterator, 2)};
+}
+
+// The next two are for kernels that work on lines of elements, and take either a vector from one
+// line or an element from each of a vector of lines.
+
 // Brings to the front the axis of least stride that has `group` elements, or else the longest.
 static inline void fw_promote_best_axis(fw_iterator *iterator, int64_t group) {
     const fw_axis *axes = iterator->axes;
@@ -48,6 +72,7 @@ static inline bool fw_runs_along(const fw_axis *line, const fw_axis *across, int
     return line->size >= group && (across->size < group || own <= other);
 }
 
+// LEGACY: use fw_find_tile().
 // The offset of an operand's element at a tile's corner. The first axis is cut.
 static inline int64_t fw_corner_of(const fw_iterator *iterator, const fw_partition *cut,
                                    const int64_t *index, int operand) {
@@ -57,6 +82,7 @@ static inline int64_t fw_corner_of(const fw_iterator *iterator, const fw_partiti
     return offset;
 }
 
+// LEGACY: use fw_cut_iterator().
 // Sets the number of tiles along each axis, and returns their product.
 static inline int64_t fw_count_tiles(const fw_iterator *iterator, const fw_partition *cut,
                                      int64_t *tiles) {

@@ -24,24 +24,19 @@ static inline fw_tile fw_shift_tile(fw_tile tile, int64_t row, int64_t column) {
 typedef void (*fw_tile_kernel)(const fw_tile *to, const fw_tile *from, int64_t rows,
                                int64_t columns);
 
-// Between tiles of one dtype, with any strides.
+// Between tiles with any strides. It casts if their dtypes differ, where fw_can_cast() allows.
 void fw_copy_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,
-                  int64_t columns);
-
-// Between different dtypes. In both tiles each row is dense.
-void fw_cast_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,
                   int64_t columns);
 
 // Adds each element to one of its compute dtype, in row-major order. It is not for integers.
 void fw_add_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,
                  int64_t columns);
 
-// From any tile to one whose rows are dense, casting if need be. A cast that also changes the
-// layout goes through `scratch`, which has room for the source.
-void fw_load_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,
-                  int64_t columns, char *scratch);
-
-// From a tile whose rows are dense to any tile, casting if need be. A cast that also changes the
-// layout goes through `scratch`, which has room for the result.
-void fw_store_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,
-                   int64_t columns, char *scratch);
+// LEGACY: use fw_copy_tile(), which needs no scratch.
+#define fw_cast_tile fw_copy_tile
+static inline void fw_load_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,
+                                int64_t columns, const char *scratch) {
+    (void)scratch;
+    fw_copy_tile(tier, to, from, rows, columns);
+}
+#define fw_store_tile fw_load_tile

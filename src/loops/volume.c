@@ -37,101 +37,38 @@ int64_t fw_position_step(const fw_volume *volume) {
     return step;
 }
 
-static uint64_t depth_in_memory(int64_t stride) { return (uint64_t)fw_abs(stride) - 1; }
-
-fw_pair fw_pair_volumes(const fw_volume *to, const fw_volume *from) {
-    fw_pair pair;
-    fw_pair_axis *axes = pair.axes;
-    int rank = 0;
-    for (int axis = FW_AXIS_W; axis >= 0; axis--) {
-        if (to->sizes[axis] == 1)
-            continue;
-        int at = rank++;
-        for (; at > 0 && depth_in_memory(axes[at - 1].to) > depth_in_memory(to->strides[axis]);
-             at--)
-            axes[at] = axes[at - 1];
-        axes[at] = (fw_pair_axis){to->sizes[axis], to->strides[axis], from->strides[axis]};
-    }
-    pair.rank = rank > 0;
-    for (int axis = 1; axis < rank; axis++) {
-        fw_pair_axis *inner = &axes[pair.rank - 1];
-        if (axes[axis].to == inner->to * inner->size &&
-            axes[axis].from == inner->from * inner->size)
-            inner->size *= axes[axis].size;
-        else
-            axes[pair.rank++] = axes[axis];
-    }
-    for (int axis = pair.rank; axis < FW_VOLUME_RANK; axis++)
-        axes[axis] = (fw_pair_axis){1, 0, 0};
-    return pair;
-}
-
-// A cast needs dense rows on both sides, so a tile that lacks them goes through a buffer, in
-// blocks.
-static __attribute__((noinline)) void
-cast_any_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows, int64_t columns) {
-    enum { BUFFER_BYTES = 4096, MOST_COLUMNS = 64 };
-    _Alignas(FW_ALIGNMENT) char buffer[BUFFER_BYTES];
-    const int64_t size = fw_size_of(from->dtype), target_size = fw_size_of(to->dtype);
-    const int64_t source_bytes = from->column_stride == size ? 0 : size,
-                  target_bytes = to->column_stride == target_size ? 0 : target_size;
-    if (source_bytes + target_bytes == 0) {
-        fw_cast_tile(tier, to, from, rows, columns);
-        return;
-    }
-    // The buffer's two parts are whole cache lines.
-    const int64_t capacity =
-        BUFFER_BYTES / (source_bytes + target_bytes) / FW_ALIGNMENT * FW_ALIGNMENT;
-    const int64_t width = fw_min(columns, fw_max(capacity / rows, MOST_COLUMNS));
-    const int64_t height = capacity / width;
-    for (int64_t row = 0; row < rows; row += height) {
-        for (int64_t column = 0; column < columns; column += width) {
-            const int64_t tall = fw_min(height, rows - row), wide = fw_min(width, columns - column);
-            const fw_tile target = fw_shift_tile(*to, row, column);
-            fw_tile source = fw_shift_tile(*from, row, column);
-            if (source_bytes) {
-                const fw_tile staged = {buffer, from->dtype, wide * size, size};
-                fw_copy_tile(tier, &staged, &source, tall, wide);
-                source = staged;
-            }
-            fw_store_tile(tier, &target, &source, tall, wide, buffer + capacity * source_bytes);
-        }
-    }
-}
-
-static void copy_or_cast(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,
-                         int64_t columns) {
-    if (to->dtype == from->dtype)
-        fw_copy_tile(tier, to, from, rows, columns);
-    else
-        cast_any_tile(tier, to, from, rows, columns);
+void fw_iterate_volumes(fw_iterator *iterator, const fw_volume *to, const fw_volume *from) {
+    iterator->rank = 0;
+    for (int axis = FW_AXIS_W; axis >= 0; axis--)
+        if (to->sizes[axis] != 1)
+            fw_iterator_add(iterator,
+                            &(fw_axis){to->sizes[axis], {to->strides[axis], from->strides[axis]}},
+                            FW_TO);
+    fw_iterator_finish(iterator);
 }
 
 typedef void tile_function(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,
                            int64_t columns);
 
-// A pair's first two axes make a tile.
 FW_INLINE void for_each_tile(tile_function *function, fw_tier tier, const fw_volume *to,
-                             const fw_volume *from, const fw_pair *pair) {
-    const fw_pair_axis columns = pair->axes[0], rows = pair->axes[1];
-    fw_cursor at = {{0}, 0, 0};
-    do
-        function(tier, &(fw_tile){to->data + at.to, to->dtype, rows.to, columns.to},
-                 &(fw_tile){from->data + at.from, from->dtype, rows.from, columns.from}, rows.size,
-                 columns.size);
-    while (fw_step(pair, 2, &at));
+                             const fw_volume *from, const fw_iterator *iterator) {
+    fw_cursor at;
+    for (fw_seek_all(&at, iterator); fw_next_tile(&at);) {
+        const fw_tile target = fw_tile_at(&at, FW_TO, to->data, to->dtype),
+                      source = fw_tile_at(&at, FW_FROM, from->data, from->dtype);
+        function(tier, &target, &source, at.rows, at.columns);
+    }
 }
 
 void fw_copy_volume(fw_tier tier, const fw_volume *to, const fw_volume *from) {
-    if (fw_count_of(to->sizes) == 0)
-        return;
-    fw_pair pair = fw_pair_volumes(to, from);
+    fw_iterator iterator;
+    fw_iterate_volumes(&iterator, to, from);
     // If the layouts differ, the tile that holds both innermost axes can be transposed.
-    for (int axis = 2; axis < pair.rank; axis++)
-        if (pair.axes[axis].from == fw_size_of(from->dtype) &&
-            pair.axes[0].from != fw_size_of(from->dtype))
-            FW_SWAP(fw_pair_axis, pair.axes[1], pair.axes[axis]);
-    for_each_tile(copy_or_cast, tier, to, from, &pair);
+    for (int axis = 2; axis < iterator.rank; axis++)
+        if (iterator.axes[axis].strides[FW_FROM] == fw_size_of(from->dtype) &&
+            iterator.axes[0].strides[FW_FROM] != fw_size_of(from->dtype))
+            fw_promote_axis(&iterator, axis, 1);
+    for_each_tile(fw_copy_tile, tier, to, from, &iterator);
 }
 
 void fw_clear_volume(fw_tier tier, const fw_volume *to) {
@@ -140,8 +77,11 @@ void fw_clear_volume(fw_tier tier, const fw_volume *to) {
 }
 
 void fw_add_volume(fw_tier tier, const fw_volume *to, const fw_volume *from) {
-    if (fw_count_of(to->sizes) == 0)
-        return;
-    const fw_pair pair = fw_pair_volumes(to, from);
-    for_each_tile(fw_add_tile, tier, to, from, &pair);
+    fw_iterator iterator;
+    fw_iterate_volumes(&iterator, to, from);
+    // Vectors run along axes on which the sums move.
+    for (int axis = 0, place = 0; axis < iterator.rank; axis++)
+        if (iterator.axes[axis].strides[FW_TO] != 0)
+            fw_promote_axis(&iterator, axis, place++);
+    for_each_tile(fw_add_tile, tier, to, from, &iterator);
 }

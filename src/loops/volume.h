@@ -2,8 +2,7 @@
 #pragma once
 
 #include "base/dtype.h"
-#include "base/util.h"
-#include "loops/tile.h"
+#include "loops/cursor.h"
 
 enum { FW_AXIS_N, FW_AXIS_C, FW_AXIS_D, FW_AXIS_H, FW_AXIS_W, FW_VOLUME_RANK };
 
@@ -36,7 +35,7 @@ static inline bool fw_has_channels_last(const fw_volume *volume) {
 // The bytes from each position along D, H and W to the next, in row-major order. 0 if they vary.
 int64_t fw_position_step(const fw_volume *volume);
 
-// The offset of a sheet, which is all of H and W.
+// A plane is all of H and W.
 static inline int64_t fw_plane_offset(const fw_volume *volume, int64_t n, int64_t c, int64_t d) {
     return n * volume->strides[FW_AXIS_N] + c * volume->strides[FW_AXIS_C] +
            d * volume->strides[FW_AXIS_D];
@@ -66,37 +65,9 @@ static inline fw_volume fw_dense_volume(char *data, fw_dtype dtype, const int64_
     return volume;
 }
 
-// The positions of two volumes of one shape, along as few axes as their strides allow.
-typedef struct {
-    int64_t size, to, from; // The last two are strides.
-} fw_pair_axis;
-
-typedef struct {
-    int rank;
-    fw_pair_axis axes[FW_VOLUME_RANK]; // Innermost in `to` first. The rest have size 1.
-} fw_pair;
-
-// Axes along which `to` does not move come last, in their order in the volume.
-fw_pair fw_pair_volumes(const fw_volume *to, const fw_volume *from);
-
-// A position along a pair's axes, with its offsets. It starts as all zeros.
-typedef struct {
-    int64_t index[FW_VOLUME_RANK], to, from;
-} fw_cursor;
-
-// Steps along the axes from `first_axis` on. False after the last position.
-static inline bool fw_step(const fw_pair *pair, int first_axis, fw_cursor *at) {
-    for (int i = first_axis; i < pair->rank; i++) {
-        const fw_pair_axis *axis = &pair->axes[i];
-        const int64_t steps = ++at->index[i] < axis->size ? 1 : 1 - axis->size;
-        at->to += steps * axis->to;
-        at->from += steps * axis->from;
-        if (steps == 1)
-            return true;
-        at->index[i] = 0;
-    }
-    return false;
-}
+// The iterator over two volumes, as the operands FW_TO and FW_FROM. `to` gives the sizes and order.
+enum { FW_TO, FW_FROM };
+void fw_iterate_volumes(fw_iterator *iterator, const fw_volume *to, const fw_volume *from);
 
 // In these three, `to` gives the sizes, and may be empty.
 

@@ -142,7 +142,7 @@ static void scatter_channels(worker *w, int64_t sample, int64_t first, char *res
     const fw_region planes = {{sample, first},
                               {1, width, sizes[FW_AXIS_D], sizes[FW_AXIS_H], sizes[FW_AXIS_W]}};
     const fw_volume to = fw_crop(&plan->input_gradient, result, &planes),
-                    sums = fw_stand_in(&plan->sums, w->workspace, &to);
+                    sums = fw_staged_volume(&plan->sums, w->workspace, &to);
     fw_clear_volume(w->tier, &sums);
     for (int64_t block = 0; block < plan->block_count; block++) {
         open_block(w, sample, block, &sums, false);
@@ -153,7 +153,7 @@ static void scatter_channels(worker *w, int64_t sample, int64_t first, char *res
         plan->kernels->scatter(&plan->rule, &w->points, staged.data, width,
                                sums.strides[FW_AXIS_C] / fw_size_of(w->compute), sums.data);
     }
-    fw_stage_out(w->tier, &to, &sums);
+    fw_stage_volume_out(w->tier, &to, &sums);
 }
 
 void fw_run_grid_backward(const fw_plan *plan, char *const *data, fw_tasks *tasks,

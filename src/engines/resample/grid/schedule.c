@@ -113,7 +113,7 @@ static fw_status schedule_sums(fw_plan *plan, int tensor) {
     state->width = fw_min(sizes[FW_AXIS_C], most);
     state->sums =
         in_place ? (fw_stage){.used = false}
-                 : fw_reserve_stage(&plan->workspace_size, compute, plane * state->width, true);
+                 : fw_reserve_volume(&plan->workspace_size, compute, plane * state->width, true);
     plan->cost += plan->spans[tensor].count;
     return check_span(plan, result, tensor);
 }

@@ -34,7 +34,7 @@ static void cross_turned(const worker *w, fw_tile to, fw_tile from, int64_t rows
     fw_copy_tile(w->tier, &to, &result_rows, rows, count * w->width);
 }
 
-static void cross_sheet(const worker *w, fw_tile to, fw_tile from, int64_t rows) {
+static void cross_rows(const worker *w, fw_tile to, fw_tile from, int64_t rows) {
     // Beyond this, most of what was transposed would not be read.
     enum { SPARSE = 8 };
     const fw_separable *plan = w->plan;
@@ -64,15 +64,19 @@ static void cross_sheet(const worker *w, fw_tile to, fw_tile from, int64_t rows)
 static void go_across(const worker *w, const fw_volume *to, const fw_volume *from) {
     fw_volume rows = as_rows(w, *to);
     rows.sizes[FW_AXIS_W] = 1;
-    const fw_pair pair = fw_pair_volumes(&rows, from);
-    const fw_pair_axis *inner = &pair.axes[0];
-    fw_cursor at = {{0}, 0, 0};
-    do
-        cross_sheet(
-            w, (fw_tile){to->data + at.to, to->dtype, inner->to, fw_size_of(to->dtype)},
-            (fw_tile){from->data + at.from, from->dtype, inner->from, fw_size_of(from->dtype)},
-            inner->size);
-    while (fw_step(&pair, 1, &at));
+    fw_iterator iterator;
+    fw_iterate_volumes(&iterator, &rows, from);
+    const fw_axis *inner = &iterator.axes[0];
+    const fw_tiles each =
+        fw_cut_iterator(&iterator, fw_partition_axis(inner->size, inner->size, 1), 1);
+    fw_cursor at;
+    for (fw_seek_tiles(&at, &iterator, &each, 0, each.count); fw_next_tile(&at);)
+        cross_rows(w,
+                   (fw_tile){to->data + at.offsets[FW_TO], to->dtype, inner->strides[FW_TO],
+                             fw_size_of(to->dtype)},
+                   (fw_tile){from->data + at.offsets[FW_FROM], from->dtype, inner->strides[FW_FROM],
+                             fw_size_of(from->dtype)},
+                   inner->size);
 }
 
 static void resample(const worker *w, const fw_volume *to, const fw_volume *from) {
@@ -101,15 +105,15 @@ static void run_tile(worker *w, char *source, char *result) {
         return;
     }
     const fw_volume given = fw_crop(&plan->from, source, &w->tile.source);
-    const fw_volume from = fw_stage_in(w->tier, &plan->source, w->workspace, &given);
-    const fw_volume sums = fw_stand_in(&plan->result, w->workspace, &to);
+    const fw_volume from = fw_stage_volume_in(w->tier, &plan->source, w->workspace, &given);
+    const fw_volume sums = fw_staged_volume(&plan->result, w->workspace, &to);
     w->width = plan->channels_last ? to.sizes[FW_AXIS_C] : 1;
     if (plan->divisor && plan->walk.transposed)
         plan->divide(&from, w->tile.tables, plan->divisor);
     resample(w, &sums, &from);
     if (plan->divisor && !plan->walk.transposed)
         plan->divide(&sums, w->tile.tables, plan->divisor);
-    fw_stage_out(w->tier, &to, &sums);
+    fw_stage_volume_out(w->tier, &to, &sums);
 }
 
 void fw_run_separable(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {

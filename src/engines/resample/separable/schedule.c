@@ -203,8 +203,8 @@ static fw_stage stage(fw_plan *plan, const fw_volume *volume, const int64_t *siz
     const fw_separable *state = plan->state;
     if (!computed && has_dense_rows(state, volume))
         return (fw_stage){.dtype = volume->dtype};
-    return fw_reserve_stage(&plan->workspace_size, computed ? state->buffer_dtype : volume->dtype,
-                            fw_count_of(sizes), state->channels_last);
+    return fw_reserve_volume(&plan->workspace_size, computed ? state->buffer_dtype : volume->dtype,
+                             fw_count_of(sizes), state->channels_last);
 }
 
 fw_status fw_schedule_separable(fw_plan *plan) {

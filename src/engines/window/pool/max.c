@@ -118,8 +118,8 @@ fw_status fw_schedule_max(fw_plan *plan) {
         state->stages[i] =
             !cut && serves_as_it_is(state, &volumes[i])
                 ? (fw_stage){.used = false}
-                : fw_reserve_stage(&plan->workspace_size, kernel_dtype(volumes[i].dtype),
-                                   fw_count_of(i == SOURCE ? source : tiling->tile), !planar);
+                : fw_reserve_volume(&plan->workspace_size, kernel_dtype(volumes[i].dtype),
+                                    fw_count_of(i == SOURCE ? source : tiling->tile), !planar);
     return FW_OK;
 }
 
@@ -131,11 +131,12 @@ void fw_run_max(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *w
         const fw_volume source = fw_crop(&state->volumes[SOURCE], data[SOURCE], &tile.source),
                         values = fw_crop(&state->volumes[VALUES], data[VALUES], &tile.result),
                         indices = fw_crop(&state->volumes[INDICES], data[INDICES], &tile.result);
-        const fw_volume from = fw_stage_in(plan->tier, &state->stages[SOURCE], workspace, &source),
-                        best = fw_stand_in(&state->stages[VALUES], workspace, &values),
-                        places = fw_stand_in(&state->stages[INDICES], workspace, &indices);
+        const fw_volume from = fw_stage_volume_in(plan->tier, &state->stages[SOURCE], workspace,
+                                                  &source),
+                        best = fw_staged_volume(&state->stages[VALUES], workspace, &values),
+                        places = fw_staged_volume(&state->stages[INDICES], workspace, &indices);
         state->kernel->run(&best, &places, &from, tile.tables, &state->windows);
-        fw_stage_out(plan->tier, &values, &best);
-        fw_stage_out(plan->tier, &indices, &places);
+        fw_stage_volume_out(plan->tier, &values, &best);
+        fw_stage_volume_out(plan->tier, &indices, &places);
     }
 }

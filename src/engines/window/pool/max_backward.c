@@ -51,7 +51,7 @@ fw_status fw_schedule_max_backward(fw_plan *plan) {
     state->stage =
         result->dtype == compute && fw_position_step(result)
             ? (fw_stage){.used = false}
-            : fw_reserve_stage(&plan->workspace_size, compute, fw_count_of(tiling->tile), last);
+            : fw_reserve_volume(&plan->workspace_size, compute, fw_count_of(tiling->tile), last);
     return FW_OK;
 }
 
@@ -88,12 +88,15 @@ static bool stays_in_windows(const fw_max_backward *state, char *data, fw_region
 
 static fw_finding report(const fw_plan *plan, const fw_volume *indices, int64_t positions) {
     const fw_max_backward *state = plan->state;
-    const fw_pair pair = fw_pair_volumes(indices, indices);
-    fw_cursor at = {{0}, 0, 0};
+    fw_iterator iterator;
+    fw_iterate_volumes(&iterator, indices, indices);
+    const fw_tiles each =
+        fw_cut_iterator(&iterator, fw_partition_axis(iterator.axes[0].size, 1, 1), 1);
+    fw_cursor at;
     int64_t index = 0;
-    do
-        index = *(const int64_t *)(indices->data + at.to);
-    while (index >= state->least_index && index < positions && fw_step(&pair, 0, &at));
+    fw_seek_tiles(&at, &iterator, &each, 0, each.count);
+    while (index >= state->least_index && index < positions && fw_next_tile(&at))
+        index = *(const int64_t *)(indices->data + at.offsets[FW_TO]);
     (void)FW_REFUSE(plan, FW_ERROR_VALUE,
                     "`indices` holds %" PRId64 ", which is out of range for the %" PRId64
                     " positions in a channel of `self`",
@@ -164,9 +167,9 @@ void fw_run_max_backward(const fw_plan *plan, char *const *data, fw_tasks *tasks
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
         const fw_region tile = fw_tile_region(&state->walk.tiling, task);
         const fw_volume result = fw_crop(&state->volumes[RESULT], data[RESULT_TENSOR], &tile),
-                        sums = fw_stand_in(&state->stage, workspace, &result);
+                        sums = fw_staged_volume(&state->stage, workspace, &result);
         fw_clear_volume(plan->tier, &sums);
         scatter_tile(state, data, &tile, &sums, tasks->finding == FW_USUAL);
-        fw_stage_out(plan->tier, &result, &sums);
+        fw_stage_volume_out(plan->tier, &result, &sums);
     }
 }

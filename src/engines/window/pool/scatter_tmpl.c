@@ -14,16 +14,19 @@ FW_INLINE uint64_t mark_outside(const char *indices, int64_t count, int64_t stri
 }
 
 static bool within(const fw_volume *indices, int64_t low, int64_t high) {
-    const fw_pair layout = fw_pair_volumes(indices, indices);
-    const fw_pair_axis inner = layout.axes[0];
-    fw_cursor at = {{0}, 0, 0};
+    fw_iterator iterator;
+    fw_iterate_volumes(&iterator, indices, indices);
+    fw_cursor at;
     uint64_t marks = 0;
-    do
-        marks |=
-            inner.to == sizeof(int64_t)
-                ? mark_outside(indices->data + at.to, inner.size, sizeof(int64_t), low, high - 1)
-                : mark_outside(indices->data + at.to, inner.size, inner.to, low, high - 1);
-    while (fw_step(&layout, 1, &at));
+    for (fw_seek_all(&at, &iterator); fw_next_tile(&at);) {
+        const fw_tile tile = fw_tile_at(&at, FW_TO, indices->data, FW_INT64);
+        for (int64_t row = 0; row < at.rows; row++) {
+            const char *first = tile.data + row * tile.row_stride;
+            marks |= tile.column_stride == sizeof(int64_t)
+                         ? mark_outside(first, at.columns, sizeof(int64_t), low, high - 1)
+                         : mark_outside(first, at.columns, tile.column_stride, low, high - 1);
+        }
+    }
     return marks >> 63 == 0;
 }
 

@@ -163,14 +163,14 @@ void fw_run_segments(const fw_plan *plan, char *const *data, fw_tasks *tasks, ch
         w.tile = fw_tile_region(&state->tiling, task);
         find_source(&w, source);
         const fw_volume given = fw_crop(source, data[0], &w.source),
-                        from = fw_stage_in(w.tier, &state->source, workspace, &given),
+                        from = fw_stage_volume_in(w.tier, &state->source, workspace, &given),
                         result = fw_crop(state->transposed ? &state->narrow : &state->wide,
                                          data[plan->input_count], &w.tile),
-                        to = fw_stand_in(&state->sums, workspace, &result);
+                        to = fw_staged_volume(&state->sums, workspace, &result);
         w.started = state->transposed && !state->covered;
         if (w.started)
             fw_clear_volume(w.tier, &to);
         move_boxes(&w, FW_AXIS_D, state->transposed ? &to : &from, state->transposed ? &from : &to);
-        fw_stage_out(w.tier, &result, &to);
+        fw_stage_volume_out(w.tier, &result, &to);
     }
 }

@@ -38,7 +38,7 @@ static fw_stage stage_source(fw_plan *plan) {
                         state->narrow.sizes[axis]);
     return count > MOST_STAGED
                ? (fw_stage){.used = false}
-               : fw_reserve_stage(&plan->workspace_size, state->narrow.dtype, count, false);
+               : fw_reserve_volume(&plan->workspace_size, state->narrow.dtype, count, false);
 }
 
 static void classify(fw_segments *state) {
@@ -76,7 +76,7 @@ void fw_schedule_segments(fw_plan *plan) {
     classify(state);
     state->source = stage_source(plan);
     state->sums = state->transposed && !state->disjoint && fw_is_half(result->dtype)
-                      ? fw_reserve_stage(&plan->workspace_size, FW_FLOAT32,
-                                         fw_count_of(state->tiling.tile), last)
+                      ? fw_reserve_volume(&plan->workspace_size, FW_FLOAT32,
+                                          fw_count_of(state->tiling.tile), last)
                       : (fw_stage){.used = false};
 }
