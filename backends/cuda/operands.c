@@ -1,23 +1,28 @@
 #include "operands.h"
 
-#include "plans.h"
+#include "base/overlap.h"
+#include "base/shape.h"
 
 // A tile needs this many rows to fill a sector of the transposed operand.
 enum { FEWEST_TILED_ROWS = 8 };
 
-static int count_operands(const fw_plan *item) {
-    return ((const fw_pointwise_state *)item->state)->streams + 1;
+static const fw_device_operand *output_of(const fw_formula_node *item) {
+    return &item->operands[item->input_count];
 }
 
-static int tensor_of(const fw_plan *item, int operand) {
-    return ((const fw_pointwise_state *)item->state)->sources[operand];
-}
-
-static void iterate(const fw_plan *item, fw_iterator *iterator) {
-    const fw_tensor *tensors[FW_MAX_OPERANDS] = {0};
-    for (int i = 0; i < count_operands(item); i++)
-        tensors[i] = &item->tensors[tensor_of(item, i)];
-    fw_iterator_create(iterator, tensors, count_operands(item));
+// Lists the output's axes of size 2 or more, innermost first, and returns their number.
+static int order_axes(const fw_tensor *output, int *order) {
+    int count = 0;
+    for (int axis = output->rank - 1; axis >= 0; axis--) {
+        if (output->sizes[axis] == 1)
+            continue;
+        int at = count++;
+        for (; at > 0 && fw_abs(output->strides[order[at - 1]]) > fw_abs(output->strides[axis]);
+             at--)
+            order[at] = order[at - 1];
+        order[at] = axis;
+    }
+    return count;
 }
 
 // The axes of one operand, in the output's order, joined where they continue each other in it.
@@ -26,14 +31,15 @@ typedef struct {
     int64_t sizes[FW_MAX_RANK], strides[FW_MAX_RANK];
 } layout;
 
-static void join_axes(const fw_plan *item, const fw_iterator *iterator, int operand, layout *own) {
+static void join_axes(const fw_formula_node *item, int operand, layout *own) {
+    const fw_tensor *output = output_of(item)->tensor;
+    int order[FW_MAX_RANK];
+    const int count = item->operands[operand].on_host ? 0 : order_axes(output, order);
     own->rank = 0;
-    if (fw_is_on_host(item, tensor_of(item, operand)))
-        return;
-    const int64_t size = fw_size_of(item->tensors[tensor_of(item, operand)].dtype);
-    for (int axis = 0; axis < iterator->rank && iterator->axes[axis].size > 1; axis++) {
-        const int64_t length = iterator->axes[axis].size,
-                      stride = iterator->axes[axis].strides[operand] / size;
+    for (int i = 0; i < count; i++) {
+        const int64_t length = output->sizes[order[i]],
+                      stride =
+                          fw_broadcast_stride(item->operands[operand].tensor, output, order[i]);
         const int last = own->rank - 1;
         if (last >= 0 && stride == own->strides[last] * own->sizes[last]) {
             own->sizes[last] *= length;
@@ -47,28 +53,19 @@ static void join_axes(const fw_plan *item, const fw_iterator *iterator, int oper
     own->rank -= dense || repeats;
 }
 
-fw_failure fw_check_operands(const fw_plan *item) {
-    const int output = count_operands(item) - 1;
-    const int64_t count = item->spans[tensor_of(item, output)].count;
-    bool large[FW_MAX_OPERANDS], any_large = false;
-    for (int i = 0; i <= output; i++) {
-        const fw_span *span = &item->spans[tensor_of(item, i)];
-        // It leaves room for a last piece that is not full.
-        const int64_t most = INT32_MAX - FW_PIECE;
-        any_large |= large[i] =
-            count > most ||
-            span->end - span->begin > most * fw_size_of(item->tensors[tensor_of(item, i)].dtype);
-    }
-    if (!any_large && item->tensors[tensor_of(item, output)].rank <= FW_CUDA_RANK)
-        return NULL;
-    fw_iterator iterator;
-    iterate(item, &iterator);
-    for (int i = 0; i <= output; i++) {
+fw_failure fw_check_operands(const fw_formula_node *item) {
+    const int64_t most = INT32_MAX - FW_PIECE; // It leaves room for a last piece that is not full.
+    for (int i = 0; i <= item->input_count; i++) {
+        const fw_device_operand *operand = &item->operands[i];
+        const bool large = output_of(item)->count > most ||
+                           operand->bytes > most * fw_size_of(operand->tensor->dtype);
+        if (!large && output_of(item)->tensor->rank <= FW_CUDA_RANK)
+            continue;
         layout own;
-        join_axes(item, &iterator, i, &own);
+        join_axes(item, i, &own);
         if (own.rank > FW_CUDA_RANK)
             return "a tensor has too many axes that do not join";
-        if (own.rank > 0 && large[i])
+        if (own.rank > 0 && large)
             return "a tensor that is not dense has 2^31 elements or more";
     }
     return NULL;
@@ -88,29 +85,17 @@ static void choose_tiles(const layout *own, fw_cuda_strided *p) {
                                        fw_make_divisor(fw_ceil_div(row_length, tile_length))};
 }
 
-// The plan has found most of these, and counts as dense an operand that is one element.
-static bool are_plainly_dense(const fw_plan *item) {
-    const fw_pointwise_state *state = item->state;
-    bool dense = state->dense;
-    for (int i = 0; i < state->streams && dense; i++)
-        dense = state->operands[i].access == FW_ACCESS_DIRECT ||
-                fw_is_on_host(item, tensor_of(item, i));
-    return dense;
-}
-
-bool fw_lay_out_operands(const fw_plan *item, fw_cuda_strided *p) {
-    p->dense.count = item->spans[item->input_count].count;
+bool fw_lay_out_operands(const fw_formula_node *item, fw_cuda_strided *p) {
+    const fw_device_operand *output = output_of(item);
+    p->dense.count = output->count;
     p->tiles.row_length = 0;
-    for (int i = 0; i < count_operands(item); i++)
-        p->layouts[i].rank = 0;
-    if (are_plainly_dense(item))
-        return true;
-    fw_iterator iterator;
-    iterate(item, &iterator);
     bool dense = true;
-    for (int i = 0; i < count_operands(item); i++) {
+    for (int i = 0; i <= item->input_count; i++) {
+        p->layouts[i].rank = 0;
+        if (output->dense && fw_same_strides(output->tensor, item->operands[i].tensor))
+            continue;
         layout own;
-        join_axes(item, &iterator, i, &own);
+        join_axes(item, i, &own);
         p->layouts[i].rank = own.rank;
         for (int axis = 0; axis < own.rank; axis++) {
             p->layouts[i].axes[axis].size = fw_make_divisor(own.sizes[axis]);

@@ -1,12 +1,9 @@
 // The operators that have a kernel.
-#include "aten/pointwise/overloads.h"
-#include "aten/pointwise/rules.h"
 #include "image.h"
 #include "runtime.h"
 
 // clang-format off
 #define KERNEL(name, prepare, enqueue, ...) {name, FW_KERNEL_AS_GIVEN, prepare, enqueue, .details = __VA_ARGS__},
-#define ROW(rules, functional, ...) KERNEL(functional, fw_prepare_pointwise, fw_enqueue_pointwise, NULL)
 #define LIST(name) KERNEL("_foreach_" name, fw_prepare_pointwise, fw_enqueue_list, NULL)
 #define ADAM(name) KERNEL(name, fw_prepare_adam, fw_enqueue_adam, NULL)
 #define RESAMPLE(name, ...)                                                                        \
@@ -16,18 +13,8 @@
     RESAMPLE("upsample_nearest" axes, .nearest = true)                                             \
     RESAMPLE("_upsample_nearest_exact" axes, .nearest = true, .exact = true)
 
-// Whether a domain has floats.
-#define FLOATS_IN_FLOATS ROWS
-#define FLOATS_IN_INEXACT ROWS
-#define FLOATS_IN_REALS ROWS
-#define FLOATS_IN_NUMBERS ROWS
-#define FLOATS_IN_BITS ROWS
-#define FLOATS_IN_INTEGERS(...)
-
 const fw_backend_kernel fw_cuda_operators[] = {
-#define FORMULA(...)
-#define OVERLOADS(formula, tensors, scalars, domain, traits, adapt, ...) FLOATS_IN_##domain((), __VA_ARGS__)
-#include "simd/formulas/table.h"
+    KERNEL(FW_FLOAT_FORMULAS, fw_prepare_pointwise, fw_enqueue_pointwise, NULL)
     LIST("lerp.Scalar") LIST("lerp.ScalarList") LIST("lerp.List")
     LIST("addcdiv.Scalar") LIST("addcdiv.ScalarList") LIST("addcdiv.Tensor")
     LIST("addcmul.Scalar") LIST("addcmul.ScalarList") LIST("addcmul.Tensor")

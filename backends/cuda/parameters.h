@@ -3,8 +3,8 @@
 
 #include "base/dtype.h"
 #include "divisor.h"
-#include "engines/map/loops.h"
 #include "simd/formulas/index_map.h"
+#include "simd/formulas/list.h"
 #include "simd/formulas/optimizer_settings.h"
 #include "simd/formulas/tap_rule.h"
 
@@ -31,6 +31,7 @@ enum {
     FW_ADAM_PIECES = 16, // Enough to bury the powers of the betas.
     FW_LIST_ITEMS = 64,  // These two fill the 4 KiB that a launch can pass.
     FW_ADAM_ITEMS = 56,
+    FW_ADAM_ARRAYS = 5,
 };
 
 typedef struct {
@@ -71,7 +72,7 @@ typedef struct {
     fw_cuda_dense dense;
     fw_formula formula;
     unsigned traits;
-    fw_cuda_number gauge; // If it has data, that is the first scalar.
+    fw_cuda_number first_scalar; // It counts only if it has data.
     fw_cuda_tiles tiles;
     fw_cuda_layout layouts[FW_CUDA_INPUTS + 1];
 } fw_cuda_strided;
@@ -96,7 +97,7 @@ typedef struct {
     int count;
     uint32_t ends[FW_ADAM_ITEMS];
     struct {
-        char *arrays[FW_MAX_OPERANDS];
+        char *arrays[FW_ADAM_ARRAYS];
         int64_t length;
         const float *step;
     } items[FW_ADAM_ITEMS];

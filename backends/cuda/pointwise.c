@@ -1,59 +1,45 @@
 // Launching the pointwise formulas.
-#include "engines/map/pointwise.h"
-
 #include "base/half.h"
 #include "operands.h"
-#include "plans.h"
 
-static bool has_kernel(const fw_pointwise_state *state) {
-    const int64_t size = fw_size_of(state->dtype);
-    return state->traits & ON_BITS ? size >= 2 && size <= 8 : FW_FLOATS >> state->dtype & 1;
+static bool has_kernel(const fw_formula_node *item) {
+    const int64_t size = fw_size_of(item->dtype);
+    return item->traits & ON_BITS ? size >= 2 && size <= 8 : FW_FLOATS >> item->dtype & 1;
 }
 
-static fw_dtype storage_of(const fw_pointwise_state *state) {
-    return state->traits & ON_BITS ? fw_moving_storage(state->dtype) : state->dtype;
+static fw_dtype storage_of(const fw_formula_node *item) {
+    return item->traits & ON_BITS ? fw_moving_storage(item->dtype) : item->dtype;
 }
 
-static fw_failure check_item(const fw_launch *launch, const fw_plan *item) {
-    const fw_pointwise_state *state = item->state;
+static fw_failure check_item(const fw_device_node *node) {
+    const fw_formula_node *item = &node->as.formula;
     // A copy from the host is ordered on the stream, and a graph would repeat it.
     const bool copies =
-        state->formula == FW_FORMULA(identity, 1, 0) && strcmp(item->overload->name, "copy_") == 0;
-    if (!has_kernel(state))
+        item->formula == FW_FORMULA(identity, 1, 0) && strcmp(node->name, "copy_") == 0;
+    if (!has_kernel(item))
         return "it has no kernel for this dtype";
-    for (int i = 0; i <= state->streams; i++) {
-        const int tensor = state->sources[i];
-        const bool is_number = i < state->streams && item->tensors[tensor].rank == 0 && !copies;
-        if (is_number && fw_is_on_host(item, tensor))
+    for (int i = 0; i <= item->input_count; i++) {
+        const fw_device_operand *operand = &item->operands[i];
+        const bool is_number = i < item->input_count && operand->tensor->rank == 0 && !copies;
+        if (is_number && operand->on_host)
             continue;
-        const fw_failure reason =
-            item->tensors[tensor].dtype != state->operands[i].dtype
-                ? "its tensors differ in dtype"
-                : fw_check_placement(&item->tensors[tensor], fw_data_of(launch, item, tensor));
+        const fw_failure reason = operand->tensor->dtype != item->dtypes[i]
+                                      ? "its tensors differ in dtype"
+                                      : fw_check_operand(operand);
         if (reason)
             return reason;
     }
-    const fw_failure too_large = fw_check_operands(item);
-    if (too_large)
-        return too_large;
-    if (state->gauge < 0)
-        return state->guard ? "its values must be checked first" : NULL;
-    const fw_tensor *gauge = &item->tensors[state->gauge];
-    double unused[2];
-    if (fw_is_on_host(item, state->gauge))
-        return fw_put_scalar(state,
-                             fw_load_scalar(gauge->dtype, fw_data_of(launch, item, state->gauge)),
-                             0, unused)
-                   ? NULL
-                   : "a number is too large for the dtype";
-    const bool readable =
-        gauge->dtype == state->dtype ||
-        (!state->inspects && state->scalar_dtype == FW_FLOAT32 && FW_FLOATS >> gauge->dtype & 1);
-    return readable ? fw_check_placement(gauge, fw_data_of(launch, item, state->gauge))
-                    : "its tensors differ in dtype";
+    const fw_failure reason =
+        item->guarded ? "its values must be checked first" : fw_check_operands(item);
+    const fw_tensor *scalar = item->first_scalar.tensor;
+    if (reason || !scalar)
+        return reason;
+    const bool readable = scalar->dtype == item->dtype ||
+                          (item->scalar_dtype == FW_FLOAT32 && FW_FLOATS >> scalar->dtype & 1);
+    return readable ? fw_check_operand(&item->first_scalar) : "its tensors differ in dtype";
 }
 
-fw_failure fw_prepare_pointwise(fw_launch *launch) { return fw_check_items(launch, check_item); }
+fw_failure fw_prepare_pointwise(fw_launch *launch) { return fw_check_nodes(launch, check_item); }
 
 // The bits that a stored element has once a kernel has loaded it.
 static uint64_t loaded_bits(fw_dtype storage, const void *element) {
@@ -64,54 +50,40 @@ static uint64_t loaded_bits(fw_dtype storage, const void *element) {
                                       : bits;
 }
 
-static uint64_t number_bits(const fw_launch *launch, const fw_plan *item, int operand) {
-    const fw_pointwise_state *state = item->state;
-    const int tensor = state->sources[operand];
-    const fw_scalar value =
-        fw_load_scalar(item->tensors[tensor].dtype, fw_data_of(launch, item, tensor));
+static uint64_t number_bits(const fw_formula_node *item, int operand) {
+    const fw_device_operand *number = &item->operands[operand];
     // PyTorch's CUDA kernel does not round a number that it adds to halves.
     const bool unrounded =
-        state->formula == FW_FORMULA(add, 2, 1) || state->operands[operand].dtype == FW_BOOL;
-    const fw_dtype storage = storage_of(state),
+        item->formula == FW_FORMULA(add, 2, 1) || item->dtypes[operand] == FW_BOOL;
+    const fw_dtype storage = storage_of(item),
                    compute = storage == FW_FLOAT64 ? FW_FLOAT64 : FW_FLOAT32;
     double element[2];
-    fw_store_scalar(unrounded ? compute : state->dtype, element, value);
+    fw_store_scalar(unrounded ? compute : item->dtype, element,
+                    fw_load_scalar(number->tensor->dtype, number->data));
     return loaded_bits(unrounded ? compute : storage, element);
 }
 
-static void take_scalars(const fw_launch *launch, const fw_plan *item, fw_cuda_strided *p) {
-    const fw_pointwise_state *state = item->state;
-    const fw_dtype held =
-        state->traits & ON_BITS ? p->dense.storage : fw_compute_dtype(p->dense.storage);
-    double scalars[FW_COUNT(state->scalars)];
-    memcpy(scalars, state->scalars, sizeof scalars);
-    p->gauge = (fw_cuda_number){0};
-    if (state->gauge >= 0) {
-        const fw_dtype dtype = item->tensors[state->gauge].dtype;
-        const char *data = fw_data_of(launch, item, state->gauge);
-        if (fw_is_on_host(item, state->gauge))
-            fw_put_scalar(state, fw_load_scalar(dtype, data), 0, scalars);
-        else
-            p->gauge = (fw_cuda_number){data, dtype == state->dtype ? p->dense.storage : dtype, 0};
-    }
+static void take_scalars(const fw_formula_node *item, fw_cuda_strided *p) {
+    const fw_dtype storage = p->dense.storage,
+                   held = item->traits & ON_BITS ? storage : fw_compute_dtype(storage);
+    const fw_tensor *first = item->first_scalar.tensor;
+    p->first_scalar = (fw_cuda_number){
+        item->first_scalar.data, first && first->dtype != item->dtype ? first->dtype : storage, 0};
     for (int i = 0; i < FW_MAX_SCALARS; i++)
-        p->dense.scalars[i] = loaded_bits(held, (char *)scalars + i * fw_size_of(held));
+        p->dense.scalars[i] = loaded_bits(held, item->scalars[i]);
 }
 
 // Returns whether a dense kernel can take it.
-static bool describe(const fw_launch *launch, const fw_plan *item, fw_cuda_strided *p) {
-    const fw_pointwise_state *state = item->state;
-    p->formula = state->formula;
-    p->traits = state->traits;
-    p->dense.storage = storage_of(state);
-    take_scalars(launch, item, p);
-    for (int i = 0; i <= state->streams; i++) {
-        fw_cuda_operand *operand = &p->dense.operands[i];
-        const bool is_value = fw_is_on_host(item, state->sources[i]);
-        operand->data = is_value ? NULL : fw_data_of(launch, item, state->sources[i]);
-        operand->value = is_value ? number_bits(launch, item, i) : 0;
-    }
-    return fw_lay_out_operands(item, p) && !p->gauge.data;
+static bool describe(const fw_formula_node *item, fw_cuda_strided *p) {
+    p->formula = (fw_formula)item->formula;
+    p->traits = item->traits;
+    p->dense.storage = storage_of(item);
+    take_scalars(item, p);
+    for (int i = 0; i <= item->input_count; i++)
+        p->dense.operands[i] = item->operands[i].on_host
+                                   ? (fw_cuda_operand){NULL, number_bits(item, i)}
+                                   : (fw_cuda_operand){item->operands[i].data, 0};
+    return fw_lay_out_operands(item, p) && !p->first_scalar.data;
 }
 
 static fw_failure launch_strided(const fw_launch *launch, void *stream, fw_cuda_strided *p,
@@ -131,8 +103,8 @@ static bool is_aligned(const fw_cuda_dense *p, int inputs) {
 fw_failure fw_enqueue_pointwise(const fw_launch *launch, void *workspace, void *stream) {
     (void)workspace;
     fw_cuda_strided p;
-    const int inputs = ((const fw_pointwise_state *)launch->plan->state)->streams;
-    const bool dense = describe(launch, launch->plan, &p),
+    const int inputs = launch->nodes->as.formula.input_count;
+    const bool dense = describe(&launch->nodes->as.formula, &p),
                halves = fw_size_of(p.dense.storage) == 2;
     const void *kernel =
         dense && is_aligned(&p.dense, inputs) && fw_has_dense_kernel(halves, inputs, p.traits)
@@ -166,13 +138,11 @@ fw_failure fw_enqueue_list(const fw_launch *launch, void *workspace, void *strea
     (void)workspace;
     fw_cuda_list list = {0};
     fw_failure failure = NULL;
-    for (const fw_plan_step *step = launch->plan->whole->steps; step && !failure;
-         step = step->next) {
-        if (step->stage == FW_INSPECTION)
-            continue;
-        const int inputs = ((const fw_pointwise_state *)step->plan->state)->streams;
+    for (size_t node = 0; node < launch->node_count && !failure; node++) {
+        const fw_formula_node *own = &launch->nodes[node].as.formula;
+        const int inputs = own->input_count;
         fw_cuda_strided p;
-        if (!describe(launch, step->plan, &p) || has_values(&p.dense, inputs)) {
+        if (!describe(own, &p) || has_values(&p.dense, inputs)) {
             failure = launch_strided(launch, stream, &p, inputs);
             continue;
         }

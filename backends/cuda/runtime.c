@@ -125,5 +125,5 @@ const fw_backend fatwood_backend = {
     .synchronize = synchronize,
     .copy = copy,
     .kernels = fw_cuda_operators,
-    .reads_plans_of = FW_VERSION,
+    .reads_nodes_of = FW_VERSION,
 };

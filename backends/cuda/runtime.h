@@ -1,7 +1,7 @@
 // The back end's use of the CUDA runtime.
 #pragma once
 
-#include "fatwood/backend.h"
+#include "fatwood/nodes.h"
 #include "parameters.h"
 
 // The kernels that compute for this storage.
@@ -24,6 +24,11 @@ static inline fw_failure fw_check_placement(const fw_tensor *tensor, const void 
                                                          : NULL;
 }
 
+static inline fw_failure fw_check_operand(const fw_device_operand *operand) {
+    return operand->on_host ? "a tensor is on the host"
+                            : fw_check_placement(operand->tensor, operand->data);
+}
+
 // What the kernels need to know of a GPU.
 typedef struct {
     fw_failure unusable; // Why the library has no code for it, or NULL.
@@ -31,6 +36,15 @@ typedef struct {
 } fw_gpu;
 
 const fw_gpu *fw_gpu_of(const fw_launch *launch);
+
+// Asks `check` about each node.
+static inline fw_failure fw_check_nodes(const fw_launch *launch,
+                                        fw_failure (*check)(const fw_device_node *node)) {
+    fw_failure reason = fw_gpu_of(launch)->unusable;
+    for (size_t i = 0; i < launch->node_count && !reason; i++)
+        reason = check(&launch->nodes[i]);
+    return reason;
+}
 
 // Queues `blocks` blocks of FW_THREADS threads, and checks that it could.
 fw_failure fw_cuda_launch(const fw_launch *launch, void *stream, const void *kernel, int64_t blocks,

@@ -1,9 +1,8 @@
 // The calls on which PyTorch's kernels are faster. The binding asks before it launches one. A C
 // program has no PyTorch to turn to, and so gets the kernels all the same.
-#include "aten/plan.h"
-#include "engines/map/pointwise.h"
+#include "runtime.h"
 
-FW_API bool fatwood_torch_is_faster(const fw_plan *plan);
+FW_API bool fatwood_torch_is_faster(const fw_device_node *node);
 
 enum {
     HALVES = 1 << FW_FLOAT16 | 1 << FW_BFLOAT16,
@@ -42,10 +41,8 @@ static const unsigned slower[FW_FORMULA_COUNT] = {
 };
 
 // The layout has no say, so that it does not change a result's bits.
-bool fatwood_torch_is_faster(const fw_plan *plan) {
-    // Of the operators that have kernels here, only the pointwise ones are elementwise.
-    if (!plan->overload->op->driver->elementwise)
-        return false;
-    const fw_pointwise_state *state = plan->state;
-    return (slower[state->formula] | (state->traits & COSTLY ? HALVES : 0)) >> state->dtype & 1;
+bool fatwood_torch_is_faster(const fw_device_node *node) {
+    const fw_formula_node *own = &node->as.formula;
+    return node->kind == FW_NODE_FORMULA &&
+           (slower[own->formula] | (own->traits & COSTLY ? HALVES : 0)) >> own->dtype & 1;
 }

@@ -7,8 +7,11 @@
 
 #include "fatwood/call.h"
 
-// It changes with the layout or meaning of anything that a back end sees.
-#define FW_BACKEND_VERSION 1
+// The low byte changes only if a back end must be rebuilt. The rest carries the sizes of the table
+// and of a kernel's row, so both may grow. Fields that a back end lacks count as 0, and those that
+// the library lacks must be 0.
+#define FW_BACKEND_VERSION                                                                         \
+    ((uint32_t)(2 | sizeof(fw_backend_kernel) << 8 | sizeof(fw_backend) << 20))
 
 #define FW_MAX_DEVICES 64
 
@@ -16,6 +19,7 @@
 typedef const char *fw_failure;
 
 typedef struct fw_backend_kernel fw_backend_kernel;
+typedef struct fw_device_node fw_device_node; // In nodes.h.
 
 // One call of a kernel, which the core has validated. Some output has elements.
 //
@@ -32,8 +36,9 @@ typedef struct fw_launch {
     size_t output_count;
     size_t workspace_size; // For `prepare` to set, in bytes. It starts as 0.
     void *state;           // For `prepare` to hand something to `enqueue`. It starts as NULL.
-    const fw_plan *plan;   // These two are for a back end that has `reads_plans_of`.
-    void *const *data;
+    size_t size;           // The library's sizeof(fw_launch). Check it before using a newer field.
+    const fw_device_node *nodes; // These two are for a back end that has `reads_nodes_of`.
+    size_t node_count;
 } fw_launch;
 
 enum fw_kernel_flags {
@@ -83,8 +88,8 @@ typedef struct fw_backend {
 
     const fw_backend_kernel *kernels; // Up to one without a name. It may be NULL.
 
-    // NULL, unless it is built from fatwood's own sources: then their FW_VERSION, which must match.
-    const char *reads_plans_of;
+    // NULL, unless it uses nodes.h: then FW_VERSION, which must be the library's.
+    const char *reads_nodes_of;
 } fw_backend;
 
 // The symbol that the core looks for.

@@ -60,6 +60,7 @@ FW_API fw_status fw_device_call(const char *name, const fw_arg *args, size_t arg
                                 fw_tensor *results, fw_stream *stream, const fw_runner *runner);
 
 // The caller's source of workspace. A block must last for the work that is being queued.
+// Like fw_runner, it is frozen.
 typedef struct fw_allocator {
     void *(*allocate)(void *context, size_t bytes); // NULL if there is no memory.
     void *context;

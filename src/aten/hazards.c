@@ -1,5 +1,6 @@
 #include "aten/hazards.h"
 
+#include "aten/lists/lists.h"
 #include "base/overlap.h"
 
 fw_status fw_check_pointer(const fw_plan *plan, int tensor, const void *pointer) {
@@ -64,12 +65,9 @@ static fw_status check_tensors(const fw_plan *plan, const fw_memory *memory) {
 fw_status fw_check_overlap(const fw_plan *plan, const fw_memory *memory) {
     if (!plan->overload->op->driver->per_item)
         return check_tensors(plan, memory);
-    for (const fw_plan_step *step = plan->whole->steps; step; step = step->next) {
-        const fw_plan *item = step->plan;
-        while (item->outer != plan)
-            item = item->outer;
-        FW_TRY(check_tensors(item, memory));
-    }
+    for (int item = 0; plan->input_count + item < plan->tensor_count; item++)
+        if (plan->spans[plan->input_count + item].count > 0)
+            FW_TRY(check_tensors(fw_list_item(plan, item), memory));
     // Its results are made from the inputs as they were, which running in order would not give.
     if (plan->overload->form == FW_OUT && fw_items_interfere(plan, memory))
         return FW_REFUSE(plan, FW_ERROR_OVERLAP, "an item of `%s` overlaps another item's tensor",

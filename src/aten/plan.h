@@ -18,6 +18,9 @@ typedef enum {
     FW_READS_COPIES,
 } fw_overlap_rule;
 
+struct fw_device_operand;
+struct fw_device_node;
+
 // The code that a group of operators shares. None of it knows which form was called.
 struct fw_driver {
     size_t state_size;
@@ -42,6 +45,9 @@ struct fw_driver {
     // For an operator that broadcasts or promotes: changes the dtype, rank and sizes of a copy of a
     // tensor's descriptor to those that a back end's kernel gets.
     void (*conform)(const fw_plan *plan, int tensor, fw_tensor *wanted);
+    // Optional: describes the call to a back end, from what `infer` has set (aten/describe.h).
+    const char *(*describe)(const fw_plan *plan, const struct fw_device_operand *tensors,
+                            struct fw_device_node *node);
 };
 
 enum { FW_IN_SHARED = -1, FW_IN_PLAN = -2, FW_NO_ITEM = -1, FW_INSPECTION = -1 };

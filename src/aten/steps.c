@@ -204,7 +204,8 @@ fw_status fw_schedule_plan(fw_plan *plan) {
     bool writes = false;
     for (int i = plan->input_count; i < plan->tensor_count && !writes; i++)
         writes = plan->spans[i].count > 0;
-    if (!writes)
+    // A list's driver only gives its items their outputs, which a back end needs too.
+    if (!writes || (whole->launch_only && !driver->per_item))
         return FW_OK;
     FW_TRY(driver->lower ? driver->lower(plan) : driver->schedule(plan));
     if (plan->inspects && plan->task_count > 0) {

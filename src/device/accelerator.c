@@ -4,7 +4,9 @@
 #include <dlfcn.h>
 #include <stdlib.h>
 
-#include "base/util.h"
+#include "aten/describe.h"
+#include "base/dtype.h"
+#include "base/sized.h"
 
 static unsigned generation;
 
@@ -21,43 +23,86 @@ fw_status fw_check_backend(const fw_backend *backend, fw_failure failure, const 
                    : FW_OK;
 }
 
-static fw_status check_table(const fw_backend *backend) {
-    if (backend->version != FW_BACKEND_VERSION)
-        return fw_set_error(FW_ERROR_NOT_SUPPORTED,
-                            "the back end was built for version %u of fatwood/backend.h, but this "
-                            "fatwood has version %d",
-                            backend->version, FW_BACKEND_VERSION);
-    if (backend->reads_plans_of && strcmp(backend->reads_plans_of, FW_VERSION) != 0)
-        return fw_set_error(FW_ERROR_NOT_SUPPORTED,
-                            "the back end was built with fatwood %s, but this is %s",
-                            backend->reads_plans_of, FW_VERSION);
-    const char *missing = !backend->name || !backend->name[0] ? "name"
-                          : !backend->count_devices           ? "count_devices"
-                          : !backend->allocate                ? "allocate"
-                          : !backend->free                    ? "free"
-                          : !backend->create_stream           ? "create_stream"
-                          : !backend->destroy_stream          ? "destroy_stream"
-                          : !backend->synchronize             ? "synchronize"
-                          : !backend->copy                    ? "copy"
-                                                              : NULL;
-    return missing ? fw_set_error(FW_ERROR_POINTER, "the back end's table has no `%s`", missing)
-                   : FW_OK;
+// The parts of FW_BACKEND_VERSION.
+static unsigned revision_of(uint32_t version) { return version & 0xFF; }
+static size_t row_size_of(uint32_t version) { return version >> 8 & 0xFFF; }
+static size_t table_size_of(uint32_t version) { return version >> 20; }
+
+static fw_status refuse_newer(const char *what) {
+    return fw_set_error(FW_ERROR_NOT_SUPPORTED,
+                        "the back end needs a later fatwood: its %s sets a field that %s lacks",
+                        what, FW_VERSION);
 }
 
-static fw_status add_kernel(fw_accelerator *accelerator, const fw_backend_kernel *kernel) {
-    const fw_overload *named = fw_find_overload(kernel->name);
-    if (!named)
+static fw_status read_table(const fw_backend *given, fw_backend *table) {
+    if (revision_of(given->version) != revision_of(FW_BACKEND_VERSION))
+        return fw_set_error(FW_ERROR_NOT_SUPPORTED,
+                            "the back end was built for version %u of fatwood/backend.h, but this "
+                            "fatwood has version %u: rebuild it with the headers of fatwood %s",
+                            revision_of(given->version), revision_of(FW_BACKEND_VERSION),
+                            FW_VERSION);
+    if (!fw_read_sized(table, sizeof *table, given, table_size_of(given->version)))
+        return refuse_newer("table");
+    if (table->reads_nodes_of && strcmp(table->reads_nodes_of, FW_VERSION) != 0)
+        return fw_set_error(FW_ERROR_NOT_SUPPORTED,
+                            "the back end was built with fatwood %s, but this is %s",
+                            table->reads_nodes_of, FW_VERSION);
+    const struct {
+        const char *name;
+        bool given;
+    } required[] = {
+        {"name", table->name && table->name[0]}, {"count_devices", table->count_devices},
+        {"allocate", table->allocate},           {"free", table->free},
+        {"create_stream", table->create_stream}, {"destroy_stream", table->destroy_stream},
+        {"synchronize", table->synchronize},     {"copy", table->copy}};
+    for (size_t i = 0; i < FW_COUNT(required); i++)
+        if (!required[i].given)
+            return fw_set_error(FW_ERROR_POINTER, "the back end's table has no `%s`",
+                                required[i].name);
+    return FW_OK;
+}
+
+// Gives a kernel every overload that its name stands for.
+static fw_status add_kernel(fw_accelerator *accelerator, const char *name,
+                            const fw_backend_kernel *kernel) {
+    const fw_overload *named = fw_find_overload(name);
+    if (!named && !(accelerator->backend.reads_nodes_of && strcmp(name, FW_FLOAT_FORMULAS) == 0))
         return fw_set_error(
             FW_ERROR_NOT_FOUND,
-            "the back end has a kernel for \"%s\", which is no overload of fatwood's",
-            kernel->name);
-    if (!kernel->enqueue)
-        return fw_set_error(FW_ERROR_POINTER, "the back end's kernel for %s has no `enqueue`",
-                            kernel->name);
-    for (int form = 0; form < FW_FORM_COUNT; form++)
-        if (named->op->names[form])
-            accelerator->kernels[fw_find_overload(named->op->names[form])->index] = kernel;
+            "the back end has a kernel for \"%s\", which is no overload of fatwood's", name);
+    for (size_t i = 0; fw_operator_name(i); i++) {
+        const fw_overload *each = fw_find_overload(fw_operator_name(i));
+        if (named ? each->op == named->op
+                  : each->op->driver->describe == fw_describe_formula &&
+                        fw_operator_dtypes(i) & FW_FLOATS)
+            accelerator->kernels[each->index] = kernel;
+    }
     return FW_OK;
+}
+
+static fw_status add_kernels(fw_accelerator *accelerator) {
+    for (const char *next = (const char *)accelerator->backend.kernels; next;
+         next += accelerator->row_size) {
+        fw_backend_kernel row;
+        const bool known = fw_read_sized(&row, sizeof row, next, accelerator->row_size);
+        if (!row.name)
+            break;
+        if (!known)
+            return refuse_newer(row.name);
+        if (!row.enqueue)
+            return fw_set_error(FW_ERROR_POINTER, "the back end's kernel for %s has no `enqueue`",
+                                row.name);
+        FW_TRY(add_kernel(accelerator, row.name, (const fw_backend_kernel *)next));
+    }
+    return FW_OK;
+}
+
+const fw_backend_kernel *fw_find_kernel(const fw_accelerator *accelerator,
+                                        const fw_overload *overload, fw_backend_kernel *row) {
+    const fw_backend_kernel *kernel = accelerator->kernels[overload->index];
+    if (kernel)
+        fw_read_sized(row, sizeof *row, kernel, accelerator->row_size);
+    return kernel;
 }
 
 fw_status fw_accelerator_create(const fw_backend *backend, fw_accelerator **accelerator) {
@@ -65,25 +110,25 @@ fw_status fw_accelerator_create(const fw_backend *backend, fw_accelerator **acce
     if (!backend || !accelerator)
         return fw_set_error(FW_ERROR_POINTER, "`%s` is null", backend ? "accelerator" : "backend");
     *accelerator = NULL;
-    FW_TRY(check_table(backend));
+    fw_backend table = {0};
+    FW_TRY(read_table(backend, &table));
     int count = 0;
-    FW_TRY(fw_check_backend(backend, backend->count_devices(&count), "start"));
+    FW_TRY(fw_check_backend(&table, table.count_devices(&count), "start"));
     if (count < 1 || count > FW_MAX_DEVICES)
         return fw_set_error(FW_ERROR_VALUE, "the back end \"%s\" has %d devices, not 1 to %d",
-                            backend->name, count, FW_MAX_DEVICES);
+                            table.name, count, FW_MAX_DEVICES);
     fw_accelerator *made = calloc(1, sizeof *made + count * sizeof(fw_device));
     if (!made)
         return fw_set_error(FW_ERROR_MEMORY, "no memory to open a back end");
     pthread_once(&once, watch_forks);
-    made->backend = backend;
+    made->backend = table;
+    made->row_size = row_size_of(table.version);
     made->generation = generation;
     made->device_count = count;
     for (int i = 0; i < count; i++)
         made->devices[i] = (fw_device){made, i, .order = PTHREAD_MUTEX_INITIALIZER,
                                        .pool = PTHREAD_MUTEX_INITIALIZER};
-    fw_status status = FW_OK;
-    for (const fw_backend_kernel *each = backend->kernels; each && each->name && !status; each++)
-        status = add_kernel(made, each);
+    const fw_status status = add_kernels(made);
     if (status == FW_OK)
         *accelerator = made;
     else
@@ -125,7 +170,7 @@ void fw_accelerator_close(fw_accelerator *accelerator) {
         for (fw_stream *stream = device->streams, *next = NULL; stream; stream = next) {
             next = stream->next;
             if (!stream->borrowed)
-                accelerator->backend->destroy_stream(stream->native);
+                accelerator->backend.destroy_stream(stream->native);
             free(stream);
         }
     }
@@ -135,7 +180,7 @@ void fw_accelerator_close(fw_accelerator *accelerator) {
 }
 
 const char *fw_accelerator_name(const fw_accelerator *accelerator) {
-    return accelerator ? accelerator->backend->name : NULL;
+    return accelerator ? accelerator->backend.name : NULL;
 }
 
 int fw_accelerator_devices(const fw_accelerator *accelerator) {

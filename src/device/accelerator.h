@@ -30,7 +30,8 @@ struct fw_stream {
 };
 
 struct fw_accelerator {
-    const fw_backend *backend;
+    fw_backend backend; // A copy, of this release's size.
+    size_t row_size;    // Of the back end's own rows, which `kernels` points to.
     void *library;
     unsigned generation; // How many forks lay behind the process that opened it.
     const fw_backend_kernel *kernels[FW_MAX_OVERLOADS];
@@ -40,6 +41,10 @@ struct fw_accelerator {
 
 // A child has none of the back end's threads, and its locks may be held for good.
 bool fw_is_inherited(const fw_accelerator *accelerator);
+
+// The back end's own row for an overload, or NULL. Read it only in `row`, which is set to a copy.
+const fw_backend_kernel *fw_find_kernel(const fw_accelerator *accelerator,
+                                        const fw_overload *overload, fw_backend_kernel *row);
 
 // Refuses a stream that is null or inherited.
 fw_status fw_check_stream(const fw_stream *stream);
@@ -60,3 +65,8 @@ void fw_destroy_pool(fw_device *device);
 // the items of any lists may be done in any order.
 fw_status fw_check_addresses(const fw_plan *plan, void *const *data, size_t data_count,
                              bool *independent);
+
+// `*nodes` and `*count` start as 0, and stay so for an operator that has none. Free `*nodes` even
+// after a failure.
+fw_status fw_make_nodes(const fw_plan *plan, void *const *data, fw_device_node **nodes,
+                        size_t *count);

@@ -56,8 +56,9 @@ static fw_status run_copy(void *context, const fw_plan *plan, const fw_arg *args
                           : from_host ? FW_HOST_TO_DEVICE
                                       : FW_WITHIN_DEVICE);
     // A kernel that needed staging would need this very copy.
-    const fw_backend_kernel *kernel = stream->device->accelerator->kernels[plan->overload->index];
-    return kernel && !(kernel->flags & FW_KERNEL_CONTIGUOUS) && !to_host && !from_host
+    fw_backend_kernel kernel;
+    return fw_find_kernel(stream->device->accelerator, plan->overload, &kernel) &&
+                   !(kernel.flags & FW_KERNEL_CONTIGUOUS) && !to_host && !from_host
                ? run_by_tier(stream, plan, args, data, runner)
                : fw_run_on_host(plan, data, stream, runner);
 }

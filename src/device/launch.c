@@ -17,6 +17,7 @@ typedef struct {
     fw_memory memory;
     fw_stream *stream;
     const fw_allocator *allocator;
+    fw_backend_kernel kernel;
     fw_launch launch;
     fw_tensor *seen; // By the kernel.
     stand_in *stand_ins;
@@ -41,7 +42,7 @@ static fw_status present(job *work, int index) {
     const fw_tensor given = given_tensor(work, index);
     fw_tensor *seen = &work->seen[index];
     *seen = given;
-    if (work->launch.kernel->flags & FW_KERNEL_AS_GIVEN)
+    if (work->kernel.flags & FW_KERNEL_AS_GIVEN)
         return FW_OK;
     seen->flags &= FW_TENSOR_ABSENT;
     if (plan->origins[index].source == FW_IN_PLAN || seen->flags)
@@ -49,7 +50,7 @@ static fw_status present(job *work, int index) {
     if (plan->overload->op->driver->conform)
         plan->overload->op->driver->conform(plan, index, seen);
     expand(seen, &given);
-    const bool contiguous = work->launch.kernel->flags & FW_KERNEL_CONTIGUOUS,
+    const bool contiguous = work->kernel.flags & FW_KERNEL_CONTIGUOUS,
                suits = seen->dtype == given.dtype && !(given.flags & FW_TENSOR_ON_HOST) &&
                        (!contiguous || fw_is_contiguous(seen));
     if (contiguous)
@@ -102,8 +103,7 @@ static fw_status enqueue(const job *work, void *workspace) {
     fw_stream *stream = work->stream;
     pthread_mutex_lock(&stream->device->order);
     stream->busy = true;
-    const fw_failure failure =
-        work->launch.kernel->enqueue(&work->launch, workspace, stream->native);
+    const fw_failure failure = work->kernel.enqueue(&work->launch, workspace, stream->native);
     pthread_mutex_unlock(&stream->device->order);
     return failure ? FW_REFUSE(work->plan, FW_ERROR_INTERNAL,
                                "the kernel of the back end \"%s\" failed: %s",
@@ -125,7 +125,7 @@ static fw_status run_both_phases(job *work) {
     fw_launch *launch = &work->launch;
     for (int i = 0; i < work->plan->tensor_count; i++)
         FW_TRY(present(work, i));
-    const fw_failure reason = launch->kernel->prepare ? launch->kernel->prepare(launch) : NULL;
+    const fw_failure reason = work->kernel.prepare ? work->kernel.prepare(launch) : NULL;
     if (reason)
         return FW_REFUSE(work->plan, FW_ERROR_NOT_SUPPORTED, "the back end \"%s\" declined: %s",
                          work->stream->backend->name, reason);
@@ -135,8 +135,8 @@ static fw_status run_both_phases(job *work) {
         status = copy_stand_ins(work, false);
     if (status == FW_OK)
         status = enqueue(work, workspace);
-    else if (launch->kernel->abandon)
-        launch->kernel->abandon(launch);
+    else if (work->kernel.abandon)
+        work->kernel.abandon(launch);
     if (!work->allocator)
         fw_device_free(work->stream, workspace, launch->workspace_size);
     return status;
@@ -165,20 +165,29 @@ static const char *obstacle(const fw_plan *plan, bool independent) {
     return plan->torch_warns ? "PyTorch has a warning to give" : NULL;
 }
 
+static bool has_results(const fw_plan *plan) {
+    for (int i = plan->input_count; i < plan->tensor_count; i++)
+        if (plan->spans[i].count > 0)
+            return true;
+    return false;
+}
+
 fw_status fw_plan_launch(const fw_plan *plan, const fw_arg *args, void *const *data,
                          size_t data_count, fw_stream *stream, const fw_allocator *allocator) {
     if (!plan || !args)
         return fw_set_error(FW_ERROR_POINTER, "fw_plan_launch: `%s` is null",
                             plan ? "args" : "plan");
     FW_TRY(fw_check_stream(stream));
-    const fw_backend_kernel *kernel = stream->device->accelerator->kernels[plan->overload->index];
+    fw_backend_kernel row;
+    const fw_backend_kernel *kernel =
+        fw_find_kernel(stream->device->accelerator, plan->overload, &row);
     bool independent = true;
     FW_TRY(fw_check_addresses(plan, data, data_count, &independent));
     const char *reason = kernel ? obstacle(plan, independent) : "it has no such kernel";
     if (reason)
         return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED, "the back end \"%s\" cannot take it: %s",
                          stream->backend->name, reason);
-    if (!plan->whole->steps)
+    if (!has_results(plan))
         return FW_OK;
     const size_t count = (size_t)plan->tensor_count;
     fw_tensor *seen = calloc(count, sizeof(fw_tensor) + sizeof(stand_in));
@@ -189,12 +198,21 @@ fw_status fw_plan_launch(const fw_plan *plan, const fw_arg *args, void *const *d
                 {data, NULL},
                 stream,
                 allocator,
+                row,
                 {kernel, stream->device->index, own, (size_t)plan->overload->parameter_count,
-                 seen + plan->input_count, count - (size_t)plan->input_count, 0, NULL, plan, data},
+                 seen + plan->input_count, count - (size_t)plan->input_count,
+                 .size = sizeof(fw_launch)},
                 seen,
                 (stand_in *)(seen + count)};
     point_to_seen(&work, args, own);
-    const fw_status status = run_both_phases(&work);
+    fw_device_node *nodes = NULL;
+    fw_status status = stream->backend->reads_nodes_of
+                           ? fw_make_nodes(plan, data, &nodes, &work.launch.node_count)
+                           : FW_OK;
+    work.launch.nodes = nodes;
+    if (status == FW_OK)
+        status = run_both_phases(&work);
+    free(nodes);
     for (size_t i = 0; i < count; i++)
         fw_device_free(stream, work.stand_ins[i].tensor.data, work.stand_ins[i].bytes);
     free(seen);

@@ -22,7 +22,7 @@ static size_t block_size(size_t bytes) {
 static void release(fw_device *device, fw_segment **link) {
     fw_segment *segment = *link;
     *link = segment->next;
-    device->accelerator->backend->free(device->index, segment->memory);
+    device->accelerator->backend.free(device->index, segment->memory);
     device->usage.held -= segment->size;
     fw_ranges_destroy(&segment->free);
     free(segment);

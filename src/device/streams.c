@@ -9,7 +9,7 @@ static fw_status check_process(const fw_accelerator *accelerator) {
                ? fw_set_error(
                      FW_ERROR_INTERNAL,
                      "the back end \"%s\" cannot be used in a forked child: spawn it instead",
-                     accelerator->backend->name)
+                     accelerator->backend.name)
                : FW_OK;
 }
 
@@ -28,7 +28,7 @@ static fw_status check_device(const fw_accelerator *accelerator, int device, fw_
     *stream = NULL;
     if (device < 0 || device >= accelerator->device_count)
         return fw_set_error(FW_ERROR_VALUE, "`device` is %d, but the back end \"%s\" has %d",
-                            device, accelerator->backend->name, accelerator->device_count);
+                            device, accelerator->backend.name, accelerator->device_count);
     return check_process(accelerator);
 }
 
@@ -39,7 +39,7 @@ static fw_status add_stream(fw_device *device, void *native, bool borrowed, fw_s
         found = found->next;
     if (!found && (found = malloc(sizeof *found))) {
         *found = (fw_stream){
-            device, device->accelerator->backend, device->streams, native, borrowed, false};
+            device, &device->accelerator->backend, device->streams, native, borrowed, false};
         device->streams = found;
     }
     pthread_mutex_unlock(&device->order);
@@ -49,7 +49,7 @@ static fw_status add_stream(fw_device *device, void *native, bool borrowed, fw_s
 
 fw_status fw_stream_create(fw_accelerator *accelerator, int device, fw_stream **stream) {
     FW_TRY(check_device(accelerator, device, stream));
-    const fw_backend *backend = accelerator->backend;
+    const fw_backend *backend = &accelerator->backend;
     void *native = NULL;
     FW_TRY(fw_check_backend(backend, backend->create_stream(device, &native), "create a stream"));
     const fw_status status = add_stream(&accelerator->devices[device], native, false, stream);

@@ -11,6 +11,7 @@ static fw_accelerator *accelerator;
 static fw_stream *stream;
 static int segments, abandoned;
 static size_t most_bytes;
+static fw_failure late_failure;
 static fw_launch last_launch;
 static fw_tensor last_inputs[3], last_output;
 
@@ -21,10 +22,17 @@ static fw_failure allocate(int device, size_t bytes, void **block) {
     return fatwood_backend.allocate(device, bytes, block);
 }
 
+static fw_failure synchronize(void *queue) {
+    fatwood_backend.synchronize(queue);
+    return late_failure;
+}
+
 static void start(const fw_backend_kernel *kernels) {
     fw_accelerator_close(accelerator);
     table = fatwood_backend;
     table.allocate = allocate;
+    table.synchronize = synchronize;
+    late_failure = NULL;
     table.kernels = kernels;
     most_bytes = SIZE_MAX;
     segments = abandoned = 0;
@@ -319,11 +327,6 @@ static fw_failure break_down(const fw_launch *launch, void *workspace, void *que
     return "overheated";
 }
 
-static fw_failure fail_late(void *queue) {
-    fatwood_backend.synchronize(queue);
-    return "a trap";
-}
-
 static void failures_are_reported_and_survived(void **unused) {
     (void)unused;
     static const fw_backend_kernel kernels[] = {
@@ -352,7 +355,7 @@ static void failures_are_reported_and_survived(void **unused) {
                    FW_ERROR_OVERLAP, "overwrite");
     assert_int_equal(fw_device_memory_stats(stream).in_use, 512);
     assert_int_equal(fw_device_call("exp_", ARGS(self), NULL, stream, NULL), FW_OK);
-    table.synchronize = fail_late;
+    late_failure = "a trap";
     assert_refused(fw_stream_synchronize(stream), FW_ERROR_INTERNAL, "a trap");
     assert_int_equal(fw_device_synchronize(stream), FW_OK);
     fw_stream *other = NULL;
@@ -364,7 +367,7 @@ static void a_bad_table_is_refused(void **unused) {
     fw_accelerator *made = NULL;
     fw_backend bad = fatwood_backend;
     bad.version++;
-    assert_refused(fw_accelerator_create(&bad, &made), FW_ERROR_NOT_SUPPORTED, "version 2");
+    assert_refused(fw_accelerator_create(&bad, &made), FW_ERROR_NOT_SUPPORTED, "version 3");
     bad = fatwood_backend;
     bad.copy = NULL;
     assert_refused(fw_accelerator_create(&bad, &made), FW_ERROR_POINTER, "`copy`");

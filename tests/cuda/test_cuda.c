@@ -418,6 +418,26 @@ static void a_caller_s_stream_is_neither_waited_for_nor_copied_on(void **unused)
     fw_plan_destroy(plan);
 }
 
+// Such a plan has no schedule to find its items by.
+static void a_list_for_launch_only_is_checked_for_overlap(void **unused) {
+    (void)unused;
+    if (!counts)
+        skip();
+    float x[] = {1, 2, 3, 4, 5};
+    const fw_tensor item = fw_contiguous(NULL, FW_FLOAT32, SIZES(2));
+    const fw_arg args[] = {fw_arg_tensors(&item, 1), fw_arg_tensors(&item, 1),
+                           fw_arg_scalar(fw_float(0.5))};
+    fw_plan *plan = NULL;
+    assert_int_equal(fw_plan_create("_foreach_lerp_.Scalar", args, COUNT(args),
+                                    &(fw_options){.for_device = true, .launch_only = true}, &plan),
+                     FW_OK);
+    assert_refused(fw_plan_launch(plan, args, (void *[]){x + 1, x}, 2, stream, NULL),
+                   FW_ERROR_OVERLAP, "overwrite");
+    assert_int_equal(fw_plan_launch(plan, args, (void *[]){x, x + 2}, 2, stream, NULL), FW_OK);
+    assert_true(x[0] == 2 && x[1] == 3);
+    fw_plan_destroy(plan);
+}
+
 static void indices_are_divided_exactly(void **unused) {
     (void)unused;
     seed_random(0);
@@ -449,6 +469,7 @@ int main(int count, char **arguments) {
         cmocka_unit_test(lists_share_launches),
         cmocka_unit_test(adamw_shares_launches),
         cmocka_unit_test(a_caller_s_stream_is_neither_waited_for_nor_copied_on),
+        cmocka_unit_test(a_list_for_launch_only_is_checked_for_overlap),
         cmocka_unit_test(indices_are_divided_exactly)};
     const int failures = cmocka_run_group_tests(tests, NULL, NULL);
     fw_accelerator_close(accelerator);

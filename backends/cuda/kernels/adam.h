@@ -15,28 +15,28 @@ FW_INLINE void update_item(fw_dtype storage, const fw_cuda_adam *p, int item, ui
         const int count = clip(p->items[item].length - first, width);
         if (count <= 0)
             return;
-        piece raw[FW_MAX_OPERANDS] = {{{0}}};
-        real values[FW_MAX_OPERANDS][WIDEST];
+        piece raw[FW_ADAM_ARRAYS] = {{{0}}};
+        real values[FW_ADAM_ARRAYS][WIDEST];
         UNROLLED
-        for (int i = 0; i < FW_MAX_OPERANDS; i++)
+        for (int i = 0; i < FW_ADAM_ARRAYS; i++)
             if (i < update->arrays)
                 load_piece(size, width, arrays[i] + first * size, count, &raw[i]);
         UNROLLED
-        for (int i = 0; i < FW_MAX_OPERANDS; i++)
+        for (int i = 0; i < FW_ADAM_ARRAYS; i++)
             decode_piece(storage, &raw[i], values[i]);
         UNROLLED
         for (int k = 0; k < width; k++) {
-            real x[FW_MAX_OPERANDS];
+            real x[FW_ADAM_ARRAYS];
             UNROLLED
-            for (int i = 0; i < FW_MAX_OPERANDS; i++)
+            for (int i = 0; i < FW_ADAM_ARRAYS; i++)
                 x[i] = values[i][k];
             step(FW_ADAM, update, &c, x);
             UNROLLED
-            for (int i = 0; i < FW_MAX_OPERANDS; i++)
+            for (int i = 0; i < FW_ADAM_ARRAYS; i++)
                 values[i][k] = x[i];
         }
         UNROLLED
-        for (int i = 0; i < FW_MAX_OPERANDS; i++) {
+        for (int i = 0; i < FW_ADAM_ARRAYS; i++) {
             if (i == FW_GRADIENT ? !update->unscales : i >= update->arrays)
                 continue;
             const piece result = encode_piece(storage, values[i]);

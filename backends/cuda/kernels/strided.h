@@ -132,10 +132,11 @@ FW_INLINE void store_batch(fw_dtype storage, const fw_cuda_strided *p, family ki
     }
 }
 
-FW_INLINE void load_gauge(fw_dtype storage, const fw_cuda_number *gauge, batch *work) {
-    work->scalars[0] = gauge->dtype == storage
-                           ? decode(storage, load_bits(size_of(storage), (const char *)gauge->data))
-                           : (real)load_number(gauge);
+FW_INLINE void load_first_scalar(fw_dtype storage, const fw_cuda_number *number, batch *work) {
+    work->scalars[0] =
+        number->dtype == storage
+            ? decode(storage, load_bits(size_of(storage), (const char *)number->data))
+            : (real)load_number(number);
 }
 
 FW_INLINE void run_strided(const fw_cuda_strided *p, int inputs, bool costly) {
@@ -145,8 +146,8 @@ FW_INLINE void run_strided(const fw_cuda_strided *p, int inputs, bool costly) {
     batch work;
     FOR_SIZE(storage, load_share, p, kind, &own);
     take_scalars(&p->dense, &work);
-    if (p->gauge.data)
-        FOR_PIECES(storage, load_gauge, &p->gauge, &work);
+    if (p->first_scalar.data)
+        FOR_PIECES(storage, load_first_scalar, &p->first_scalar, &work);
     // Halves fill two batches. The second's piece moves up, so the formulas are compiled once.
     ROLLED
     for (int left = is_narrow(storage) ? 2 : 1; left > 0; left--) {

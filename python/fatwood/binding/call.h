@@ -250,8 +250,9 @@ class Call {
     }
 
     bool prefers_torch(const fw_plan *plan) const {
-        if (guest)
-            return guest->torch_is_faster && guest->torch_is_faster(plan);
+        if (fw_device_node node; guest)
+            return guest->torch_is_faster && fw_plan_node(plan, &node) &&
+                   guest->torch_is_faster(&node);
         return !stream && fw_plan_prefers_torch(plan);
     }
 

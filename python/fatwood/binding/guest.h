@@ -5,6 +5,8 @@
 #include <ATen/ops/empty_strided.h>
 #include <c10/core/DeviceGuard.h>
 
+#include <fatwood/nodes.h>
+
 #include "arguments.h"
 #include "shared.h"
 
@@ -16,7 +18,7 @@ struct Guest {
     // PyTorch's aoti_torch_get_current_cuda_stream, which spares linking with its CUDA libraries.
     int32_t (*get_stream)(int32_t device, void **stream) = nullptr;
     // The back end's rule. Without it no call is left to PyTorch for the sake of speed.
-    bool (*torch_is_faster)(const fw_plan *plan) = nullptr;
+    bool (*torch_is_faster)(const fw_device_node *node) = nullptr;
 
     // Planning a list takes about a microsecond for each tensor, twice PyTorch's time, which only
     // large items hide from a GPU.

@@ -10,6 +10,10 @@ typedef struct {
 
 static int item_count(const fw_plan *plan) { return plan->tensor_count - plan->input_count; }
 
+const fw_plan *fw_list_item(const fw_plan *plan, int item) {
+    return ((const list_state *)plan->state)->items[item];
+}
+
 static size_t length_of(const fw_arg *arg) {
     return arg->kind == FW_ARG_TENSORS ? arg->as.tensors.count : arg->as.scalars.count;
 }
@@ -101,7 +105,7 @@ static void conform(const fw_plan *plan, int tensor, fw_tensor *wanted) {
     const fw_origin *origin = &plan->origins[tensor];
     if (origin->item == FW_NO_ITEM)
         return;
-    const fw_plan *item = ((const list_state *)plan->state)->items[origin->item];
+    const fw_plan *item = fw_list_item(plan, origin->item);
     const fw_driver *driver = item->overload->op->driver;
     int own = tensor < plan->input_count ? 0 : item->input_count;
     while (item->origins[own].source != origin->source)

@@ -1,5 +1,6 @@
 // The fused optimizers and gradient unscaling: the operators on lists, and those on their items.
 #include "aten/arguments.h"
+#include "aten/describe.h"
 #include "aten/lists/lists.h"
 #include "aten/steps.h"
 #include "engines/map/updates.h"
@@ -100,7 +101,8 @@ static const fw_driver driver = {.state_size = sizeof(fw_update_state),
                                  .overlap = FW_CHECKS_OVERLAP,
                                  .dtypes = fw_takes_floats,
                                  .infer = infer,
-                                 .lower = lower};
+                                 .lower = lower,
+                                 .describe = fw_describe_update};
 
 // Each operator's parameters, given how it writes a list that is READ, UPDATED, or updated but
 // MAYBE empty, and its learning rate.

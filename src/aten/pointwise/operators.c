@@ -1,4 +1,5 @@
 // The table as the registry and the driver see it.
+#include "aten/describe.h"
 #include "aten/pointwise/overloads.h"
 #include "aten/pointwise/rules.h"
 
@@ -34,7 +35,8 @@ static const fw_driver driver = {.state_size = sizeof(fw_pointwise_state),
                                  .dtypes = dtypes,
                                  .infer = fw_pointwise_infer,
                                  .lower = fw_pointwise_lower,
-                                 .conform = fw_pointwise_conform};
+                                 .conform = fw_pointwise_conform,
+                                 .describe = fw_describe_formula};
 
 // clang-format off
 #define ROW(rules, functional, in_place, out_form, output, resizing, ...)                          \

@@ -22,7 +22,7 @@ typedef struct {
 } fw_update;
 
 // What is known before the numbers that tensors hold.
-typedef struct {
+typedef struct fw_update_settings {
     fw_update_rule rule;
     fw_update update;
     double lr_decay, beta1, decoupled_decay;
