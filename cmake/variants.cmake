@@ -48,7 +48,7 @@ set(for_floats ${for_reals} ${totals} ${add} ${combine} ${divide} ${maximum} src
     src/engines/norm/layer_tmpl.c src/engines/norm/affine_tmpl.c src/engines/map/updates_tmpl.c
     src/engines/gemm/kernels_tmpl.c src/engines/index/rows_tmpl.c)
 set(once_per_tier src/loops/cast_tmpl.c src/loops/copy_tmpl.c src/loops/gather_tmpl.c
-    src/engines/window/interleave_tmpl.c src/engines/index/bits_tmpl.c)
+    src/loops/interleave_tmpl.c src/engines/index/bits_tmpl.c)
 
 # These are vectors already. Vectorising their scalar tails too would double the time to compile them.
 set_source_files_properties(${combine} ${maximum} PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)

@@ -3,8 +3,7 @@
 #include "base/tier.h"
 #include "base/util.h"
 
-FW_DECLARE_VARIANTS(fw_gather_kernels, fw_gather_kernels, f32)
-static const fw_gather_kernels *const kernels[FW_TIER_COUNT] = FW_VARIANTS(fw_gather_kernels, f32);
+FW_TIER_TABLE(fw_gather_kernels, fw_gathers);
 
 static int64_t offsets_size(int64_t count) {
     return fw_round_up(count * (int64_t)sizeof(int64_t), FW_ALIGNMENT);
@@ -35,10 +34,10 @@ void fw_gather_compile(fw_tier tier, fw_gather *gather, int64_t lines) {
     enum { ITEMS_PER_BYTE = 6 };
     if (gather->item_size <= FW_GATHER_MAX_ITEM && gather->to_stride == gather->item_size &&
         lines >= ITEMS_PER_BYTE * gather->item_size)
-        kernels[tier]->compile(gather);
+        fw_gathers[tier]->compile(gather);
 }
 
 void fw_gather_lines(fw_tier tier, const fw_gather *gather, char *to, const char *from,
                      const fw_line *lines, int64_t count) {
-    kernels[tier]->run(gather, to, from, lines, count);
+    fw_gathers[tier]->run(gather, to, from, lines, count);
 }

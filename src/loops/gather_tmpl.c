@@ -171,4 +171,4 @@ static void run(const fw_gather *gather, char *to, const char *from, const fw_li
     }
 }
 
-const fw_gather_kernels FW_VARIANT(fw_gather_kernels) = {compile, run};
+const fw_gather_kernels FW_VARIANT(fw_gathers) = {compile, run};

@@ -5,6 +5,25 @@
 #include "base/dtype.h"
 #include "simd/formulas/tap_rule.h"
 
+// Arrays of this length are for D, H and W.
+enum { FW_SPATIAL_AXES = 3 };
+
+// The rules of a tensor's last `axes` axes.
+typedef struct {
+    int axes;
+    bool transposed; // The result is then the rules' input.
+    fw_tap_rule rules[FW_SPATIAL_AXES];
+} fw_tap_rules;
+
+// Makes each the identity of size 1, and returns the first of those that the caller is to set.
+static inline fw_tap_rule *fw_start_rules(fw_tap_rules *taps, int axes, bool transposed) {
+    taps->axes = axes;
+    taps->transposed = transposed;
+    for (int i = 0; i < FW_SPATIAL_AXES; i++)
+        taps->rules[i] = fw_identity_rule(1);
+    return taps->rules + FW_SPATIAL_AXES - axes;
+}
+
 // The positions that a range of outputs reads or, if `transposed`, that read a range of inputs.
 fw_range fw_reach(const fw_tap_rule *rule, bool transposed, fw_range range);
 

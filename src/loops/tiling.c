@@ -22,3 +22,11 @@ int64_t fw_cut_tiles(fw_tiling *tiling, const fw_halving *cuts, int count, fw_ti
     }
     return fw_count_of(tiling->counts);
 }
+
+static bool is_within(const void *elements, const int64_t *tile) {
+    return fw_count_of(tile) <= *(const int64_t *)elements;
+}
+
+int64_t fw_limit_tiles(fw_tiling *tiling, const fw_halving *cuts, int count, int64_t elements) {
+    return fw_cut_tiles(tiling, cuts, count, is_within, &elements);
+}

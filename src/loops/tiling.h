@@ -1,4 +1,5 @@
-// Cutting a volume into tiles, each of which is a task.
+// Cutting a volume into tiles, each of which is a task. Start with the whole, and halve its axes in
+// an order of preference until a tile is small enough: first for the caches, then for the workers.
 #pragma once
 
 #include "loops/volume.h"
@@ -23,6 +24,9 @@ fw_tiling fw_start_tiling(const int64_t *sizes);
 // Makes the cuts in order, until the tile fits or none is left. Returns the number of tiles.
 int64_t fw_cut_tiles(fw_tiling *tiling, const fw_halving *cuts, int count, fw_tile_test *fits,
                      const void *context);
+
+// The same, until a tile has at most so many elements (see fw_task_size()).
+int64_t fw_limit_tiles(fw_tiling *tiling, const fw_halving *cuts, int count, int64_t elements);
 
 // Tiles are numbered in row-major order.
 static inline fw_region fw_tile_region(const fw_tiling *tiling, int64_t number) {

@@ -32,6 +32,14 @@ static inline bool fw_has_channels_last(const fw_volume *volume) {
     return volume->sizes[FW_AXIS_C] > 1 && volume->strides[FW_AXIS_C] == fw_size_of(volume->dtype);
 }
 
+// Whether W has no gaps, with the channels inside it if `channels_last`.
+static inline bool fw_has_dense_rows(const fw_volume *volume, bool channels_last) {
+    const int64_t width = channels_last ? volume->sizes[FW_AXIS_C] : 1;
+    return (width == 1 || fw_has_channels_last(volume)) &&
+           (volume->sizes[FW_AXIS_W] == 1 ||
+            volume->strides[FW_AXIS_W] == width * fw_size_of(volume->dtype));
+}
+
 // The bytes from each position along D, H and W to the next, in row-major order. 0 if they vary.
 int64_t fw_position_step(const fw_volume *volume);
 

@@ -5,11 +5,10 @@
 // For one axis. They keep planning under a second, whatever sizes a call asks for.
 enum { MOST_TILES = 1 << 20, MOST_TABLE_BYTES = 256 << 20 };
 
-void fw_start_walk(fw_walk *walk, bool transposed) {
-    walk->transposed = transposed;
+void fw_start_walk(fw_walk *walk, const fw_tap_rules *taps) {
+    walk->rules = taps->rules;
+    walk->transposed = taps->transposed;
     walk->spreads = false;
-    for (int i = 0; i < FW_SPATIAL_AXES; i++)
-        walk->rules[i] = fw_identity_rule(1);
 }
 
 static int64_t source_size(const fw_walk *walk, int i) {
@@ -49,9 +48,9 @@ static int64_t table_size(const fw_walk *walk, int i, int64_t results, int64_t s
                             : fw_tap_table_size(&walk->rules[i], results, 0);
 }
 
-static fw_status refuse_axis(const fw_plan *plan, int64_t size) {
-    return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED, "an axis of %" PRId64 " positions is too long",
-                     size);
+static fw_status refuse_axis(const fw_job *job, int64_t size) {
+    return FW_FAIL(job, FW_ERROR_NOT_SUPPORTED, "an axis of %" PRId64 " positions is too long",
+                   size);
 }
 
 static fw_tap_table make_table(const fw_walk *walk, int i, fw_range results, fw_range sources,
@@ -60,15 +59,15 @@ static fw_tap_table make_table(const fw_walk *walk, int i, fw_range results, fw_
                              walk->transposed ? results : (fw_range){0, 0}, memory);
 }
 
-fw_status fw_make_tables(fw_plan *plan, fw_walk *walk, fw_dtype dtype, int64_t *source) {
+fw_status fw_make_tables(fw_job *job, fw_walk *walk, fw_dtype dtype, int64_t *source) {
     const fw_tiling *tiling = &walk->tiling;
     walk->dtype = dtype;
     walk->table_offset = -1;
     for (int axis = FW_AXIS_D; axis < FW_VOLUME_RANK; axis++)
         if (tiling->counts[axis] > MOST_TILES)
-            return refuse_axis(plan, tiling->sizes[axis]);
+            return refuse_axis(job, tiling->sizes[axis]);
     find_largest_source(walk, source);
-    if (plan->whole->launch_only)
+    if (job->planner->launch_only)
         return FW_OK;
     for (int i = 0, axis = FW_AXIS_D; i < FW_SPATIAL_AXES; i++, axis++) {
         const fw_range results = {0, tiling->sizes[axis]}, sources = {0, source_size(walk, i)};
@@ -79,13 +78,13 @@ fw_status fw_make_tables(fw_plan *plan, fw_walk *walk, fw_dtype dtype, int64_t *
                              (few_rows || size > MOST_TABLE_BYTES);
         size = by_tile ? table_size(walk, i, tiling->tile[axis], source[axis]) : size;
         if (size > MOST_TABLE_BYTES)
-            return refuse_axis(plan, fw_max(results.count, sources.count));
+            return refuse_axis(job, fw_max(results.count, sources.count));
         if (by_tile) {
-            walk->table_offset = fw_reserve(&plan->workspace_size, size);
+            walk->table_offset = fw_reserve(&job->workspace_size, size);
             return FW_OK;
         }
         void *memory = NULL;
-        FW_TRY(fw_plan_allocate(plan, size, &memory));
+        FW_TRY(fw_job_allocate(job, size, &memory));
         walk->tables[i] = make_table(walk, i, results, sources, memory);
     }
     walk->spreads = false;

@@ -1,15 +1,12 @@
 // Walking a result tile by tile, each with the box of the source that its taps reach.
 #pragma once
 
-#include "aten/plan.h"
 #include "loops/taps.h"
 #include "loops/tiling.h"
-
-// Arrays of this length are for D, H and W.
-enum { FW_SPATIAL_AXES = 3 };
+#include "runtime/job.h"
 
 typedef struct {
-    fw_tap_rule rules[FW_SPATIAL_AXES];
+    const fw_tap_rule *rules;
     bool transposed; // The result is then the rules' input.
     fw_dtype dtype;  // Of the tables' numbers.
     fw_tiling tiling;
@@ -22,8 +19,8 @@ typedef struct {
     bool spreads;
 } fw_walk;
 
-// Makes every axis the identity of size 1.
-void fw_start_walk(fw_walk *walk, bool transposed);
+// `taps` must last as long as the walk. The caller then sets the tiling.
+void fw_start_walk(fw_walk *walk, const fw_tap_rules *taps);
 
 static inline bool fw_has_long_rows(const fw_walk *walk) {
     enum { LONG_AXIS = 4096 };
@@ -34,7 +31,7 @@ static inline bool fw_has_long_rows(const fw_walk *walk) {
 void fw_estimate_source(const fw_walk *walk, const int64_t *tile, int64_t *sizes);
 
 // Once the tiling is chosen. Also gives the largest source of any tile, along each axis.
-fw_status fw_make_tables(fw_plan *plan, fw_walk *walk, fw_dtype dtype, int64_t *source);
+fw_status fw_make_tables(fw_job *job, fw_walk *walk, fw_dtype dtype, int64_t *source);
 
 typedef struct {
     fw_region result, source;

@@ -1,7 +1,8 @@
 // The grid sampling operators: their table, their conditions and their results.
 #include "aten/arguments.h"
+#include "aten/steps.h"
 #include "base/layout.h"
-#include "engines/resample/grid/grid.h"
+#include "engines/resample/resample.h"
 
 // Counted from `input`.
 enum { GRID = 1, INTERPOLATION_MODE, PADDING_MODE, ALIGN_CORNERS, OUTPUT_MASK };
@@ -21,27 +22,19 @@ static fw_status check_sampling(fw_plan *plan, const fw_arg *args, int first, fw
     // Given an unknown mode, PyTorch returns memory that it has not written.
     int64_t mode = 0, padding = 0;
     plan->raises = FW_EXCEPTION_RUNTIME;
-    FW_TRY(fw_take_int(plan, args, first + INTERPOLATION_MODE, 0, FW_GRID_CUBIC, &mode));
-    FW_TRY(fw_take_int(plan, args, first + PADDING_MODE, 0, FW_GRID_REFLECTION, &padding));
-    if (mode == FW_GRID_CUBIC && axes == 3 && plan->whole->torch_release < 215)
+    FW_TRY(fw_take_int(plan, args, first + INTERPOLATION_MODE, 0, FW_SAMPLE_CUBIC, &mode));
+    FW_TRY(fw_take_int(plan, args, first + PADDING_MODE, 0, FW_PAD_REFLECTION, &padding));
+    if (mode == FW_SAMPLE_CUBIC && axes == 3 && plan->whole->torch_release < 215)
         return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED,
                          "cubic sampling of a volume needs PyTorch %s", "2.15");
     FW_TRY(fw_check_dtype(plan, first, FW_FLOATS));
     FW_TRY(fw_check_dtype(plan, first + GRID, 1 << input->dtype));
-    const int side = mode == FW_GRID_NEAREST ? 1 : mode == FW_GRID_LINEAR ? 2 : 4;
-    fw_sampling *rule = &((fw_grid *)plan->state)->rule;
-    *rule = (fw_sampling){axes,
-                          (fw_grid_mode)mode,
-                          (fw_grid_padding)padding,
-                          args[first + ALIGN_CORNERS].as.scalar.integer != 0,
-                          .side = side,
-                          .taps = 1};
+    *(fw_grid_sampling *)plan->state =
+        (fw_grid_sampling){axes, (fw_sample_mode)mode, (fw_sample_padding)padding,
+                           args[first + ALIGN_CORNERS].as.scalar.integer != 0};
     output->sizes[1] = input->sizes[1];
-    for (int axis = 0; axis < axes; axis++) {
+    for (int axis = 0; axis < axes; axis++)
         output->sizes[2 + axis] = grid->sizes[1 + axis];
-        rule->sizes[axis] = input->sizes[rank - 1 - axis];
-        rule->taps *= side;
-    }
     return FW_OK;
 }
 
@@ -71,17 +64,23 @@ static fw_status infer_backward(fw_plan *plan, const fw_arg *args) {
     return FW_OK;
 }
 
-static const fw_driver forward = {.state_size = sizeof(fw_grid),
+static fw_status lower_forward(fw_plan *plan) {
+    return fw_add_node(plan, fw_schedule_grid, plan->state, NULL);
+}
+
+static fw_status lower_backward(fw_plan *plan) {
+    return fw_add_node(plan, fw_schedule_grid_backward, plan->state, NULL);
+}
+
+static const fw_driver forward = {.state_size = sizeof(fw_grid_sampling),
                                   .dtypes = fw_takes_floats,
                                   .infer = infer_forward,
-                                  .schedule = fw_schedule_grid,
-                                  .run = fw_run_grid};
+                                  .lower = lower_forward};
 
-static const fw_driver backward = {.state_size = sizeof(fw_grid),
+static const fw_driver backward = {.state_size = sizeof(fw_grid_sampling),
                                    .dtypes = fw_takes_floats,
                                    .infer = infer_backward,
-                                   .schedule = fw_schedule_grid_backward,
-                                   .run = fw_run_grid_backward};
+                                   .lower = lower_backward};
 
 // clang-format off
 #define SAMPLING FW_TENSOR(input), FW_TENSOR(grid), FW_INTEGER(interpolation_mode),                \

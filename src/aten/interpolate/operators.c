@@ -1,7 +1,8 @@
 // Linear, cubic and antialiased interpolation: each is a way to fill the resampler's tables.
 #include "aten/resize/shape.h"
+#include "aten/steps.h"
 #include "base/layout.h"
-#include "engines/resample/separable/separable.h"
+#include "engines/resample/resample.h"
 #include "simd/formulas/filters.h"
 
 typedef struct {
@@ -29,10 +30,9 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
     follow_lone_image(plan);
     const fw_filter filter = {kind->cubic, kind->antialias,
                               args[2 + kind->resize.backward].as.scalar.integer != 0};
-    fw_separable *state = plan->state;
-    state->axes = axes;
+    fw_weighted_sums *state = plan->state;
     state->divisor = 0;
-    fw_start_walk(&state->walk, kind->resize.backward);
+    fw_tap_rule *rules = fw_start_rules(&state->taps, axes, kind->resize.backward);
     for (int i = 0; i < axes; i++) {
         // Far beyond this no output but the first would touch the input.
         if (filter.antialias && !filter.align_corners && sizes[i].scale > 0 &&
@@ -42,17 +42,19 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
                              sizes[i].scale);
         }
         const bool skipped = plan->tensors[0].dtype == FW_UINT8 && sizes[i].in == sizes[i].out;
-        state->walk.rules[FW_SPATIAL_AXES - axes + i] =
-            skipped ? fw_identity_rule(sizes[i].in) : fw_filter_rule(filter, sizes[i]);
+        rules[i] = skipped ? fw_identity_rule(sizes[i].in) : fw_filter_rule(filter, sizes[i]);
     }
     return FW_OK;
 }
 
-static const fw_driver driver = {.state_size = sizeof(fw_separable),
+static fw_status lower(fw_plan *plan) {
+    return fw_add_node(plan, fw_schedule_separable, plan->state, NULL);
+}
+
+static const fw_driver driver = {.state_size = sizeof(fw_weighted_sums),
                                  .dtypes = fw_resize_dtypes,
                                  .infer = infer,
-                                 .schedule = fw_schedule_separable,
-                                 .run = fw_run_separable};
+                                 .lower = lower};
 
 // The rows of a forward and its backward. The cubic backwards give contiguous results.
 // clang-format off

@@ -2,10 +2,10 @@
 #include <inttypes.h>
 
 #include "aten/arguments.h"
+#include "aten/steps.h"
 #include "base/layout.h"
-#include "engines/resample/separable/separable.h"
-#include "engines/window/pool/max.h"
-#include "engines/window/windows.h"
+#include "engines/resample/resample.h"
+#include "engines/window/window.h"
 
 typedef struct {
     int axes;
@@ -121,7 +121,7 @@ static void set_lone_volume_channels_last(fw_tensor *volume) {
 }
 
 // The backwards that PyTorch has check too little, so fatwood's refusal of one is final.
-static fw_status infer_pool(fw_plan *plan, const fw_arg *args, fw_walk *walk) {
+static fw_status infer_pool(fw_plan *plan, const fw_arg *args, fw_tap_rules *taps) {
     const variety *kind = kind_of(plan);
     const fw_tensor *self = &plan->tensors[self_of(plan)];
     const int first = self->rank - kind->axes;
@@ -129,10 +129,9 @@ static fw_status infer_pool(fw_plan *plan, const fw_arg *args, fw_walk *walk) {
     plan->raises = kind->backward ? FW_EXCEPTION_RUNTIME : FW_EXCEPTION_NONE;
     FW_TRY(fw_check_rank(plan, self_of(plan), kind->axes + 1, kind->axes + 2));
     FW_TRY(fw_check_not_empty(plan, self_of(plan), first_axis_not_empty(kind, self->rank)));
-    fw_start_walk(walk, kind->backward);
     fw_copy_shape(&pooled, self);
     FW_TRY((kind->adaptive ? adapt : slide)(plan, args, self->sizes + first, pooled.sizes + first,
-                                            walk->rules + FW_SPATIAL_AXES - kind->axes));
+                                            fw_start_rules(taps, kind->axes, kind->backward)));
     if (kind->backward) {
         FW_TRY(fw_check_shape(plan, 0, &pooled));
         if (!kind->average) {
@@ -153,19 +152,19 @@ static fw_status infer_pool(fw_plan *plan, const fw_arg *args, fw_walk *walk) {
 }
 
 static fw_status infer_max(fw_plan *plan, const fw_arg *args) {
-    fw_max_forward *state = plan->state;
-    state->axes = kind_of(plan)->axes;
-    FW_TRY(infer_pool(plan, args, &state->walk));
-    plan->tensors[2] = plan->tensors[1];
-    plan->tensors[2].dtype = FW_INT64;
+    fw_max_pooling *state = plan->state;
+    state->least_index = kind_of(plan)->adaptive ? 0 : -1;
+    FW_TRY(infer_pool(plan, args, &state->taps));
+    if (!kind_of(plan)->backward) {
+        plan->tensors[2] = plan->tensors[1];
+        plan->tensors[2].dtype = FW_INT64;
+    }
     return FW_OK;
 }
 
-static fw_status infer_max_backward(fw_plan *plan, const fw_arg *args) {
-    fw_max_backward *state = plan->state;
-    state->axes = kind_of(plan)->axes;
-    state->least_index = kind_of(plan)->adaptive ? 0 : -1;
-    return infer_pool(plan, args, &state->walk);
+static fw_status lower_max(fw_plan *plan) {
+    return fw_add_node(plan, kind_of(plan)->backward ? fw_schedule_max_backward : fw_schedule_max,
+                       plan->state, NULL);
 }
 
 static bool is_power_of_two(int64_t x) { return x > 0 && (x & (x - 1)) == 0; }
@@ -173,10 +172,9 @@ static bool is_power_of_two(int64_t x) { return x > 0 && (x & (x - 1)) == 0; }
 // An average is a sum that is then divided. If dividing is exact, the weights do it instead.
 static fw_status infer_average(fw_plan *plan, const fw_arg *args) {
     const variety *kind = kind_of(plan);
-    fw_separable *state = plan->state;
-    fw_tap_rule *rules = state->walk.rules;
-    state->axes = kind->axes;
-    FW_TRY(infer_pool(plan, args, &state->walk));
+    fw_weighted_sums *state = plan->state;
+    fw_tap_rule *rules = state->taps.rules;
+    FW_TRY(infer_pool(plan, args, &state->taps));
     const fw_arg *override = kind->adaptive ? NULL : &args[self_of(plan) + 1 + DIVISOR_OVERRIDE];
     const bool overridden = override && override->kind == FW_ARG_SCALAR;
     state->divisor = overridden ? override->as.scalar.integer : 1;
@@ -200,24 +198,17 @@ static fw_status infer_average(fw_plan *plan, const fw_arg *args) {
     return FW_OK;
 }
 
-static const fw_driver average = {.state_size = sizeof(fw_separable),
+static fw_status lower_average(fw_plan *plan) {
+    return fw_add_node(plan, fw_schedule_separable, plan->state, NULL);
+}
+
+static const fw_driver average = {.state_size = sizeof(fw_weighted_sums),
                                   .dtypes = dtypes,
                                   .infer = infer_average,
-                                  .schedule = fw_schedule_separable,
-                                  .run = fw_run_separable};
+                                  .lower = lower_average};
 
-static const fw_driver maximum = {.state_size = sizeof(fw_max_forward),
-                                  .dtypes = dtypes,
-                                  .infer = infer_max,
-                                  .schedule = fw_schedule_max,
-                                  .run = fw_run_max};
-
-static const fw_driver max_backward = {.state_size = sizeof(fw_max_backward),
-                                       .dtypes = dtypes,
-                                       .infer = infer_max_backward,
-                                       .schedule = fw_schedule_max_backward,
-                                       .inspect = fw_inspect_max_indices,
-                                       .run = fw_run_max_backward};
+static const fw_driver maximum = {
+    .state_size = sizeof(fw_max_pooling), .dtypes = dtypes, .infer = infer_max, .lower = lower_max};
 
 // clang-format off
 #define SLIDING FW_INTS(kernel_size), FW_INTS(stride), FW_INTS(padding)
@@ -242,13 +233,13 @@ static const fw_driver max_backward = {.state_size = sizeof(fw_max_backward),
      &maximum, &(const variety){axes, false, false, false}, resizing},                             \
     {{name "_backward", NULL, name "_backward.grad_input"},                                        \
      {GRADIENT, MAXIMISING, FW_TENSOR(indices)}, {"grad_input"},                                   \
-     &max_backward, &(const variety){axes, false, false, true}, resizing}
+     &maximum, &(const variety){axes, false, false, true}, resizing}
 #define ADAPTIVE_MAXIMUM(name, axes)                                                               \
     {{name, NULL, name ".out"}, {FW_TENSOR(self), FW_INTS(output_size)}, {"out", "indices"},       \
      &maximum, .details = &(const variety){axes, false, true, false}},                             \
     {{name "_backward", NULL, name "_backward.grad_input"},                                        \
      {GRADIENT, FW_TENSOR(indices)}, {"grad_input"},                                               \
-     &max_backward, .details = &(const variety){axes, false, true, true}}
+     &maximum, .details = &(const variety){axes, false, true, true}}
 // clang-format on
 
 const fw_operator fw_pool_operators[] = {

@@ -2,8 +2,9 @@
 #include <inttypes.h>
 
 #include "aten/arguments.h"
+#include "aten/steps.h"
 #include "base/layout.h"
-#include "engines/window/segments/segments.h"
+#include "engines/window/window.h"
 
 typedef struct {
     int axes;
@@ -69,22 +70,18 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
     return FW_OK;
 }
 
-static fw_status schedule(fw_plan *plan) {
+static fw_status lower(fw_plan *plan) {
     const variety *kind = plan->overload->op->details;
     fw_segments *state = plan->state;
     const fw_tensor *source = &plan->tensors[0], *result = &plan->tensors[plan->input_count];
     state->transposed = kind->backward;
     state->narrow = fw_volume_of(kind->backward ? result : source, kind->axes);
     state->wide = fw_volume_of(kind->backward ? source : result, kind->axes);
-    fw_schedule_segments(plan);
-    return FW_OK;
+    return fw_add_node(plan, fw_schedule_segments, state, NULL);
 }
 
-static const fw_driver driver = {.state_size = sizeof(fw_segments),
-                                 .dtypes = dtypes,
-                                 .infer = infer,
-                                 .schedule = schedule,
-                                 .run = fw_run_segments};
+static const fw_driver driver = {
+    .state_size = sizeof(fw_segments), .dtypes = dtypes, .infer = infer, .lower = lower};
 
 // The rows of a forward and its backward.
 // clang-format off

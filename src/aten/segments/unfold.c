@@ -2,9 +2,9 @@
 #include <inttypes.h>
 
 #include "aten/arguments.h"
+#include "aten/steps.h"
 #include "base/layout.h"
-#include "engines/window/segments/segments.h"
-#include "engines/window/windows.h"
+#include "engines/window/window.h"
 
 enum { KERNEL_SIZE, DILATION, PADDING, STRIDE, LISTS };
 
@@ -86,7 +86,7 @@ static fw_status infer_fold(fw_plan *plan, const fw_arg *args) {
 }
 
 // The columns, [N, C * kernel, blocks], are a volume for each position in the kernel.
-static fw_status schedule(fw_plan *plan) {
+static fw_status lower(fw_plan *plan) {
     fw_segments *state = plan->state;
     fw_segmented_axis *rows = &state->axes[1], *columns = &state->axes[2];
     fw_volume *wide = &state->wide;
@@ -99,21 +99,14 @@ static fw_status schedule(fw_plan *plan) {
     wide->sizes[FW_AXIS_H] = rows->segments[0].count;
     wide->sizes[FW_AXIS_W] = columns->segments[0].count;
     wide->strides[FW_AXIS_H] = wide->strides[FW_AXIS_W] * wide->sizes[FW_AXIS_W];
-    fw_schedule_segments(plan);
-    return FW_OK;
+    return fw_add_node(plan, fw_schedule_segments, state, NULL);
 }
 
-static const fw_driver unfold = {.state_size = sizeof(fw_segments),
-                                 .dtypes = dtypes,
-                                 .infer = infer_unfold,
-                                 .schedule = schedule,
-                                 .run = fw_run_segments};
+static const fw_driver unfold = {
+    .state_size = sizeof(fw_segments), .dtypes = dtypes, .infer = infer_unfold, .lower = lower};
 
-static const fw_driver fold = {.state_size = sizeof(fw_segments),
-                               .dtypes = dtypes,
-                               .infer = infer_fold,
-                               .schedule = schedule,
-                               .run = fw_run_segments};
+static const fw_driver fold = {
+    .state_size = sizeof(fw_segments), .dtypes = dtypes, .infer = infer_fold, .lower = lower};
 
 #define WINDOWS FW_INTS(kernel_size), FW_INTS(dilation), FW_INTS(padding), FW_INTS(stride)
 

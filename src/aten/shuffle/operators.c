@@ -2,10 +2,16 @@
 #include <inttypes.h>
 
 #include "aten/arguments.h"
+#include "aten/steps.h"
 #include "base/layout.h"
-#include "engines/window/interleave.h"
+#include "engines/window/window.h"
 
 typedef enum { PIXELS, PIXELS_BACK, CHANNELS } variety;
+
+typedef struct {
+    int64_t factor;
+    fw_iterator axes;
+} shuffle;
 
 static fw_status divide_axis(const fw_plan *plan, int axis, int64_t divisor, int64_t *size) {
     if (*size % divisor != 0)
@@ -29,7 +35,7 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
     int64_t factor = 0, *sizes = result->sizes;
     FW_TRY(fw_check_rank(plan, 0, 3, FW_MAX_RANK));
     FW_TRY(fw_take_int(plan, args, 1, 1, kind == CHANNELS ? INT64_MAX : INT32_MAX, &factor));
-    ((fw_shuffle *)plan->state)->factor = factor;
+    ((shuffle *)plan->state)->factor = factor;
     fw_copy_shape(result, self);
     const int channels = self->rank - 3;
     if (kind == CHANNELS)
@@ -51,10 +57,9 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
 
 // The strides are in elements.
 static void add_axis(const fw_plan *plan, int64_t size, int64_t from_stride, int64_t to_stride) {
-    fw_remap *remap = plan->state;
     const int64_t bytes = fw_size_of(plan->tensors[0].dtype);
-    remap->axes[remap->rank++] =
-        (fw_mapped_axis){fw_identity_map(size), from_stride * bytes, to_stride * bytes};
+    fw_iterator_add(&((shuffle *)plan->state)->axes,
+                    &(fw_axis){size, {to_stride * bytes, from_stride * bytes}}, FW_TO);
 }
 
 // Channel c * r * r + i * r + j at (h, w) of the deep tensor is channel c at (h * r + i, w * r + j)
@@ -73,12 +78,12 @@ static void add_pixel_axes(const fw_plan *plan, bool from_deep, int64_t r) {
         add_axis(plan, parts[i][0], parts[i][2 - from_deep], parts[i][1 + from_deep]);
 }
 
-static fw_status schedule(fw_plan *plan) {
+static fw_status lower(fw_plan *plan) {
     const variety kind = *(const variety *)plan->overload->op->details;
     const fw_tensor *from = &plan->tensors[0], *to = &plan->tensors[1];
-    fw_shuffle *state = plan->state;
+    shuffle *state = plan->state;
     const int64_t factor = state->factor;
-    state->remap.rank = 0;
+    state->axes.rank = 0;
     for (int axis = 0; axis < from->rank; axis++)
         if (kind == CHANNELS ? axis != 1 : axis < from->rank - 3)
             add_axis(plan, from->sizes[axis], from->strides[axis], to->strides[axis]);
@@ -89,15 +94,12 @@ static fw_status schedule(fw_plan *plan) {
     } else {
         add_pixel_axes(plan, kind == PIXELS, factor);
     }
-    fw_schedule_shuffle(plan);
-    return FW_OK;
+    fw_iterator_finish(&state->axes);
+    return fw_add_node(plan, fw_schedule_shuffle, &state->axes, NULL);
 }
 
-static const fw_driver driver = {.state_size = sizeof(fw_shuffle),
-                                 .dtypes = fw_takes_any_dtype,
-                                 .infer = infer,
-                                 .schedule = schedule,
-                                 .run = fw_run_shuffle};
+static const fw_driver driver = {
+    .state_size = sizeof(shuffle), .dtypes = fw_takes_any_dtype, .infer = infer, .lower = lower};
 
 // clang-format off
 #define SHUFFLE(name, factor, kind)                                                                \

@@ -28,9 +28,9 @@ FW_INLINE real reflect(real x, lane size, bool align_corners, real *slope) {
 }
 
 FW_INLINE real pad(const fw_sampling *rule, real x, lane size, real *slope) {
-    if (rule->padding == FW_GRID_REFLECTION)
+    if (rule->padding == FW_PAD_REFLECTION)
         x = reflect(x, size, rule->align_corners, slope);
-    return rule->padding == FW_GRID_ZEROS ? x : clip(x, size, slope);
+    return rule->padding == FW_PAD_ZEROS ? x : clip(x, size, slope);
 }
 
 // Keys' cubic with a = -0.75, at a distance from 0 to 1 or, if `far`, from 1 to 2.
@@ -48,27 +48,28 @@ typedef struct {
     real before, fraction, slope;
 } axis_point;
 
-FW_INLINE axis_point find_point(const fw_sampling *rule, fw_grid_mode mode, real coordinate,
+FW_INLINE axis_point find_point(const fw_sampling *rule, fw_sample_mode mode, real coordinate,
                                 lane size) {
     real slope = splat((size - (lane)rule->align_corners) / 2);
     const real shift = splat(rule->align_corners ? 0 : (lane)-0.5);
     // This rounds as PyTorch does in each rank, except that rank never changes which element is
     // nearest.
-    real x = rule->axes == 2 || mode == FW_GRID_NEAREST ? multiply_add(coordinate + 1, slope, shift)
-                                                        : (coordinate + 1) * slope + shift;
-    if (mode != FW_GRID_CUBIC)
+    real x = rule->axes == 2 || mode == FW_SAMPLE_NEAREST
+                 ? multiply_add(coordinate + 1, slope, shift)
+                 : (coordinate + 1) * slope + shift;
+    if (mode != FW_SAMPLE_CUBIC)
         x = pad(rule, x, size, &slope);
-    const real before = mode == FW_GRID_NEAREST ? round_to_even(x) : round_down(x);
+    const real before = mode == FW_SAMPLE_NEAREST ? round_to_even(x) : round_down(x);
     return (axis_point){before, x - before, slope};
 }
 
-FW_INLINE axis_tap find_tap(const fw_sampling *rule, fw_grid_mode mode, int tap, axis_point point,
+FW_INLINE axis_tap find_tap(const fw_sampling *rule, fw_sample_mode mode, int tap, axis_point point,
                             lane size) {
     const real t = point.fraction;
     real ignored = t;
-    if (mode == FW_GRID_NEAREST)
+    if (mode == FW_SAMPLE_NEAREST)
         return (axis_tap){point.before, splat(1), splat(0)};
-    if (mode == FW_GRID_LINEAR)
+    if (mode == FW_SAMPLE_LINEAR)
         return tap ? (axis_tap){point.before + 1, t, point.slope}
                    : (axis_tap){point.before, 1 - t, -point.slope};
     const real position = pad(rule, point.before + (lane)(tap - 1), size, &ignored);

@@ -1,18 +1,19 @@
 // What the grid sampling files share.
 #pragma once
 
-#include "aten/plan.h"
 #include "engines/resample/grid/sample.h"
+#include "engines/resample/resample.h"
 #include "loops/stage.h"
 #include "loops/tiling.h"
 
 typedef struct {
-    fw_sampling rule; // `infer` sets it.
+    fw_sampling rule;
     const fw_sample_kernels *kernels;
     // A grid's coordinates are its channels here. In the backward, `output` is its gradient.
     fw_volume input, grid, output, input_gradient, grid_gradient;
     fw_tiling blocks; // Of one sample's points.
     int64_t block_count;
+    fw_partition channels; // A task of the forward is a block in one piece of them.
     int64_t coordinates, along[3], slopes, taps[3], values, products; // Offsets into the workspace.
 
     // A task of the backward is one of a sample's `parts`. Each has a share of the grid's gradient,
@@ -22,8 +23,4 @@ typedef struct {
     fw_stage sums;
 } fw_grid;
 
-fw_status fw_schedule_grid(fw_plan *plan);
-void fw_run_grid(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace);
-
-fw_status fw_schedule_grid_backward(fw_plan *plan);
-void fw_run_grid_backward(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace);
+fw_kernel fw_run_grid, fw_run_grid_backward;

@@ -1,11 +1,13 @@
-// Running grid sampling, block by block.
+// Grid sampling. A block of points gets its taps' offsets and weights once, for all channels. The
+// grid's gradient is taken from each tap's difference from the first. One task adds all that goes
+// to a channel of the input's gradient, in the points' order, so the backward needs no atomics.
 #include <string.h>
 
 #include "engines/resample/grid/grid.h"
 
 typedef struct {
     fw_tier tier;
-    const fw_grid *plan;
+    const fw_grid *state;
     char *workspace;
     char *input, *grid, *output;
     fw_dtype compute;
@@ -18,10 +20,10 @@ static fw_tap_arrays tap_arrays(char *workspace, const int64_t *offsets) {
                            (int32_t *)(workspace + offsets[2])};
 }
 
-static worker start_worker(const fw_plan *plan, char *workspace, char *input, char *grid,
+static worker start_worker(const fw_job *job, char *workspace, char *input, char *grid,
                            char *output) {
-    const fw_grid *state = plan->state;
-    return (worker){plan->tier,
+    const fw_grid *state = job->state;
+    return (worker){job->tier,
                     state,
                     workspace,
                     input,
@@ -44,12 +46,12 @@ static fw_volume block_of(worker *w, const fw_volume *tensor, char *data, int64_
 // The kernels' arrays, one for each of a volume's channels.
 static fw_volume arrays_like(const worker *w, void *arrays, const fw_volume *volume) {
     fw_volume dense = fw_dense_volume(arrays, w->compute, volume->sizes, false);
-    dense.strides[FW_AXIS_C] = w->plan->rule.capacity * fw_size_of(w->compute);
+    dense.strides[FW_AXIS_C] = w->state->rule.capacity * fw_size_of(w->compute);
     return dense;
 }
 
 static void choose_block(worker *w, int64_t sample, int64_t number) {
-    w->block = fw_tile_region(&w->plan->blocks, number);
+    w->block = fw_tile_region(&w->state->blocks, number);
     w->block.begin[FW_AXIS_N] = sample;
     w->points.count = fw_count_of(w->block.sizes);
 }
@@ -57,10 +59,10 @@ static void choose_block(worker *w, int64_t sample, int64_t number) {
 // Finds the block's taps in `sampled`.
 static void open_block(worker *w, int64_t sample, int64_t number, const fw_volume *sampled,
                        bool slopes) {
-    const fw_sampling *rule = &w->plan->rule;
+    const fw_sampling *rule = &w->state->rule;
     const int64_t size = fw_size_of(w->compute);
     choose_block(w, sample, number);
-    const fw_volume grid = block_of(w, &w->plan->grid, w->grid, 0, rule->axes),
+    const fw_volume grid = block_of(w, &w->state->grid, w->grid, 0, rule->axes),
                     coordinates = arrays_like(w, w->points.coordinates, &grid);
     int64_t strides[3] = {0};
     for (int axis = 0; axis < rule->axes; axis++) {
@@ -70,96 +72,97 @@ static void open_block(worker *w, int64_t sample, int64_t number, const fw_volum
             strides[axis] = sampled->strides[FW_AXIS_W - axis] / fw_size_of(sampled->dtype);
     }
     fw_copy_volume(w->tier, &coordinates, &grid);
-    w->plan->kernels->locate(rule, &w->points, strides, slopes);
+    w->state->kernels->locate(rule, &w->points, strides, slopes);
 }
 
 static fw_channels input_channels(const worker *w, int64_t first, int64_t count) {
-    const fw_volume *input = &w->plan->input;
+    const fw_volume *input = &w->state->input;
     return (fw_channels){w->input + fw_plane_offset(input, w->block.begin[FW_AXIS_N], first, 0),
                          input->dtype, count, input->strides[FW_AXIS_C],
                          input->strides[FW_AXIS_W] == fw_size_of(input->dtype)};
 }
 
-static void sample_block(worker *w) {
-    const fw_grid *plan = w->plan;
-    const int64_t channels = plan->input.sizes[FW_AXIS_C];
-    const bool pixels = fw_has_channels_last(&plan->input) && channels >= plan->kernels->lanes;
+static void sample_block(worker *w, int64_t first, int64_t end) {
+    const fw_grid *state = w->state;
+    const bool pixels = fw_has_channels_last(&state->input) && end - first >= state->kernels->lanes;
     const int64_t most = pixels ? FW_PIXEL_CHANNELS_AT_ONCE : FW_PLANES_AT_ONCE;
-    char *values = w->workspace + plan->values;
-    for (int64_t first = 0, count = 0; first < channels; first += count) {
+    char *values = w->workspace + state->values;
+    for (int64_t count = 0; first < end; first += count) {
         // A remainder joins the last group, since it might not fill a vector.
-        count = channels - first < 2 * most ? channels - first : most;
+        count = end - first < 2 * most ? end - first : most;
         const fw_channels from = input_channels(w, first, count);
-        const fw_volume to = block_of(w, &plan->output, w->output, first, count);
+        const fw_volume to = block_of(w, &state->output, w->output, first, count);
         const fw_volume staged = pixels ? fw_dense_volume(values, w->compute, to.sizes, true)
                                         : arrays_like(w, values, &to);
-        (pixels ? plan->kernels->sample_pixels
-                : plan->kernels->sample_planes)(&plan->rule, &w->points, &from, values);
+        (pixels ? state->kernels->sample_pixels
+                : state->kernels->sample_planes)(&state->rule, &w->points, &from, values);
         fw_copy_volume(w->tier, &to, &staged);
     }
 }
 
-void fw_run_grid(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
-    worker w = start_worker(plan, workspace, data[0], data[1], data[2]);
+void fw_run_grid(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
+    worker w = start_worker(job, workspace, data[0], data[1], data[2]);
+    const fw_partition *channels = &w.state->channels;
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
-        open_block(&w, task / w.plan->block_count, task % w.plan->block_count, &w.plan->input,
-                   false);
-        sample_block(&w);
+        int64_t index[3];
+        fw_unravel(task, (int64_t[]){w.state->block_count, channels->count, INT64_MAX}, 3, index);
+        open_block(&w, index[2], index[0], &w.state->input, false);
+        const int64_t first = index[1] * channels->length;
+        sample_block(&w, first, first + fw_piece_length(channels, index[1]));
     }
 }
 
 static void differentiate_block(worker *w, int64_t sample, int64_t number, char *result) {
-    const fw_grid *plan = w->plan;
-    const fw_sampling *rule = &plan->rule;
-    if (rule->mode == FW_GRID_NEAREST) {
+    const fw_grid *state = w->state;
+    const fw_sampling *rule = &state->rule;
+    if (rule->mode == FW_SAMPLE_NEAREST) {
         choose_block(w, sample, number);
-        const fw_volume flat = block_of(w, &plan->grid_gradient, result, 0, rule->axes);
+        const fw_volume flat = block_of(w, &state->grid_gradient, result, 0, rule->axes);
         fw_clear_volume(w->tier, &flat);
         return;
     }
-    open_block(w, sample, number, &plan->input, true);
-    const int64_t channels = plan->input.sizes[FW_AXIS_C];
-    char *gradients = w->workspace + plan->values, *products = w->workspace + plan->products;
+    open_block(w, sample, number, &state->input, true);
+    const int64_t channels = state->input.sizes[FW_AXIS_C];
+    char *gradients = w->workspace + state->values, *products = w->workspace + state->products;
     memset(products, 0, rule->taps * rule->capacity * fw_size_of(w->compute));
     for (int64_t first = 0; first < channels; first += FW_PLANES_AT_ONCE) {
         const fw_channels from =
             input_channels(w, first, fw_min(FW_PLANES_AT_ONCE, channels - first));
-        const fw_volume given = block_of(w, &plan->output, w->output, first, from.count),
+        const fw_volume given = block_of(w, &state->output, w->output, first, from.count),
                         staged = arrays_like(w, gradients, &given);
         fw_copy_volume(w->tier, &staged, &given);
-        plan->kernels->correlate(rule, &w->points, &from, gradients, products);
+        state->kernels->correlate(rule, &w->points, &from, gradients, products);
     }
-    plan->kernels->differentiate(rule, &w->points, products);
-    const fw_volume to = block_of(w, &plan->grid_gradient, result, 0, rule->axes),
+    state->kernels->differentiate(rule, &w->points, products);
+    const fw_volume to = block_of(w, &state->grid_gradient, result, 0, rule->axes),
                     sums = arrays_like(w, w->points.coordinates, &to);
     fw_copy_volume(w->tier, &to, &sums);
 }
 
-// One task adds all that goes to a channel, in the points' order. So it needs no atomics.
 static void scatter_channels(worker *w, int64_t sample, int64_t first, char *result) {
-    const fw_grid *plan = w->plan;
-    const int64_t *sizes = plan->input.sizes, width = fw_min(plan->width, sizes[FW_AXIS_C] - first);
+    const fw_grid *state = w->state;
+    const int64_t *sizes = state->input.sizes,
+                  width = fw_min(state->width, sizes[FW_AXIS_C] - first);
     const fw_region planes = {{sample, first},
                               {1, width, sizes[FW_AXIS_D], sizes[FW_AXIS_H], sizes[FW_AXIS_W]}};
-    const fw_volume to = fw_crop(&plan->input_gradient, result, &planes),
-                    sums = fw_staged_volume(&plan->sums, w->workspace, &to);
+    const fw_volume to = fw_crop(&state->input_gradient, result, &planes),
+                    sums = fw_staged_volume(&state->sums, w->workspace, &to);
     fw_clear_volume(w->tier, &sums);
-    for (int64_t block = 0; block < plan->block_count; block++) {
+    for (int64_t block = 0; block < state->block_count; block++) {
         open_block(w, sample, block, &sums, false);
-        const fw_volume given = block_of(w, &plan->output, w->output, first, width),
-                        staged = fw_dense_volume(w->workspace + plan->values, w->compute,
+        const fw_volume given = block_of(w, &state->output, w->output, first, width),
+                        staged = fw_dense_volume(w->workspace + state->values, w->compute,
                                                  given.sizes, true);
         fw_copy_volume(w->tier, &staged, &given);
-        plan->kernels->scatter(&plan->rule, &w->points, staged.data, width,
-                               sums.strides[FW_AXIS_C] / fw_size_of(w->compute), sums.data);
+        state->kernels->scatter(&state->rule, &w->points, staged.data, width,
+                                sums.strides[FW_AXIS_C] / fw_size_of(w->compute), sums.data);
     }
     fw_stage_volume_out(w->tier, &to, &sums);
 }
 
-void fw_run_grid_backward(const fw_plan *plan, char *const *data, fw_tasks *tasks,
-                          char *workspace) {
-    worker w = start_worker(plan, workspace, data[1], data[2], data[0]);
-    const fw_grid *state = w.plan;
+void fw_run_grid_backward(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
+    worker w = start_worker(job, workspace, data[1], data[2], data[0]);
+    const fw_grid *state = w.state;
     const int64_t each = fw_ceil_div(state->block_count, state->parts);
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
         const int64_t sample = task / state->parts, part = task % state->parts;

@@ -2,7 +2,7 @@
 // unless they say otherwise, and `capacity` elements each.
 #pragma once
 
-#include "fatwood/ops.h"
+#include "engines/resample/grid/modes.h"
 #include "loops/volume.h"
 
 // Channels that a kernel takes at once.
@@ -14,8 +14,8 @@ enum { FW_SCATTERED_CHANNELS = 16 };
 // Axes are in the order of a grid's coordinates: W, H, D.
 typedef struct {
     int axes;
-    fw_grid_mode mode;
-    fw_grid_padding padding;
+    fw_sample_mode mode;
+    fw_sample_padding padding;
     bool align_corners;
     int64_t sizes[3];
     int side;         // Taps along each axis.
@@ -65,8 +65,7 @@ typedef struct {
     // Turns those into the coordinates' gradients, which replace the coordinates.
     void (*differentiate)(const fw_sampling *rule, const fw_points *points, const void *products);
     // Adds each point's `width` gradients to its taps, point after point. In `to`, channels are
-    // `stride`
-    // elements apart.
+    // `stride` elements apart.
     void (*scatter)(const fw_sampling *rule, const fw_points *points, const void *gradients,
                     int64_t width, int64_t stride, void *to);
 } fw_sample_kernels;

@@ -53,8 +53,8 @@ FW_INLINE axis_tap pair_tap(const fw_sampling *rule, int tap, axis_point point, 
                             real *read) {
     const real start = choose(
         point.before > 0, choose(point.before < size - 2, point.before, splat(size - 2)), splat(0));
-    const axis_tap own = find_tap(rule, FW_GRID_LINEAR, tap, point, size),
-                   other = find_tap(rule, FW_GRID_LINEAR, 1 - tap, point, size);
+    const axis_tap own = find_tap(rule, FW_SAMPLE_LINEAR, tap, point, size),
+                   other = find_tap(rule, FW_SAMPLE_LINEAR, 1 - tap, point, size);
     const mask stays = start == point.before;
     *read = start + (lane)tap;
     return (axis_tap){choose(stays, own.position, other.position),
@@ -62,7 +62,7 @@ FW_INLINE axis_tap pair_tap(const fw_sampling *rule, int tap, axis_point point, 
                       choose(stays, own.slope, other.slope)};
 }
 
-FW_INLINE void locate_axis(fw_grid_mode mode, int side, bool paired, fw_sampling rule,
+FW_INLINE void locate_axis(fw_sample_mode mode, int side, bool paired, fw_sampling rule,
                            fw_points points, int axis, int32_t stride, bool slopes) {
     const lane size = (lane)rule.sizes[axis];
     // Outside, a NaN coordinate gives NaN in two dimensions and 0 in three, as in PyTorch.
@@ -114,9 +114,9 @@ FW_INLINE void combine_axes(int side, bool deep, fw_sampling rule, fw_points poi
     }
 }
 
-FW_INLINE void locate_as(fw_grid_mode mode, int side, const fw_sampling *rule,
+FW_INLINE void locate_as(fw_sample_mode mode, int side, const fw_sampling *rule,
                          const fw_points *points, const int64_t *strides, bool slopes) {
-    const bool paired = mode == FW_GRID_LINEAR && rule->paired;
+    const bool paired = mode == FW_SAMPLE_LINEAR && rule->paired;
     if (paired)
         locate_axis(mode, side, true, *rule, *points, 0, (int32_t)strides[0], slopes);
     for (int axis = paired; axis < rule->axes; axis++)
@@ -129,12 +129,12 @@ FW_INLINE void locate_as(fw_grid_mode mode, int side, const fw_sampling *rule,
 
 static void locate(const fw_sampling *rule, const fw_points *points, const int64_t *strides,
                    bool slopes) {
-    if (rule->mode == FW_GRID_NEAREST)
-        locate_as(FW_GRID_NEAREST, 1, rule, points, strides, slopes);
-    else if (rule->mode == FW_GRID_LINEAR)
-        locate_as(FW_GRID_LINEAR, 2, rule, points, strides, slopes);
+    if (rule->mode == FW_SAMPLE_NEAREST)
+        locate_as(FW_SAMPLE_NEAREST, 1, rule, points, strides, slopes);
+    else if (rule->mode == FW_SAMPLE_LINEAR)
+        locate_as(FW_SAMPLE_LINEAR, 2, rule, points, strides, slopes);
     else
-        locate_as(FW_GRID_CUBIC, 4, rule, points, strides, slopes);
+        locate_as(FW_SAMPLE_CUBIC, 4, rule, points, strides, slopes);
 }
 
 // One tap's elements, for a vector of points. Gather instructions are no quicker on most
@@ -352,7 +352,7 @@ FW_INLINE void differentiate_as(int side, fw_sampling rule, fw_points points,
 }
 
 static void differentiate(const fw_sampling *rule, const fw_points *points, const void *products) {
-    if (rule->mode == FW_GRID_LINEAR)
+    if (rule->mode == FW_SAMPLE_LINEAR)
         differentiate_as(2, *rule, *points, products);
     else
         differentiate_as(4, *rule, *points, products);

@@ -2,18 +2,16 @@
 #include "base/tier.h"
 #include "engines/resample/grid/grid.h"
 
-FW_DECLARE_VARIANTS(fw_sample_kernels, fw_sample, f32)
-FW_DECLARE_VARIANTS(fw_sample_kernels, fw_sample, f64)
+FW_VARIANT_TABLE(fw_sample_kernels, fw_sample, f32, f64);
 
 enum {
     BLOCK_TAPS = 1024, // Their arrays stay in L1.
-    LEAST_POINTS = 32,
-    MOST_POINTS = 256,
+    LEAST_POINTS = 32, // Two of the widest vectors.
+    MOST_POINTS = 256, // So that the channels' values stay in L1 too.
     WIDEST_VECTOR = 16,
-
-    MOST_TRANSPOSED_SUMS = 1 << 20, // In elements.
-    FEW_CHANNELS = 4,
-    BLOCKS_PER_PART = 16,
+    MOST_TRANSPOSED_SUMS = 1 << 20, // Elements: it bounds a worker's workspace.
+    FEW_CHANNELS = 4,               // Enough to repay finding their taps.
+    BLOCKS_PER_PART = 16,           // Neighbouring blocks read neighbouring memory.
 };
 
 static fw_volume grid_volume(const fw_tensor *grid, int axes) {
@@ -28,74 +26,84 @@ static fw_volume grid_volume(const fw_tensor *grid, int axes) {
     return fw_volume_of(&moved, axes);
 }
 
-static bool fits(const void *capacity, const int64_t *tile) {
-    return fw_count_of(tile) <= *(const int64_t *)capacity;
-}
-
-static fw_status check_span(const fw_plan *plan, const fw_volume *volume, int tensor) {
+static fw_status check_span(const fw_job *job, const fw_volume *volume, int tensor) {
     int64_t span = 0;
     for (int axis = FW_AXIS_D; axis < FW_VOLUME_RANK; axis++)
         span += fw_max(fw_abs(volume->strides[axis]) / fw_size_of(volume->dtype), 1) *
                 (volume->sizes[axis] - 1);
     return span < INT32_MAX - 128 ? FW_OK
-                                  : FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED,
-                                              "a channel of `%s` spans 2^31 elements or more",
-                                              plan->tensor_names[tensor]);
+                                  : FW_FAIL(job, FW_ERROR_NOT_SUPPORTED,
+                                            "a channel of `%s` spans 2^31 elements or more",
+                                            job->tensor_names[tensor]);
 }
 
-static int64_t reserve_arrays(fw_plan *plan, int64_t count) {
-    const fw_grid *state = plan->state;
-    return fw_reserve(&plan->workspace_size, count * state->rule.capacity *
-                                                 fw_size_of(fw_compute_dtype(state->input.dtype)));
+static int64_t reserve_arrays(fw_job *job, int64_t count) {
+    const fw_grid *state = job->state;
+    return fw_reserve(&job->workspace_size, count * state->rule.capacity *
+                                                fw_size_of(fw_compute_dtype(state->input.dtype)));
 }
 
 // `input` is the index of that tensor. The grid follows it.
-static fw_status schedule_points(fw_plan *plan, int input, int output) {
-    static const fw_sample_kernels *const kernels[][FW_TIER_COUNT] = {FW_VARIANTS(fw_sample, f32),
-                                                                      FW_VARIANTS(fw_sample, f64)};
+static fw_status schedule_points(fw_job *job, int input, int output, int64_t *cost) {
     static const fw_halving cuts[] = {{FW_AXIS_D, 1}, {FW_AXIS_H, 1}, {FW_AXIS_W, WIDEST_VECTOR}};
-    fw_grid *state = plan->state;
+    static const int sides[] = {
+        [FW_SAMPLE_NEAREST] = 1, [FW_SAMPLE_LINEAR] = 2, [FW_SAMPLE_CUBIC] = 4};
+    const fw_grid_sampling *given = job->state;
+    FW_TRY(fw_job_allocate(job, sizeof(fw_grid), &job->state));
+    fw_grid *state = job->state;
     fw_sampling *rule = &state->rule;
-    state->input = fw_volume_of(&plan->tensors[input], rule->axes);
-    state->grid = grid_volume(&plan->tensors[input + 1], rule->axes);
-    state->output = fw_volume_of(&plan->tensors[output], rule->axes);
-    state->kernels = kernels[state->input.dtype == FW_FLOAT64][plan->tier];
-    FW_TRY(check_span(plan, &state->input, input));
+    *rule = (fw_sampling){
+        given->axes, given->mode, given->padding, given->align_corners, .side = sides[given->mode],
+        .taps = 1};
+    state->input = fw_volume_of(&job->tensors[input], rule->axes);
+    state->grid = grid_volume(&job->tensors[input + 1], rule->axes);
+    state->output = fw_volume_of(&job->tensors[output], rule->axes);
+    state->kernels = fw_sample[fw_compute_dtype(state->input.dtype)][job->tier];
+    for (int axis = 0; axis < rule->axes; axis++) {
+        rule->sizes[axis] = state->input.sizes[FW_AXIS_W - axis];
+        rule->taps *= rule->side;
+    }
+    FW_TRY(check_span(job, &state->input, input));
 
     // Beyond this, float32 cannot tell neighbours apart.
-    rule->paired = rule->mode == FW_GRID_LINEAR && rule->sizes[0] > 1 && rule->sizes[0] < 1 << 24;
+    rule->paired = rule->mode == FW_SAMPLE_LINEAR && rule->sizes[0] > 1 && rule->sizes[0] < 1 << 24;
     const int64_t *points = state->grid.sizes;
     state->blocks =
         fw_start_tiling((int64_t[]){1, 1, points[FW_AXIS_D], points[FW_AXIS_H], points[FW_AXIS_W]});
     rule->capacity = fw_min(fw_max(BLOCK_TAPS / rule->taps, LEAST_POINTS), MOST_POINTS);
-    state->block_count =
-        fw_count_of(state->blocks.sizes) == 0
-            ? 0
-            : fw_cut_tiles(&state->blocks, cuts, FW_COUNT(cuts), fits, &rule->capacity);
+    state->block_count = fw_count_of(state->blocks.sizes) == 0
+                             ? 0
+                             : fw_limit_tiles(&state->blocks, cuts, FW_COUNT(cuts), rule->capacity);
     rule->capacity = fw_round_up(fw_max(fw_count_of(state->blocks.tile), 1), WIDEST_VECTOR);
-    state->coordinates = reserve_arrays(plan, rule->axes);
+    state->coordinates = reserve_arrays(job, rule->axes);
     for (int i = 0; i < 3; i++) {
-        state->along[i] = reserve_arrays(plan, INT64_C(3) * rule->side);
-        state->taps[i] = reserve_arrays(plan, rule->taps);
+        state->along[i] = reserve_arrays(job, INT64_C(3) * rule->side);
+        state->taps[i] = reserve_arrays(job, rule->taps);
     }
     state->values = reserve_arrays(
-        plan, fw_min(state->input.sizes[FW_AXIS_C], INT64_C(2) * FW_PIXEL_CHANNELS_AT_ONCE));
+        job, fw_min(state->input.sizes[FW_AXIS_C], INT64_C(2) * FW_PIXEL_CHANNELS_AT_ONCE));
     state->slopes = state->products = 0;
-    plan->cost = (plan->spans[output].count + plan->spans[input + 1].count) *
-                 fw_min(INT64_C(2) * rule->taps, 16);
+    *cost = (job->spans[output].count + job->spans[input + 1].count) *
+            fw_min(INT64_C(2) * rule->taps, 16);
     return FW_OK;
 }
 
-fw_status fw_schedule_grid(fw_plan *plan) {
-    const fw_grid *state = plan->state;
-    FW_TRY(schedule_points(plan, 0, 2));
-    plan->task_count = state->input.sizes[FW_AXIS_N] * state->block_count;
-    return FW_OK;
+fw_status fw_schedule_grid(fw_job *job) {
+    int64_t cost = 0;
+    FW_TRY(schedule_points(job, 0, 2, &cost));
+    fw_grid *state = job->state;
+    // Each piece of the channels finds the taps again, so they are cut only for idle workers.
+    const int64_t channels = state->input.sizes[FW_AXIS_C],
+                  blocks = state->input.sizes[FW_AXIS_N] * state->block_count,
+                  pieces = fw_ceil_div(fw_job_workers(job, cost), blocks);
+    state->channels = fw_partition_axis(
+        channels, fw_max(channels / pieces / WIDEST_VECTOR, 1) * WIDEST_VECTOR, WIDEST_VECTOR);
+    return fw_add_pass(job, (fw_pass){fw_run_grid, blocks * state->channels.count, .cost = cost});
 }
 
 // Gradients are added along channels, in a transposed copy of a few planes if need be.
-static fw_status schedule_sums(fw_plan *plan, int tensor) {
-    fw_grid *state = plan->state;
+static fw_status schedule_sums(fw_job *job, int tensor) {
+    fw_grid *state = job->state;
     const fw_volume *result = &state->input_gradient;
     const int64_t *sizes = result->sizes;
     const int64_t plane = sizes[FW_AXIS_D] * sizes[FW_AXIS_H] * sizes[FW_AXIS_W];
@@ -106,36 +114,40 @@ static fw_status schedule_sums(fw_plan *plan, int tensor) {
         plane <= fw_min(fw_count_of(state->blocks.sizes), plane) * 4 * state->rule.taps;
     const bool in_place = result->dtype == compute && (!transposes || fw_has_channels_last(result));
     // Channels share the finding of their taps, but fewer of them make more tasks and less staging.
-    const int64_t most = transposes || (in_place && fw_has_channels_last(result))
-                             ? FW_SCATTERED_CHANNELS
-                         : in_place || plane <= MOST_TRANSPOSED_SUMS / FEW_CHANNELS ? FEW_CHANNELS
-                                                                                    : 1;
+    int64_t most = 1;
+    if (transposes || (in_place && fw_has_channels_last(result)))
+        most = FW_SCATTERED_CHANNELS;
+    else if (in_place || plane <= MOST_TRANSPOSED_SUMS / FEW_CHANNELS)
+        most = FEW_CHANNELS;
     state->width = fw_min(sizes[FW_AXIS_C], most);
     state->sums =
         in_place ? (fw_stage){.used = false}
-                 : fw_reserve_volume(&plan->workspace_size, compute, plane * state->width, true);
-    plan->cost += plan->spans[tensor].count;
-    return check_span(plan, result, tensor);
+                 : fw_reserve_volume(&job->workspace_size, compute, plane * state->width, true);
+    return check_span(job, result, tensor);
 }
 
-fw_status fw_schedule_grid_backward(fw_plan *plan) {
+fw_status fw_schedule_grid_backward(fw_job *job) {
     enum { OUTPUT_GRADIENT, INPUT, GRID, INPUT_GRADIENT, GRID_GRADIENT };
-    fw_grid *state = plan->state;
+    int64_t cost = 0;
+    FW_TRY(schedule_points(job, INPUT, OUTPUT_GRADIENT, &cost));
+    cost += job->spans[INPUT_GRADIENT].count;
+    fw_grid *state = job->state;
     const fw_sampling *rule = &state->rule;
-    FW_TRY(schedule_points(plan, INPUT, OUTPUT_GRADIENT));
-    state->grid_gradient = grid_volume(&plan->tensors[GRID_GRADIENT], rule->axes);
+    const int64_t samples = state->input.sizes[FW_AXIS_N];
+    state->grid_gradient = grid_volume(&job->tensors[GRID_GRADIENT], rule->axes);
 
-    state->slopes = reserve_arrays(plan, INT64_C(3) * rule->side);
-    state->products = reserve_arrays(plan, rule->taps);
-    state->parts = fw_max(state->block_count / BLOCKS_PER_PART, 1);
-    state->wants_input_gradient = plan->spans[INPUT_GRADIENT].count > 0;
+    state->slopes = reserve_arrays(job, INT64_C(3) * rule->side);
+    state->products = reserve_arrays(job, rule->taps);
+    const int64_t each =
+        fw_task_size(samples * state->block_count, fw_job_workers(job, cost), 1, BLOCKS_PER_PART);
+    state->parts = fw_max(state->block_count / each, 1);
+    state->wants_input_gradient = job->spans[INPUT_GRADIENT].count > 0;
     if (state->wants_input_gradient) {
-        state->input_gradient = fw_volume_of(&plan->tensors[INPUT_GRADIENT], rule->axes);
-        FW_TRY(schedule_sums(plan, INPUT_GRADIENT));
+        state->input_gradient = fw_volume_of(&job->tensors[INPUT_GRADIENT], rule->axes);
+        FW_TRY(schedule_sums(job, INPUT_GRADIENT));
         const int64_t groups = fw_max(fw_ceil_div(state->input.sizes[FW_AXIS_C], state->width), 1);
         state->parts_per_group = fw_max(fw_ceil_div(state->parts, groups), 1);
         state->parts = state->parts_per_group * groups;
     }
-    plan->task_count = state->input.sizes[FW_AXIS_N] * state->parts;
-    return FW_OK;
+    return fw_add_pass(job, (fw_pass){fw_run_grid_backward, samples * state->parts, .cost = cost});
 }

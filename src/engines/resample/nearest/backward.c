@@ -1,10 +1,7 @@
 // Running the backward of nearest resampling: which kernel of sums.h each chunk gets, and on what.
 #include <string.h>
 
-#include "base/dtype.h"
 #include "engines/resample/nearest/nearest.h"
-#include "loops/iterator.h"
-#include "loops/tile.h"
 
 enum {
     ROWS_PER_TABLE = 3, // Fewer do not repay making one.
@@ -13,8 +10,7 @@ enum {
 
 typedef struct {
     fw_tier tier;
-    const fw_mapped_axis *axes;
-    const fw_nearest_backward *plan;
+    const fw_nearest_backward *state;
     const char *gradient_end;
     char *items, *sums, *scratch;
     fw_runs runs;
@@ -28,8 +24,8 @@ typedef struct {
 
 // The table covers a batch of rows, laid end to end.
 static void make_table(worker *w, int64_t rows) {
-    const fw_index_map map = w->axes[FW_AXIS_W].map;
-    const int64_t lanes = w->plan->kernels->lanes, total = rows * w->count;
+    const fw_index_map map = w->state->maps[2];
+    const int64_t lanes = w->state->kernels->lanes, total = rows * w->count;
     int32_t *starts = w->runs.starts;
     for (int64_t i = 0; i < w->count; i++)
         starts[i] = (int32_t)(fw_first_copy(&map, w->first + i) - w->begin);
@@ -37,44 +33,44 @@ static void make_table(worker *w, int64_t rows) {
         starts[i] = starts[i - w->count] + (int32_t)(w->end - w->begin);
     for (int64_t i = total; i <= total + lanes; i++)
         starts[i] = (int32_t)(rows * (w->end - w->begin));
-    if (w->plan->format.width == 1 && w->plan->kernels->prepare_runs)
-        w->plan->kernels->prepare_runs(&w->runs, total);
+    if (w->state->format.width == 1 && w->state->kernels->prepare_runs)
+        w->state->kernels->prepare_runs(&w->runs, total);
 }
 
 static void start_chunk(worker *w, int64_t first, int64_t rows) {
-    const fw_nearest_backward *plan = w->plan;
-    const fw_index_map *map = &w->axes[FW_AXIS_W].map;
+    const fw_nearest_backward *state = w->state;
+    const fw_index_map *map = &w->state->maps[2];
     w->first = first;
-    w->count = fw_min(plan->chunk, map->in - first);
+    w->count = fw_min(state->chunk, map->in - first);
     w->begin = fw_first_copy(map, first);
     w->end = fw_first_copy(map, first + w->count);
     const int64_t gradients = w->end - w->begin;
-    const bool wide = plan->format.width >= plan->kernels->lanes;
-    const bool dense = plan->dense_from && plan->dense_to;
-    if (plan->even_length && w->count >= plan->kernels->lanes)
+    const bool wide = state->format.width >= state->kernels->lanes;
+    const bool dense = state->dense_from && state->dense_to;
+    if (state->even_length && w->count >= state->kernels->lanes)
         w->method = BY_EVEN_RUNS;
     else if (dense && wide && gradients <= INT32_MAX)
         w->method = BY_ITEMS;
-    else if (gradients <= plan->capacity &&
+    else if (gradients <= state->capacity &&
              (wide || (rows >= ROWS_PER_TABLE && gradients * SPARSE_RATIO > w->count)))
         w->method = BY_TABLE;
     else
         w->method = BY_SCATTER;
     if (w->method == BY_ITEMS || w->method == BY_TABLE)
-        make_table(w, w->method == BY_ITEMS ? 1 : plan->batch);
+        make_table(w, w->method == BY_ITEMS ? 1 : state->batch);
 }
 
 // Fills `items` with the rows' sums down their boxes, at `count` positions along W.
 static void sum_down(const worker *w, const fw_row *rows, int64_t row_count, int64_t count) {
-    const fw_row_format *format = &w->plan->format;
+    const fw_row_format *format = &w->state->format;
     const int64_t elements = count * format->width;
-    if (w->plan->dense_from) {
-        w->plan->kernels->sum_down(w->items, rows, row_count, format, elements);
+    if (w->state->dense_from) {
+        w->state->kernels->sum_down(w->items, rows, row_count, format, elements);
         return;
     }
     const fw_tile dense = {w->scratch, format->storage, format->width * w->size, w->size};
-    fw_tile from = {NULL, format->storage, w->axes[FW_AXIS_W].from_stride,
-                    w->axes[FW_AXIS_C].from_stride};
+    fw_tile from = {NULL, format->storage, w->state->from.strides[FW_AXIS_W],
+                    w->state->from.strides[FW_AXIS_C]};
     memset(w->items, 0, row_count * elements * w->lane_size);
     for (int64_t i = 0; i < row_count; i++) {
         for (int64_t d = 0; d < rows[i].depth; d++) {
@@ -93,40 +89,40 @@ static void sum_down(const worker *w, const fw_row *rows, int64_t row_count, int
 // Stores `count` items from a buffer whose items are `stride` bytes apart.
 static void store_items(const worker *w, char *target, const char *sums, int64_t stride,
                         int64_t count) {
-    const int64_t width = w->plan->format.width;
-    fw_tile from = {(char *)sums, fw_compute_dtype(w->plan->format.storage), stride, w->lane_size};
-    fw_tile to = {target, w->plan->format.storage, w->axes[FW_AXIS_W].to_stride,
-                  w->axes[FW_AXIS_C].to_stride};
-    if (w->plan->dense_to || width == 1) {
-        to.column_stride = w->plan->dense_to ? w->size : to.row_stride;
-        fw_store_tile(w->tier, &to, &from, 1, count * width, w->scratch);
+    const int64_t width = w->state->format.width;
+    fw_tile from = {(char *)sums, fw_compute_dtype(w->state->format.storage), stride, w->lane_size};
+    fw_tile to = {target, w->state->format.storage, w->state->to.strides[FW_AXIS_W],
+                  w->state->to.strides[FW_AXIS_C]};
+    if (w->state->dense_to || width == 1) {
+        to.column_stride = w->state->dense_to ? w->size : to.row_stride;
+        fw_copy_tile(w->tier, &to, &from, 1, count * width);
     } else {
-        fw_store_tile(w->tier, &to, &from, count, width, w->scratch);
+        fw_copy_tile(w->tier, &to, &from, count, width);
     }
 }
 
 // Rows that follow one another in memory are stored as one.
 static void store_sums(const worker *w, const fw_row *rows, int64_t row_count) {
-    const int64_t elements = w->count * w->plan->format.width;
+    const int64_t elements = w->count * w->state->format.width;
     for (int64_t i = 0, next = 1; i < row_count; i = next++) {
-        while (next < row_count && w->plan->dense_to &&
+        while (next < row_count && w->state->dense_to &&
                rows[next].to == rows[next - 1].to + elements * w->size)
             next++;
         store_items(w, rows[i].to, w->sums + i * elements * w->lane_size,
-                    w->plan->format.width * w->lane_size, (next - i) * w->count);
+                    w->state->format.width * w->lane_size, (next - i) * w->count);
     }
 }
 
 // Items of one element skip either buffer where the batch's rows lie end to end already.
 static void sum_across(const worker *w) {
-    const fw_dtype storage = w->plan->format.storage, compute = fw_compute_dtype(storage);
+    const fw_dtype storage = w->state->format.storage, compute = fw_compute_dtype(storage);
     const int64_t gradients = w->end - w->begin, row_count = w->row_count;
     const fw_row *rows = w->rows;
-    const int64_t last = fw_round_up(row_count * w->count, w->plan->kernels->lanes) - 1;
+    const int64_t last = fw_round_up(row_count * w->count, w->state->kernels->lanes) - 1;
     const int64_t reach = (w->runs.starts[last] + w->runs.longest_of_all + FW_RUN_SLACK) * w->size;
     bool from_tensor =
-        w->plan->dense_from && storage == compute && reach <= w->gradient_end - rows[0].from;
-    bool to_tensor = w->plan->dense_to;
+        w->state->dense_from && storage == compute && reach <= w->gradient_end - rows[0].from;
+    bool to_tensor = w->state->dense_to;
     for (int64_t i = 0; i < row_count; i++) {
         from_tensor &= rows[i].depth * rows[i].height == 1 &&
                        rows[i].from - rows[0].from == i * gradients * w->size;
@@ -134,53 +130,52 @@ static void sum_across(const worker *w) {
     }
     if (!from_tensor)
         sum_down(w, rows, row_count, gradients);
-    w->plan->kernels->sum_across(to_tensor ? rows[0].to : w->sums, to_tensor ? storage : compute,
-                                 from_tensor ? rows[0].from : w->items, &w->runs,
-                                 row_count * w->count);
+    w->state->kernels->sum_across(to_tensor ? rows[0].to : w->sums, to_tensor ? storage : compute,
+                                  from_tensor ? rows[0].from : w->items, &w->runs,
+                                  row_count * w->count);
     if (!to_tensor)
         store_sums(w, rows, row_count);
 }
 
 static void run_by_table(const worker *w) {
-    const fw_row_format *format = &w->plan->format;
-    if (format->width == 1 && w->plan->kernels->sum_across) {
+    const fw_row_format *format = &w->state->format;
+    if (format->width == 1 && w->state->kernels->sum_across) {
         sum_across(w);
         return;
     }
     const fw_row buffers = {w->items, 1, 1, w->sums};
     const fw_row_format computed = {fw_compute_dtype(format->storage), format->width, 0, 0};
     sum_down(w, w->rows, w->row_count, w->end - w->begin);
-    w->plan->kernels->sum_items(&buffers, &computed, w->runs.starts, w->row_count * w->count);
+    w->state->kernels->sum_items(&buffers, &computed, w->runs.starts, w->row_count * w->count);
     store_sums(w, w->rows, w->row_count);
 }
 
 static void run_by_scatter(const worker *w, fw_row row) {
-    const fw_mapped_axis *along = &w->axes[FW_AXIS_W];
-    const int64_t width = w->plan->format.width;
+    const int64_t width = w->state->format.width;
     const char *from = row.from;
     memset(w->sums, 0, w->count * width * w->lane_size);
-    for (int64_t at = w->begin; at < w->end; at += w->plan->capacity) {
-        const int64_t count = fw_min(w->plan->capacity, w->end - at);
-        row.from = from + (at - w->begin) * along->from_stride;
+    for (int64_t at = w->begin; at < w->end; at += w->state->capacity) {
+        const int64_t count = fw_min(w->state->capacity, w->end - at);
+        row.from = from + (at - w->begin) * w->state->from.strides[FW_AXIS_W];
         sum_down(w, &row, 1, count);
-        w->plan->kernels->scatter(w->sums, w->items, width, &along->map, at, count, w->first,
-                                  w->runs.starts);
+        w->state->kernels->scatter(w->sums, w->items, width, &w->state->maps[2], at, count,
+                                   w->first, w->runs.starts);
     }
     store_sums(w, &row, 1);
 }
 
 static void run_batch(worker *w) {
-    const fw_nearest_backward *plan = w->plan;
+    const fw_nearest_backward *state = w->state;
     if (w->row_count == 0)
         return;
     switch (w->method) {
     case BY_EVEN_RUNS:
-        plan->kernels->sum_even_runs(w->rows, w->row_count, &plan->format, w->count,
-                                     plan->even_length);
+        state->kernels->sum_even_runs(w->rows, w->row_count, &state->format, w->count,
+                                      state->even_length);
         break;
     case BY_ITEMS:
         for (int64_t i = 0; i < w->row_count; i++)
-            plan->kernels->sum_items(&w->rows[i], &plan->format, w->runs.starts, w->count);
+            state->kernels->sum_items(&w->rows[i], &state->format, w->runs.starts, w->count);
         break;
     case BY_TABLE: run_by_table(w); break;
     case BY_SCATTER:
@@ -191,88 +186,88 @@ static void run_batch(worker *w) {
 }
 
 static void clear_row(const worker *w, char *target) {
-    const fw_row_format *format = &w->plan->format;
+    const fw_row_format *format = &w->state->format;
     double zero = 0;
     const fw_tile from = {(char *)&zero, format->storage, 0, 0};
-    const fw_tile to = {target, format->storage, w->axes[FW_AXIS_W].to_stride,
-                        w->axes[FW_AXIS_C].to_stride};
-    if (w->plan->dense_to)
+    const fw_tile to = {target, format->storage, w->state->to.strides[FW_AXIS_W],
+                        w->state->to.strides[FW_AXIS_C]};
+    if (w->state->dense_to)
         memset(target, 0, w->count * format->width * w->size);
     else
         fw_copy_tile(w->tier, &to, &from, w->count, format->width);
 }
 
-// Queues `count` rows from `index` on, which differ only along the innermost of the rows' axes.
-static void queue_rows(worker *w, char *const *data, const int64_t *index, int64_t count) {
-    const fw_nearest_backward *plan = w->plan;
-    const int innermost = plan->row_axes[0];
-    int64_t from = w->begin * w->axes[FW_AXIS_W].from_stride,
-            to = w->first * w->axes[FW_AXIS_W].to_stride;
-    int64_t taps[FW_VOLUME_RANK] = {1, 1, 1, 1, 1};
-    for (int i = 1; i < plan->row_rank; i++) {
-        const fw_mapped_axis *axis = &w->axes[plan->row_axes[i]];
-        const int64_t start = fw_first_copy(&axis->map, index[i]);
-        taps[plan->row_axes[i]] = fw_first_copy(&axis->map, index[i] + 1) - start;
-        from += start * axis->from_stride;
-        to += index[i] * axis->to_stride;
-    }
-    const fw_mapped_axis inner = w->axes[innermost];
-    int64_t start = fw_first_copy(&inner.map, index[0]);
-    for (int64_t i = index[0]; i < index[0] + count; i++) {
-        const int64_t end = fw_first_copy(&inner.map, i + 1);
-        const int64_t depth = innermost == FW_AXIS_D ? end - start : taps[FW_AXIS_D];
-        const int64_t height = innermost == FW_AXIS_H ? end - start : taps[FW_AXIS_H];
-        char *target = data[1] + (to + i * inner.to_stride);
-        if (depth == 0 || height == 0 || w->begin == w->end)
-            clear_row(w, target);
-        else
-            w->rows[w->row_count++] =
-                (fw_row){data[0] + (from + start * inner.from_stride), depth, height, target};
-        if (w->row_count == plan->batch)
-            run_batch(w);
-        start = end;
-    }
+// The gradients that add up to a position along D or H.
+typedef struct {
+    int64_t position, begin, end;
+} box;
+
+FW_INLINE void find_box(box *found, const fw_index_map *map, int64_t position) {
+    if (position == found->position)
+        return;
+    found->begin = position == found->position + 1 ? found->end : fw_first_copy(map, position);
+    found->end = fw_first_copy(map, position + 1);
+    found->position = position;
 }
 
-static void run_rows(worker *w, char *const *data, int64_t first, int64_t rows) {
-    const fw_nearest_backward *plan = w->plan;
-    int64_t index[FW_VOLUME_RANK] = {0};
-    fw_unravel(first, plan->row_sizes, plan->row_rank, index);
-    while (rows > 0) {
-        const int64_t count = fw_min(rows, plan->row_sizes[0] - index[0]);
-        queue_rows(w, data, index, count);
-        rows -= count;
-        index[0] += count - 1;
-        fw_advance(plan->row_sizes, plan->row_rank, index);
+static void run_rows(worker *w, char *const *data, int64_t begin, int64_t end) {
+    enum { ALONG_D = FW_FIRST_MAPPED, ALONG_H };
+    const fw_nearest_backward *state = w->state;
+    const fw_index_map depth_map = state->maps[0], height_map = state->maps[1];
+    const fw_axis inner = state->rows.axes[0], outer = state->rows.axes[1];
+    const char *from = data[0] + w->begin * state->from.strides[FW_AXIS_W];
+    char *to = data[1] + w->first * state->to.strides[FW_AXIS_W];
+    box depth = {.position = -1}, height = {.position = -1};
+    fw_cursor at;
+    for (fw_seek_elements(&at, &state->rows, begin, end); fw_next_tile(&at);) {
+        for (int64_t row = 0; row < at.rows; row++) {
+            for (int64_t column = 0; column < at.columns; column++) {
+                int64_t place[ALONG_H + 1];
+#pragma GCC unroll 4
+                for (int i = 0; i <= ALONG_H; i++)
+                    place[i] = at.offsets[i] + row * outer.strides[i] + column * inner.strides[i];
+                find_box(&depth, &depth_map, place[ALONG_D]);
+                find_box(&height, &height_map, place[ALONG_H]);
+                if (depth.begin == depth.end || height.begin == height.end || w->begin == w->end) {
+                    clear_row(w, to + place[FW_TO]);
+                    continue;
+                }
+                w->rows[w->row_count++] =
+                    (fw_row){from + (place[FW_FROM] + depth.begin * state->format.depth_stride +
+                                     height.begin * state->format.height_stride),
+                             depth.end - depth.begin, height.end - height.begin, to + place[FW_TO]};
+                if (w->row_count == state->batch)
+                    run_batch(w);
+            }
+        }
     }
     run_batch(w);
 }
 
 // Tasks go through all the rows of one chunk before the next, so few tables are made twice.
-void fw_nearest_run_backward(const fw_plan *call, char *const *data, fw_tasks *tasks,
+void fw_run_nearest_backward(const fw_job *job, char *const *data, fw_tasks *tasks,
                              char *workspace) {
-    const fw_nearest_state *state = call->state;
-    const fw_nearest_backward *plan = &state->backward;
-    worker w = {.tier = call->tier,
-                .axes = state->axes,
-                .plan = plan,
-                .gradient_end = data[0] + call->spans[0].end,
-                .items = workspace + plan->items,
-                .sums = workspace + plan->sums,
-                .scratch = workspace + plan->scratch,
-                .runs = {.starts = (int32_t *)(workspace + plan->starts),
-                         .longest = (int32_t *)(workspace + plan->longest),
-                         .picks = (uint32_t *)(workspace + plan->picks)},
-                .size = fw_size_of(plan->format.storage),
-                .lane_size = fw_size_of(fw_compute_dtype(plan->format.storage)),
+    const fw_nearest_backward *state = job->state;
+    const int64_t rows = fw_iterator_count(&state->rows);
+    worker w = {.tier = job->tier,
+                .state = state,
+                .gradient_end = data[0] + job->spans[0].end,
+                .items = workspace + state->items,
+                .sums = workspace + state->sums,
+                .scratch = workspace + state->scratch,
+                .runs = {.starts = (int32_t *)(workspace + state->starts),
+                         .longest = (int32_t *)(workspace + state->longest),
+                         .picks = (uint32_t *)(workspace + state->picks)},
+                .size = fw_size_of(state->format.storage),
+                .lane_size = fw_size_of(fw_compute_dtype(state->format.storage)),
                 .first = -1};
     while (fw_claim_tasks(tasks)) {
         for (int64_t task = tasks->begin, count = 0; task < tasks->end; task += count) {
-            const int64_t first = task / plan->rows * plan->chunk, row = task % plan->rows;
+            const int64_t first = task / rows * state->chunk, row = task % rows;
             if (first != w.first)
-                start_chunk(&w, first, fw_min(plan->rows, tasks->expected));
-            count = fw_min(plan->rows - row, tasks->end - task);
-            run_rows(&w, data, row, count);
+                start_chunk(&w, first, fw_min(rows, tasks->expected));
+            count = fw_min(rows - row, tasks->end - task);
+            run_rows(&w, data, row, row + count);
         }
     }
 }

@@ -2,13 +2,8 @@
 #include "base/tier.h"
 #include "engines/resample/separable/separable.h"
 
-FW_DECLARE_VARIANTS(fw_combine_kernels, fw_combine, f32)
-FW_DECLARE_VARIANTS(fw_combine_kernels, fw_combine, f64)
-FW_DECLARE_VARIANTS(fw_combine_kernels, fw_combine, u8)
-FW_DECLARE_VARIANTS(fw_combine_kernels, fw_combine, i64)
-FW_DECLARE_VARIANTS(fw_divide_kernel, fw_divide, f32)
-FW_DECLARE_VARIANTS(fw_divide_kernel, fw_divide, f64)
-FW_DECLARE_VARIANTS(fw_divide_kernel, fw_divide, i64)
+FW_VARIANT_TABLE(fw_combine_kernels, fw_combine, f32, f64, u8, i64);
+FW_VARIANT_TABLE(fw_divide_kernel, fw_divide, f32, f64, i64);
 
 enum {
     SMALL_BUFFER = 32 << 10,  // Stays in L1. A tile is this small if that costs nothing.
@@ -21,23 +16,6 @@ enum {
     HALO_SHARE = 8, // Neighbouring tiles both resample the rows between them: about one in this.
 };
 
-static const fw_combine_kernels *choose_kernels(fw_tier tier, fw_dtype compute) {
-    static const fw_combine_kernels *const kernels[][FW_TIER_COUNT] = {
-        [FW_UINT8] = FW_VARIANTS(fw_combine, u8),
-        [FW_INT64] = FW_VARIANTS(fw_combine, i64),
-        [FW_FLOAT32] = FW_VARIANTS(fw_combine, f32),
-        [FW_FLOAT64] = FW_VARIANTS(fw_combine, f64)};
-    return kernels[compute][tier];
-}
-
-static fw_divide_kernel choose_division(fw_tier tier, fw_dtype compute) {
-    static const fw_divide_kernel *const kernels[][FW_TIER_COUNT] = {
-        [FW_INT64] = FW_VARIANTS(fw_divide, i64),
-        [FW_FLOAT32] = FW_VARIANTS(fw_divide, f32),
-        [FW_FLOAT64] = FW_VARIANTS(fw_divide, f64)};
-    return *kernels[compute][tier];
-}
-
 // The pass across W is the dearer, so it goes where there are fewer rows. With bytes, whose first
 // pass clamps, the order must be PyTorch's.
 static void choose_passes(fw_separable *state) {
@@ -49,13 +27,6 @@ static void choose_passes(fw_separable *state) {
     const bool rows_grow = from[FW_AXIS_D] * from[FW_AXIS_H] < to[FW_AXIS_D] * to[FW_AXIS_H];
     const bool divides_sums = state->divisor && !state->walk.transposed;
     state->across_first = state->buffer_dtype == FW_UINT8 || (rows_grow && !divides_sums);
-}
-
-static bool has_dense_rows(const fw_separable *state, const fw_volume *volume) {
-    const int64_t width = state->channels_last ? volume->sizes[FW_AXIS_C] : 1;
-    return (width == 1 || fw_has_channels_last(volume)) &&
-           (volume->sizes[FW_AXIS_W] == 1 ||
-            volume->strides[FW_AXIS_W] == width * fw_size_of(volume->dtype));
 }
 
 // The larger tensor's layout decides, unless it is expanded. Planes whose rows hardly fill a vector
@@ -78,7 +49,7 @@ static void choose_layout(fw_separable *state) {
     const int vectors = state->buffer_dtype == FW_UINT8 ? BATCH_VECTORS / 2 : BATCH_VECTORS;
     state->batch = narrow && state->goes_across && lanes > 1 ? vectors * lanes : 0;
     const fw_tap_rule *along = &state->walk.rules[2];
-    state->fused = !narrow && has_dense_rows(state, from) && state->goes_down &&
+    state->fused = !narrow && fw_has_dense_rows(from, state->channels_last) && state->goes_down &&
                    state->goes_across && !state->across_first && !state->walk.transposed &&
                    along->longest <= along->in / along->out;
 }
@@ -166,13 +137,14 @@ static bool has_few_long_rows(const fw_separable *state) {
            fw_count_of(sizes) / sizes[FW_AXIS_W] < state->kernels->lanes;
 }
 
-static int64_t cut_tiles(fw_separable *state) {
+static int64_t cut_tiles(fw_separable *state, int workers) {
     fw_tiling *tiling = &state->walk.tiling;
     *tiling = fw_start_tiling(state->to.sizes);
     if (has_few_long_rows(state))
         fw_cut_tiles(tiling, &(fw_halving){FW_AXIS_W, 1}, 1, fits_with_table, state);
     // Cutting channels that lie last would leave rows that are not dense.
-    const bool in_place = has_dense_rows(state, &state->from) || has_dense_rows(state, &state->to);
+    const bool in_place = fw_has_dense_rows(&state->from, state->channels_last) ||
+                          fw_has_dense_rows(&state->to, state->channels_last);
     const int64_t channels = !state->channels_last ? 1 : in_place ? FW_MAX_BYTES : STAGED_CHANNELS;
     const bool halos = state->across_first && state->goes_down && state->goes_across;
     const fw_halving cheap[] = {
@@ -181,9 +153,10 @@ static int64_t cut_tiles(fw_separable *state) {
         {FW_AXIS_D, 1},
         {FW_AXIS_H, fw_max(state->batch, 1)},
         {FW_AXIS_W, state->batch ? FW_MAX_BYTES : least_along_row(state, SMALL_BUFFER / 2)}};
-    const int64_t count =
-        fw_cut_tiles(tiling, cheap, halos ? 2 : FW_COUNT(cheap), fits_snugly, state);
-    if (fits_at_all(state, tiling->tile))
+    const int64_t share = fw_task_size(fw_count_of(tiling->sizes), workers, 1, FW_MAX_BYTES);
+    fw_cut_tiles(tiling, cheap, halos ? 2 : FW_COUNT(cheap), fits_snugly, state);
+    const int64_t count = fw_limit_tiles(tiling, cheap, 2, share);
+    if (fw_count_of(tiling->tile) <= share && fits_at_all(state, tiling->tile))
         return count;
     const fw_halving dear[] = {
         {FW_AXIS_W, least_along_row(state, LONG_ROW)},
@@ -195,43 +168,48 @@ static int64_t cut_tiles(fw_separable *state) {
         {FW_AXIS_D, 1},
         {FW_AXIS_H, 1},
         {FW_AXIS_W, 1}};
-    return fw_cut_tiles(tiling, dear, FW_COUNT(dear), fits_at_all, state);
+    fw_cut_tiles(tiling, dear, FW_COUNT(dear), fits_at_all, state);
+    return fw_limit_tiles(tiling, dear, FW_COUNT(dear), share);
 }
 
 // The side that is divided or spread to is staged in the compute dtype, if `computed`.
-static fw_stage stage(fw_plan *plan, const fw_volume *volume, const int64_t *sizes, bool computed) {
-    const fw_separable *state = plan->state;
-    if (!computed && has_dense_rows(state, volume))
+static fw_stage stage(fw_job *job, const fw_volume *volume, const int64_t *sizes, bool computed) {
+    const fw_separable *state = job->state;
+    if (!computed && fw_has_dense_rows(volume, state->channels_last))
         return (fw_stage){.dtype = volume->dtype};
-    return fw_reserve_volume(&plan->workspace_size, computed ? state->buffer_dtype : volume->dtype,
+    return fw_reserve_volume(&job->workspace_size, computed ? state->buffer_dtype : volume->dtype,
                              fw_count_of(sizes), state->channels_last);
 }
 
-fw_status fw_schedule_separable(fw_plan *plan) {
-    fw_separable *state = plan->state;
-    const int last = plan->tensor_count - 1;
-    state->from = fw_volume_of(&plan->tensors[0], state->axes);
-    state->to = fw_volume_of(&plan->tensors[last], state->axes);
+fw_status fw_schedule_separable(fw_job *job) {
+    const fw_weighted_sums *sums = job->state;
+    const int last = job->tensor_count - 1;
+    const int64_t cost = job->spans[0].count + job->spans[last].count;
+    FW_TRY(fw_job_allocate(job, sizeof(fw_separable), &job->state));
+    fw_separable *state = job->state;
+    state->from = fw_volume_of(&job->tensors[0], sums->taps.axes);
+    state->to = fw_volume_of(&job->tensors[last], sums->taps.axes);
+    state->divisor = sums->divisor;
     state->buffer_dtype = fw_compute_dtype(state->to.dtype);
-    state->kernels = choose_kernels(plan->tier, state->buffer_dtype);
-    state->divide = state->divisor ? choose_division(plan->tier, state->buffer_dtype) : NULL;
+    state->kernels = fw_combine[state->buffer_dtype][job->tier];
+    state->divide = state->divisor ? *fw_divide[state->buffer_dtype][job->tier] : NULL;
+    fw_start_walk(&state->walk, &sums->taps);
     choose_passes(state);
     choose_layout(state);
-    plan->task_count = cut_tiles(state);
-    plan->cost = plan->spans[0].count + plan->spans[last].count;
+    const int64_t tiles = cut_tiles(state, fw_job_workers(job, cost));
 
     const int64_t *tile = state->walk.tiling.tile, size = fw_size_of(state->buffer_dtype);
     int64_t source[FW_VOLUME_RANK];
     const bool divides = state->divisor != 0, transposed = state->walk.transposed;
     state->walk.spreads = transposed && has_few_long_rows(state);
-    FW_TRY(fw_make_tables(plan, &state->walk, state->buffer_dtype, source));
+    FW_TRY(fw_make_tables(job, &state->walk, state->buffer_dtype, source));
     const bool widens = state->walk.spreads && state->to.dtype != state->buffer_dtype;
-    state->source = stage(plan, &state->from, source, divides && transposed);
-    state->result = stage(plan, &state->to, tile, (divides && !transposed) || widens);
+    state->source = stage(job, &state->from, source, divides && transposed);
+    state->result = stage(job, &state->to, tile, (divides && !transposed) || widens);
     const needs need = needs_of(state, tile, source);
     const int64_t turned = fw_min(need.rows, state->batch) * size;
-    state->buffer = fw_reserve(&plan->workspace_size, need.buffer * size);
-    state->turned_source = fw_reserve(&plan->workspace_size, turned * need.source_row);
-    state->turned_result = fw_reserve(&plan->workspace_size, turned * need.result_row);
-    return FW_OK;
+    state->buffer = fw_reserve(&job->workspace_size, need.buffer * size);
+    state->turned_source = fw_reserve(&job->workspace_size, turned * need.source_row);
+    state->turned_result = fw_reserve(&job->workspace_size, turned * need.result_row);
+    return fw_add_pass(job, (fw_pass){fw_run_separable, tiles, .cost = cost});
 }

@@ -1,21 +1,13 @@
-// The separable resampler. Each result is a weighted sum of a box of the source, in two passes:
-// down D and H, between whole rows, and across W. Interpolation and average pooling both run on it,
-// forward and backward.
-//
-// The sizes alone say which pass comes first, and every kernel adds its taps in rising order. So
-// the layout, the tier and the tiling never change a bit.
+// What the separable resampler's files share. run.c explains the method.
 #pragma once
 
+#include "engines/resample/resample.h"
 #include "engines/resample/separable/combine.h"
 #include "loops/stage.h"
 
 typedef struct {
-    // The operator's `infer` sets these, and the rules. The source is the first tensor, and the
-    // result the last.
     fw_walk walk;
-    int axes;
-    int64_t divisor; // Divides the forward's results, with the rules' divisors. 0 if none does.
-
+    int64_t divisor;
     const fw_combine_kernels *kernels;
     fw_divide_kernel divide;
     fw_volume from, to;
@@ -28,5 +20,4 @@ typedef struct {
     int64_t batch; // Rows that are transposed together, or 0 if items fill a vector without.
 } fw_separable;
 
-fw_status fw_schedule_separable(fw_plan *plan);
-void fw_run_separable(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace);
+fw_kernel fw_run_separable;

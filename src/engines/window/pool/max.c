@@ -1,38 +1,36 @@
 // The forward of max pooling. Planes that the kernel cannot take as they are get transposed, to
 // make their channels its lanes.
-#include "engines/window/pool/max.h"
-
 #include "base/tier.h"
+#include "engines/window/pool/kernels.h"
+#include "engines/window/window.h"
+#include "loops/stage.h"
+#include "loops/walk.h"
 
-FW_DECLARE_VARIANTS(fw_max_kernel, fw_max, f32)
-FW_DECLARE_VARIANTS(fw_max_kernel, fw_max, f64)
-FW_DECLARE_VARIANTS(fw_max_kernel, fw_max, i32)
-FW_DECLARE_VARIANTS(fw_max_kernel, fw_max, i64)
+FW_VARIANT_TABLE(fw_max_kernel, fw_max_search, f32, f64, i32, i64);
 
 enum { SOURCE, VALUES, INDICES, TENSORS };
 enum {
-    STAGED_CHANNELS = 32,
-    TILE_BYTES = 128 << 10,
-    SHORT_ROW = 32,
-    LONG_ROW = 256,
-    WHOLE_PER_CUT = 6
+    STAGED_CHANNELS = 32,   // Whole vectors on every tier.
+    TILE_BYTES = 128 << 10, // Stays in L2.
+    SHORT_ROW = 32,         // Windows, below which a row's cut is mostly halo,
+    LONG_ROW = 256,         // or mostly overhead, if they are the lanes.
+    WHOLE_PER_CUT = 6,      // A window that the padding cuts takes as long as so many others.
 };
 
-static const fw_max_kernel *choose_kernel(fw_tier tier, fw_dtype dtype) {
-    static const fw_max_kernel *const kernels[][FW_TIER_COUNT] = {
-        [FW_INT32] = FW_VARIANTS(fw_max, i32),
-        [FW_INT64] = FW_VARIANTS(fw_max, i64),
-        [FW_FLOAT32] = FW_VARIANTS(fw_max, f32),
-        [FW_FLOAT64] = FW_VARIANTS(fw_max, f64)};
-    return kernels[fw_compute_dtype(dtype)][tier];
-}
+typedef struct {
+    fw_walk walk;
+    const fw_max_kernel *kernel;
+    fw_max_windows windows;
+    fw_volume volumes[TENSORS];
+    fw_stage stages[TENSORS];
+} max_state;
 
 // Short integers are widened as they are staged.
 static fw_dtype kernel_dtype(fw_dtype dtype) {
     return fw_holds(FW_INT32, dtype) ? FW_INT32 : dtype;
 }
 
-static bool serves_as_it_is(const fw_max_forward *state, const fw_volume *volume) {
+static bool serves_as_it_is(const max_state *state, const fw_volume *volume) {
     if (state->windows.planar)
         return volume->strides[FW_AXIS_W] == fw_size_of(volume->dtype);
     return kernel_dtype(volume->dtype) == volume->dtype &&
@@ -42,7 +40,7 @@ static bool serves_as_it_is(const fw_max_forward *state, const fw_volume *volume
 
 // Windows make better lanes than channels do if few of them are cut by the padding, or if there are
 // too few channels.
-static void choose_lanes(fw_max_forward *state) {
+static void choose_lanes(max_state *state) {
     const fw_tap_rule *rule = &state->walk.rules[2];
     const fw_volume *source = &state->volumes[SOURCE];
     const int64_t kernel = rule->window.kernel, stride = rule->window.stride;
@@ -59,14 +57,14 @@ static void choose_lanes(fw_max_forward *state) {
 }
 
 static bool fits(const void *context, const int64_t *tile) {
-    const fw_max_forward *state = context;
+    const max_state *state = context;
     const int64_t size = fw_size_of(kernel_dtype(state->volumes[SOURCE].dtype));
     int64_t source[FW_VOLUME_RANK];
     fw_estimate_source(&state->walk, tile, source);
     return fw_count_of(source) * size + fw_count_of(tile) * (size + 8) <= TILE_BYTES;
 }
 
-static fw_status describe_windows(const fw_plan *plan, fw_max_forward *state) {
+static fw_status describe_windows(const fw_job *job, max_state *state) {
     const fw_dtype dtype = state->volumes[SOURCE].dtype;
     int64_t stride = 1, reach = 0;
     for (int i = FW_SPATIAL_AXES - 1; i >= 0; stride *= state->walk.rules[i--].in) {
@@ -79,19 +77,40 @@ static fw_status describe_windows(const fw_plan *plan, fw_max_forward *state) {
     state->windows.lowest = dtype == FW_UINT8 ? 0 : INT64_MIN >> (64 - 8 * fw_size_of(dtype));
     return reach < INT32_MAX - FW_ALIGNMENT
                ? FW_OK
-               : FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED, "a window spans more than %s positions",
-                           "2^31");
+               : FW_FAIL(job, FW_ERROR_NOT_SUPPORTED, "a window spans more than %s positions",
+                         "2^31");
 }
 
-fw_status fw_schedule_max(fw_plan *plan) {
-    fw_max_forward *state = plan->state;
+static void run(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
+    const max_state *state = job->state;
+    fw_walk_tile tile;
+    for (int64_t task = 0; fw_next_task(tasks, &task);) {
+        fw_open_tile(&state->walk, task, workspace, &tile);
+        const fw_volume source = fw_crop(&state->volumes[SOURCE], data[SOURCE], &tile.source),
+                        values = fw_crop(&state->volumes[VALUES], data[VALUES], &tile.result),
+                        indices = fw_crop(&state->volumes[INDICES], data[INDICES], &tile.result);
+        const fw_volume from = fw_stage_volume_in(job->tier, &state->stages[SOURCE], workspace,
+                                                  &source),
+                        best = fw_staged_volume(&state->stages[VALUES], workspace, &values),
+                        places = fw_staged_volume(&state->stages[INDICES], workspace, &indices);
+        state->kernel->run(&best, &places, &from, tile.tables, &state->windows);
+        fw_stage_volume_out(job->tier, &values, &best);
+        fw_stage_volume_out(job->tier, &indices, &places);
+    }
+}
+
+fw_status fw_schedule_max(fw_job *job) {
+    const fw_tap_rules *taps = &((const fw_max_pooling *)job->state)->taps;
+    FW_TRY(fw_job_allocate(job, sizeof(max_state), &job->state));
+    max_state *state = job->state;
+    fw_start_walk(&state->walk, taps);
     fw_volume *volumes = state->volumes;
     for (int i = 0; i < TENSORS; i++)
-        volumes[i] = fw_volume_of(&plan->tensors[i], state->axes);
+        volumes[i] = fw_volume_of(&job->tensors[i], taps->axes);
     fw_merge_batch(volumes, TENSORS);
     const fw_dtype dtype = kernel_dtype(volumes[SOURCE].dtype);
-    state->kernel = choose_kernel(plan->tier, dtype);
-    FW_TRY(describe_windows(plan, state));
+    state->kernel = fw_max_search[fw_compute_dtype(dtype)][job->tier];
+    FW_TRY(describe_windows(job, state));
     choose_lanes(state);
     const bool planar = state->windows.planar;
 
@@ -107,36 +126,20 @@ fw_status fw_schedule_max(fw_plan *plan) {
                                {FW_AXIS_H, 1},
                                {FW_AXIS_W, 1},
                                {FW_AXIS_C, last ? FW_MAX_BYTES : state->kernel->lanes}};
-    plan->task_count = fw_cut_tiles(tiling, cuts, FW_COUNT(cuts), fits, state);
-    plan->cost = plan->spans[SOURCE].count + 4 * plan->spans[VALUES].count;
+    const int64_t count = job->spans[VALUES].count, cost = job->spans[SOURCE].count + 4 * count;
+    fw_cut_tiles(tiling, cuts, FW_COUNT(cuts), fits, state);
+    const int64_t tiles = fw_limit_tiles(tiling, cuts, FW_COUNT(cuts),
+                                         fw_task_size(count, fw_job_workers(job, cost), 1, count));
 
     int64_t source[FW_VOLUME_RANK];
-    FW_TRY(fw_make_tables(plan, &state->walk, FW_FLOAT64, source));
+    FW_TRY(fw_make_tables(job, &state->walk, FW_FLOAT64, source));
     // After a cut the last tile may have too few channels for a vector.
     const bool cut = !planar && tiling->counts[FW_AXIS_C] > 1;
     for (int i = 0; i < TENSORS; i++)
         state->stages[i] =
             !cut && serves_as_it_is(state, &volumes[i])
                 ? (fw_stage){.used = false}
-                : fw_reserve_volume(&plan->workspace_size, kernel_dtype(volumes[i].dtype),
+                : fw_reserve_volume(&job->workspace_size, kernel_dtype(volumes[i].dtype),
                                     fw_count_of(i == SOURCE ? source : tiling->tile), !planar);
-    return FW_OK;
-}
-
-void fw_run_max(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace) {
-    const fw_max_forward *state = plan->state;
-    fw_walk_tile tile;
-    for (int64_t task = 0; fw_next_task(tasks, &task);) {
-        fw_open_tile(&state->walk, task, workspace, &tile);
-        const fw_volume source = fw_crop(&state->volumes[SOURCE], data[SOURCE], &tile.source),
-                        values = fw_crop(&state->volumes[VALUES], data[VALUES], &tile.result),
-                        indices = fw_crop(&state->volumes[INDICES], data[INDICES], &tile.result);
-        const fw_volume from = fw_stage_volume_in(plan->tier, &state->stages[SOURCE], workspace,
-                                                  &source),
-                        best = fw_staged_volume(&state->stages[VALUES], workspace, &values),
-                        places = fw_staged_volume(&state->stages[INDICES], workspace, &indices);
-        state->kernel->run(&best, &places, &from, tile.tables, &state->windows);
-        fw_stage_volume_out(plan->tier, &values, &best);
-        fw_stage_volume_out(plan->tier, &indices, &places);
-    }
+    return fw_add_pass(job, (fw_pass){run, tiles, .cost = cost});
 }

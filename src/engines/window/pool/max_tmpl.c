@@ -172,4 +172,4 @@ static void search_volume(const fw_volume *values, const fw_volume *indices, con
     }
 }
 
-const fw_max_kernel FW_VARIANT(fw_max) = {LANES, TAKES_PLANES, search_volume};
+const fw_max_kernel FW_VARIANT(fw_max_search) = {LANES, TAKES_PLANES, search_volume};

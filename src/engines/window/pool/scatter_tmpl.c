@@ -1,5 +1,5 @@
 // The kernels of max pooling's backward.
-#include "engines/window/pool/max.h"
+#include "engines/window/pool/kernels.h"
 #include "simd/storage.h"
 
 // The top bit is set if any index is outside.

@@ -1,7 +1,7 @@
 // Searching one shape of window for its maximum, in every lane of a few vectors.
 #pragma once
 
-#include "engines/window/pool/max.h"
+#include "engines/window/pool/kernels.h"
 #include "simd/storage.h"
 #include "simd/transpose.h"
 

@@ -1,4 +1,5 @@
-#include "engines/window/windows.h"
+// The tap rules of pooling.
+#include "engines/window/window.h"
 
 int64_t fw_count_windows(fw_sliding window, int64_t in, bool ceil_mode) {
     const int64_t room =
