@@ -2,8 +2,13 @@
 
 #include <string.h>
 
-#include "base/dtype.h"
-#include "loops/tile.h"
+#include "loops/cursor.h"
+
+enum {
+    // A longer line leaves the L2 cache between sweeps, so one worker gains nothing by keeping it.
+    CACHED_LINE = 262144,
+    EVEN_SHARE = 8, // Tasks for each worker, with which they finish at about the same time.
+};
 
 void fw_find_lines(const fw_job *job, fw_lines *lines, int axis) {
     const fw_tensor *tensors[FW_MAX_OPERANDS] = {job->tensors};
@@ -17,7 +22,6 @@ void fw_find_lines(const fw_job *job, fw_lines *lines, int axis) {
     fw_iterator_around(&lines->others, &lines->line, tensors, lines->count, axis);
     fw_promote_best_axis(&lines->others, lines->group);
     lines->along = fw_runs_along(&lines->line, &lines->others.axes[0], lines->group);
-    lines->buffers_output = false;
 }
 
 static const fw_axis *rows_of(const fw_lines *lines) {
@@ -29,91 +33,149 @@ static const fw_axis *columns_of(const fw_lines *lines) {
 
 bool fw_needs_staging(const fw_job *job, const fw_lines *lines, int operand) {
     const fw_axis *columns = columns_of(lines);
-    return operand < lines->inputs + lines->outputs &&
-           (columns->size < lines->group || (operand == lines->inputs && lines->buffers_output) ||
-            job->tensors[lines->tensors[operand]].dtype != lines->storage ||
-            (columns->size > 1 && columns->strides[operand] != fw_size_of(lines->storage)));
+    const bool dense =
+        columns->size == 1 || columns->strides[operand] == fw_size_of(lines->storage);
+    return columns->size < lines->group || (operand == lines->inputs && lines->buffers_output) ||
+           job->tensors[lines->tensors[operand]].dtype != lines->storage ||
+           !(dense || lines->takes_strides);
 }
 
-void fw_cut_lines(fw_job *job, fw_lines *lines, int64_t batch, int64_t piece,
-                  int64_t scratch_bytes) {
-    lines->pieces = fw_partition_axis(lines->line.size, piece, 1);
-    lines->batches =
-        fw_partition_axis(lines->others.axes[0].size, batch, lines->along ? 1 : lines->group);
-    lines->task_count = fw_count_tiles(&lines->others, &lines->batches, lines->tiles);
-    const int64_t rows = fw_longest_piece(lines->along ? &lines->batches : &lines->pieces),
-                  columns = fw_longest_piece(lines->along ? &lines->pieces : &lines->batches);
-    lines->pitch =
-        fw_round_up(fw_max(columns, lines->group) * fw_size_of(lines->storage), FW_ALIGNMENT);
-    // An odd number of cache lines keeps a column's elements out of one set.
-    lines->pitch += lines->pitch % FW_CROWDED_PITCH ? 0 : FW_ALIGNMENT;
-    int64_t widest_cast = 0;
+void fw_cut_lines(fw_job *job, fw_lines *lines, int64_t batch, int64_t piece, int64_t cost) {
+    const int64_t length = lines->line.size, group = lines->group;
+    const fw_partition cut =
+        fw_partition_axis(lines->others.axes[0].size, batch, lines->along ? 1 : group);
+    lines->pieces = fw_partition_axis(length, piece, lines->along ? group : 1);
+    lines->batches = fw_cut_iterator(&lines->others, cut, 1);
+    const int64_t rows = fw_longest_piece(lines->along ? &cut : &lines->pieces),
+                  columns = fw_max(fw_longest_piece(lines->along ? &lines->pieces : &cut), group);
     for (int i = 0; i < lines->count; i++) {
-        const fw_dtype dtype = job->tensors[lines->tensors[i]].dtype;
-        lines->staged[i] = fw_needs_staging(job, lines, i);
-        lines->buffers[i] =
-            fw_reserve(&job->workspace_size, lines->staged[i] ? rows * lines->pitch : 0);
-        if (lines->staged[i] && dtype != lines->storage)
-            widest_cast = fw_max(widest_cast, fw_size_of(dtype));
+        lines->stages[i].used = false;
+        if (i < lines->inputs + lines->outputs && fw_needs_staging(job, lines, i))
+            lines->stages[i] =
+                fw_reserve_tile(&job->workspace_size, lines->storage, rows, columns, false);
     }
-    lines->cast_scratch = fw_reserve(&job->workspace_size, rows * columns * widest_cast);
-    lines->scratch = fw_reserve(&job->workspace_size, scratch_bytes);
+    lines->sweeps = lines->pieces.count > 1 ? lines->sweeps : 0;
+    lines->spread = false;
+    if (lines->sweeps == 0)
+        return;
+    const int64_t workers = fw_job_workers(job, cost);
+    lines->spread =
+        workers > 1 && lines->batches.count < workers * (length > CACHED_LINE ? EVEN_SHARE : 1);
+    lines->note_pitch = lines->along ? rows : columns;
+    lines->notes =
+        fw_reserve(&job->shared_size, lines->batches.count * (lines->pieces.count + 1) *
+                                          lines->note_pitch * (int64_t)sizeof(fw_line_note));
 }
 
-static void run_piece(const fw_job *job, const fw_lines *lines, char *const *corners,
+// The totals come after the last piece's notes.
+static fw_line_note *notes_of(const fw_lines *lines, char *shared, int64_t batch, int64_t piece) {
+    return (fw_line_note *)(shared + lines->notes) +
+           (batch * (lines->pieces.count + 1) + piece) * lines->note_pitch;
+}
+
+static void merge_notes(const fw_lines *lines, char *shared, int64_t batch) {
+    const fw_partition *cut = &lines->pieces, *batches = &lines->batches.columns;
+    const int64_t pitch = lines->note_pitch,
+                  count = fw_max(fw_piece_length(batches, batch % batches->count),
+                                 lines->along ? 1 : lines->group);
+    fw_line_note *notes = notes_of(lines, shared, batch, 0);
+    for (int64_t gap = 1; gap < cut->count; gap *= 2) {
+        for (int64_t piece = 0; piece + gap < cut->count; piece += 2 * gap) {
+            const int64_t both = piece + 2 * gap < cut->count ? 2 * gap * cut->length
+                                                              : cut->size - piece * cut->length;
+            const double share = (double)(both - gap * cut->length) / (double)both;
+            for (int64_t i = piece * pitch; i < piece * pitch + count; i++)
+                lines->merge(&notes[i], &notes[i + gap * pitch], share);
+        }
+    }
+    memcpy(notes + cut->count * pitch, notes, count * sizeof *notes);
+}
+
+static void run_piece(const fw_job *job, const fw_lines *lines, const fw_cursor *at, int64_t piece,
                       char *workspace, fw_line_tile *tile) {
+    tile->first = piece * lines->pieces.length;
+    tile->length = fw_piece_length(&lines->pieces, piece);
+    if (lines->sweeps) {
+        tile->notes = notes_of(lines, tile->shared, tile->batch, piece);
+        tile->totals = notes_of(lines, tile->shared, tile->batch, lines->pieces.count);
+    }
     const int64_t rows = lines->along ? tile->lines : tile->length,
                   columns = lines->along ? tile->length : tile->lines;
-    const int output = lines->inputs;
-    fw_tile own[FW_MAX_OPERANDS], buffers[FW_MAX_OPERANDS];
+    fw_tile own[FW_MAX_OPERANDS], seen[FW_MAX_OPERANDS];
     for (int i = 0; i < lines->count; i++) {
-        own[i] = (fw_tile){corners[i] + tile->first * lines->line.strides[i],
-                           job->tensors[lines->tensors[i]].dtype, rows_of(lines)->strides[i],
-                           columns_of(lines)->strides[i]};
-        tile->data[i] = own[i].data;
-        tile->steps[i] = own[i].row_stride;
-        if (!lines->staged[i])
-            continue;
-        buffers[i] = (fw_tile){workspace + lines->buffers[i], lines->storage, lines->pitch,
-                               fw_size_of(lines->storage)};
-        tile->data[i] = buffers[i].data;
-        tile->steps[i] = lines->pitch;
-        if (i < output)
-            fw_load_tile(job->tier, &buffers[i], &own[i], rows, columns,
-                         workspace + lines->cast_scratch);
+        const int tensor = lines->tensors[i];
+        own[i] = (fw_tile){
+            tile->tensors[tensor] + at->offsets[i] + tile->first * lines->line.strides[i],
+            job->tensors[tensor].dtype, rows_of(lines)->strides[i], columns_of(lines)->strides[i]};
+        seen[i] = i < lines->inputs ? fw_stage_tile_in(job->tier, &lines->stages[i], workspace,
+                                                       own[i], rows, columns)
+                                    : fw_staged_tile(&lines->stages[i], workspace, own[i]);
+        tile->data[i] = seen[i].data;
+        tile->steps[i] = seen[i].row_stride;
+        tile->strides[i] = seen[i].column_stride;
     }
     lines->kernel(tile);
-    if (output < lines->count && lines->staged[output])
-        fw_store_tile(job->tier, &own[output], &buffers[output], rows, columns,
-                      workspace + lines->cast_scratch);
+    if (lines->outputs && tile->sweep == lines->sweeps)
+        fw_stage_tile_out(job->tier, own[lines->inputs], seen[lines->inputs], rows, columns);
 }
 
-void fw_run_lines(const fw_job *job, const fw_lines *lines, char *const *data, fw_tasks *tasks,
-                  char *workspace, const void *context) {
-    fw_line_tile tile;
-    tile.along = lines->along;
-    tile.storage = lines->storage;
-    tile.scratch = workspace ? workspace + lines->scratch : NULL;
-    tile.context = context;
-    if (workspace && columns_of(lines)->size < lines->group)
-        memset(workspace + lines->buffers[0], 0, lines->buffers[lines->inputs] - lines->buffers[0]);
-    while (fw_next_task(tasks, &tile.task)) {
-        int64_t index[FW_MAX_RANK];
-        char *corners[FW_MAX_OPERANDS];
-        index[0] = 0;
-        fw_unravel(tile.task, lines->tiles, lines->others.rank, index);
-        for (int i = 0; i < lines->count; i++)
-            corners[i] =
-                data[lines->tensors[i]] + fw_corner_of(&lines->others, &lines->batches, index, i);
-        tile.lines = fw_piece_length(&lines->batches, index[0]);
-        for (int64_t piece = 0; piece < lines->pieces.count; piece++) {
-            tile.first = piece * lines->pieces.length;
-            tile.length = fw_piece_length(&lines->pieces, piece);
-            run_piece(job, lines, corners, workspace, &tile);
+void fw_run_lines(const fw_job *job, const fw_lines *lines, int sweep, char *const *data,
+                  fw_tasks *tasks, char *workspace) {
+    fw_line_tile tile = {.along = lines->along,
+                         .storage = lines->storage,
+                         .scratch = workspace ? workspace + lines->scratch : NULL,
+                         .sweep = sweep,
+                         .context = lines->context,
+                         .tensors = data,
+                         .shared = tasks->shared};
+    const int64_t pieces = lines->pieces.count,
+                  rows = fw_longest_piece(lines->along ? &lines->batches.columns : &lines->pieces);
+    for (int i = 0; i < lines->inputs && workspace && columns_of(lines)->size < lines->group; i++)
+        memset(workspace + lines->stages[i].offset, 0, rows * lines->stages[i].pitch);
+    for (int64_t task = 0; fw_next_task(tasks, &task);) {
+        fw_cursor at;
+        tile.batch = lines->spread ? task / pieces : task;
+        fw_find_tile(&at, &lines->others, &lines->batches, tile.batch);
+        tile.lines = at.columns;
+        if (lines->spread) {
+            run_piece(job, lines, &at, task % pieces, workspace, &tile);
+            continue;
+        }
+        for (tile.sweep = 0; tile.sweep <= lines->sweeps; tile.sweep++) {
+            for (int64_t piece = 0; piece < pieces; piece++)
+                run_piece(job, lines, &at, piece, workspace, &tile);
+            if (tile.sweep < lines->sweeps)
+                merge_notes(lines, tile.shared, tile.batch);
         }
     }
 }
 
-void fw_run_plain_lines(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
-    fw_run_lines(job, job->state, data, tasks, workspace, NULL);
+static void run_sweep_0(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
+    fw_run_lines(job, job->state, 0, data, tasks, workspace);
+}
+static void run_sweep_1(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
+    fw_run_lines(job, job->state, 1, data, tasks, workspace);
+}
+static void run_sweep_2(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
+    fw_run_lines(job, job->state, 2, data, tasks, workspace);
+}
+
+static void run_merges(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
+    (void)data, (void)workspace;
+    for (int64_t batch = 0; fw_next_task(tasks, &batch);)
+        merge_notes(job->state, tasks->shared, batch);
+}
+
+fw_status fw_add_line_passes(fw_job *job, int64_t scratch_bytes, int64_t cost) {
+    static fw_kernel *const sweeps[] = {run_sweep_0, run_sweep_1, run_sweep_2};
+    fw_lines *lines = job->state;
+    const int64_t batches = lines->batches.count,
+                  tasks = batches * (lines->spread ? lines->pieces.count : 1);
+    lines->scratch = fw_reserve(&job->workspace_size, scratch_bytes);
+    int sweep = 0;
+    for (; sweep < lines->sweeps && lines->spread; sweep++) {
+        FW_TRY(fw_add_pass(job, (fw_pass){sweeps[sweep], tasks, .cost = cost}));
+        FW_TRY(fw_add_pass(job, (fw_pass){run_merges, batches, .cost = tasks * lines->note_pitch}));
+    }
+    return fw_add_pass(job, (fw_pass){sweeps[sweep], tasks, .cost = cost});
 }

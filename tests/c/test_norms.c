@@ -169,12 +169,17 @@ static void norms_are_within_their_bounds(void **state) {
     (void)state;
     static const int64_t channels[] = {1, 2, 3, 6, 20, 36},
                          positions[] = {1, 3, 9, 32, 49, 130, 500};
-    for (uint64_t seed = 0; seed < case_count(150); seed++) {
+    // Rows in pieces, long groups of short planes, many small samples, and several blocks of
+    // channels.
+    static const int64_t shapes[][3] = {{1, 2, 34001}, {3, 1, 16411}, {1, 250, 140}, {40, 6, 9},
+                                        {90, 3, 70},   {17, 36, 1},   {2, 600, 33},  {24, 20, 4}};
+    for (uint64_t seed = 0; seed < case_count(210); seed++) {
         seed_random(seed);
         problem p = {seed % KINDS, .sizes = {1 + random_below(3), PICK(channels), PICK(positions)}};
-        if (seed % 50 < KINDS)
-            memcpy(p.sizes, (int64_t[]){1, 2, 34001}, sizeof p.sizes);
-        p.groups = p.kind == GROUP ? 1 + random_below(p.sizes[1]) : p.sizes[1];
+        if (seed % 12 < KINDS)
+            memcpy(p.sizes, shapes[seed / 12 % COUNT(shapes)], sizeof p.sizes);
+        p.groups =
+            p.kind == GROUP ? 1 + random_below(random_below(2) * p.sizes[1] + 1) : p.sizes[1];
         while (p.sizes[1] % p.groups)
             p.groups--;
         make_tensors(&p, random_below(2) ? FW_FLOAT32 : FW_FLOAT16 + random_below(4));

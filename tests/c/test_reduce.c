@@ -50,9 +50,11 @@ static problem make_problem(fw_dtype dtype, int64_t chosen) {
     int64_t sizes[RANK];
     random_image_sizes(2, sizes);
     sizes[0] = 1 + random_below(2);
-    if (!random_below(12))
-        memcpy(sizes, random_below(2) ? (int64_t[]){1, 1, 2, 20011} : (int64_t[]){1, 2, 700, 37},
-               sizeof sizes);
+    // Long axes, alone and outside short ones.
+    static const int64_t shapes[][RANK] = {{1, 1, 2, 20011}, {1, 2, 700, 37}, {1, 2, 2400, 3},
+                                           {1, 1, 2101, 37}, {40, 30, 3, 3},  {1, 1, 9000, 1}};
+    if (!random_below(6))
+        memcpy(sizes, PICK(shapes), sizeof sizes);
     return problem_of(dtype, sizes,
                       random_below(2) ? random_below(PERMUTED) : random_below(LAYOUT_COUNT),
                       chosen);
@@ -284,19 +286,22 @@ static void assert_lines_near(const problem *got, const double *wanted, const do
 
 static void softmaxes_are_within_their_bounds(void **state) {
     (void)state;
-    for (uint64_t seed = 0; seed < case_count(120); seed++) {
+    for (uint64_t seed = 0; seed < case_count(150); seed++) {
         seed_random(seed);
         const fw_dtype dtype = FW_FLOAT16 + seed % 4;
-        const bool of_log = random_below(2);
+        const bool of_log = seed / 4 % 2;
         // Channels that are whole pages apart go through a buffer.
-        const bool crowded = seed < 4;
-        problem p = crowded ? problem_of(dtype, (int64_t[]){1, 33, 32, 64}, CONTIGUOUS, 1 << 1)
-                            : make_problem(dtype, 1 << random_below(RANK));
+        // So do interleaved lines. Long ones are cut into pieces.
+        static const int64_t shapes[][RANK] = {
+            {1, 33, 32, 64}, {2, 20011, 1, 1}, {1, 16389, 1, 1}, {1, 5003, 1, 3}, {1, 2101, 1, 37}};
+        const bool chosen = seed / 8 < COUNT(shapes);
+        problem p = chosen ? problem_of(dtype, shapes[seed / 8], CONTIGUOUS, 1 << 1)
+                           : make_problem(dtype, 1 << random_below(RANK));
         problem y = p, back = p;
         y.x = make_buffer(dtype, RANK, p.x.tensor.sizes,
-                          crowded ? CONTIGUOUS : random_below(EXPANDED));
+                          chosen ? CONTIGUOUS : random_below(EXPANDED));
         back.x = make_buffer(dtype, RANK, p.x.tensor.sizes,
-                             crowded ? CONTIGUOUS : random_below(EXPANDED));
+                             chosen ? CONTIGUOUS : random_below(EXPANDED));
         const fw_arg x = fw_arg_tensor(&p.x.tensor), dim = fw_arg_scalar(fw_int(p.axes[0])),
                      result = fw_arg_tensor(&y.x.tensor);
         run_everywhere(of_log ? "_log_softmax.out" : "_softmax.out",

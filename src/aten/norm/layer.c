@@ -1,15 +1,13 @@
 // native_layer_norm and its backward.
-#include "engines/norm/layer.h"
-
+#include "aten/norm/lower.h"
 #include "aten/norm/parameters.h"
-#include "aten/reduce/lower.h"
 
 // The backward's tensors.
 enum { GRAD, INPUT, MEAN, RSTD, WEIGHT, BIAS, GRAD_INPUT, GRAD_WEIGHT, GRAD_BIAS };
 
 // Sets `statistics` to the input's sizes, with 1 for the normalised ones.
 static fw_status check_shapes(fw_plan *plan, const fw_arg *args, int64_t *statistics) {
-    fw_layer_norm *state = plan->state;
+    fw_norm *state = plan->state;
     const int input = state->backward, weight = state->backward ? WEIGHT : 1;
     const fw_tensor *x = &plan->tensors[input];
     const size_t count = args[input + 1].as.ints.count;
@@ -19,7 +17,7 @@ static fw_status check_shapes(fw_plan *plan, const fw_arg *args, int64_t *statis
                          x->rank);
     fw_tensor normalised;
     normalised.rank = (int)count;
-    state->length = 1;
+    state->channels = 1;
     for (int axis = 0, place = normalised.rank - x->rank; axis < x->rank; axis++, place++) {
         statistics[axis] = place < 0 ? x->sizes[axis] : 1;
         if (place >= 0 && args[input + 1].as.ints.values[place] != x->sizes[axis])
@@ -27,21 +25,21 @@ static fw_status check_shapes(fw_plan *plan, const fw_arg *args, int64_t *statis
                              "`input` has shape %s, which does not end in `normalized_shape`",
                              fw_show_shape(x).text);
         if (place >= 0)
-            state->length *= normalised.sizes[place] = x->sizes[axis];
+            state->channels *= normalised.sizes[place] = x->sizes[axis];
     }
     for (int i = weight; i <= weight + 1; i++)
         if (fw_is_given(plan, i))
             FW_TRY(fw_check_shape(plan, i, &normalised));
-    if (state->length == 0)
+    if (state->channels == 0)
         return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED, "`%s` holds a 0", "normalized_shape");
     fw_describe_output(plan, 0, x->dtype, x->rank, x->sizes);
     return FW_OK;
 }
 
 static fw_status infer_forward(fw_plan *plan, const fw_arg *args) {
-    fw_layer_norm *state = plan->state;
+    fw_norm *state = plan->state;
     int64_t statistics[FW_MAX_RANK];
-    state->backward = false;
+    *state = (fw_norm){.positions = 1, .groups = 1, .per_sample = true};
     fw_dtype dtype = FW_FLOAT32;
     state->eps = fw_real_part(args[4].as.scalar);
     FW_TRY(fw_parameter_dtype(plan, 0, 1, 2, &dtype));
@@ -52,9 +50,9 @@ static fw_status infer_forward(fw_plan *plan, const fw_arg *args) {
 }
 
 static fw_status infer_backward(fw_plan *plan, const fw_arg *args) {
-    fw_layer_norm *state = plan->state;
+    fw_norm *state = plan->state;
     int64_t statistics[FW_MAX_RANK];
-    state->backward = true;
+    *state = (fw_norm){.positions = 1, .groups = 1, .backward = true, .per_sample = true};
     fw_dtype dtype = FW_FLOAT32;
     FW_TRY(fw_parameter_dtype(plan, INPUT, MEAN, BIAS, &dtype));
     FW_TRY(fw_check_same_dtype(plan, GRAD, INPUT));
@@ -62,7 +60,7 @@ static fw_status infer_backward(fw_plan *plan, const fw_arg *args) {
     // PyTorch would read past the end of a smaller one.
     plan->raises = FW_EXCEPTION_RUNTIME;
     FW_TRY(fw_check_counts(plan, GRAD, GRAD, plan->spans[INPUT].count));
-    FW_TRY(fw_check_counts(plan, MEAN, RSTD, plan->spans[INPUT].count / state->length));
+    FW_TRY(fw_check_counts(plan, MEAN, RSTD, plan->spans[INPUT].count / state->channels));
     plan->raises = FW_EXCEPTION_NONE;
     for (int i = 0; i < 2; i++) {
         const fw_tensor *parameter = &plan->tensors[WEIGHT + i];
@@ -82,62 +80,30 @@ static bool prefers_torch(const fw_plan *plan) {
     return plan->spans[0].count > FEW && plan->tier == FW_TIER_PORTABLE;
 }
 
-static fw_status lower_forward(fw_plan *plan) {
-    for (int i = 0; i < plan->tensor_count; i++)
-        FW_TRY(fw_require_contiguous(plan, i, NULL));
-    plan->prefers_torch = prefers_torch(plan);
-    return fw_add_node(plan, fw_schedule_layer_norm, plan->state, NULL);
-}
-
-static fw_status sum_partials(fw_plan *plan, const fw_view *partials, int which) {
-    const int64_t length = plan->spans[GRAD_WEIGHT + which].count;
-    if (length == 0)
-        return FW_OK;
-    const fw_dtype compute = partials->tensor.dtype;
-    fw_view views[2] = {*partials};
-    FW_TRY(fw_require_contiguous(plan, GRAD_WEIGHT + which, &views[1]));
-    fw_reshape(&views[1], 1, &length);
-    fw_narrow(&views[0], 1, which, 1);
-    fw_narrow(&views[0], 2, 0, length);
-    fw_reduction sum = {3, false, compute, compute, FW_NO_FORMULA, .reducer = FW_SUM};
-    return fw_add_reduction(plan, &sum, views, 1, 1);
-}
-
-static fw_status lower_backward(fw_plan *plan) {
-    fw_layer_norm *what = plan->state;
-    fw_view views[FW_LAYER_PARTIALS + 1];
-    for (int i = 0; i <= FW_LAYER_RESULT; i++)
-        FW_TRY(fw_require_contiguous(plan, i < FW_LAYER_RESULT ? i : GRAD_INPUT, &views[i]));
-    const bool sums = plan->spans[GRAD_WEIGHT].count + plan->spans[GRAD_BIAS].count > 0;
-    if (sums) {
-        const fw_dtype compute = fw_compute_dtype(plan->tensors[INPUT].dtype);
-        int64_t sizes[3];
-        fw_size_layer_partials(compute, plan->spans[MEAN].count, what->length, sizes);
-        FW_TRY(fw_make_temporary(plan, compute, 3, sizes, &views[FW_LAYER_PARTIALS]));
-    }
-    FW_TRY(fw_add_node_on(
-        plan,
-        &(fw_node_request){fw_schedule_layer_norm, what, views, NULL, FW_LAYER_RESULT, 1 + sums},
-        NULL));
-    for (int which = 0; which < 2; which++)
-        FW_TRY(sum_partials(plan, &views[FW_LAYER_PARTIALS], which));
+static fw_status lower(fw_plan *plan) {
+    static const fw_norm_places places[] = {
+        {-1, 0, 1, 2, -1, -1, 4, 5, 3, -1, -1},
+        {GRAD, INPUT, WEIGHT, -1, -1, -1, MEAN, RSTD, GRAD_INPUT, GRAD_WEIGHT, GRAD_BIAS}};
+    fw_norm *state = plan->state;
+    state->samples = plan->spans[0].count / state->channels;
+    FW_TRY(fw_lower_norm(plan, &places[state->backward]));
     plan->prefers_torch = prefers_torch(plan);
     return FW_OK;
 }
 
-static const fw_driver forward = {.state_size = sizeof(fw_layer_norm),
+static const fw_driver forward = {.state_size = sizeof(fw_norm),
                                   .takes_misaligned = true,
                                   .overlap = FW_READS_COPIES,
                                   .dtypes = fw_takes_floats,
                                   .infer = infer_forward,
-                                  .lower = lower_forward};
+                                  .lower = lower};
 
-static const fw_driver backward = {.state_size = sizeof(fw_layer_norm),
+static const fw_driver backward = {.state_size = sizeof(fw_norm),
                                    .takes_misaligned = true,
                                    .overlap = FW_READS_COPIES,
                                    .dtypes = fw_takes_floats,
                                    .infer = infer_backward,
-                                   .lower = lower_backward};
+                                   .lower = lower};
 
 const fw_operator fw_layer_norm_operators[] = {
     {{"native_layer_norm", NULL, "native_layer_norm.out"},

@@ -1,31 +1,22 @@
 // native_batch_norm, native_group_norm and their backwards.
 #include <inttypes.h>
 
+#include "aten/norm/lower.h"
 #include "aten/norm/parameters.h"
-#include "aten/reduce/lower.h"
 #include "base/layout.h"
-#include "engines/norm/channels.h"
-
-// The places of the tensors in the plan. Those that an operator lacks are -1.
-typedef struct {
-    int grad, input, weight, bias;
-    int running_mean, running_var;
-    int mean, rstd; // Outputs of a forward.
-    int result, grad_weight, grad_bias;
-} places;
 
 typedef struct {
     fw_status (*infer)(fw_plan *plan, const fw_arg *args);
-    places at;
+    fw_norm_places at;
 } variety;
 
-static const places *places_of(const fw_plan *plan) {
+static const fw_norm_places *places_of(const fw_plan *plan) {
     return &((const variety *)plan->overload->op->details)->at;
 }
 
 // The parameters are the tensors that follow the input.
 static fw_status check_input(fw_plan *plan, fw_dtype *parameters) {
-    fw_channel_norm *norm = plan->state;
+    fw_norm *norm = plan->state;
     const int input = places_of(plan)->input;
     const fw_tensor *x = &plan->tensors[input];
     FW_TRY(fw_parameter_dtype(plan, input, input + 1, plan->input_count - 1, parameters));
@@ -47,13 +38,13 @@ static fw_status check_input(fw_plan *plan, fw_dtype *parameters) {
 
 static fw_status describe_gradients(fw_plan *plan, const fw_arg *args, fw_dtype dtype) {
     for (int output = 1; output < 3; output++)
-        fw_describe_output(plan, output, dtype, 1, &((fw_channel_norm *)plan->state)->channels);
+        fw_describe_output(plan, output, dtype, 1, &((fw_norm *)plan->state)->channels);
     return fw_apply_output_mask(plan, args, plan->overload->parameter_count - 1);
 }
 
 // Where everything is dense, PyTorch takes a layout that is both for contiguous.
 static void follow_dense_input(fw_plan *plan) {
-    const places *at = places_of(plan);
+    const fw_norm_places *at = places_of(plan);
     const fw_tensor *x = &plan->tensors[at->input];
     const bool planar = fw_is_contiguous(x);
     bool dense = planar || ((x->rank == 4 || x->rank == 5) && fw_is_channels_last(x));
@@ -79,8 +70,8 @@ static fw_status check_given(const fw_plan *plan, int first) {
 }
 
 static fw_status infer_batch(fw_plan *plan, const fw_arg *args) {
-    fw_channel_norm *norm = plan->state;
-    const places *at = places_of(plan);
+    fw_norm *norm = plan->state;
+    const fw_norm_places *at = places_of(plan);
     const bool backward = at->grad >= 0;
     fw_dtype dtype = FW_FLOAT32;
     norm->per_sample = false;
@@ -110,7 +101,7 @@ static fw_status infer_batch(fw_plan *plan, const fw_arg *args) {
 }
 
 static fw_status check_group_sizes(const fw_plan *plan, const fw_arg *sizes) {
-    const fw_channel_norm *norm = plan->state;
+    const fw_norm *norm = plan->state;
     if (sizes[0].as.scalar.integer != norm->samples ||
         sizes[1].as.scalar.integer != norm->channels ||
         sizes[2].as.scalar.integer != norm->positions)
@@ -125,8 +116,8 @@ static fw_status check_group_sizes(const fw_plan *plan, const fw_arg *sizes) {
 }
 
 static fw_status infer_group(fw_plan *plan, const fw_arg *args) {
-    fw_channel_norm *norm = plan->state;
-    const places *at = places_of(plan);
+    fw_norm *norm = plan->state;
+    const fw_norm_places *at = places_of(plan);
     const fw_arg *sizes = args + plan->input_count;
     fw_dtype dtype = FW_FLOAT32;
     norm->per_sample = true;
@@ -148,100 +139,13 @@ static fw_status infer_group(fw_plan *plan, const fw_arg *args) {
 }
 
 static fw_status infer(fw_plan *plan, const fw_arg *args) {
-    ((fw_channel_norm *)plan->state)->backward = places_of(plan)->grad >= 0;
+    ((fw_norm *)plan->state)->backward = places_of(plan)->grad >= 0;
     return ((const variety *)plan->overload->op->details)->infer(plan, args);
 }
 
-// Sees a dense tensor as [sample, group, channel of the group, position].
-static void split_channels(const fw_channel_norm *norm, fw_view *view) {
-    const int64_t group_size = norm->channels / norm->groups;
-    fw_reshape(view, 4, (int64_t[]){norm->samples, norm->groups, group_size, norm->positions});
-    if (!norm->channels_last)
-        return;
-    view->tensor.strides[1] = group_size;
-    view->tensor.strides[2] = 1;
-    view->tensor.strides[3] = norm->channels;
-}
+static fw_status lower(fw_plan *plan) { return fw_lower_norm(plan, places_of(plan)); }
 
-// Gives the engine's operands the layouts that it needs.
-static fw_status arrange(fw_plan *plan, fw_channel_norm *norm, fw_view *views) {
-    const places *at = places_of(plan);
-    const fw_tensor *input = &plan->tensors[at->input];
-    fw_tensor dense;
-    fw_copy_descriptor(&dense, input);
-    const bool last =
-        !fw_is_contiguous(input) && (fw_is_channels_last(input) || fw_looks_channels_last(input));
-    last ? fw_set_channels_last_strides(&dense) : fw_set_contiguous_strides(&dense);
-    norm->channels_last = last || norm->positions == 1;
-    const int statistics = norm->backward && !norm->uses_running ? at->mean : at->running_mean;
-    const int tensors[FW_NORM_OPERANDS] = {at->input,
-                                           at->weight,
-                                           norm->backward ? at->grad : at->bias,
-                                           statistics,
-                                           statistics < 0 ? -1 : statistics + 1,
-                                           -1,
-                                           -1,
-                                           at->result,
-                                           at->result + 1,
-                                           at->result + 2};
-    for (int i = 0; i < FW_NORM_OPERANDS; i++) {
-        const int tensor = tensors[i];
-        if (tensor < 0)
-            views[i] = (fw_view){{.flags = FW_TENSOR_ABSENT}, {FW_IN_PLAN, .item = FW_NO_ITEM}};
-        else if (tensor == at->input || tensor == at->grad || tensor == at->result)
-            FW_TRY(fw_require_layout(plan, tensor, &dense, &views[i]));
-        else
-            FW_TRY(fw_require_contiguous(plan, tensor, &views[i]));
-    }
-    return FW_OK;
-}
-
-static fw_status add_sums(fw_plan *plan, const fw_channel_norm *norm, fw_view *operands) {
-    enum { SAMPLE = 1, CHANNEL = 4, POSITION = 8 };
-    // A group's elements are one run unless its channels lie last.
-    const bool by_channel = norm->backward || (norm->channels_last && norm->positions > 1);
-    const int64_t sizes[] = {norm->per_sample ? norm->samples : 1, norm->groups,
-                             by_channel ? norm->channels / norm->groups : 1, 1};
-    const fw_dtype dtype = operands[FW_NORM_INPUT].tensor.dtype;
-    fw_reduction what = {(norm->per_sample ? 0 : SAMPLE) | (by_channel ? 0 : CHANNEL) | POSITION,
-                         true,
-                         dtype,
-                         dtype,
-                         FW_NO_FORMULA,
-                         FW_MOMENTS,
-                         .finish = FW_VARIANCE};
-    fw_view views[5] = {operands[FW_NORM_INPUT]};
-    split_channels(norm, &views[0]);
-    const int inputs = norm->backward ? 3 : 1;
-    if (norm->backward) {
-        views[1] = operands[FW_NORM_GRAD];
-        views[2] = operands[FW_NORM_MEAN];
-        split_channels(norm, &views[1]);
-        fw_reshape(&views[2], 4, (int64_t[]){sizes[0], sizes[1], 1, 1});
-        what.reducer = FW_COMOMENTS;
-        what.finish = FW_AS_FOLDED;
-    }
-    for (int i = 0; i < 2; i++) {
-        FW_TRY(fw_make_temporary(plan, FW_FLOAT64, 4, sizes, &views[inputs + i]));
-        operands[FW_NORM_SUMS + i] = views[inputs + i];
-    }
-    return fw_add_reduction(plan, &what, views, inputs, 2);
-}
-
-static fw_status lower(fw_plan *plan) {
-    fw_channel_norm *norm = plan->state;
-    const fw_span *outputs = &plan->spans[plan->input_count];
-    fw_view views[FW_NORM_OPERANDS];
-    FW_TRY(arrange(plan, norm, views));
-    const bool needs_sums = !norm->uses_running || outputs[1].count + outputs[2].count > 0;
-    if (needs_sums && !(outputs[0].count > 0 && fw_norm_sums_itself(norm)))
-        FW_TRY(add_sums(plan, norm, views));
-    return fw_add_node_on(
-        plan, &(fw_node_request){fw_schedule_channel_norm, norm, views, NULL, FW_NORM_RESULT, 3},
-        NULL);
-}
-
-static const fw_driver driver = {.state_size = sizeof(fw_channel_norm),
+static const fw_driver driver = {.state_size = sizeof(fw_norm),
                                  .takes_misaligned = true,
                                  .overlap = FW_READS_COPIES,
                                  .dtypes = fw_takes_floats,

@@ -1,5 +1,5 @@
-// The kernels of batch and group normalisation.
-#include "engines/norm/channel_kernels.h"
+// The kernels of the channel norm.
+#include "engines/norm/channels.h"
 #include "engines/norm/moments.h"
 
 typedef struct {
@@ -36,14 +36,15 @@ FW_INLINE void apply(fw_dtype storage, bool backward, bool per_column,
                      const fw_affine_rows *given) {
     const fw_affine_rows all = *given; // The stores below cannot alias a copy.
     const int64_t size = size_in(storage), columns = all.columns, block = INT64_C(2) * LANES;
-    for (int64_t index = 0; index < all.rows; index++) {
+    for (int64_t index = 0, own = all.first; index < all.rows; index++, own++) {
+        own = own == all.period ? 0 : own;
         const int64_t offset = index * all.pitch * size;
         affine_row row = {all.x + offset, (backward ? all.grad : all.x) + offset,
                           .result = all.result + offset};
 #pragma GCC unroll 4
         for (int i = 0; i < FW_GAINS + backward; i++) {
-            row.coefficients[i] = all.coefficients[i];
-            row.shared[i] = splat(per_column ? 0 : ((const lane *)all.coefficients[i])[index]);
+            row.coefficients[i] = all.coefficients[i] + all.first * sizeof(lane);
+            row.shared[i] = splat(per_column ? 0 : ((const lane *)all.coefficients[i])[own]);
         }
         int64_t column = 0;
         for (; column + block <= columns && !per_column; column += block) {
@@ -57,9 +58,11 @@ FW_INLINE void apply(fw_dtype storage, bool backward, bool per_column,
             store_two(storage, row.result + column * size,
                       result_at(storage, backward, per_column, &row, column, true),
                       result_at(storage, backward, per_column, &row, column + LANES, true));
-        // The last vector steps back over its neighbour.
-        for (; column < columns && columns >= LANES; column += LANES) {
-            const int64_t at = fw_min(column, columns - LANES);
+        // The last vector runs on into the next row, which is written later, or else steps back.
+        const int64_t room =
+            !per_column && all.pitch == columns ? (all.rows - index) * columns : columns;
+        for (; column < columns && room >= LANES; column += LANES) {
+            const int64_t at = fw_min(column, room - LANES);
             store_result(storage, row.result + at * size,
                          result_at(storage, backward, per_column, &row, at, true));
         }
@@ -78,21 +81,25 @@ FW_INLINE void specialise(fw_dtype storage, const fw_affine_rows *rows) {
 
 static void run(const fw_affine_rows *rows) { FOR_VECTOR_STORAGE(rows->storage, specialise, rows); }
 
-FW_INLINE fw_moments moments_of(fw_dtype storage, const char *row, const char *next, int64_t length,
-                                double eps) {
-    const row_groups groups = groups_of(length);
-    const moments found =
-        find_moments(storage, row, next, &groups, length, 1 / (double)length, eps);
-    return (fw_moments){found.centre + found.shift, found.variance};
+FW_INLINE void measure_rows(fw_dtype storage, const fw_affine_rows *tile, double eps,
+                            double *variances, double *means) {
+    const row_groups groups = groups_of(tile->columns);
+    const double share = 1 / (double)tile->columns;
+    for (int64_t row = 0; row < tile->rows; row++) {
+        const int64_t offset = row * tile->pitch * size_in(storage);
+        const moments found = find_moments(storage, tile->x + offset, tile->result + offset,
+                                           &groups, tile->columns, share, eps);
+        variances[row] = found.variance;
+        means[row] = found.centre + found.shift;
+    }
 }
 
-static fw_moments row_moments(fw_dtype storage, const char *row, const char *next, int64_t length,
-                              double eps) {
-    return FOR_VECTOR_STORAGE(storage, moments_of, row, next, length, eps);
+static void row_moments(const fw_affine_rows *tile, double eps, double *variances, double *means) {
+    FOR_VECTOR_STORAGE(tile->storage, measure_rows, tile, eps, variances, means);
 }
 
-FW_INLINE void sum_rows(fw_dtype storage, const fw_affine_rows *tile, lane centre, bool adds,
-                        double *of_grad, double *of_products) {
+FW_INLINE void sum_rows(fw_dtype storage, const fw_affine_rows *tile, lane centre, double *of_grad,
+                        double *of_products) {
     const row_groups groups = groups_of(tile->columns);
     for (int64_t row = 0; row < tile->rows; row++) {
         real sums[REALS], products[REALS], grad[REALS];
@@ -112,15 +119,14 @@ FW_INLINE void sum_rows(fw_dtype storage, const fw_affine_rows *tile, lane centr
             carry(sums, &levels[0], at);
             carry(products, &levels[1], at);
         }
-        of_grad[row] = (adds ? of_grad[row] : 0) + total_of(sums, &levels[0], groups.count);
-        of_products[row] =
-            (adds ? of_products[row] : 0) + total_of(products, &levels[1], groups.count);
+        of_grad[row] = total_of(sums, &levels[0], groups.count);
+        of_products[row] = total_of(products, &levels[1], groups.count);
     }
 }
 
-static void row_sums(const fw_affine_rows *tile, double centre, bool adds, double *of_grad,
+static void row_sums(const fw_affine_rows *tile, double centre, double *of_grad,
                      double *of_products) {
-    FOR_VECTOR_STORAGE(tile->storage, sum_rows, tile, (lane)centre, adds, of_grad, of_products);
+    FOR_VECTOR_STORAGE(tile->storage, sum_rows, tile, (lane)centre, of_grad, of_products);
 }
 
-const fw_channel_kernels FW_VARIANT(fw_channel) = {run, row_moments, row_sums};
+const fw_channel_kernels FW_VARIANT(fw_channel) = {row_moments, row_sums, run};

@@ -1,183 +1,230 @@
-// Batch and group normalisation, forward and backward. Each takes three steps:
+// The channel norm. It takes three steps:
 //
-// 1. A reduction finds two sums for each channel, of the batch or of each sample.
+// 1. Two sums for each channel or group: a reduction's, or its own of each long plane.
 // 2. Those give each channel its coefficients, and the small outputs their values.
 // 3. One pass makes (x - centre) slope + level, to which a backward adds grad gain.
 //
-// On long planes, one task takes all three for a group, while that is in the cache.
+// With its own sums, one task takes all three for some groups while they are in the cache. If there
+// are too few of those for the workers, each step is a pass, with the same bits.
+#include "engines/norm/channels.h"
+
 #include "base/element.h"
 #include "base/tier.h"
-#include "engines/norm/channel_kernels.h"
 
-FW_DECLARE_FLOAT_VARIANTS(fw_channel_kernels, fw_channel)
+FW_VARIANT_TABLE(fw_channel_kernels, fw_channel, f32, f64);
+FW_VARIANT_TABLE(fw_coefficient_kernels, fw_coefficients, f32, f64);
 
-enum { TILE = 8192 };
+enum {
+    TILE = 8192,          // Elements, which bury the cost of a block of coefficients.
+    NARROWEST_TILE = 64,  // Columns, to fill the vectors.
+    BLOCK_CHANNELS = 256, // Their arrays of doubles stay in L1.
+    COST_PER_CHANNEL = 8,
+    EVEN_SHARE = 4, // Tasks for each worker, with which they finish at about the same time.
+    // A plane that it sums itself. Those of a batch norm are far apart, and so must be longer.
+    SHORTEST_PLANE = 32,
+    SHORTEST_BATCH_PLANE = 128,
+    // One task sums a plane or a group, so it may be longer than this only among so many.
+    LONGEST_SUM = 32768,
+    MANY_SUMS = 192,
+};
+
+bool fw_norm_sums_itself(const fw_norm *what) {
+    return !what->uses_running && !what->channels_last &&
+           what->positions >= (what->per_sample ? SHORTEST_PLANE : SHORTEST_BATCH_PLANE) &&
+           (what->positions <= LONGEST_SUM || what->samples * what->channels >= MANY_SUMS);
+}
 
 // A sample is a matrix whose rows are planes, or else pixels. A tile may run on into the next
-// sample if that has the same coefficients for each row.
-FW_INLINE fw_affine_rows tile_at(const fw_job *job, char *const *data, char *shared, int64_t sample,
-                                 int64_t row, int64_t column, int64_t rows, int64_t columns) {
-    const fw_channel_state *norm = job->state;
-    const fw_dtype dtype = job->tensors[FW_NORM_INPUT].dtype;
-    const bool only_scales = norm->what.backward && norm->what.uses_running;
-    const int64_t pitch = norm->what.channels_last ? norm->what.channels : norm->what.positions;
+// sample, unless its pixels have other coefficients.
+FW_INLINE fw_affine_rows tile_at(const fw_channel_block *block, int64_t sample, int64_t row,
+                                 int64_t column, int64_t rows, int64_t columns) {
+    const fw_channel_state *state = block->job->state;
+    const fw_norm *what = &state->what;
+    const fw_dtype dtype = block->job->tensors[FW_NORM_INPUT].dtype;
+    const bool only_scales = what->backward && what->uses_running;
+    const int64_t pitch = what->channels_last ? what->channels : what->positions;
     const int64_t offset =
-        (sample * norm->what.channels * norm->what.positions + row * pitch + column) *
-        fw_size_of(dtype);
-    const int64_t first = (norm->what.per_sample ? sample * norm->what.channels : 0) +
-                          (norm->what.channels_last ? column : row);
-    fw_affine_rows tile;
-    tile.x = data[only_scales ? FW_NORM_GRAD : FW_NORM_INPUT] + offset;
-    tile.grad = !norm->what.backward || only_scales ? NULL : data[FW_NORM_GRAD] + offset;
-    tile.result = data[FW_NORM_RESULT] + offset;
-    tile.rows = rows;
-    tile.columns = columns;
-    tile.pitch = pitch;
-    tile.storage = dtype;
-    tile.per_column = norm->what.channels_last;
+        (sample * what->channels * what->positions + row * pitch + column) * fw_size_of(dtype);
+    const int64_t period = state->sets * what->channels,
+                  first = (what->per_sample ? sample * what->channels : 0) +
+                          (what->channels_last ? column : row);
+    fw_affine_rows tile = {block->data[only_scales ? FW_NORM_GRAD : FW_NORM_INPUT] + offset,
+                           what->backward && !only_scales ? block->data[FW_NORM_GRAD] + offset
+                                                          : NULL,
+                           block->data[FW_NORM_RESULT] + offset,
+                           rows,
+                           columns,
+                           pitch,
+                           dtype,
+                           what->channels_last,
+                           first < period ? first : first % period,
+                           .period = period};
     for (int i = 0; i < FW_COEFFICIENTS; i++)
-        tile.coefficients[i] = shared + norm->coefficients + i * norm->coefficient_pitch +
-                               first * fw_size_of(fw_compute_dtype(dtype));
+        tile.coefficients[i] = block->shared + state->coefficients + i * state->coefficient_pitch;
     return tile;
 }
 
-static void run_affine(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
-    const fw_channel_state *norm = job->state;
-    const int64_t counts[] = {norm->column_cut.count, norm->row_cut.count, norm->what.samples};
-    (void)workspace;
-    for (int64_t task = 0, index[3]; fw_next_task(tasks, &task);) {
-        fw_unravel(task, counts, 3, index);
-        const fw_affine_rows tile =
-            tile_at(job, data, tasks->shared, index[2], index[1] * norm->row_cut.length,
-                    index[0] * norm->column_cut.length, fw_piece_length(&norm->row_cut, index[1]),
-                    fw_piece_length(&norm->column_cut, index[0]));
-        norm->kernels->affine(&tile);
+// The first step for some parts of a sample.
+static void sum_parts(const fw_channel_block *block, int64_t sample, int64_t first, int64_t count) {
+    const fw_channel_state *state = block->job->state;
+    const fw_norm *what = &state->what;
+    const int64_t planes = state->group_size / state->parts,
+                  place = sample * what->groups * state->parts + first;
+    double *sums[] = {fw_channel_sums(block, 0) + place, fw_channel_sums(block, 1) + place};
+    fw_affine_rows tile =
+        tile_at(block, sample, first * planes, 0, count, planes * what->positions);
+    tile.pitch = tile.columns;
+    if (!what->backward)
+        state->kernels->moments(&tile, what->eps, sums[0], sums[1]);
+    for (int64_t done = 0; done < count && what->backward; done += tile.rows) {
+        const int64_t group = (first + done) / state->parts;
+        tile = tile_at(block, sample, first + done, 0,
+                       fw_min((group + 1) * state->parts - first, count) - done, what->positions);
+        const double mean =
+            fw_load_float(block->job->tensors[FW_NORM_MEAN].dtype, block->data[FW_NORM_MEAN],
+                          (what->per_sample ? sample * what->groups : 0) + group);
+        state->kernels->sums(&tile, mean, sums[0] + done, sums[1] + done);
     }
 }
 
-FW_INLINE fw_affine_rows planes_of(const fw_job *job, char *const *data, char *shared,
-                                   int64_t sample, int64_t group, int64_t groups) {
-    const fw_channel_state *norm = job->state;
-    return tile_at(job, data, shared, sample, group * norm->group_size, 0,
-                   groups * norm->group_size, norm->what.positions);
+static void run_sums(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
+    const fw_partition *cut = &((const fw_channel_state *)job->state)->part_cut;
+    const fw_channel_block block = {job, data, tasks->shared, .workspace = workspace};
+    for (int64_t task = 0; fw_next_task(tasks, &task);)
+        sum_parts(&block, task / cut->count, task % cut->count * cut->length,
+                  fw_piece_length(cut, task % cut->count));
 }
 
-static void measure_group(const fw_job *job, char *const *data, char *shared, int64_t set,
-                          int64_t group) {
-    const fw_channel_state *norm = job->state;
-    const fw_dtype dtype = job->tensors[0].dtype;
-    const int64_t length = norm->group_size * norm->what.positions;
-    fw_moments pooled = {0};
-    for (int64_t sample = 0; sample < (norm->what.per_sample ? 1 : norm->what.samples); sample++) {
-        const int64_t offset =
-            ((set + sample) * norm->what.groups + group) * length * fw_size_of(dtype);
-        fw_pool_moments(&pooled, sample,
-                        norm->kernels->moments(dtype, data[0] + offset,
-                                               data[FW_NORM_RESULT] + offset, length,
-                                               norm->what.eps));
-    }
-    fw_normalise_group(job, data, shared, set, group, pooled);
+static bool next_block(fw_channel_block *block, fw_tasks *tasks) {
+    const fw_partition *cut = &((const fw_channel_state *)block->job->state)->blocks;
+    int64_t task = 0;
+    if (!fw_next_task(tasks, &task))
+        return false;
+    block->set = task / cut->count;
+    block->first = task % cut->count * cut->length;
+    block->groups = fw_piece_length(cut, task % cut->count);
+    return true;
 }
 
-static void sum_group(const fw_job *job, char *const *data, char *shared, int64_t set,
-                      int64_t group) {
-    const fw_channel_state *norm = job->state;
-    const int64_t index = set * norm->what.groups + group;
-    const double mean = fw_load_float(job->tensors[FW_NORM_MEAN].dtype, data[FW_NORM_MEAN], index);
-    double *of_grad = (double *)(shared + norm->sums[0]) + index * norm->group_size,
-           *of_products = (double *)(shared + norm->sums[1]) + index * norm->group_size;
-    for (int64_t sample = 0; sample < (norm->what.per_sample ? 1 : norm->what.samples); sample++) {
-        const fw_affine_rows tile = planes_of(job, data, shared, set + sample, group, 1);
-        norm->kernels->sums(&tile, mean, sample > 0, of_grad, of_products);
-    }
+static void find_coefficients(const fw_channel_block *block) {
+    const fw_channel_state *state = block->job->state;
+    (state->what.backward ? state->coefficient_kernels->backward
+                          : state->coefficient_kernels->forward)(block);
 }
 
-// A task is a few groups of one sample, or a few channels of all.
-static void run_whole_groups(const fw_job *job, char *const *data, fw_tasks *tasks,
+static void run_coefficients(const fw_job *job, char *const *data, fw_tasks *tasks,
                              char *workspace) {
-    const fw_channel_state *norm = job->state;
-    char *shared = tasks->shared;
-    (void)workspace;
-    for (int64_t task = 0; fw_next_task(tasks, &task);) {
-        const int64_t set = task / norm->row_cut.count, piece = task % norm->row_cut.count;
-        const int64_t first = piece * norm->row_cut.length,
-                      count = fw_piece_length(&norm->row_cut, piece);
-        for (int64_t group = first; group < first + count; group++) {
-            if (!norm->what.backward)
-                measure_group(job, data, shared, set, group);
-            else
-                sum_group(job, data, shared, set, group);
-        }
-        for (int64_t group = first; group < first + count && norm->what.backward; group++)
-            fw_differentiate_group(job, data, shared, set, group);
-        for (int64_t sample = norm->what.per_sample ? 1 : norm->what.samples; sample-- > 0;) {
-            const fw_affine_rows tile = planes_of(job, data, shared, set + sample, first, count);
-            norm->kernels->affine(&tile);
+    for (fw_channel_block block = {job, data, tasks->shared, .workspace = workspace};
+         next_block(&block, tasks);)
+        find_coefficients(&block);
+}
+
+static void run_parameter_gradients(const fw_job *job, char *const *data, fw_tasks *tasks,
+                                    char *workspace) {
+    for (fw_channel_block block = {job, data, tasks->shared, .workspace = workspace};
+         next_block(&block, tasks);)
+        ((const fw_channel_state *)job->state)->coefficient_kernels->parameter_gradients(&block);
+}
+
+static void run_affine(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
+    const fw_channel_state *state = job->state;
+    const fw_partition *rows = &state->row_cut, *columns = &state->column_cut;
+    const fw_channel_block block = {job, data, tasks->shared, .workspace = workspace};
+    for (int64_t task = 0, index[3]; fw_next_task(tasks, &task);) {
+        fw_unravel(task, (int64_t[]){columns->count, rows->count, state->sets}, 3, index);
+        const fw_affine_rows tile =
+            tile_at(&block, index[2], index[1] * rows->length, index[0] * columns->length,
+                    fw_piece_length(rows, index[1]), fw_piece_length(columns, index[0]));
+        state->kernels->affine(&tile);
+    }
+}
+
+static void run_all_steps(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
+    const fw_channel_state *state = job->state;
+    for (fw_channel_block block = {job, data, tasks->shared, .workspace = workspace};
+         next_block(&block, tasks);) {
+        for (int64_t layer = 0; layer < state->layers; layer++)
+            sum_parts(&block, block.set + layer, block.first * state->parts,
+                      block.groups * state->parts);
+        find_coefficients(&block);
+        for (int64_t layer = state->layers; layer-- > 0;) {
+            const fw_affine_rows tile =
+                tile_at(&block, block.set + layer, block.first * state->group_size, 0,
+                        block.groups * state->group_size, state->what.positions);
+            state->kernels->affine(&tile);
         }
     }
 }
 
-bool fw_norm_sums_itself(const fw_channel_norm *what) {
-    // A channel's planes are far apart, and so must be longer to be worth it.
-    enum { SHORTEST_ROW = 32, SHORTEST_PLANE = 128, FEWEST_TASKS = 16, SMALL = 32768 };
-    const int64_t row = what->positions * (what->backward ? 1 : what->channels / what->groups);
-    return !what->uses_running && !what->channels_last &&
-           row >= (what->per_sample ? SHORTEST_ROW : SHORTEST_PLANE) &&
-           ((what->per_sample ? what->samples : 1) * what->groups >= FEWEST_TASKS ||
-            what->samples * what->channels * what->positions <= SMALL);
-}
-
-static fw_status add_whole_groups(fw_job *job, fw_channel_state *norm) {
-    const int64_t channels = norm->sets * norm->what.channels;
-    const int64_t each = job->spans[0].count / norm->sets / norm->what.groups;
-    norm->row_cut = fw_partition_axis(norm->what.groups, fw_max(TILE / 2 / each, 1), 1);
-    FW_TRY(fw_add_pass(job, (fw_pass){run_whole_groups, norm->sets * norm->row_cut.count,
-                                      .cost = 2 * job->spans[0].count}));
-    if (!norm->what.backward)
-        return FW_OK;
-    for (int i = 0; i < 2; i++)
-        norm->sums[i] = fw_reserve(&job->shared_size, channels * (int64_t)sizeof(double));
-    return fw_add_pass(job,
-                       (fw_pass){fw_parameter_gradients, norm->what.groups, .cost = 8 * channels});
-}
-
-static fw_status add_affine(fw_job *job, fw_channel_state *norm) {
-    enum { SHORTEST = 64 };
-
-    const int64_t matrices =
-        norm->what.channels_last && !norm->what.per_sample ? 1 : norm->what.samples;
-    const int64_t columns = norm->what.channels_last ? norm->what.channels : norm->what.positions,
+static fw_status add_affine(fw_job *job, fw_channel_state *state) {
+    const fw_norm *what = &state->what;
+    const int64_t matrices = what->channels_last ? state->sets : 1,
+                  columns = what->channels_last ? what->channels : what->positions,
                   elements = job->spans[FW_NORM_INPUT].count;
+    state->column_cut = fw_partition_axis(columns, TILE, NARROWEST_TILE);
+    state->row_cut = fw_partition_axis(elements / matrices / columns, fw_max(TILE / columns, 1), 1);
+    const int64_t tasks = matrices * state->row_cut.count * state->column_cut.count;
+    return fw_add_pass(job, (fw_pass){run_affine, tasks, .cost = elements});
+}
 
-    norm->column_cut = fw_partition_axis(columns, TILE, SHORTEST);
-    norm->row_cut = fw_partition_axis(elements / matrices / columns, fw_max(TILE / columns, 1), 1);
-    return fw_add_pass(job, (fw_pass){run_affine,
-                                      matrices * norm->row_cut.count * norm->column_cut.count,
-                                      .cost = elements});
+// Sets `fused` if that takes care of all three steps.
+static fw_status add_own_sums(fw_job *job, fw_channel_state *state, bool *fused) {
+    const fw_norm *what = &state->what;
+    const int64_t elements = job->spans[FW_NORM_INPUT].count,
+                  length = state->group_size * what->positions;
+    const bool by_channel =
+        what->backward || (length > LONGEST_SUM && what->samples * what->groups < MANY_SUMS);
+    state->layers = what->samples / state->sets;
+    state->parts = by_channel ? state->group_size : 1;
+    const int64_t parts = what->groups * state->parts;
+    for (int i = 0; i < 2; i++)
+        state->sums[i] =
+            fw_reserve(&job->shared_size, what->samples * parts * (int64_t)sizeof(double));
+    const fw_partition blocks =
+        fw_partition_axis(what->groups, fw_max(TILE / length / state->layers, 1), 1);
+    const int64_t workers = fw_job_workers(job, 2 * elements);
+    *fused = workers == 1 || state->sets * blocks.count >= EVEN_SHARE * workers;
+    if (*fused) {
+        state->blocks = blocks;
+        return fw_add_pass(
+            job, (fw_pass){run_all_steps, state->sets * blocks.count, .cost = 2 * elements});
+    }
+    state->part_cut = fw_partition_axis(parts, fw_max(TILE * state->parts / length, 1), 1);
+    return fw_add_pass(
+        job, (fw_pass){run_sums, what->samples * state->part_cut.count, .cost = elements});
 }
 
 fw_status fw_schedule_channel_norm(fw_job *job) {
-    enum { COST_PER_CHANNEL = 32 };
-    static const fw_channel_kernels *const variants[FW_DTYPE_COUNT][FW_TIER_COUNT] = {
-        FW_FLOAT_VARIANTS(fw_channel)};
-    const fw_channel_norm *what = job->state;
+    const fw_norm *what = job->state;
     void *memory = NULL;
     FW_TRY(fw_job_allocate(job, sizeof(fw_channel_state), &memory));
-    fw_channel_state *norm = job->state = memory;
-    norm->what = *what;
+    fw_channel_state *state = job->state = memory;
     const fw_dtype compute = fw_compute_dtype(job->tensors[FW_NORM_INPUT].dtype);
-    norm->sets = norm->what.per_sample ? norm->what.samples : 1;
-    norm->group_size = norm->what.channels / norm->what.groups;
-    norm->parts = job->spans[FW_NORM_SUMS].count / (norm->sets * what->groups);
-    norm->kernels = variants[compute][job->tier];
-    norm->coefficient_pitch =
-        fw_round_up(norm->sets * norm->what.channels * fw_size_of(compute), FW_ALIGNMENT);
-    norm->coefficients = fw_reserve(&job->shared_size, FW_COEFFICIENTS * norm->coefficient_pitch);
-    if (!what->uses_running && !fw_has_tensor(job, FW_NORM_SUMS))
-        return add_whole_groups(job, norm);
-    FW_TRY(fw_add_pass(
-        job,
-        (fw_pass){!norm->what.backward ? fw_forward_coefficients : fw_backward_coefficients,
-                  norm->what.groups, .cost = COST_PER_CHANNEL * norm->sets * norm->what.channels}));
-    return fw_has_tensor(job, FW_NORM_RESULT) ? add_affine(job, norm) : FW_OK;
+    state->what = *what;
+    state->kernels = fw_channel[compute][job->tier];
+    state->coefficient_kernels = fw_coefficients[compute][job->tier];
+    state->sets = what->per_sample ? what->samples : 1;
+    state->group_size = what->channels / what->groups;
+    state->layers = 1;
+    state->parts = job->spans[FW_NORM_SUMS].count / (state->sets * what->groups);
+    state->blocks =
+        fw_partition_axis(what->groups, fw_max(BLOCK_CHANNELS / state->group_size, 1), 1);
+    const int64_t channels = state->sets * what->channels;
+    state->coefficient_pitch = fw_round_up(channels * fw_size_of(compute), FW_ALIGNMENT);
+    state->coefficients = fw_reserve(&job->shared_size, FW_COEFFICIENTS * state->coefficient_pitch);
+    bool fused = false;
+    if (!what->uses_running && !fw_norm_has(job, FW_NORM_SUMS))
+        FW_TRY(add_own_sums(job, state, &fused));
+    fw_reserve(&job->workspace_size, FW_BLOCK_ARRAYS * state->blocks.length * state->group_size *
+                                         (int64_t)sizeof(double));
+    if (!fused && fw_norm_has(job, FW_NORM_RESULT)) {
+        FW_TRY(fw_add_pass(job, (fw_pass){run_coefficients, state->sets * state->blocks.count,
+                                          .cost = COST_PER_CHANNEL * channels}));
+        FW_TRY(add_affine(job, state));
+    }
+    if (!what->backward ||
+        !(fw_norm_has(job, FW_NORM_GRAD_WEIGHT) || fw_norm_has(job, FW_NORM_GRAD_BIAS)))
+        return FW_OK;
+    return fw_add_pass(job, (fw_pass){run_parameter_gradients, state->blocks.count,
+                                      .cost = 2 * channels * state->layers});
 }

@@ -1,39 +1,62 @@
-// Batch and group normalisation, forward and backward.
+// The schedule and the kernels of the channel norm.
 #pragma once
 
-#include "runtime/job.h"
+#include "engines/norm/norm.h"
+#include "loops/partition.h"
 
-// The operands. The large ones share one dense layout, and the small ones are contiguous. Any but
-// the input may be absent or empty.
-enum {
-    FW_NORM_INPUT,
-    FW_NORM_WEIGHT,
-    FW_NORM_BIAS,
-    FW_NORM_GRAD = FW_NORM_BIAS,
-    // The running mean and variance, which a forward in training updates. For a backward in
-    // training, the forward's mean and rstd.
-    FW_NORM_MEAN,
-    FW_NORM_SPREAD,
-    // Two, of float64, unless fw_norm_sums_itself(). For a forward, the variance and mean of each
-    // group or channel. For a backward, each channel's FW_COMOMENTS.
-    FW_NORM_SUMS,
-    FW_NORM_RESULT = FW_NORM_SUMS + 2,
-    FW_NORM_NEW_MEAN,
-    FW_NORM_GRAD_WEIGHT = FW_NORM_NEW_MEAN,
-    FW_NORM_NEW_RSTD,
-    FW_NORM_GRAD_BIAS = FW_NORM_NEW_RSTD,
-    FW_NORM_OPERANDS,
-};
+enum { FW_CENTRES, FW_SLOPES, FW_LEVELS, FW_GAINS, FW_COEFFICIENTS };
 
 typedef struct {
-    int64_t samples, channels, positions, groups;
-    bool backward, channels_last;
-    bool per_sample;
-    bool uses_running; // The statistics are the running ones, and not the input's.
-    double eps, momentum;
-} fw_channel_norm;
+    const char *x, *grad; // `grad` is NULL if there is no such term.
+    char *result;
+    int64_t rows, columns, pitch; // In elements.
+    fw_dtype storage;
+    // Otherwise each row has the next coefficients, from `first` on and starting again at `period`.
+    bool per_column;
+    int64_t first, period;
+    const char *coefficients[FW_COEFFICIENTS];
+} fw_affine_rows;
 
-// For a job that has a result.
-bool fw_norm_sums_itself(const fw_channel_norm *what);
+// The first two take rows of at least FW_LINE_GROUP_BYTES, and prefetch the result.
+typedef struct {
+    void (*moments)(const fw_affine_rows *tile, double eps, double *variances, double *means);
+    // Of grad, and of grad (x - centre).
+    void (*sums)(const fw_affine_rows *tile, double centre, double *of_grad, double *of_products);
+    void (*affine)(const fw_affine_rows *tile);
+} fw_channel_kernels;
 
-fw_scheduler fw_schedule_channel_norm;
+// Some groups of one set. The workspace has FW_BLOCK_ARRAYS arrays, with a double for each channel.
+typedef struct {
+    const fw_job *job;
+    char *const *data;
+    char *shared, *workspace;
+    int64_t set, first, groups;
+} fw_channel_block;
+
+enum { FW_BLOCK_ARRAYS = 6 };
+
+typedef struct {
+    void (*forward)(const fw_channel_block *block), (*backward)(const fw_channel_block *block);
+    void (*parameter_gradients)(const fw_channel_block *block); // Over all sets.
+} fw_coefficient_kernels;
+
+typedef struct {
+    fw_norm what;
+    int64_t sets, group_size; // Samples that have statistics of their own, and channels that share.
+    // The sums are [set, layer, group, part]. A layer is a sample, and a part a channel, unless
+    // there is only one.
+    int64_t layers, parts;
+    int64_t sums[2], coefficients,
+        coefficient_pitch; // Offsets into the shared workspace, and bytes.
+    const fw_channel_kernels *kernels;
+    const fw_coefficient_kernels *coefficient_kernels;
+    fw_partition blocks; // Of groups.
+    // The tiles of the passes that take one step each.
+    fw_partition part_cut, row_cut, column_cut;
+} fw_channel_state;
+
+static inline double *fw_channel_sums(const fw_channel_block *block, int which) {
+    const fw_channel_state *state = block->job->state;
+    return (double *)(fw_norm_has(block->job, FW_NORM_SUMS) ? block->data[FW_NORM_SUMS + which]
+                                                            : block->shared + state->sums[which]);
+}

@@ -9,6 +9,11 @@ typedef struct {
     double shift, variance; // The mean is centre + shift.
 } moments;
 
+static inline moments centred(double mean, double variance) {
+    const lane centre = isfinite(mean) ? (lane)mean : 0;
+    return (moments){centre, mean - centre, variance};
+}
+
 // It prefetches `next`, which is about to be used.
 FW_INLINE moments moments_about(fw_dtype storage, const char *row, const char *next,
                                 const row_groups *groups, double share, lane centre) {
@@ -47,8 +52,7 @@ static __attribute__((noinline)) moments moments_in_double(fw_dtype storage, con
         const double deviation = load_lane(storage, row + i * size_in(storage)) - mean;
         squares += deviation * deviation;
     }
-    const lane centre = isfinite(mean) ? (lane)mean : 0;
-    return (moments){centre, mean - centre, squares / (double)length};
+    return centred(mean, squares / (double)length);
 }
 
 // The first group's mean is nearly always near enough, which saves a pass. `share` is 1 / length.

@@ -1,51 +1,61 @@
+// Each line is scanned strictly in order, so only different lines can share a vector or be given to
+// different workers. A kernel takes lines whose elements lie side by side as they are, transposes
+// long dense ones in registers, and goes through any others element by element, two lines at a
+// time.
 #include "engines/scan/scan.h"
 
-#include "base/dtype.h"
 #include "base/tier.h"
 #include "engines/scan/kernels.h"
 
-FW_DECLARE_FLOAT_VARIANTS(fw_scan_kernels, fw_scan)
-FW_DECLARE_VARIANTS(fw_scan_kernels, fw_scan, i64)
+FW_VARIANT_TABLE(fw_scan_kernels, fw_scan_variants, f32, f64, i64);
+
+enum {
+    BLOCK = 16,         // The fewest lines that fill a kernel's vectors.
+    WIDEST_TILE = 1024, // Lines, whose running totals stay in L1.
+    STAGED_LINES = 32,  // The fewest that are worth transposing through a buffer.
+    TILE = 4096,        // Elements, unless the lines are dense and long.
+};
+
+static bool is_dense(const fw_job *job, const fw_axis *axis, int operand) {
+    return axis->size >= BLOCK && axis->strides[operand] == fw_size_of(job->tensors[operand].dtype);
+}
+
+static bool runs_across(const fw_job *job, const fw_lines *lines) {
+    const fw_axis *line = &lines->line, *others = &lines->others.axes[0];
+    // The kernel cannot transpose float16.
+    if (is_dense(job, line, 0) && is_dense(job, line, 1))
+        return lines->storage == FW_FLOAT16 && others->size >= STAGED_LINES;
+    return others->size >= BLOCK && (is_dense(job, others, 0) || is_dense(job, others, 1));
+}
 
 fw_status fw_schedule_scan(fw_job *job) {
-    enum {
-        FEW_LINES = 8,
-        WIDEST_TILE = 1024,
-        STAGED_LINES = 32,
-        STAGED_ELEMENTS = 4096,
-        TINY = 256
-    };
-    static const fw_scan_kernels *const variants[FW_DTYPE_COUNT][FW_TIER_COUNT] = {
-        FW_FLOAT_VARIANTS(fw_scan), [FW_INT64] = FW_VARIANTS(fw_scan, i64)};
     const fw_scan *what = job->state;
     void *memory = NULL;
     FW_TRY(fw_job_allocate(job, sizeof(fw_lines), &memory));
     fw_lines *lines = job->state = memory;
     const fw_dtype dtype = job->tensors[1].dtype;
     lines->storage = fw_is_integral(dtype) ? FW_INT64 : dtype;
-    const fw_scan_kernels *kernels = variants[fw_compute_dtype(lines->storage)][job->tier];
+    const fw_scan_kernels *kernels = fw_scan_variants[fw_compute_dtype(lines->storage)][job->tier];
     lines->kernel = what->multiplies ? kernels->product : kernels->sum;
-    lines->group = STAGED_LINES;
+    lines->context = NULL;
+    lines->sweeps = 0;
+    lines->buffers_output = false;
+    lines->group = BLOCK;
     fw_find_lines(job, lines, what->axis);
     lines->group = 1;
-    // Short lines and those of float16 are transposed through a buffer. The kernel transposes the
-    // rest.
+    lines->takes_strides = lines->along = !runs_across(job, lines);
+
     const int64_t count = lines->others.axes[0].size, length = lines->line.size,
-                  elements = job->spans[0].count;
-    const bool dense_lines = lines->line.strides[0] == fw_size_of(job->tensors[0].dtype);
-    lines->along = count < FEW_LINES ||
-                   (dense_lines && (elements <= TINY || count < STAGED_LINES / 2 ||
-                                    (length >= STAGED_LINES && lines->storage != FW_FLOAT16)));
-    const bool staged = fw_needs_staging(job, lines, 0) || fw_needs_staging(job, lines, 1);
-    int64_t batch = WIDEST_TILE;
-    while (batch > STAGED_LINES && (staged ? batch * length > STAGED_ELEMENTS : 2 * batch > count))
-        batch /= 2;
-    batch = lines->along ? fw_round_up(fw_max(STAGED_ELEMENTS / length, 1), count < FEW_LINES ? 1
-                                                                            : count < STAGED_LINES
-                                                                                ? FEW_LINES
-                                                                                : 2 * FEW_LINES)
-                         : batch;
-    fw_cut_lines(job, lines, batch, staged ? fw_max(STAGED_ELEMENTS / batch, 1) : length,
-                 fw_min(batch, count) * 8);
-    return fw_add_pass(job, (fw_pass){fw_run_plain_lines, lines->task_count, .cost = elements});
+                  elements = job->spans[0].count, workers = fw_job_workers(job, elements);
+    const int64_t share = fw_ceil_div(fw_iterator_count(&lines->others), workers);
+    const bool staged = fw_needs_staging(job, lines, 0) || fw_needs_staging(job, lines, 1),
+               apart = lines->along && is_dense(job, &lines->line, 1);
+    int64_t batch = fw_round_up(fw_max(TILE / length, 1), lines->along ? BLOCK : STAGED_LINES);
+    if (!lines->along && !staged)
+        batch = fw_round_up(share, STAGED_LINES);
+    // Workers that wrote interleaved lines would fight over cache lines.
+    batch = fw_min(fw_min(batch, apart ? share : count), WIDEST_TILE);
+    const bool whole = !staged && (apart || !lines->along);
+    fw_cut_lines(job, lines, batch, whole ? length : fw_max(TILE / batch, 1), elements);
+    return fw_add_line_passes(job, batch * (int64_t)sizeof(double), elements);
 }

@@ -7,17 +7,46 @@
 // Across lines, a block takes this much of each line before the next block has its turn.
 enum { BATCH_BYTES = 16, BLOCK = 2 * LANES };
 
-FW_INLINE void scan_line(fw_dtype storage, bool multiplies, const char *from, int64_t from_step,
-                         char *to, int64_t to_step, int64_t length, wide_lane *carried) {
-    wide_lane total = *carried;
-    lane result = (lane)total;
-    for (int64_t i = 0; i < length; i++) {
-        const lane x = load_lane(storage, from + i * from_step);
-        total = multiplies ? total * x : total + x;
-        result = !fw_is_half(storage) ? (lane)total : multiplies ? result * x : result + x;
-        store_result_lane(storage, to + i * to_step, result);
+// Bytes to an operand's next line, and to the next element of a line.
+typedef struct {
+    int64_t line, element;
+} gaps;
+
+// One line or two, whose additions do not wait for each other.
+FW_INLINE void scan_elements(fw_dtype storage, bool multiplies, int count, const char *from,
+                             gaps in, char *to, gaps out, int64_t length, wide_lane *carried) {
+    wide_lane totals[2] = {carried[0], carried[count - 1]};
+    lane results[2] = {(lane)totals[0], (lane)totals[1]};
+    for (int64_t i = 0; i < length; i++, from += in.element, to += out.element) {
+#pragma GCC unroll 2
+        for (int k = 0; k < count; k++) {
+            const lane x = load_lane(storage, from + k * in.line);
+            if (fw_is_half(storage))
+                totals[k] = results[k] = multiplies ? results[k] * x : results[k] + x;
+            else
+                results[k] = (lane)(totals[k] = multiplies ? totals[k] * x : totals[k] + x);
+            store_result_lane(storage, to + k * out.line, results[k]);
+        }
     }
-    *carried = fw_is_half(storage) ? result : total;
+    carried[0] = totals[0];
+    carried[count - 1] = totals[count - 1];
+}
+
+// The lines from `line` up to `end`, and their elements from `first` on.
+FW_INLINE void scan_lines(fw_dtype storage, bool multiplies, const fw_line_tile *tile, int64_t line,
+                          int64_t end, int64_t first, int64_t length) {
+    const int64_t *lines = tile->along ? tile->steps : tile->strides,
+                  *elements = tile->along ? tile->strides : tile->steps;
+    const gaps in = {lines[0], elements[0]}, out = {lines[1], elements[1]};
+    const char *from = tile->data[0] + first * in.element;
+    char *to = tile->data[1] + first * out.element;
+    wide_lane *carried = (wide_lane *)tile->scratch;
+    for (; line + 2 <= end; line += 2)
+        scan_elements(storage, multiplies, 2, from + line * in.line, in, to + line * out.line, out,
+                      length, carried + line);
+    if (line < end)
+        scan_elements(storage, multiplies, 1, from + line * in.line, in, to + line * out.line, out,
+                      length, carried + line);
 }
 
 // What a vector of lines carries.
@@ -139,17 +168,19 @@ FW_INLINE void scan(fw_dtype storage, bool multiplies, const fw_line_tile *tile)
     wide_lane *carried = (wide_lane *)tile->scratch;
     for (int64_t line = 0; line < lines && tile->first == 0; line++)
         carried[line] = multiplies;
-    for (int64_t line = 0, done = 0; line < lines && tile->along; line++) {
-        if (line % LANES == 0)
-            done = line + LANES <= lines && sizeof(lane) == 4
-                       ? scan_lines_together(storage, multiplies, tile, line)
-                       : 0;
-        scan_line(storage, multiplies, tile->data[0] + line * from_step + done * size, size,
-                  tile->data[1] + line * to_step + done * size, size, tile->length - done,
-                  &carried[line]);
+    if (tile->along) {
+        const bool dense = sizeof(lane) == 4 && tile->strides[0] == size &&
+                           tile->strides[1] == size && tile->length * size >= FW_ALIGNMENT;
+        int64_t line = 0, done = 0;
+        for (; dense && line + LANES <= lines; line += LANES)
+            done = scan_lines_together(storage, multiplies, tile, line);
+        scan_lines(storage, multiplies, tile, 0, done < tile->length ? line : 0, done,
+                   tile->length - done);
+        scan_lines(storage, multiplies, tile, line, lines, 0, tile->length);
+        return;
     }
     const int64_t batch = BATCH_BYTES / size;
-    for (int64_t top = 0; top < tile->length && !tile->along; top += batch) {
+    for (int64_t top = 0; top < tile->length; top += batch) {
         const char *from = tile->data[0] + top * from_step;
         char *to = tile->data[1] + top * to_step;
         const int64_t rows = fw_min(batch, tile->length - top);
@@ -157,9 +188,7 @@ FW_INLINE void scan(fw_dtype storage, bool multiplies, const fw_line_tile *tile)
         for (; line + BLOCK <= lines; line += BLOCK)
             scan_block(storage, multiplies, from + line * size, from_step, to + line * size,
                        to_step, rows, &carried[line]);
-        for (; line < lines; line++)
-            scan_line(storage, multiplies, from + line * size, from_step, to + line * size, to_step,
-                      rows, &carried[line]);
+        scan_lines(storage, multiplies, tile, line, lines, top, rows);
     }
 }
 
@@ -168,4 +197,4 @@ static void product(const fw_line_tile *tile) {
     FOR_VECTOR_STORAGE(tile->storage, scan, true, tile);
 }
 
-const fw_scan_kernels FW_VARIANT(fw_scan) = {sum, product};
+const fw_scan_kernels FW_VARIANT(fw_scan_variants) = {sum, product};

@@ -1,4 +1,5 @@
-// The kernels of the softmaxes. A forward's scratch holds a group for each step along a line.
+// The kernels of the softmaxes. A forward's scratch holds a group for each step along a piece. If
+// the context, a bool, is true, it has room for the whole line, and is kept from sweep to sweep.
 #pragma once
 
 #include "loops/lines.h"

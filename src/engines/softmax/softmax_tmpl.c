@@ -11,7 +11,31 @@ typedef struct {
     char *data[3];
     int64_t steps[3], lasts[3]; // Bytes to the next group, and from the first to the last.
     int64_t ahead[3];           // Bytes to the next line or group of lines, which is prefetched.
+    int sweep;
+    bool keeps;
+    fw_line_note *notes; // From this line's on. NULL if it is whole.
+    const fw_line_note *totals;
 } walk;
+
+FW_INLINE void note(const walk *path, const real *largest, const real *sums) {
+    lane lanes[2][GROUP];
+    EACH(i, REALS) {
+        store(REAL_DTYPE, lanes[0] + (ptrdiff_t)i * LANES, largest[i]);
+        store(REAL_DTYPE, lanes[1] + (ptrdiff_t)i * LANES, sums[i]);
+    }
+    for (int i = 0; i < (path->along ? 1 : GROUP); i++)
+        path->notes[i] = (fw_line_note){lanes[0][i], lanes[1][i]};
+}
+
+// The largest elements or the sums, of the whole lines.
+FW_INLINE void recall(const walk *path, bool sums, real *group) {
+    lane lanes[GROUP];
+    for (int i = 0; i < GROUP; i++) {
+        const fw_line_note *total = &path->totals[path->along ? 0 : i];
+        lanes[i] = (lane)(sums ? total->second : total->first);
+    }
+    EACH(i, REALS) group[i] = load_part(REAL_DTYPE, (const char *)lanes, i);
+}
 
 FW_INLINE char *place_of(const walk *path, int operand, int64_t index) {
     return path->data[operand] +
@@ -36,7 +60,7 @@ FW_INLINE real exp_of_difference(real x) {
     return sum * power_of_two(biased);
 }
 
-// Masks make many that are plainly 0.
+// Masked scores are so low that the result is 0, with no need for the slow way.
 FW_INLINE real remote_exp(real x) {
     return any((x < -exp_usual) & (x >= -exp_limit)) ? unusual_exp_times(x, splat(1)) : splat(0);
 }
@@ -92,12 +116,34 @@ FW_INLINE void write_results(fw_dtype storage, bool of_log, const walk *path, co
 
 FW_INLINE void forward(fw_dtype storage, bool of_log, const walk *path, real *kept) {
     real largest[REALS], sums[REALS];
-    FOR_VECTOR_STORAGE(storage, find_largest, path, kept, largest);
-    spread(path, largest, larger_of);
-    sum_exponentials(storage, of_log, path, kept, largest, sums);
-    spread(path, sums, plus);
-    EACH(i, REALS)
-    sums[i] = i > 0 && path->along ? sums[0] : of_log ? logarithm(sums[i]) : 1 / sums[i];
+    clear(largest);
+    clear(sums);
+    if (path->sweep == 0 || !path->keeps) {
+        FOR_VECTOR_STORAGE(storage, find_largest, path, kept, largest);
+        spread(path, largest, larger_of);
+    }
+    if (path->notes && path->sweep == 0) {
+        note(path, largest, largest);
+        return;
+    }
+    if (path->sweep > 0)
+        recall(path, false, largest);
+    if (path->sweep < 2 || !(of_log || path->keeps)) {
+        sum_exponentials(storage, of_log, path, kept, largest, sums);
+        spread(path, sums, plus);
+    }
+    if (path->sweep == 1) {
+        note(path, largest, sums);
+        return;
+    }
+    if (path->sweep == 2)
+        recall(path, true, sums);
+    EACH(i, REALS) {
+        if (i > 0 && path->along)
+            sums[i] = sums[0];
+        else
+            sums[i] = of_log ? logarithm(sums[i]) : 1 / sums[i];
+    }
     FOR_VECTOR_STORAGE(storage, write_results, of_log, path, kept, largest, sums);
 }
 
@@ -105,7 +151,8 @@ FW_INLINE void backward(fw_dtype storage, bool of_log, const walk *path) {
     real sums[REALS], group[REALS];
     sum_levels levels;
     clear(sums);
-    for (int64_t at = 0; at < path->groups.count; at++) {
+    const int64_t summed = path->sweep == 0 ? path->groups.count : 0;
+    for (int64_t at = 0; at < summed; at++) {
         const char *grad = place_of(path, 0, at), *output = place_of(path, 1, at);
         prefetch_group(storage, place_of(path, 2, at));
         EACH(i, REALS)
@@ -115,8 +162,14 @@ FW_INLINE void backward(fw_dtype storage, bool of_log, const walk *path) {
         EACH(i, REALS) sums[i] += group[i];
         carry(sums, &levels, at);
     }
-    gather_levels(sums, &levels, path->groups.count);
+    gather_levels(sums, &levels, summed);
     spread(path, sums, plus);
+    if (path->notes && path->sweep == 0) {
+        note(path, sums, sums);
+        return;
+    }
+    if (path->sweep == 1)
+        recall(path, true, sums);
     for (int64_t at = 0; at < path->groups.count; at++) {
         const char *grad = place_of(path, 0, at), *output = place_of(path, 1, at);
         prefetch_group(storage, grad + path->ahead[0]);
@@ -166,36 +219,46 @@ FW_INLINE void backward_along_short_lines(fw_dtype storage, const fw_line_tile *
 FW_INLINE void each_line(bool is_backward, bool of_log, const fw_line_tile *tile) {
     const fw_dtype storage = ANY_STORAGE(tile->storage);
     const int64_t size = size_in(storage), last = fw_max(tile->lines - GROUP, 0);
+    const int output = 1 + is_backward;
     walk path;
     path.along = tile->along;
     path.groups = groups_of(tile->along ? tile->length : tile->length * GROUP);
+    path.sweep = tile->sweep;
+    path.keeps = *(const bool *)tile->context;
+    const bool in_order = tile->along && (!tile->notes || (path.keeps && !is_backward));
     for (int64_t line = 0; line < tile->lines; line += tile->along ? 1 : GROUP) {
-        for (int i = 0; i < 2 + is_backward; i++) {
-            path.data[i] =
-                tile->data[i] + (tile->along ? line * tile->steps[i] : fw_min(line, last) * size);
+        const int64_t first = tile->along ? line : fw_min(line, last);
+        for (int i = 0; i <= output; i++) {
+            path.data[i] = tile->data[i] + first * (tile->along ? tile->steps[i] : size);
             path.steps[i] = tile->along ? GROUP * size : tile->steps[i];
-            path.ahead[i] = tile->along ? tile->steps[i] : GROUP * size;
+            path.ahead[i] = in_order ? tile->steps[i] : (tile->along ? tile->length : GROUP) * size;
             path.lasts[i] =
                 tile->along ? path.groups.last * size : (tile->length - 1) * tile->steps[i];
         }
+        // The output is prefetched only if it will be written soon.
+        if (tile->notes && !in_order && tile->sweep < 2 - is_backward)
+            path.data[output] = path.data[0];
+        path.notes = tile->notes ? tile->notes + first : NULL;
+        path.totals = tile->notes ? tile->totals + first : NULL;
         if (is_backward && !of_log)
             FOR_VECTOR_STORAGE(storage, backward, false, &path);
         else if (is_backward)
             backward(storage, true, &path);
         else
-            forward(storage, of_log, &path, (real *)tile->scratch);
+            forward(storage, of_log, &path,
+                    (real *)tile->scratch + (path.keeps ? tile->first / LANES : 0));
     }
 }
 
 static void softmax(const fw_line_tile *tile) { each_line(false, false, tile); }
 static void log_softmax(const fw_line_tile *tile) { each_line(false, true, tile); }
 static void softmax_backward(const fw_line_tile *tile) {
-    if (tile->along && tile->length <= SHORT_LINE)
+    if (tile->along && !tile->notes && tile->length <= SHORT_LINE)
         FOR_VECTOR_STORAGE(tile->storage, backward_along_short_lines, tile);
     else
         each_line(true, false, tile);
 }
 static void log_softmax_backward(const fw_line_tile *tile) { each_line(true, true, tile); }
 
-const fw_softmax_kernels FW_VARIANT(fw_softmax) = {
+const fw_softmax_kernels FW_VARIANT(fw_softmax_variants) = {
     {{softmax, log_softmax}, {softmax_backward, log_softmax_backward}}};

@@ -1,0 +1,25 @@
+// The kernels of the row norm, which run along lines. A batch's lines are one group's, in
+// successive samples.
+//
+// A forward's operands are the input, the result, the mean and rstd. A backward's are the gradient,
+// the input, the result if it is wanted, the mean and rstd.
+#pragma once
+
+#include "engines/norm/norm.h"
+#include "loops/lines.h"
+
+typedef struct {
+    double eps;
+    fw_dtype statistics;
+    int64_t length, groups, batches; // The last is of each group.
+    // The weight and the bias have a row for each group, at least a group of lanes long. Those are
+    // the operands' own, or `prepared` at the start of the shared workspace.
+    bool given[2], prepared;
+    fw_dtype parameters;
+    int64_t parameter_pitch, pitch; // In bytes. The second is of the partial sums.
+    bool has_result, has_partials;
+} fw_row_context;
+
+typedef struct {
+    fw_line_kernel *forward, *backward;
+} fw_row_kernels;

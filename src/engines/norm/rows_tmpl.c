@@ -1,0 +1,166 @@
+// The kernels of the row norm.
+#include "engines/norm/moments.h"
+#include "engines/norm/rows.h"
+
+// A tile's weights or biases. If there are none, `mask` is 0 and one group serves the whole row.
+typedef struct {
+    const char *data;
+    int64_t mask;
+} parameter_row;
+
+static parameter_row parameters_of(const fw_line_tile *tile, int which, lane *usual) {
+    const fw_row_context *context = tile->context;
+    if (!context->given[which]) {
+        for (int i = 0; i < GROUP; i++)
+            usual[i] = which == 0;
+        return (parameter_row){(const char *)usual, 0};
+    }
+    const char *all = context->prepared ? tile->shared + which * context->groups * context->pitch
+                                        : tile->tensors[FW_NORM_WEIGHT + which];
+    return (parameter_row){all + tile->batch / context->batches * context->parameter_pitch +
+                               tile->first * size_in(context->parameters),
+                           -1};
+}
+
+FW_INLINE real parameters_at(fw_dtype dtype, parameter_row row, int64_t start, int part) {
+    return load_part(dtype, row.data + (start & row.mask) * size_in(dtype), part);
+}
+
+FW_INLINE void normalise(fw_dtype storage, fw_dtype parameters, const fw_line_tile *tile) {
+    const fw_row_context context = *(const fw_row_context *)tile->context;
+    lane usual[2][GROUP];
+    const parameter_row weight = parameters_of(tile, 0, usual[0]),
+                        bias = parameters_of(tile, 1, usual[1]);
+    const row_groups groups = groups_of(tile->length);
+    const double share = 1 / (double)tile->length;
+    const int64_t ahead = tile->notes ? tile->length * size_in(storage) : tile->steps[0];
+    for (int64_t line = 0; line < tile->lines; line++) {
+        const char *row = tile->data[0] + line * tile->steps[0];
+        char *result = tile->data[1] + line * tile->steps[1];
+        const moments found = tile->sweep == 1
+                                  ? centred(tile->totals[line].first, tile->totals[line].second)
+                                  : find_moments(storage, row, tile->notes ? row + ahead : result,
+                                                 &groups, tile->length, share, context.eps);
+        if (tile->notes && tile->sweep == 0) {
+            tile->notes[line] = (fw_line_note){found.centre + found.shift, found.variance};
+            continue;
+        }
+        const double rstd = 1 / sqrt(found.variance + context.eps);
+        const real scale = splat((lane)rstd), shift = splat((lane)(-found.shift * rstd));
+        for (int64_t at = 0; at < groups.count; at++) {
+            const int64_t start = start_of(&groups, at), offset = start * size_in(storage);
+            real group[REALS];
+            prefetch_group(storage, row + ahead + offset);
+            EACH(i, REALS)
+            group[i] = multiply_add(
+                multiply_add(load_part(storage, row + offset, i) - found.centre, scale, shift),
+                parameters_at(parameters, weight, start, i),
+                parameters_at(parameters, bias, start, i));
+            store_group(storage, result + offset, group);
+        }
+        if (tile->first > 0)
+            continue;
+        store_lane(ANY_STORAGE(context.statistics), tile->data[2] + line * tile->steps[2],
+                   (lane)(found.centre + found.shift));
+        store_lane(ANY_STORAGE(context.statistics), tile->data[3] + line * tile->steps[3],
+                   (lane)rstd);
+    }
+}
+
+FW_INLINE void forward(fw_dtype storage, const fw_line_tile *tile) {
+    const fw_dtype parameters = ((const fw_row_context *)tile->context)->parameters;
+    if (VECTOR_BYTES == 0)
+        normalise(storage, ANY_STORAGE(parameters), tile);
+    else if (parameters == storage)
+        normalise(storage, storage, tile);
+    else if (storage != REAL_DTYPE)
+        normalise(storage, REAL_DTYPE, tile);
+}
+
+FW_INLINE void add_to(char *sums, int part, real x) {
+    store(REAL_DTYPE, sums + part * sizeof(real), load_part(REAL_DTYPE, sums, part) + x);
+}
+
+FW_INLINE lane load_statistic(const fw_row_context *context, const fw_line_tile *tile, int which,
+                              int64_t line) {
+    const int operand = 2 + context->has_result + which;
+    const lane value = load_lane(ANY_STORAGE(context->statistics),
+                                 tile->data[operand] + line * tile->steps[operand]);
+    return isnan(value) ? NAN : value;
+}
+
+FW_INLINE void backward(fw_dtype storage, const fw_line_tile *tile) {
+    const fw_row_context context = *(const fw_row_context *)tile->context;
+    const row_groups groups = groups_of(tile->length);
+    const lane share = (lane)(1 / (double)context.length);
+    lane ones[GROUP];
+    const parameter_row weights = parameters_of(tile, 0, ones);
+    const int64_t to_bias = context.groups * context.pitch;
+    char *partials = NULL;
+    if (context.has_partials && tile->sweep == 0) {
+        partials = tile->tensors[FW_NORM_PARTIALS] + tile->batch % context.batches * 2 * to_bias +
+                   tile->batch / context.batches * context.pitch + tile->first * sizeof(lane);
+        for (int which = 0; which < 2; which++)
+            memset(partials + which * to_bias, 0, fw_max(tile->length, GROUP) * sizeof(lane));
+    }
+    for (int64_t line = 0; line < tile->lines; line++) {
+        const char *grad = tile->data[0] + line * tile->steps[0],
+                   *row = tile->data[1] + line * tile->steps[1];
+        const lane mean = load_statistic(&context, tile, 0, line),
+                   rstd = load_statistic(&context, tile, 1, line);
+        real sums[REALS], products[REALS], group[REALS];
+        sum_levels levels[2];
+        clear(sums);
+        clear(products);
+        for (int64_t at = 0; at < groups.count && tile->sweep == 0; at++) {
+            const int64_t start = start_of(&groups, at), offset = start * size_in(storage),
+                          place = start * (int64_t)sizeof(lane);
+            EACH(i, REALS) group[i] = load_part(storage, grad + offset, i);
+            drop_stale(&groups, at, group);
+            EACH(i, REALS) {
+                const real weight = parameters_at(REAL_DTYPE, weights, start, i);
+                const real product =
+                    group[i] * ((load_part(storage, row + offset, i) - mean) * rstd);
+                sums[i] = multiply_add(group[i], weight, sums[i]);
+                products[i] = multiply_add(product, weight, products[i]);
+                if (partials) {
+                    add_to(partials + place, i, product);
+                    add_to(partials + to_bias + place, i, group[i]);
+                }
+            }
+            carry(sums, &levels[0], at);
+            carry(products, &levels[1], at);
+        }
+        const fw_line_note totals =
+            tile->sweep == 1 ? tile->totals[line]
+                             : (fw_line_note){total_of(sums, &levels[0], groups.count),
+                                              total_of(products, &levels[1], groups.count)};
+        if (tile->notes && tile->sweep == 0) {
+            tile->notes[line] = totals;
+            continue;
+        }
+        const real level = splat(-(lane)totals.first * share),
+                   slope = splat(-(lane)totals.second * share * rstd);
+        for (int64_t at = 0; at < groups.count && context.has_result; at++) {
+            const int64_t start = start_of(&groups, at), offset = start * size_in(storage);
+            prefetch_group(storage, grad + tile->steps[0] + offset);
+            prefetch_group(storage, row + tile->steps[1] + offset);
+            EACH(i, REALS) {
+                const real own = multiply_add(load_part(storage, grad + offset, i),
+                                              parameters_at(REAL_DTYPE, weights, start, i), level);
+                group[i] =
+                    multiply_add(load_part(storage, row + offset, i) - mean, slope, own) * rstd;
+            }
+            store_group(storage, tile->data[2] + line * tile->steps[2] + offset, group);
+        }
+    }
+}
+
+static void run_forward(const fw_line_tile *tile) {
+    FOR_VECTOR_STORAGE(tile->storage, forward, tile);
+}
+static void run_backward(const fw_line_tile *tile) {
+    FOR_VECTOR_STORAGE(tile->storage, backward, tile);
+}
+
+const fw_row_kernels FW_VARIANT(fw_row_norm) = {run_forward, run_backward};
