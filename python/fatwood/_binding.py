@@ -25,8 +25,8 @@ _PF_FORKNOEXEC = 0x40
 
 _SIZES, _COUNTS = ctypes.POINTER(ctypes.c_size_t), ctypes.POINTER(ctypes.c_uint64)
 _SIGNATURES = {
-    "open_guest": (ctypes.c_char_p, ctypes.c_char_p, ctypes.c_char_p, *[ctypes.c_void_p] * 2),
-    "guest_has": (ctypes.c_bool, ctypes.c_char_p),
+    "open_cuda": (ctypes.c_char_p, ctypes.c_char_p, ctypes.c_char_p, *[ctypes.c_void_p] * 2),
+    "cuda_has": (ctypes.c_bool, ctypes.c_char_p),
     "take_over": (ctypes.c_char_p, ctypes.c_bool, _SIZES, ctypes.c_size_t),
     "remove_kernels": (None, ctypes.c_bool),
     "watch_forks": (None, ctypes.c_bool),

@@ -18,7 +18,7 @@ from fatwood._permissions import exposure
 
 _SOURCES = PACKAGE / "binding"
 _FLAGS = (
-    *("-std=c++20", "-O1", "-DNDEBUG", "-fPIC", "-fvisibility=hidden"),
+    *("-std=c++20", "-O1", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-fno-plt"),
     "-DAT_PER_OPERATOR_HEADERS",  # Without it, ATen's headers declare every operator, slowly.
 )
 _OLDEST_TORCH = "2.10.0.dev0"

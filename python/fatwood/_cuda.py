@@ -11,16 +11,16 @@ from fatwood._library import LIBRARY, operators
 CUDA_LIBRARY = LIBRARY.with_name("libfatwood_cuda.so")
 
 
-def open_guest(library: Path, device: str, get_stream: ctypes.c_void_p | None) -> frozenset[int]:
+def open_cuda(library: Path, device: str, get_stream: ctypes.c_void_p | None) -> frozenset[int]:
     """Have a back end serve a device. Return its overloads, as indices into operators()."""
     # As on the CPU, naming a tier keeps the calls on which PyTorch is faster.
     rule = (
         None if os.environ.get("FATWOOD_ISA") else ctypes.CDLL(str(library)).fatwood_torch_is_faster
     )
     path = os.fsencode(library)
-    if error := binding().fatwood_open_guest(path, device.encode(), get_stream, rule):
+    if error := binding().fatwood_open_cuda(path, device.encode(), get_stream, rule):
         raise RuntimeError(f"fatwood cannot be enabled on CUDA: {error.decode(errors='replace')}")
-    has = binding().fatwood_guest_has
+    has = binding().fatwood_cuda_has
     return frozenset(index for index, name in enumerate(operators()) if has(name.encode()))
 
 
@@ -39,4 +39,4 @@ def cuda_overloads() -> frozenset[int]:
         raise RuntimeError(f"fatwood cannot be enabled on CUDA: {problem}")
     runtime = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libtorch_cuda.so"))
     get_stream = ctypes.cast(runtime.aoti_torch_get_current_cuda_stream, ctypes.c_void_p)
-    return open_guest(CUDA_LIBRARY, "cuda", get_stream)
+    return open_cuda(CUDA_LIBRARY, "cuda", get_stream)

@@ -33,7 +33,7 @@ def device(library):
         yield "cuda"
         return
     fatwood.register_device()
-    overloads = _cuda.open_guest(library, "fatwood", ctypes.cast(stand_in_stream, ctypes.c_void_p))
+    overloads = _cuda.open_cuda(library, "fatwood", ctypes.cast(stand_in_stream, ctypes.c_void_p))
     with mock.patch.object(_plugin, "cuda_overloads", lambda: overloads):
         yield "fatwood"
 

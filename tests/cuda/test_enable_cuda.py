@@ -47,7 +47,7 @@ def test_without_a_gpu_it_says_so():
     ],
 )
 def test_a_gpu_that_it_has_no_code_for_is_refused_at_once(library, architecture, driver, refusal):
-    program = "import sys, fatwood._cuda as cuda; cuda.open_guest(sys.argv[1], 'cuda', None)"
+    program = "import sys, fatwood._cuda as cuda; cuda.open_cuda(sys.argv[1], 'cuda', None)"
     gpu = {"HOST_CUDA_ARCHITECTURE": str(architecture), "HOST_CUDA_DRIVER": str(driver)}
     command = [sys.executable, "-c", program, library]
     run = subprocess.run(command, env=os.environ | gpu, capture_output=True, text=True, check=False)

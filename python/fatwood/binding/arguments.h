@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/core/IListRef.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/core/ivalue.h>
 
@@ -11,8 +12,8 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string_view>
-#include <vector>
 
 namespace fatwood {
 
@@ -76,18 +77,57 @@ inline void draw_words(void *context, uint32_t *words, size_t count) {
         words[i] = generator.random();
 }
 
+// A list whose items never move, and are not initialised. The usual few need no allocation.
+template <class T, size_t usual> class FixedList {
+  public:
+    FixedList() {} // Defaulting it could zero the array.
+    FixedList(const FixedList &) = delete;
+
+    // It must come first, if there may be more items than usual.
+    void reserve(size_t most) {
+        if (most > usual)
+            more.reset(items = new T[most]);
+    }
+
+    T &append() { return items[count++]; }
+    T &operator[](size_t index) { return items[index]; }
+    size_t size() const { return count; }
+    T *data() const { return items; }
+    T *end() const { return items + count; }
+
+  private:
+    std::unique_ptr<T[]> more;
+    size_t count = 0;
+    std::array<T, usual> nearby;
+    T *items = nearby.data();
+};
+
+// What only the schema says of a boxed argument.
+enum class Kind : uint8_t { other, dtype, tensors, optional_tensors, ints, scalars };
+
+inline Kind kind_of(const c10::Argument &argument) {
+    const std::string type = argument.type()->str();
+    if (argument.real_type()->str().starts_with("ScalarType"))
+        return Kind::dtype;
+    if (type.find('[') == std::string::npos)
+        return Kind::other;
+    if (type.starts_with("Tensor"))
+        return type.starts_with("Tensor?") ? Kind::optional_tensors : Kind::tensors;
+    return type.starts_with("int") || type.starts_with("bool") ? Kind::ints : Kind::scalars;
+}
+
 // A call's arguments in fatwood's terms. Tensors are borrowed, and the fw_args point into this.
 class Arguments {
   public:
-    // This lives on the stack, of which a thread may have only 32 KiB. The masks that have a bit
-    // for each argument are as wide as its capacity.
-    static constexpr size_t capacity = 32, usual_tensors = 6, most_ints = 3 * size_t{FW_MAX_RANK};
+    // This lives on the stack, of which a thread may have only 32 KiB.
+    static constexpr size_t usual_arguments = 16, usual_tensors = 6, usual_ints = 32;
 
     // Each tensor among the arguments, in order, whether it is alone or in a list.
     struct Entry {
         const at::Tensor *tensor;
-        size_t argument;
         size_t missing; // The bytes that its storage lacks.
+        uint32_t argument;
+        bool updated; // The call writes it, although it is no output.
 
         // Null if the storage is too short, so that only a call that does not read it runs.
         void *data() const {
@@ -97,7 +137,12 @@ class Arguments {
 
         // Stock's kernels would run off the end.
         void check_storage() const {
-            TORCH_CHECK(!missing, "the storage of a tensor of shape ", tensor->sizes(), " is ",
+            if (missing)
+                refuse_storage();
+        }
+
+        [[gnu::noinline]] void refuse_storage() const {
+            TORCH_CHECK(false, "the storage of a tensor of shape ", tensor->sizes(), " is ",
                         missing, " bytes too short");
         }
     };
@@ -105,19 +150,44 @@ class Arguments {
     Arguments() {} // Defaulting it could zero the arrays.
     Arguments(const Arguments &) = delete;
 
-    // It must come first, if there may be more tensors than usual.
-    void reserve(size_t tensors) {
-        if (tensors <= usual_tensors)
-            return;
-        more_descriptors.reset(descriptors = new fw_tensor[tensors]);
-        more_entries.reset(entries = new Entry[tensors]);
+    // A whole boxed call.
+    void add_all(const c10::IValue *values, std::span<const Kind> kinds) {
+        size_t tensor_count = 0, int_count = 0, scalar_count = 0;
+        for (size_t i = 0; i < kinds.size(); i++) {
+            if (!values[i].isList())
+                tensor_count += values[i].isTensor();
+            else if (kinds[i] == Kind::ints)
+                int_count += values[i].toListRef().size();
+            else if (kinds[i] == Kind::scalars)
+                scalar_count += values[i].toListRef().size();
+            else
+                tensor_count += values[i].toListRef().size();
+        }
+        args.reserve(kinds.size());
+        reserve_tensors(tensor_count);
+        ints.reserve(int_count);
+        scalars.reserve(scalar_count);
+        for (size_t i = 0; i < kinds.size(); i++)
+            values[i].isList() ? add_list(values[i].toListRef(), kinds[i])
+                               : add_boxed(values[i], kinds[i]);
     }
 
-    [[gnu::noinline]] void add(const at::Tensor &tensor) {
+    // The first argument of cat, whose only other tensor is `out`.
+    void add(const at::ITensorListRef &list) {
+        listed = true;
+        reserve_tensors(list.size() + 1);
+        for (const at::Tensor &item : list)
+            append(item);
+        add(fw_arg_tensors(descriptors.data(), descriptors.size()));
+    }
+
+    void add(const at::Tensor &tensor) {
         add(tensor.defined() ? fw_arg_tensor(append(tensor)) : fw_arg_none());
     }
 
-    [[gnu::noinline]] void add(const at::Scalar &number) { add(fw_arg_scalar(convert(number))); }
+    [[gnu::noinline, gnu::flatten]] void add(const at::Scalar &number) {
+        add(fw_arg_scalar(convert(number)));
+    }
 
     void add(int64_t number) { add(fw_arg_scalar(fw_int(number))); }
     void add(bool flag) { add(fw_arg_scalar(fw_bool(flag))); }
@@ -141,27 +211,6 @@ class Arguments {
             add(fw_arg_none());
     }
 
-    void add(const c10::IValue &value) {
-        if (value.isTensor())
-            add(value.toTensor());
-        else if (value.isNone())
-            add(fw_arg_none());
-        else if (value.isScalar())
-            add(value.toScalar());
-        else if (value.isString())
-            add(std::string_view(value.toStringRef()));
-        else if (value.isTensorList() || value.isOptionalTensorList())
-            add_tensors(value.toListRef(), !value.isTensorList());
-        else if (value.isIntList() || value.isBoolList())
-            add_ints(value.toListRef());
-        else if (value.isList())
-            add_scalars(value.toListRef());
-        else if (value.isGenerator() && value.toGenerator().device().is_cpu())
-            add(fw_arg_generator({draw_words, value.toGenerator().get<at::CPUGeneratorImpl>()}));
-        else
-            expressible = false;
-    }
-
     // Describes an entry again, as this tensor.
     void set(size_t entry, const at::Tensor &tensor) {
         entries[entry].tensor = &tensor;
@@ -169,27 +218,39 @@ class Arguments {
     }
 
     void mark_host_tensors() {
-        for (size_t i = 0; i < entry_count; i++)
+        for (size_t i = 0; i < entries.size(); i++)
             if (entries[i].tensor->defined() && entries[i].tensor->is_cpu())
                 descriptors[i].flags |= FW_TENSOR_ON_HOST;
     }
 
     void allow_resize(size_t entry) { descriptors[entry].flags |= FW_TENSOR_RESIZABLE; }
 
+    void mark_updated(size_t entry) { entries[entry].updated = true; }
+
     // Whether fatwood has a way to express every value. If not, only tensors() may be read.
     bool valid() const { return expressible; }
     bool has_lists() const { return listed; }
-    size_t size() const { return count; }
+    size_t size() const { return args.size(); }
     const fw_arg *data() const { return args.data(); }
-    c10::ArrayRef<Entry> tensors() const { return {entries, entry_count}; }
+    c10::ArrayRef<Entry> tensors() const { return {entries.data(), entries.size()}; }
 
   private:
-    void add(fw_arg arg) { args[count++] = arg; }
+    void add(fw_arg arg) { args.append() = arg; }
 
-    const fw_tensor *append(const at::Tensor &tensor) {
-        entries[entry_count].argument = count;
-        set(entry_count, tensor);
-        return &descriptors[entry_count++];
+    void reserve_tensors(size_t count) {
+        descriptors.reserve(count);
+        entries.reserve(count);
+    }
+
+    fw_tensor &append_entry(const at::Tensor &tensor) {
+        entries.append() = {&tensor, 0, static_cast<uint32_t>(args.size()), false};
+        return descriptors.append();
+    }
+
+    [[gnu::noinline, gnu::flatten]] const fw_tensor *append(const at::Tensor &tensor) {
+        const fw_tensor &described = append_entry(tensor);
+        set(entries.size() - 1, tensor);
+        return &described;
     }
 
     fw_scalar convert(const at::Scalar &number) {
@@ -204,51 +265,62 @@ class Arguments {
         return number.isBoolean() ? fw_bool(number.toBool()) : fw_int(number.toLong());
     }
 
-    void append_none() {
-        static const at::Tensor none;
-        entries[entry_count] = {&none, count, 0};
-        descriptors[entry_count++] = {.flags = FW_TENSOR_ABSENT};
+    void add_boxed(const c10::IValue &value, Kind kind) {
+        if (value.isTensor())
+            return add(value.toTensor());
+        if (value.isScalar())
+            return kind == Kind::dtype ? add(value.toScalarType()) : add(value.toScalar());
+        if (value.isString())
+            return add(std::string_view(value.toStringRef()));
+        if (value.isGenerator() && value.toGenerator().device().is_cpu())
+            return add(
+                fw_arg_generator({draw_words, value.toGenerator().get<at::CPUGeneratorImpl>()}));
+        expressible &= value.isNone();
+        add(fw_arg_none());
     }
 
-    void add_tensors(c10::ArrayRef<c10::IValue> items, bool optional) {
+    void add_list(c10::ArrayRef<c10::IValue> items, Kind kind) {
+        if (kind == Kind::ints)
+            return add_ints(items);
+        if (kind == Kind::scalars)
+            return add_scalars(items);
+        static const at::Tensor none;
+        const fw_tensor *first = descriptors.end();
         listed = true;
         for (const c10::IValue &item : items) {
-            if (optional && (item.isNone() || !item.toTensor().defined()))
-                append_none();
+            if (kind == Kind::optional_tensors && (item.isNone() || !item.toTensor().defined()))
+                append_entry(none) = {.flags = FW_TENSOR_ABSENT};
             else
                 append(item.toTensor());
         }
-        add(fw_arg_tensors(descriptors + entry_count - items.size(), items.size()));
+        add(fw_arg_tensors(first, items.size()));
     }
 
-    // A boxed list is no array of ints.
+    // A boxed list is no array of ints, and its items may be symbolic.
     void add_ints(c10::ArrayRef<c10::IValue> items) {
-        expressible &= items.size() <= FW_MAX_RANK && int_count + items.size() <= most_ints;
-        add(fw_arg_ints(ints.data() + int_count, items.size()));
-        for (size_t i = 0; i < items.size() && expressible; i++)
-            ints[int_count++] = items[i].isBool() ? items[i].toBool() : items[i].toInt();
+        add(fw_arg_ints(ints.end(), items.size()));
+        for (const c10::IValue &item : items) {
+            expressible &= item.isInt() || item.isBool();
+            if (expressible)
+                ints.append() = item.isBool() ? item.toBool() : item.toInt();
+        }
     }
 
-    // No operator has two such lists.
     void add_scalars(c10::ArrayRef<c10::IValue> items) {
+        add(fw_arg_scalars(scalars.end(), items.size()));
         for (const c10::IValue &item : items) {
             expressible &= item.isScalar();
-            scalars.push_back(expressible ? convert(item.toScalar()) : fw_int(0));
+            if (expressible)
+                scalars.append() = convert(item.toScalar());
         }
-        add(fw_arg_scalars(scalars.data(), scalars.size()));
     }
 
-    size_t count = 0, entry_count = 0, int_count = 0;
     bool expressible = true, listed = false;
-    std::unique_ptr<fw_tensor[]> more_descriptors;
-    std::unique_ptr<Entry[]> more_entries;
-    std::vector<fw_scalar> scalars;
-    std::array<fw_arg, capacity> args;
-    std::array<Entry, usual_tensors> usual_entries;
-    std::array<fw_tensor, usual_tensors> usual_descriptors;
-    Entry *entries = usual_entries.data();
-    fw_tensor *descriptors = usual_descriptors.data();
-    std::array<int64_t, most_ints> ints;
+    FixedList<fw_arg, usual_arguments> args;
+    FixedList<Entry, usual_tensors> entries;
+    FixedList<fw_tensor, usual_tensors> descriptors;
+    FixedList<int64_t, usual_ints> ints;
+    FixedList<fw_scalar, 1> scalars;
 };
 
 } // namespace fatwood

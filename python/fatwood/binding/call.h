@@ -14,7 +14,8 @@
 #include <vector>
 
 #include "allocator.h"
-#include "guest.h"
+#include "cuda_back_end.h"
+#include "place.h"
 #include "plans.h"
 
 namespace fatwood {
@@ -28,7 +29,7 @@ struct Form {
     bool resizes = false;                 // They are `out=` arguments.
     bool fills = false;                   // Every element of them is written.
     bool bumps_versions = false;          // No kernel above this one does it for them.
-    uint32_t dtypes = 0;                  // A bit for each that is boxed as an int.
+    std::vector<Kind> kinds;
 
     bool is_output(size_t argument) const { return argument - first_output < outputs; }
 };
@@ -52,7 +53,7 @@ inline at::TensorBase allocate(const fw_tensor &wanted, const Place &place) {
 }
 
 // Raises the latest refusal if PyTorch's kernel cannot be trusted to refuse the call too.
-inline void raise_unless_safe() {
+[[gnu::noinline]] inline void raise_unless_safe() {
     TORCH_CHECK_VALUE(fw_last_exception() != FW_EXCEPTION_VALUE, fw_last_error());
     TORCH_CHECK_INDEX(fw_last_exception() != FW_EXCEPTION_INDEX, fw_last_error());
     TORCH_CHECK(fw_last_exception() != FW_EXCEPTION_RUNTIME, fw_last_error());
@@ -62,9 +63,9 @@ class Call {
     using Entry = Arguments::Entry;
 
   public:
-    // On the CPU, or with a guest on that one's device.
-    Call(const char *name, const Form &form, const Guest *guest = nullptr)
-        : form(form), name(name), guest(guest) {}
+    // On the CPU, or with `cuda` on PyTorch's own CUDA tensors.
+    Call(const char *name, const Form &form, const CudaBackEnd *cuda = nullptr)
+        : form(form), name(name), cuda(cuda) {}
 
     // On a back end's kernel.
     Call(const char *name, const Form &form, c10::Device device, fw_stream *stream)
@@ -80,7 +81,7 @@ class Call {
 
     // Whether to leave a call to PyTorch without even describing its arguments.
     bool declines_unseen(const c10::IValue &first) {
-        if (guest && guest->has_small_items(first))
+        if (cuda && cuda->has_small_items(first))
             excuse = torch_is_faster;
         return excuse;
     }
@@ -88,7 +89,7 @@ class Call {
     // False if fatwood declines the call.
     [[gnu::noinline]] bool run() {
         if (arguments.valid())
-            guest ? visit() : try_twice();
+            cuda ? run_on_cuda() : try_twice();
         for (const Entry &entry : arguments.tensors()) {
             if (tier == torch_tier)
                 entry.check_storage();
@@ -128,14 +129,14 @@ class Call {
         }
     }
 
-    [[gnu::noinline]] void visit() {
+    [[gnu::noinline]] void run_on_cuda() {
         const std::optional<c10::Device> found =
-            arguments.tensors().empty() ? std::nullopt : guest->device_of(arguments);
+            arguments.tensors().empty() ? std::nullopt : cuda->device_of(arguments);
         if (!found)
             return;
         const c10::DeviceGuard guard(*found);
         place = Place::beside(*arguments.tensors().front().tensor);
-        stream = guest->current_stream(*found);
+        stream = cuda->current_stream(*found);
         try_twice();
     }
 
@@ -156,7 +157,7 @@ class Call {
     }
 
     // Being right outranks being quick, and stock mishandles some overlap.
-    bool may_overlap() const {
+    [[gnu::noinline]] bool may_overlap() const {
         if (arguments.has_lists())
             return false;
         for (const Entry &output : arguments.tensors())
@@ -187,8 +188,7 @@ class Call {
         copies.resize(entries.size());
         for (size_t i = 0; i < entries.size(); i++) {
             const at::Tensor *tensor = entries[i].tensor;
-            const bool written =
-                form.is_output(entries[i].argument) || updated >> entries[i].argument & 1;
+            const bool written = form.is_output(entries[i].argument) || entries[i].updated;
             if (!written && !tensor->unsafeGetTensorImpl()->is_wrapped_number())
                 tensor = &(copies[i] = tensor->clone());
             // An output is described again too, as it may have been resized.
@@ -196,7 +196,7 @@ class Call {
         }
     }
 
-    void resize(const at::Tensor &given, const fw_tensor &wanted) const {
+    [[gnu::noinline]] void resize(const at::Tensor &given, const fw_tensor &wanted) const {
         check_overlap(given, false);
         if (wanted.flags & FW_TENSOR_RESIZED_QUIETLY)
             given.unsafeGetTensorImpl()->set_sizes_contiguous({0});
@@ -212,7 +212,7 @@ class Call {
                 continue;
             entry.check_storage();
             if (!output)
-                updated |= 1U << entry.argument;
+                arguments.mark_updated(&entry - arguments.tensors().data());
             else if (const fw_tensor &wanted = *fw_plan_output(plan, index++);
                      form.resizes && entry.tensor->sizes() != sizes_of(wanted))
                 resize(*entry.tensor, wanted);
@@ -229,18 +229,21 @@ class Call {
     fw_status execute(const fw_plan *plan) {
         // Outputs first, since preparing one may move the data of an input that it aliases.
         prepare_outputs(plan);
-        c10::SmallVector<void *, 2 * Arguments::usual_tensors> data;
+        FixedList<void *, 2 * Arguments::usual_tensors> data;
+        data.reserve(arguments.tensors().size() + made.size());
         for (const Entry &entry : arguments.tensors())
-            data.push_back(entry.data());
+            data.append() = entry.data();
         for (const at::Tensor &result : made) {
-            data.push_back(result.defined() ? result.mutable_data_ptr() : nullptr);
+            data.append() = result.defined() ? result.mutable_data_ptr() : nullptr;
             will_fill(result);
         }
 
         if (stream)
-            return launch(plan, data);
+            return launch(plan, {data.data(), data.size()});
         const fw_runner threads = runner_for(plan);
         const size_t size = fw_plan_workspace_size(plan, &threads);
+        if (size == 0)
+            return fw_plan_run(plan, data.data(), data.size(), nullptr, 0, &threads);
         // The core calls no operator, so one for each thread is enough.
         alignas(64) static thread_local std::array<char, 8192> nearby;
         if (size <= nearby.size())
@@ -249,14 +252,15 @@ class Call {
         return fw_plan_run(plan, data.data(), data.size(), workspace.get(), size, &threads);
     }
 
-    bool prefers_torch(const fw_plan *plan) const {
-        if (fw_device_node node; guest)
-            return guest->torch_is_faster && fw_plan_node(plan, &node) &&
-                   guest->torch_is_faster(&node);
+    [[gnu::noinline]] bool prefers_torch(const fw_plan *plan) const {
+        if (fw_device_node node; cuda)
+            return cuda->torch_is_faster && fw_plan_node(plan, &node) &&
+                   cuda->torch_is_faster(&node);
         return !stream && fw_plan_prefers_torch(plan);
     }
 
-    fw_status attempt() {
+    // The binding is compiled with little optimisation, so the usual path asks to be inlined.
+    [[gnu::noinline, gnu::flatten]] fw_status attempt() {
         const c10::ArrayRef<Entry> entries = arguments.tensors();
         // PyTorch resizes the items of a list itself.
         const bool resizes =
@@ -269,14 +273,14 @@ class Call {
         const Plan owner(name, {arguments.data(), arguments.size()},
                          {FW_TIER_DEFAULT, to_dtype(c10::get_default_dtype_as_scalartype()),
                           nullptr, 0, TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR, nullptr,
-                          stream != nullptr, guest != nullptr});
+                          stream != nullptr, cuda != nullptr});
         const fw_plan *plan = owner.get();
         if (!plan) {
             raise_unless_safe();
             status = owner.refusal();
             return FW_ERROR_NOT_SUPPORTED;
         }
-        if (guest && owner.declined())
+        if (cuda && owner.declined())
             excuse = "declined";
         else if (prefers_torch(plan) && !may_overlap())
             excuse = fw_plan_torch_warns(plan) ? "PyTorch warns" : torch_is_faster;
@@ -287,7 +291,7 @@ class Call {
             tier = fw_plan_tier(plan);
         else
             raise_unless_safe();
-        if (guest && (owner.declined() = status == FW_ERROR_NOT_SUPPORTED))
+        if (cuda && (owner.declined() = status == FW_ERROR_NOT_SUPPORTED))
             excuse = "declined";
         raises_late = status != FW_OK && fw_last_exception() == FW_EXCEPTION_LATE;
         return status;
@@ -296,13 +300,12 @@ class Call {
     static constexpr const char *torch_is_faster = "PyTorch is faster";
 
     const char *name;
-    const Guest *guest = nullptr;
+    const CudaBackEnd *cuda = nullptr;
     Place place;
     fw_stream *stream = nullptr;
     fw_status status = FW_ERROR_NOT_SUPPORTED;
     const char *excuse = nullptr;   // For declining a call that it could run.
     std::vector<at::Tensor> copies; // Of the inputs, if they overlap an output.
-    uint32_t updated = 0;           // A bit for each argument that is written but is no output.
 };
 
 } // namespace fatwood

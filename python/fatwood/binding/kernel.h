@@ -9,6 +9,7 @@
 #include <string>
 
 #include "call.h"
+#include "small_moves.h"
 #include "values.h"
 
 namespace fatwood {
@@ -34,23 +35,24 @@ struct Overload {
     const char *name = nullptr;
     Form form;
     c10::DispatchKey key = c10::DispatchKey::CPU;
-    const Guest *guest = nullptr; // Unless that is the CPU's.
-    bool composite = false;       // PyTorch makes it of other operators, on any device.
+    const CudaBackEnd *cuda = nullptr; // Unless that is the CPU's.
+    bool composite = false;            // PyTorch makes it of other operators, on any device.
+    // For copy_ and zero_ on the CPU: the tier under which move_bytes() is counted.
+    fw_tier moving_tier = torch_tier;
     std::atomic<bool> enabled = false;
     std::atomic<const c10::SafeKernelFunction *> stock = nullptr; // Null until ours replaces it.
     std::array<std::atomic<uint64_t>, FW_TIER_COUNT> calls{};
 
     bool is_active() const { return enabled.load(std::memory_order_relaxed) || lent_to_device; }
 
-    // Counts a call under its tier, and passes on whether fatwood ran it.
-    bool count(const Call &call, bool ran) {
-        calls[call.tier].fetch_add(1, std::memory_order_relaxed);
-        if (watching.load(std::memory_order_relaxed) == Watch::profile)
-            give_verdict({!ran    ? "torch"
-                          : guest ? "cuda"
-                                  : fw_tier_name(call.tier),
-                          ran ? "" : call.kind_of_reason()});
-        return ran;
+    void count(fw_tier tier, const Call *declined = nullptr) {
+        calls[tier].fetch_add(1, std::memory_order_relaxed);
+        if (watching.load(std::memory_order_relaxed) != Watch::profile)
+            return;
+        if (declined)
+            give_verdict({"torch", declined->kind_of_reason()});
+        else
+            give_verdict({cuda ? "cuda" : fw_tier_name(tier), ""});
     }
 };
 
@@ -60,20 +62,11 @@ std::vector<Overload> &overloads();
 // Replaces the arguments on the stack with the results, unless fatwood declines the call.
 inline bool run_boxed(Call &call, const c10::OperatorHandle &op, c10::Stack *stack) {
     const Form &form = call.form;
-    const size_t arity = op.schema().arguments().size();
+    const size_t arity = form.kinds.size();
     c10::IValue *values = stack->data() + stack->size() - arity;
     if (call.declines_unseen(values[0]))
         return false;
-    size_t tensors = 0;
-    for (size_t i = 0; i < arity; i++)
-        tensors += values[i].isList() ? values[i].toListRef().size() : values[i].isTensor();
-    call.arguments.reserve(tensors);
-    for (size_t i = 0; i < arity; i++) {
-        if (form.dtypes >> i & 1 && values[i].isInt())
-            call.arguments.add(values[i].toScalarType());
-        else
-            call.arguments.add(values[i]);
-    }
+    call.arguments.add_all(values, form.kinds);
     if (!call.run())
         return false;
     const std::vector<c10::Argument> &returns = op.schema().returns();
@@ -97,8 +90,9 @@ struct Outcome {
 
 [[gnu::noinline]] inline Outcome try_boxed(Overload &overload, const c10::OperatorHandle &op,
                                            c10::Stack *stack, const char **reason = nullptr) {
-    Call call(overload.name, overload.form, overload.guest);
-    const bool ran = overload.count(call, run_boxed(call, op, stack));
+    Call call(overload.name, overload.form, overload.cuda);
+    const bool ran = run_boxed(call, op, stack);
+    overload.count(call.tier, ran ? nullptr : &call);
     if (!ran && reason)
         *reason = call.reason();
     return {ran, call.raises_late};
@@ -106,9 +100,10 @@ struct Outcome {
 
 template <class... Args>
 [[gnu::noinline]] Outcome try_unboxed(Overload &overload, at::Tensor &result, Args... args) {
-    Call call(overload.name, overload.form, overload.guest);
+    Call call(overload.name, overload.form, overload.cuda);
     (call.arguments.add(args), ...);
-    const bool ran = overload.count(call, call.run());
+    const bool ran = call.run();
+    overload.count(call.tier, ran ? nullptr : &call);
     if (ran && !call.made.empty())
         result = std::move(call.made[0]);
     return {ran, call.raises_late};
@@ -155,6 +150,7 @@ template <auto run> void bind_boxed(torch::Library &aten, Overload &overload) {
 // other signature needs nothing here.
 using In = const at::Tensor &;
 using Out = at::Tensor &;
+using Pieces = const at::ITensorListRef &;
 using Number = const at::Scalar &;
 using Ints = at::IntArrayRef;
 using Real = std::optional<double>;
@@ -164,6 +160,7 @@ using Bound = const std::optional<at::Scalar> &;
 template <class T> constexpr const char *spelling = nullptr;
 template <> inline constexpr const char *spelling<In> = "Tensor,";
 template <> inline constexpr const char *spelling<Out> = "Tensor!,";
+template <> inline constexpr const char *spelling<Pieces> = "Tensor[],";
 template <> inline constexpr const char *spelling<Number> = "Scalar,";
 template <> inline constexpr const char *spelling<Ints> = "int[],";
 template <> inline constexpr const char *spelling<Real> = "float?,";
@@ -195,6 +192,11 @@ bool bind_unboxed(torch::Library &aten, Overload &bound, const std::string &sign
         return false;
     aten.impl(bound.name, [captured = &bound](Args... args) -> Result {
         Overload &overload = *captured;
+        if constexpr (requires { move_bytes(args...); })
+            if (overload.moving_tier != torch_tier && overload.is_active() && move_bytes(args...)) {
+                overload.count(overload.moving_tier);
+                return std::get<Out>(std::tuple<Args...>(args...));
+            }
         at::Tensor result;
         const Outcome outcome =
             overload.is_active() ? try_unboxed<Args...>(overload, result, args...) : Outcome{};
@@ -231,6 +233,11 @@ inline void bind(torch::Library &aten, Overload &overload, const c10::FunctionSc
         schema.returns()[0].type()->kind() == c10::TypeKind::TensorType)
         for (const c10::Argument &argument : schema.arguments())
             signature += argument.type()->str() + (is_written(argument) ? "!," : ",");
+    // Other operators spell a list alike, but take it as another type.
+    if (schema.name() == "aten::cat" &&
+        (bind_unboxed<Pieces, int64_t>(aten, overload, signature) ||
+         bind_unboxed<Pieces, int64_t, Out>(aten, overload, signature)))
+        return;
     for (const auto try_binding : {bind_any_form<>,
                                    bind_any_form<In>,
                                    bind_any_form<In, In>,

@@ -15,30 +15,28 @@ size_t count_overloads() {
     return count;
 }
 
-// The CPU, or the guest's device. Never destroyed, because operators may be called during exit.
+// The CPU, or CUDA. Never destroyed, because operators may be called during exit.
 struct Side {
     std::vector<Overload> overloads = std::vector<Overload>(count_overloads());
     c10::DispatchKey key = c10::DispatchKey::CPU;
-    const fatwood::Guest *guest = nullptr;
+    const fatwood::CudaBackEnd *cuda = nullptr;
     std::optional<torch::Library> aten;
 };
 
-Side &side_of(bool is_guest) {
+Side &side_of(bool on_cuda) {
     static auto *sides = new std::array<Side, 2>;
-    return (*sides)[is_guest];
+    return (*sides)[on_cuda];
 }
 
 fatwood::Form form_of(const c10::FunctionSchema &schema) {
     const std::vector<c10::Argument> &arguments = schema.arguments();
-    TORCH_CHECK(arguments.size() <= fatwood::Arguments::capacity, schema.name(),
-                " has too many arguments");
     fatwood::Form form;
     for (size_t i = 0; i < arguments.size(); i++) {
         const bool out = arguments[i].is_out();
         if (out || (i == 0 && fatwood::is_written(arguments[i])))
             form.first_output = i - form.outputs++;
         form.resizes |= out;
-        form.dtypes |= arguments[i].real_type()->str().starts_with("ScalarType") << i;
+        form.kinds.push_back(fatwood::kind_of(arguments[i]));
     }
     form.fills = form.resizes || schema.name() == "aten::copy_" || schema.name() == "aten::fill_" ||
                  schema.name() == "aten::zero_";
@@ -68,7 +66,9 @@ void take_over(Side &side, size_t index) {
         overload.name = fw_operator_name(index);
         overload.form = form_of(op->schema());
         overload.key = side.key;
-        overload.guest = side.guest;
+        overload.cuda = side.cuda;
+        if (!side.cuda && (name == "aten::copy_" || name == "aten::zero_"))
+            fw_default_tier(&overload.moving_tier);
         overload.composite = !op->hasKernelForDispatchKey(side.key);
     }
     c10::SafeKernelFunction stock = op->getComputedKernelForDispatchKey(side.key);
@@ -77,7 +77,7 @@ void take_over(Side &side, size_t index) {
     overload.stock = new c10::SafeKernelFunction(std::move(stock));
     if (!side.aten)
         side.aten.emplace(torch::Library::IMPL, "aten", side.key, __FILE__, __LINE__);
-    if (fatwood::watching == fatwood::Watch::check && !side.guest)
+    if (fatwood::watching == fatwood::Watch::check && !side.cuda)
         fatwood::bind_boxed<fatwood::Check::run>(*side.aten, overload);
     else
         fatwood::bind(*side.aten, overload, op->schema());
@@ -93,8 +93,8 @@ void fatwood::take_over_all() {
 }
 
 // Enables exactly the overloads with these indices. Returns null, or what went wrong.
-FW_API const char *fatwood_take_over(bool is_guest, const size_t *indices, size_t count) {
-    Side &side = side_of(is_guest);
+FW_API const char *fatwood_take_over(bool on_cuda, const size_t *indices, size_t count) {
+    Side &side = side_of(on_cuda);
     std::vector<bool> chosen(side.overloads.size());
     const char *error = fatwood::what_went_wrong([&] {
         for (const size_t index : std::span(indices, count)) {
@@ -108,34 +108,35 @@ FW_API const char *fatwood_take_over(bool is_guest, const size_t *indices, size_
 }
 
 // For benchmarks alone: no other thread may be calling an operator.
-FW_API void fatwood_remove_kernels(bool is_guest) {
-    side_of(is_guest).aten.reset();
-    for (Overload &overload : side_of(is_guest).overloads)
+FW_API void fatwood_remove_kernels(bool on_cuda) {
+    side_of(on_cuda).aten.reset();
+    for (Overload &overload : side_of(on_cuda).overloads)
         delete overload.stock.exchange(nullptr);
 }
 
 FW_API void fatwood_watch_forks(bool inherited_torch) { fatwood::watch_forks(inherited_torch); }
 
-FW_API const char *fatwood_open_guest(const char *path, const char *device,
-                                      decltype(fatwood::Guest::get_stream) get_stream,
-                                      decltype(fatwood::Guest::torch_is_faster) torch_is_faster) {
+FW_API const char *
+fatwood_open_cuda(const char *path, const char *device,
+                  decltype(fatwood::CudaBackEnd::get_stream) get_stream,
+                  decltype(fatwood::CudaBackEnd::torch_is_faster) torch_is_faster) {
     return fatwood::what_went_wrong([&] {
-        fatwood::Guest guest{nullptr, c10::Device(device).type(), get_stream, torch_is_faster};
-        fatwood::check_device(fw_accelerator_open(path, &guest.accelerator));
+        fatwood::CudaBackEnd cuda{nullptr, c10::Device(device).type(), get_stream, torch_is_faster};
+        fatwood::check_device(fw_accelerator_open(path, &cuda.accelerator));
         side_of(true).key =
-            c10::computeDispatchKey(at::kFloat, at::kStrided, c10::Device(guest.type));
-        side_of(true).guest = new fatwood::Guest(guest);
+            c10::computeDispatchKey(at::kFloat, at::kStrided, c10::Device(cuda.type));
+        side_of(true).cuda = new fatwood::CudaBackEnd(cuda);
     });
 }
 
-FW_API bool fatwood_guest_has(const char *name) {
-    return fw_accelerator_has_kernel(side_of(true).guest->accelerator, name);
+FW_API bool fatwood_cuda_has(const char *name) {
+    return fw_accelerator_has_kernel(side_of(true).cuda->accelerator, name);
 }
 
 // Gives the first overload from this one on that has been called, or the number of overloads. Its
 // counts are put in `calls`, by tier.
-FW_API size_t fatwood_next_called(bool is_guest, size_t index, uint64_t *calls) {
-    const std::vector<Overload> &overloads = side_of(is_guest).overloads;
+FW_API size_t fatwood_next_called(bool on_cuda, size_t index, uint64_t *calls) {
+    const std::vector<Overload> &overloads = side_of(on_cuda).overloads;
     for (; index < overloads.size(); index++) {
         std::copy(overloads[index].calls.begin(), overloads[index].calls.end(), calls);
         if (std::any_of(calls, calls + FW_TIER_COUNT, [](uint64_t count) { return count > 0; }))
@@ -145,8 +146,8 @@ FW_API size_t fatwood_next_called(bool is_guest, size_t index, uint64_t *calls) 
 }
 
 FW_API void fatwood_reset_calls() {
-    for (const bool is_guest : {false, true})
-        for (Overload &overload : side_of(is_guest).overloads)
+    for (const bool on_cuda : {false, true})
+        for (Overload &overload : side_of(on_cuda).overloads)
             for (std::atomic<uint64_t> &calls : overload.calls)
                 calls.store(0, std::memory_order_relaxed);
 }

@@ -127,7 +127,7 @@ class Plan {
     const fw_plan *get() const { return held->plan; }
     fw_status refusal() const { return status; }
 
-    // Whether the guest's kernel has declined it before, and so need not be asked again.
+    // Whether the CUDA back end has declined it before, and so need not be asked again.
     bool &declined() const { return held->declined; }
 
   private:

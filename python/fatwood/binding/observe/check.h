@@ -104,7 +104,7 @@ class Check {
         for (size_t i = 0; i < values.size(); i++) {
             change_tensors(values[i],
                            [&](const at::Tensor &tensor) { return copy(tensor, widens); });
-            if (widens && form.dtypes >> i & 1 && values[i].isInt() &&
+            if (widens && form.kinds[i] == Kind::dtype && values[i].isInt() &&
                 at::isFloatingType(values[i].toScalarType()))
                 values[i] = at::kDouble;
         }

@@ -1,0 +1,81 @@
+"""The binding's short cuts for small calls, and its lists of any length."""
+
+import fatwood
+import pytest
+import torch
+from helpers import compare
+
+DTYPES = [torch.bool, torch.uint8, torch.bfloat16, torch.float32, torch.complex128]
+LAYOUTS = {
+    "dense": lambda x: x[:24].view(4, 6),
+    "offset": lambda x: x[5:29].view(4, 6),
+    "transposed": lambda x: x[:24].view(6, 4).t(),
+    "gaps": lambda x: x.view(4, 12)[:, ::2],
+    "row": lambda x: x[:6],
+    "column": lambda x: x[:4].view(4, 1),
+}
+WRITABLE = ["dense", "offset", "transposed", "gaps"]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("target", WRITABLE)
+def test_copies_and_zeros_write_their_view_alone(dtype, target):
+    def writes():
+        results = [torch.ones(48, dtype=dtype) for _ in range(len(LAYOUTS) + 1)]
+        for result, source in zip(results, LAYOUTS.values(), strict=False):
+            LAYOUTS[target](result).copy_(source((torch.arange(48) % 7).to(dtype)))
+        LAYOUTS[target](results[-1]).zero_()
+        return results, [result._version for result in results]
+
+    compare(writes, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: x[:8].copy_(x[4:12]),
+        lambda x: x[4:12].copy_(x[:8]),
+        lambda x: x[:8].copy_(x[8:]),
+        lambda x: x[:8].copy_(x[:8]),
+        lambda x: x.view(2, 8).copy_(x.clone().view(8, 2)),
+        lambda x: x.copy_(x.clone().view(torch.int32)),
+        lambda x: x.copy_(torch._neg_view(x.clone())),
+        lambda x: (x._lazy_clone().zero_(), x),
+        lambda x: (x._lazy_clone().copy_(x + 1), x),
+        lambda x: x.byte().view(torch.bool).clone().view(torch.uint8),
+    ],
+)
+def test_a_copy_that_is_more_than_its_bytes(call):
+    compare(lambda: call(torch.arange(16.0)), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "call", [lambda x: x.zero_(), lambda x: x.copy_(torch.ones(8)), lambda x: x.clone()]
+)
+def test_a_shrunken_storage_raises(enabled, call):
+    x = torch.ones(16)[8:]
+    x.untyped_storage().resize_(48)
+    with pytest.raises(RuntimeError, match=r"too short|out of bounds"):
+        call(x)
+
+
+def test_short_cuts_are_counted(on_fatwood):
+    x, y = torch.ones(8), torch.ones(8)
+    fatwood.reset_stats()
+    x.zero_()
+    y.copy_(x)
+    counts = {name: sum(tiers.values()) for name, tiers in fatwood.stats().items()}
+    assert sorted(counts.values()) == [1, 1]
+
+
+@pytest.mark.parametrize("count", [1, 5, 6, 7, 3000])
+def test_cat_takes_any_number_of_pieces(on_fatwood, count):
+    whole = torch.rand(count, 3)
+    pieces, out = whole.unbind(), torch.empty(0)
+    assert torch.cat(pieces).tolist() == whole.flatten().tolist()
+    assert torch.cat(pieces, out=out) is out
+    assert out.tolist() == whole.flatten().tolist()
+
+
+def test_a_list_of_ints_may_be_long(on_fatwood):
+    assert torch.arange(7.0).roll([1] * 40, [0] * 40).tolist() == [2, 3, 4, 5, 6, 0, 1]
