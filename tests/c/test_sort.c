@@ -59,6 +59,27 @@ static void check_line(const buffer *t, int64_t line, bool descending) {
     free(entries);
 }
 
+// It sorts if all are kept. It frees the input.
+static void check_sort(buffer input, int64_t kept, bool descending) {
+    const int64_t lines = input.tensor.sizes[0], length = input.tensor.sizes[1];
+    const buffer t[] = {input,
+                        make_buffer(input.tensor.dtype, SIZES(lines, kept), random_below(EXPANDED)),
+                        make_buffer(FW_INT64, SIZES(lines, kept), random_below(EXPANDED))};
+    const fw_arg x = fw_arg_tensor(&t[0].tensor), values = fw_arg_tensor(&t[1].tensor),
+                 indices = fw_arg_tensor(&t[2].tensor);
+    const fw_arg last = fw_arg_scalar(fw_int(-1)), down = fw_arg_scalar(fw_bool(descending));
+    if (kept == length)
+        run_with_outputs("sort.values", ARGS(x, last, down, values, indices), t + 1, 2);
+    else
+        run_with_outputs("topk.values",
+                         ARGS(x, fw_arg_scalar(fw_int(kept)), last, down, down, values, indices),
+                         t + 1, 2);
+    for (int64_t line = 0; line < lines; line++)
+        check_line(t, line, descending);
+    for (size_t i = 0; i < COUNT(t); i++)
+        unguard(t[i].memory);
+}
+
 static void lines_come_out_in_order(void **state) {
     (void)state;
     static const int64_t longest[] = {3, 20, 70, 140, 300, 1100, 5000};
@@ -72,24 +93,83 @@ static void lines_come_out_in_order(void **state) {
         const bool all = dtype == FW_BOOL || random_below(2), descending = random_below(2);
         const int64_t kept =
             all ? length : 1 + random_below(random_below(2) ? length : 1 + length / 20);
-        const buffer t[] = {make_buffer(dtype, SIZES(lines, length), random_below(LAYOUT_COUNT)),
-                            make_buffer(dtype, SIZES(lines, kept), random_below(EXPANDED)),
-                            make_buffer(FW_INT64, SIZES(lines, kept), random_below(EXPANDED))};
-        add_awkward_values(&t[0].tensor);
-        const fw_arg x = fw_arg_tensor(&t[0].tensor), values = fw_arg_tensor(&t[1].tensor),
-                     indices = fw_arg_tensor(&t[2].tensor);
-        const fw_arg last = fw_arg_scalar(fw_int(-1)), down = fw_arg_scalar(fw_bool(descending));
-        if (all)
-            run_with_outputs("sort.values", ARGS(x, last, down, values, indices), t + 1, 2);
-        else
-            run_with_outputs(
-                "topk.values",
-                ARGS(x, fw_arg_scalar(fw_int(kept)), last, down, down, values, indices), t + 1, 2);
-        for (int64_t line = 0; line < lines; line++)
-            check_line(t, line, descending);
-        for (size_t i = 0; i < COUNT(t); i++)
-            unguard(t[i].memory);
+        const buffer x = make_buffer(dtype, SIZES(lines, length), random_below(LAYOUT_COUNT));
+        add_awkward_values(&x.tensor);
+        check_sort(x, kept, descending);
     }
+}
+
+static void many_short_lines_come_out_in_order(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < case_count(120); seed++) {
+        seed_random(seed);
+        const fw_dtype dtype = seed % FW_COMPLEX64;
+        const bool all = dtype == FW_BOOL || random_below(2);
+        const int64_t length = 1 + random_below(all ? 36 : 130);
+        const buffer x =
+            make_buffer(dtype, SIZES(4 + random_below(100), length), random_below(LAYOUT_COUNT));
+        add_awkward_values(&x.tensor);
+        check_sort(x, all ? length : 1 + random_below(length < 8 ? length : 8), random_below(2));
+    }
+}
+
+typedef enum { MASKED, NEARLY_MASKED, RISING, FALLING, STEPS, PATTERN_COUNT } pattern;
+
+// Neighbours of the masked value differ from it only in bits that a 64-bit key's digit drops.
+static double value_at(pattern kind, int64_t i) {
+    switch (kind) {
+    case MASKED: return random_below(400) ? -1e9 : random_between(-1, 1);
+    case NEARLY_MASKED:
+        return random_below(400) ? -1e9 + (random_below(50) ? 0 : random_between(0, 1e-3)) : 1;
+    case RISING: return (double)i;
+    case FALLING: return (double)-i;
+    default: return (double)(-i >> 2);
+    }
+}
+
+static void ties_and_runs_come_out_in_order(void **state) {
+    (void)state;
+    static const int64_t lengths[] = {200, 1000, 8200, 20001, 70000};
+    for (uint64_t seed = 0; seed < case_count(100); seed++) {
+        seed_random(seed);
+        const int64_t length = PICK(lengths), lines = 1 + random_below(2);
+        const buffer x = make_buffer(seed % 2 ? FW_FLOAT64 : FW_FLOAT32, SIZES(lines, length),
+                                     random_below(EXPANDED));
+        for (int64_t i = 0; i < lines * length; i++) {
+            const double value = value_at(seed % PATTERN_COUNT, i);
+            memcpy(element_at(&x.tensor, &x.tensor, i),
+                   seed % 2 ? (const void *)&value : &(float){(float)value},
+                   fw_dtype_size(x.tensor.dtype));
+        }
+        check_sort(x, 1 + random_below(random_below(3) ? length / 64 : length), random_below(4));
+    }
+}
+
+static void run_in_turn(void *context, int workers, fw_work *work, void *job) {
+    (void)context;
+    for (int worker = 0; worker < workers; worker++)
+        work(job, worker);
+}
+
+static size_t workspace_of_topk(int64_t lines, int64_t length, int threads) {
+    const fw_tensor x = fw_contiguous(NULL, FW_FLOAT32, SIZES(lines, length));
+    const fw_arg one = fw_arg_scalar(fw_int(1));
+    const fw_runner runner = {.run = run_in_turn, .threads = threads};
+    fw_plan *plan = NULL;
+    assert_int_equal(
+        fw_plan_create("topk", ARGS(fw_arg_tensor(&x), fw_arg_scalar(fw_int(50)), one, one, one),
+                       &(fw_options){.runner = &runner}, &plan),
+        FW_OK);
+    const size_t size = fw_plan_workspace_size(plan, &runner);
+    assert_true(fw_plan_max_threads(plan) >= threads);
+    fw_plan_destroy(plan);
+    return size;
+}
+
+static void topk_takes_a_small_block_for_each_thread(void **state) {
+    (void)state;
+    assert_true(workspace_of_topk(64, 128000, 192) - workspace_of_topk(64, 128000, 1) < 192 << 17);
+    assert_true(workspace_of_topk(1, 1 << 21, 192) < 192 << 19);
 }
 
 static void limits_are_refused(void **state) {
@@ -107,6 +187,9 @@ static void limits_are_refused(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(lines_come_out_in_order),
+                                       cmocka_unit_test(many_short_lines_come_out_in_order),
+                                       cmocka_unit_test(ties_and_runs_come_out_in_order),
+                                       cmocka_unit_test(topk_takes_a_small_block_for_each_thread),
                                        cmocka_unit_test(limits_are_refused)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -7,11 +7,20 @@
 
 #include "engines/sort/lines.h"
 
-enum { BUCKET_BITS = 11, BUCKETS = 1 << BUCKET_BITS, PIECE = 1024 };
+enum {
+    BUCKET_BITS = 11, // Dealing into more would thrash L1.
+    BUCKETS = 1 << BUCKET_BITS,
+    PIECE = 1024, // Elements whose digits are used while they are in L1.
+    // Each chunk has all the buckets to count, so they are short only if workers would be idle.
+    USUAL_CHUNK = 32768,
+    SHORTEST_CHUNK = 4096,
+    MOST_CHUNKS = 256,   // For each line: enough for any machine.
+    SUMMED_BUCKETS = 64, // By one task: a few cache lines of each chunk's counts.
+};
 
 // A worker's workspace, before its histograms.
 typedef struct {
-    uint32_t starts[BUCKETS + 1], totals[BUCKETS];
+    uint32_t starts[BUCKETS + 1];
     fw_item items[PIECE];
 } buffers;
 
@@ -32,11 +41,9 @@ static chunk find_chunk(const fw_job *job, char *const *data, const fw_tasks *ta
     const fw_sort_state *state = job->state;
     const int64_t line = task / state->chunks.count, number = task % state->chunks.count,
                   first = number * state->chunks.length;
-    fw_patch patch = {&state->others, line, .end = line + 1};
-    fw_next_patch(&patch);
     fw_item *spare = (fw_item *)(tasks->shared + state->spare) + line * state->line.size;
     return (chunk){state,
-                   fw_sort_task_at(job, data, patch.offsets),
+                   fw_find_sort_task(job, data, line),
                    number,
                    first,
                    first + fw_piece_length(&state->chunks, number),
@@ -57,22 +64,16 @@ static chunk find_measured_chunk(const fw_job *job, char *const *data, const fw_
     }
     own.scale = fw_scale_for(all);
     own.bucket_shift =
-        (int)fw_max(fw_bit_length(all.most - all.least) - own.scale.shift - BUCKET_BITS, 0);
+        (int)fw_max(fw_bit_length(all.most - own.scale.least) - own.scale.shift - BUCKET_BITS, 0);
     return own;
 }
 
 // Where each bucket's items from chunk `number` go, and after the last bucket the end.
 static uint32_t *find_starts(const chunk *own, int64_t number, buffers *work) {
     uint32_t before = 0;
-    memset(work->totals, 0, sizeof work->totals);
-    for (int64_t i = 0; i < own->state->chunks.count; i++) {
-        if (i == number)
-            memcpy(work->starts, work->totals, sizeof work->totals);
-        for (int bucket = 0; bucket < BUCKETS; bucket++)
-            work->totals[bucket] += own->counts[i][bucket];
-    }
-    for (int bucket = 0; bucket < BUCKETS; before += work->totals[bucket++])
-        work->starts[bucket] += before;
+    const uint32_t *totals = own->counts[own->state->chunks.count - 1];
+    for (int bucket = 0; bucket < BUCKETS; before += totals[bucket++])
+        work->starts[bucket] = before + (number ? own->counts[number - 1][bucket] : 0);
     work->starts[BUCKETS] = before;
     return work->starts;
 }
@@ -106,6 +107,19 @@ static void count(const fw_job *job, char *const *data, fw_tasks *tasks, char *w
     }
 }
 
+// Adds to each chunk's counts those of the chunks before it.
+static void accumulate(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
+    enum { PARTS = BUCKETS / SUMMED_BUCKETS };
+    const int64_t chunks = ((const fw_sort_state *)job->state)->chunks.count;
+    (void)workspace;
+    for (int64_t task = 0; fw_next_task(tasks, &task);) {
+        const chunk own = find_chunk(job, data, tasks, task / PARTS * chunks);
+        for (int64_t i = 1, first = task % PARTS * SUMMED_BUCKETS; i < chunks; i++)
+            for (int64_t bucket = first; bucket < first + SUMMED_BUCKETS; bucket++)
+                own.counts[i][bucket] += own.counts[i - 1][bucket];
+    }
+}
+
 static void deal(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
     buffers *work = (buffers *)workspace;
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
@@ -129,30 +143,34 @@ static void sort(const fw_job *job, char *const *data, fw_tasks *tasks, char *wo
         // A bucket belongs to the chunk in which its results start.
         for (int bucket = 0; bucket < BUCKETS; bucket++) {
             const int64_t first = starts[bucket], length = starts[bucket + 1] - first;
-            if (length > 0 && first >= own.first && first < fw_min(own.end, own.state->kept))
-                fw_finish_items(own.state, &own.task, own.scale, own.items + first,
-                                (fw_sort_scratch){own.spare + first, histograms}, first, length);
+            const int64_t kept = fw_min(length, own.state->kept - first);
+            if (kept <= 0 || first < own.first || first >= own.end)
+                continue;
+            fw_order_items(own.state->kernels, &own.task.line, own.scale, own.items + first,
+                           (fw_sort_scratch){own.spare + first, histograms}, length, kept);
+            fw_write_items(own.state, &own.task, false, own.items + first, first, kept);
         }
     }
 }
 
-fw_status fw_schedule_shared_lines(fw_job *job) {
-    // Each chunk has all the buckets to count, so they are short only if workers would be idle.
-    enum { USUAL_CHUNK = 32768, SHORTEST_CHUNK = 8192, MOST_CHUNKS = 64 };
-    static fw_kernel *const phases[] = {measure, count, deal, sort};
+fw_status fw_schedule_buckets(fw_job *job, int workers) {
     fw_sort_state *state = job->state;
-    const int64_t length = state->line.size, elements = job->spans[0].count;
-    const int64_t wanted = fw_job_workers(job, elements) / (elements / length),
-                  chunks = fw_max(length / USUAL_CHUNK, fw_min(wanted, length / SHORTEST_CHUNK));
-    state->chunks = fw_partition_axis(length, fw_ceil_div(length, fw_min(chunks, MOST_CHUNKS)), 1);
-    const int64_t tasks = elements / length * state->chunks.count;
+    const int64_t length = state->line.size, elements = job->spans[0].count,
+                  lines = elements / length,
+                  piece = fw_task_size(elements, workers, SHORTEST_CHUNK, USUAL_CHUNK);
+    state->chunks =
+        fw_partition_axis(length, fw_ceil_div(length, fw_min(length / piece, MOST_CHUNKS)), 1);
+    const int64_t tasks = lines * state->chunks.count;
     state->ranges = fw_reserve(&job->shared_size, tasks * (int64_t)sizeof(fw_key_range));
     state->counts = fw_reserve(&job->shared_size, tasks * BUCKETS * (int64_t)sizeof(uint32_t));
     state->items = fw_reserve(&job->shared_size, elements * (int64_t)sizeof(fw_item));
     state->spare = fw_reserve(&job->shared_size, elements * (int64_t)sizeof(fw_item));
     fw_reserve(&job->workspace_size, sizeof(buffers));
     state->histograms = fw_reserve(&job->workspace_size, fw_histogram_bytes(length));
-    for (size_t i = 0; i < FW_COUNT(phases); i++)
-        FW_TRY(fw_add_pass(job, (fw_pass){phases[i], tasks, .cost = elements << i}));
-    return FW_OK;
+    FW_TRY(fw_add_pass(job, (fw_pass){measure, tasks, .cost = elements}));
+    FW_TRY(fw_add_pass(job, (fw_pass){count, tasks, .cost = 2 * elements}));
+    FW_TRY(fw_add_pass(
+        job, (fw_pass){accumulate, lines * (BUCKETS / SUMMED_BUCKETS), .cost = tasks * BUCKETS}));
+    FW_TRY(fw_add_pass(job, (fw_pass){deal, tasks, .cost = 4 * elements}));
+    return fw_add_pass(job, (fw_pass){sort, tasks, .cost = 8 * elements});
 }

@@ -20,13 +20,27 @@ typedef struct {
 typedef struct {
     uint64_t least;
     int shift;
+    int64_t exact; // From this digit up, equal digits mean equal keys.
 } fw_key_scale;
 
 static inline int fw_bit_length(uint64_t x) { return x ? 64 - __builtin_clzll(x) : 0; }
 
+// What a digit leaves out.
+FW_INLINE uint32_t fw_low_bits(uint64_t key, fw_key_scale scale) {
+    return (uint32_t)((key - scale.least) & ((UINT64_C(1) << scale.shift) - 1));
+}
+
+// Masked elements, of which there may be many, have the largest key. So if there is room, `least`
+// is lowered until that key has a digit of its own.
 static inline fw_key_scale fw_scale_for(fw_key_range range) {
-    return (fw_key_scale){range.least,
-                          (int)fw_max(fw_bit_length(range.most - range.least) - 32, 0)};
+    const uint64_t span = range.most - range.least;
+    fw_key_scale scale = {range.least, (int)fw_max(fw_bit_length(span) - 32, 0), 0};
+    if (scale.shift > 0) {
+        scale.exact = (int64_t)(span >> scale.shift) + 1;
+        if (scale.exact <= UINT32_MAX)
+            scale.least = range.most - ((uint64_t)scale.exact << scale.shift);
+    }
+    return scale;
 }
 
 // An item is a digit above a position in the line.
@@ -113,16 +127,24 @@ typedef struct {
     uint32_t *histograms;
 } fw_sort_scratch;
 
+enum { FW_NETWORK_LINES = 32 };
+
 typedef struct {
     fw_key_range (*range)(const fw_sort_line *line, int64_t first, int64_t count);
     void (*digits)(const fw_sort_line *line, int64_t first, int64_t count, fw_key_scale scale,
                    uint32_t *digits);
+    // For each `group` elements, a number that rises with their least key.
+    void (*minima)(const fw_sort_line *line, int64_t first, int64_t count, int64_t group,
+                   int64_t *minima);
     // By digit, keeping the order of equals.
     void (*sort)(fw_item *items, fw_sort_scratch scratch, int64_t count);
-    // Makes items of at least the `wanted` least digits, and of all that tie with them, in order of
-    // position, and returns their number. There are fw_selection_width() digits or more.
-    int64_t (*select)(const uint32_t *digits, int64_t count, int64_t wanted, fw_item *items,
-                      fw_sort_scratch scratch);
+    // Makes items of at least the `wanted` least digits, in order of position, and returns their
+    // number. That takes in all that tie with them, unless their digit is `exact` or more.
+    int64_t (*select)(const uint32_t *digits, int64_t count, int64_t wanted, int64_t exact,
+                      fw_item *items);
+    // Sorts each column of a dense matrix, of up to FW_NETWORK_LINES. It gives `kept` rows of
+    // that many items, which have only positions. `scratch` has room for `rows + 2 * kept` such
+    // rows.
+    void (*network)(const fw_sort_line *matrix, int64_t rows, int64_t columns, int64_t kept,
+                    void *scratch, fw_item *items);
 } fw_sort_kernels;
-
-static inline int64_t fw_selection_width(int64_t wanted) { return fw_round_up(2 * wanted, 16); }
