@@ -40,13 +40,19 @@ typedef struct {
 } problem;
 
 static problem make_problem(uint64_t seed, fw_dtype dtype) {
-    static const int64_t inners[] = {1, 1, 3, 16, 75, 300};
+    static const int64_t inners[] = {1, 1, 3, 5, 9, 16, 75, 300};
     problem p = {1 + random_below(3), 1 + random_below(12), random_below(40), PICK(inners),
                  .slices = random_below(2)};
     if (seed % 25 == 0) {
         p.outer = 1;
         p.inner = seed % 50 ? 17 : 9001;
         p.count = 70000 / p.inner;
+    }
+    // Many short lines, which share a pattern if they share their indices.
+    if (seed % 5 == 1) {
+        p.outer = 100 + random_below(seed % 2 ? 300 : 5000);
+        p.count = 1 + random_below(6);
+        p.inner = seed % 3 ? 1 : 1 + random_below(9);
     }
     p.table = any_layout(dtype, SIZES(p.outer, p.size, p.inner), true);
     p.picked = any_layout(dtype, SIZES(p.outer, p.count, p.inner), true);
@@ -133,20 +139,23 @@ static void scatters_combine_in_order(void **state) {
     }
 }
 
-static void an_embedding_skips_its_padding_and_averages(void **state) {
+static void an_embedding_skips_its_padding_and_may_average(void **state) {
     (void)state;
     float rows[] = {1, 2, 3, 4, 5, 6, 7, 8};
     int32_t words[] = {2, 0, 2, 1};
     const fw_tensor gradient = fw_contiguous(rows, FW_FLOAT32, SIZES(2, 2, 2)),
                     indices = fw_contiguous(words, FW_INT32, SIZES(2, 2));
-    fw_tensor result;
-    assert_int_equal(fw_call("embedding_dense_backward",
-                             ARGS(fw_arg_tensor(&gradient), fw_arg_tensor(&indices), number(4),
-                                  number(0), number(1)),
-                             &result, NULL),
-                     FW_OK);
-    assert_memory_equal(result.data, ((float[]){0, 0, 7, 8, 3, 4, 0, 0}), sizeof rows);
-    fw_free(result.data);
+    const float wanted[2][8] = {{0, 0, 7, 8, 6, 8, 0, 0}, {0, 0, 7, 8, 3, 4, 0, 0}};
+    for (int averages = 0; averages < 2; averages++) {
+        fw_tensor result;
+        assert_int_equal(fw_call("embedding_dense_backward",
+                                 ARGS(fw_arg_tensor(&gradient), fw_arg_tensor(&indices), number(4),
+                                      number(0), number(averages)),
+                                 &result, NULL),
+                         FW_OK);
+        assert_memory_equal(result.data, wanted[averages], sizeof rows);
+        fw_free(result.data);
+    }
 }
 
 // x[i, :, j, k] has the picks first.
@@ -286,7 +295,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(gathers_pick_their_elements),
         cmocka_unit_test(scatters_combine_in_order),
-        cmocka_unit_test(an_embedding_skips_its_padding_and_averages),
+        cmocka_unit_test(an_embedding_skips_its_padding_and_may_average),
         cmocka_unit_test(several_indices_broadcast_and_wrap),
         cmocka_unit_test(masks_give_their_elements_in_order),
         cmocka_unit_test(a_plan_is_for_the_mask_that_it_counted),

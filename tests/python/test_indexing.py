@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -9,7 +10,7 @@ from helpers import FLOATS, assert_fatwood_ran, aten, compare, grad, ramp
 
 UNDER_TEST = [
     *("index", "index_select", "gather", "scatter", "scatter_add", "index_add"),
-    *("embedding_dense_backward", "masked_select", "nonzero", "sort", "topk"),
+    *("embedding_dense_backward", "masked_select", "nonzero", "sort", "topk", "tril", "triu"),
 ]
 
 WRITERS = {
@@ -93,3 +94,23 @@ def test_a_tensor_can_be_sorted_onto_itself(on_fatwood):
     x, order = torch.tensor([3.0, 1, 2]), torch.empty(3, dtype=torch.int64)
     torch.sort(x, out=(x, order))
     assert (x.tolist(), order.tolist()) == ([1, 2, 3], [1, 2, 0])
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+@pytest.mark.parametrize("picks", [[2, 1, 0], [-1], [0, 0, 2, -2, 1]])
+def test_channels_are_picked_from_an_image(dtype, picks, on_fatwood):
+    image = torch.randint(256, (61, 203, 3)).to(dtype)
+    for view in (image, image[:, 2:], image[::2]):
+        wanted = view.numpy()[..., picks]
+        assert (view[..., torch.tensor(picks)].numpy() == wanted).all()
+        assert (view.index_select(2, torch.tensor(picks) % 3).numpy() == wanted).all()
+
+
+@pytest.mark.parametrize("shape", [(5000, 3), (3, 5000), (700, 4, 5), (2, 33, 31), (150, 140)])
+@pytest.mark.parametrize("diagonal", [-4999, -20, -1, 0, 2, 100])
+@pytest.mark.parametrize("name", ["tril", "triu"])
+def test_triangles_of_any_shape(shape, diagonal, name, on_fatwood):
+    for x in (torch.randn(shape), torch.randn(shape).mT):
+        wanted = getattr(np, name)(x.numpy(), diagonal)
+        assert (getattr(x, name)(diagonal).numpy() == wanted).all()
+        assert (getattr(x, name + "_")(diagonal).numpy() == wanted).all()

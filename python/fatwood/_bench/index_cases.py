@@ -40,6 +40,8 @@ def indexing(n: Extent) -> Iterator[Case]:
             yield f"scatter_add {tag}", torch.scatter_add, (table, 0, spread, picked)
             backward = (picked, index, len(table), -1, False)
             yield f"embedding backward {tag}", aten.embedding_dense_backward.default, backward
+    photo = torch.randint(256, (n(720), n(1280), 3), dtype=torch.uint8)
+    yield "index_select of channels", torch.index_select, (photo, 2, torch.tensor([2, 1, 0]))
     x, index = rand(4, 16), torch.randint(4, (4, 16))
     yield "tiny x[i]", pick, (x, index[0])
     yield "tiny index_select", torch.index_select, (x, 0, index[0])
@@ -70,6 +72,9 @@ def sorting(n: Extent) -> Iterator[Case]:
     yield "sort dim 0", torch.sort, (rand(n(1024), n(256)), 0)
     yield "stable sort", partial(torch.sort, stable=True), (rand(n(256), n(1024)),)
     yield "tiny sort", torch.sort, (rand(16),)
+    yield "sort of triples", torch.sort, (rand(n(100000), 3),)
+    logits = rand(8, n(50000))
+    yield "topk of masked logits", torch.topk, (logits.masked_fill(logits < 3.5, -1e9), 50)
     for shape, k in (
         ((n(1000000),), 100),
         ((8, n(50000)), 50),

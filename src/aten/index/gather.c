@@ -1,7 +1,6 @@
 // index_select and gather: indexing along one axis.
 #include "aten/arguments.h"
 #include "aten/index/indices.h"
-#include "engines/index/take.h"
 
 enum { SELF, INDEX, RESULT };
 
@@ -37,7 +36,6 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
 }
 
 static fw_status lower(fw_plan *plan) {
-    static const char *const names[] = {"self", "index", "index", "out"};
     const int axis = ((const gather_state *)plan->state)->axis;
     fw_view views[FW_TAKE_OPERANDS] = {
         fw_vector_view(plan, SELF),
@@ -49,9 +47,7 @@ static fw_status lower(fw_plan *plan) {
     source->strides[axis] = 0;
     if (selects_slices(plan))
         fw_lay_along(&views[FW_TAKE_INDEX], result, axis);
-    views[FW_TAKE_SECOND_INDEX] = views[FW_TAKE_INDEX];
-    return fw_add_node_on(plan, &(fw_node_request){fw_schedule_take, &take, views, names, 3, 1},
-                          NULL);
+    return fw_add_take(plan, &take, views);
 }
 
 static const fw_driver driver = {.state_size = sizeof(gather_state),

@@ -3,7 +3,6 @@
 #include "aten/hazards.h"
 #include "aten/index/indices.h"
 #include "engines/index/mask.h"
-#include "engines/index/take.h"
 
 enum { SELF };
 
@@ -182,14 +181,6 @@ static fw_status add_mask_offsets(fw_plan *plan, const indexer *each, const fw_v
                           NULL);
 }
 
-static fw_status add_take(fw_plan *plan, fw_take *take, fw_view *views) {
-    static const char *const names[] = {"self", "indices", "indices", "out"};
-    if (take->index_count == 1)
-        views[FW_TAKE_SECOND_INDEX] = views[FW_TAKE_INDEX];
-    return fw_add_node_on(plan, &(fw_node_request){fw_schedule_take, take, views, names, 3, 1},
-                          NULL);
-}
-
 // Replaces two indices with one, a temporary that has the sum of their offsets.
 static fw_status join_indices(fw_plan *plan, const fw_tensor *picks, fw_take *take,
                               fw_view *views) {
@@ -198,9 +189,9 @@ static fw_status join_indices(fw_plan *plan, const fw_tensor *picks, fw_take *ta
     fw_expand(&views[FW_TAKE_SOURCE], picks);
     fw_take sum = *take;
     sum.gives_offsets = true;
-    FW_TRY(add_take(plan, &sum, views));
+    FW_TRY(fw_add_take(plan, &sum, views));
     views[FW_TAKE_INDEX] = views[FW_TAKE_RESULT];
-    *take = (fw_take){1, .scales = {FW_OFFSET_SCALE}};
+    *take = (fw_take){1, .scales = {fw_offset_scale(1)}};
     return FW_OK;
 }
 
@@ -214,7 +205,7 @@ static fw_status lower_index(fw_plan *plan) {
         fw_view *indices = &views[FW_TAKE_INDEX + take.index_count];
         fw_take_view(indices, plan, each->tensor);
         take.scales[take.index_count++] =
-            each->mask ? FW_OFFSET_SCALE
+            each->mask ? fw_offset_scale(fw_size_of(plan->tensors[SELF].dtype))
                        : fw_scale_along(&plan->tensors[SELF], each->axis, true, &indices->tensor);
         if (each->mask)
             FW_TRY(add_mask_offsets(plan, each, (fw_view[]){*indices}, indices));
@@ -223,7 +214,7 @@ static fw_status lower_index(fw_plan *plan) {
         align_with_picks(state, &views[FW_TAKE_INDEX + i].tensor);
     views[FW_TAKE_SOURCE] = state->source;
     fw_take_view(&views[FW_TAKE_RESULT], plan, plan->input_count);
-    return add_take(plan, &take, views);
+    return fw_add_take(plan, &take, views);
 }
 
 static fw_status lower_masked_select(fw_plan *plan) {
@@ -232,7 +223,9 @@ static fw_status lower_masked_select(fw_plan *plan) {
     views[FW_TAKE_SOURCE] = state->source;
     FW_TRY(add_mask_offsets(plan, state->indexers, &state->mask, &views[FW_TAKE_INDEX]));
     fw_take_view(&views[FW_TAKE_RESULT], plan, plan->input_count);
-    return add_take(plan, &(fw_take){1, .scales = {FW_OFFSET_SCALE}}, views);
+    return fw_add_take(
+        plan, &(fw_take){1, .scales = {fw_offset_scale(fw_size_of(plan->tensors[SELF].dtype))}},
+        views);
 }
 
 static fw_status infer_nonzero(fw_plan *plan, const fw_arg *args) {

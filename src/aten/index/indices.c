@@ -35,3 +35,12 @@ void fw_lay_along(fw_view *vector, const fw_tensor *shape, int axis) {
         vector->tensor.strides[each] = each == axis ? stride : 0;
     }
 }
+
+fw_status fw_add_take(fw_plan *plan, fw_take *take, fw_view *views) {
+    const char *index = plan->tensor_names[plan->input_count - 1], *const names[] = {"self", index,
+                                                                                     index, "out"};
+    if (take->index_count == 1)
+        views[FW_TAKE_SECOND_INDEX] = views[FW_TAKE_INDEX];
+    return fw_add_node_on(plan, &(fw_node_request){fw_schedule_take, take, views, names, 3, 1},
+                          NULL);
+}

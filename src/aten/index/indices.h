@@ -4,6 +4,7 @@
 #include "aten/steps.h"
 #include "base/dtype.h"
 #include "base/layout.h"
+#include "engines/index/take.h"
 
 enum { FW_INDEX_DTYPES = 1 << FW_INT32 | 1 << FW_INT64 };
 
@@ -18,3 +19,6 @@ fw_status fw_check_fits_within(const fw_plan *plan, int index, int other, int ex
 
 // Turns a view of a vector into one of `shape` that runs along `axis`.
 void fw_lay_along(fw_view *vector, const fw_tensor *shape, int axis);
+
+// `views` are the operands of the node, but for the second index if there is only one.
+fw_status fw_add_take(fw_plan *plan, fw_take *take, fw_view *views);

@@ -20,7 +20,7 @@ static fw_status begin_inference(fw_plan *plan, const fw_arg *args) {
     fw_put *how = &state->how;
     const fw_tensor *self = &plan->tensors[SELF];
     fw_tensor *result = &plan->tensors[plan->input_count];
-    const fw_combination *combination = plan->overload->op->details;
+    const fw_move *combination = plan->overload->op->details;
     *how =
         (fw_put){.combination = combination ? *combination : FW_REPLACE, .alpha = 1, .skipped = -1};
     state->alpha = fw_int(1);
@@ -205,15 +205,32 @@ static fw_status infer_embedding(fw_plan *plan, const fw_arg *args) {
     return FW_OK;
 }
 
+// Short rows are added element by element, and the padding's is then cleared again.
+static fw_status add_embedded(fw_plan *plan, const fw_view *result, const fw_view *gradient,
+                              fw_view index) {
+    const fw_put *how = &((const scatter_state *)plan->state)->how;
+    fw_view views[] = {*gradient, index, *result};
+    fw_reshape(&views[1], 1, gradient->tensor.sizes);
+    fw_lay_along(&views[1], &gradient->tensor, 0);
+    if (how->averages || fw_is_half(result->tensor.dtype) || !fw_is_contiguous(&index.tensor) ||
+        fw_suits_row_sums(
+            (const fw_tensor *[]){&gradient->tensor, &views[1].tensor, &result->tensor}, 0))
+        return add_rows(plan, result, gradient, &index);
+    FW_TRY(add_node(plan, fw_schedule_put, views, 2));
+    if (how->skipped < 0 || how->skipped >= result->tensor.sizes[0])
+        return FW_OK;
+    fw_narrow(&views[2], 0, how->skipped, 1);
+    return fw_add_fill(plan, &views[2], fw_int(0));
+}
+
 static fw_status lower_embedding(fw_plan *plan) {
-    const fw_view index = fw_view_of(plan, INDEX);
     fw_view gradient, result;
     FW_TRY(fw_require_contiguous(plan, 0, &gradient));
     FW_TRY(fw_require_contiguous(plan, 2, &result));
     FW_TRY(fw_add_fill(plan, &result, fw_int(0)));
     fw_reshape(&gradient, 2, (int64_t[]){plan->spans[INDEX].count, result.tensor.sizes[1]});
     if (plan->spans[INDEX].count > 0)
-        FW_TRY(add_rows(plan, &result, &gradient, &index));
+        FW_TRY(add_embedded(plan, &result, &gradient, fw_view_of(plan, INDEX)));
     plan->prefers_torch = false;
     return FW_OK;
 }
@@ -224,7 +241,7 @@ static fw_status lower_embedding(fw_plan *plan) {
      .infer = infer_##name, .lower = lower_##name}
 static const fw_driver scatter = DRIVER(scatter, dtypes, true), index_add = DRIVER(index_add, dtypes, true),
                        embedding = DRIVER(embedding, fw_takes_floats, false);
-static const fw_combination adds = FW_ADD;
+static const fw_move adds = FW_ADD;
 
 #define PLACES FW_TENSOR(self), FW_INTEGER(dim), FW_TENSOR(index)
 #define SCATTER(overload, combination, ...)                                                        \

@@ -80,4 +80,4 @@ static void peel(uint16_t *restrict places, int64_t count, int64_t first, int64_
     }
 }
 
-const fw_mask_kernels FW_VARIANT(fw_mask) = {count, list, peel};
+const fw_mask_kernels FW_VARIANT(fw_mask_bits) = {count, list, peel};

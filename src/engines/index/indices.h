@@ -12,8 +12,8 @@ FW_INLINE int64_t fw_load_index(bool wide, const char *index) {
     return wide ? *(const volatile int64_t *)index : *(const volatile int32_t *)index;
 }
 
-FW_INLINE bool fw_is_stray(int64_t index, uint64_t last) {
-    return __builtin_expect((uint64_t)index > last, 0);
+FW_INLINE bool fw_is_stray(uint64_t index, uint64_t last) {
+    return __builtin_expect(index > last, 0);
 }
 
 // How indices become offsets: a negative one has `wrap` added. It must then be from 0 to `last`,
@@ -22,13 +22,13 @@ typedef struct {
     int64_t bytes, wrap;
     uint64_t last;
     bool wide; // They are int64, and not int32.
-    int axis;  // For messages.
+    int axis;  // For messages, or -1 if they need no inspection.
 } fw_index_scale;
 
-// For offsets in bytes that an earlier node has made. They have either sign, and none is refused.
-#define FW_OFFSET_SCALE ((fw_index_scale){1, 0, UINT64_MAX, true, -1})
-
-static inline bool fw_are_offsets(const fw_index_scale *scale) { return scale->axis < 0; }
+// For int64 offsets that an earlier node has made. They have either sign, and none is refused.
+static inline fw_index_scale fw_offset_scale(int64_t bytes) {
+    return (fw_index_scale){bytes, 0, UINT64_MAX, true, -1};
+}
 
 // For indices into an axis of `indexed`.
 static inline fw_index_scale fw_scale_along(const fw_tensor *indexed, int axis, bool wraps,

@@ -1,4 +1,6 @@
-// nonzero, and the offsets that masked_select and index take their elements from.
+// A mask is read twice, a piece at a time. Planning counts each task's results, whose prefix
+// sums say where they go. The inspection lists the places in each piece that are set, in 16 bits,
+// and checks the counts. The last pass reads only that list, and turns it into indices or offsets.
 #include "engines/index/mask.h"
 
 #include <string.h>
@@ -7,13 +9,18 @@
 #include "base/status.h"
 #include "base/tier.h"
 #include "engines/index/bits.h"
-#include "loops/iterator.h"
-#include "loops/tile.h"
+#include "loops/cursor.h"
 #include "runtime/workers.h"
 
-FW_DECLARE_VARIANTS(fw_mask_kernels, fw_mask, f32)
+FW_TIER_TABLE(fw_mask_kernels, fw_mask_bits);
 
-enum { TASK = 8 * FW_MASK_PIECE };
+enum {
+    TASK = 8 * FW_MASK_PIECE, // The plan keeps a count for each.
+    TASKS_PER_WORKER = 8,     // Counting fewer takes less time than waking it.
+    // A mask is refused if it has over FEW elements, and over so many for each byte that it spans.
+    FEW = 1 << 24,
+    MOST_PER_BYTE = 256,
+};
 
 // The walk's operands. ROW_MAJOR has no strides, so that sorting by it moves no axis.
 enum { MASK, TARGET, ROW_MAJOR };
@@ -34,24 +41,17 @@ typedef struct fw_counted_mask {
 // Returns bytes that are zero where the mask is: its own, or `buffer`, which has room for a piece.
 static const uint8_t *load_piece(const mask_state *state, char *mask, int64_t first, int64_t length,
                                  uint8_t *buffer) {
-    const fw_iterator *walk = &state->walk;
-    const fw_dtype dtype = state->dtype;
-    const int64_t size = fw_size_of(dtype), stride = walk->axes[0].strides[MASK];
-    // Masks are also counted while they are planned, when there is no workspace.
-    _Alignas(FW_ALIGNMENT) char scratch[FW_MASK_PIECE];
-    const int64_t most = size == 1 || stride == size ? length : FW_MASK_PIECE / size;
-    fw_tile to = {(char *)buffer, size == 1 ? dtype : FW_BOOL, 0, 1};
-    for (int64_t at = first, end = first + length; at < end; at += most) {
-        for (fw_patch patch = {walk, at, .end = fw_min(at + most, end)}; fw_next_patch(&patch);) {
-            const fw_tile from = {mask + patch.offsets[MASK], dtype, walk->axes[1].strides[MASK],
-                                  stride};
-            if (size == 1 && stride == 1 && patch.rows * patch.columns == length &&
-                (patch.rows == 1 || from.row_stride == patch.columns))
-                return (const uint8_t *)from.data;
-            to.row_stride = patch.columns;
-            fw_load_tile(state->tier, &to, &from, patch.rows, patch.columns, scratch);
-            to.data += patch.rows * patch.columns;
-        }
+    const bool bytes = fw_size_of(state->dtype) == 1;
+    fw_tile to = {(char *)buffer, bytes ? state->dtype : FW_BOOL, 0, 1};
+    fw_cursor at;
+    for (fw_seek_elements(&at, &state->walk, first, first + length); fw_next_tile(&at);) {
+        const fw_tile from = fw_tile_at(&at, MASK, mask, state->dtype);
+        if (bytes && from.column_stride == 1 && at.rows * at.columns == length &&
+            (at.rows == 1 || from.row_stride == at.columns))
+            return (const uint8_t *)from.data;
+        to.row_stride = at.columns;
+        fw_copy_tile(state->tier, &to, &from, at.rows, at.columns);
+        to.data += at.rows * at.columns;
     }
     return buffer;
 }
@@ -88,7 +88,6 @@ static void count_share(void *context, int worker) {
 
 // Zero strides let a few bytes stand for more elements than could ever be counted.
 static bool is_inflated(const mask_state *state) {
-    enum { FEW = 1 << 24, MOST_PER_BYTE = 256 };
     int64_t bytes = fw_size_of(state->dtype);
     for (const fw_axis *axis = state->walk.axes; axis < state->walk.axes + state->walk.rank; axis++)
         bytes += (fw_abs(axis->strides[MASK]) + fw_abs(axis->strides[TARGET])) * (axis->size - 1);
@@ -106,8 +105,7 @@ static void describe_mask(mask_state *state, const fw_mask *problem) {
         if (next.size > 1)
             next.strides[MASK] = mask->strides[axis] * fw_size_of(mask->dtype);
         if (next.size > 1 && target)
-            next.strides[TARGET] =
-                target->strides[problem->first_axis + axis] * fw_size_of(target->dtype);
+            next.strides[TARGET] = target->strides[problem->first_axis + axis];
         fw_iterator_add(&state->walk, &next, ROW_MAJOR);
     }
     fw_iterator_finish(&state->walk);
@@ -115,8 +113,6 @@ static void describe_mask(mask_state *state, const fw_mask *problem) {
 
 fw_status fw_count_mask(fw_planner *planner, const fw_runner *runner, fw_tier tier,
                         const fw_mask *problem, fw_counted_mask **counted, int64_t *count) {
-    enum { TASKS_PER_WORKER = 8 };
-    static const fw_mask_kernels *const variants[FW_TIER_COUNT] = FW_VARIANTS(fw_mask, f32);
     fw_span span;
     const char *fault = NULL;
     if (fw_measure(problem->mask, &span, &fault) != FW_OK)
@@ -125,7 +121,7 @@ fw_status fw_count_mask(fw_planner *planner, const fw_runner *runner, fw_tier ti
     FW_TRY(fw_planner_allocate(planner, sizeof(mask_state), &memory));
     mask_state *state = *counted = memory;
     state->tier = tier;
-    state->kernels = variants[tier];
+    state->kernels = fw_mask_bits[tier];
     state->elements = span.count;
     describe_mask(state, problem);
     if (is_inflated(state))

@@ -10,7 +10,7 @@ typedef struct {
     const fw_tensor *mask;
     void *data;
     // If this is NULL the result has a row of indices for each element that is set. Otherwise it
-    // has the element's offset in bytes in `target`, which has the mask's shape from `first_axis`
+    // has the offset, in elements, in `target`, which has the mask's shape from `first_axis`
     // on.
     const fw_tensor *target;
     int first_axis;

@@ -2,13 +2,11 @@
 // indices repeat, elements are combined in their order along the axis.
 #pragma once
 
-#include "engines/index/indices.h"
-
-typedef enum { FW_REPLACE, FW_ADD, FW_MULTIPLY } fw_combination;
+#include "engines/index/moves.h"
 
 typedef struct {
     int axis;
-    fw_combination combination;
+    fw_move combination; // FW_REPLACE, FW_ADD or FW_MULTIPLY.
     // Only fw_schedule_row_sums() heeds the rest.
     double alpha;  // It scales what is added.
     bool averages; // The rows that go to one row are divided by their number, in place of `alpha`.
