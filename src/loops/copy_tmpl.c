@@ -1,9 +1,19 @@
-// Copying a tile: by rows, by filling, by reversing, by transposing in registers, or else element
-// by element.
+// Copying a tile: by rows, by filling, by reversing, by transposing in registers, by shuffling a
+// few short rows at a time, or else element by element.
 #include "base/dtype.h"
 #include "loops/bytes.h"
-#include "loops/tile.h"
+#include "loops/interleave.h"
 #include "simd/transpose.h"
+
+extern const fw_interleave_kernel FW_VARIANT(fw_interleave_rows);
+
+enum {
+    FEW_COLUMNS = 8,       // A loop along fewer is mostly overhead, so it goes down them instead,
+    BAND_ROWS = 128,       // in bands that stay in L1 from one column to the next.
+    LEAST_SHUFFLED = 3,    // Elements in a shuffle, if it is to beat moving them one by one.
+    REPAYS_SHUFFLE = 128,  // Elements in a tile, if it is to repay making the shuffle's control.
+    COMPACT_COLUMNS = 512, // Bytes between a source's columns, up to which they all stay in L1.
+};
 
 FW_INLINE void copy_elements(fw_tile to, fw_tile from, int64_t rows, int64_t columns, int size) {
     for (int64_t row = 0; row < rows; row++) {
@@ -15,7 +25,111 @@ FW_INLINE void copy_elements(fw_tile to, fw_tile from, int64_t rows, int64_t col
     }
 }
 
+// Dense rows of one to two times `unit` bytes, or of any length if that is 0.
+FW_INLINE void copy_rows_by(fw_tile to, fw_tile from, int64_t rows, int64_t bytes, int unit) {
+    for (int64_t row = 0; row < rows; row++) {
+        char *target = to.data + row * to.row_stride;
+        const char *source = from.data + row * from.row_stride;
+        if (unit)
+            copy_both_ends(target, source, bytes, unit);
+        else
+            copy_bytes(target, source, bytes);
+    }
+}
+
+static void copy_rows(fw_tile to, fw_tile from, int64_t rows, int64_t bytes) {
+    if (bytes > 32 || bytes < 2)
+        copy_rows_by(to, from, rows, bytes, 0);
+    else if (bytes >= 16)
+        copy_rows_by(to, from, rows, bytes, 16);
+    else if (bytes >= 8)
+        copy_rows_by(to, from, rows, bytes, 8);
+    else if (bytes >= 4)
+        copy_rows_by(to, from, rows, bytes, 4);
+    else
+        copy_rows_by(to, from, rows, bytes, 2);
+}
+
 #if VECTOR_BYTES
+// Where the target's short rows follow one another, and a few of the source's lie within 16 bytes,
+// one byte shuffle moves those. It stores more than them, which the next then overwrites.
+typedef struct {
+    vec_bytes control;
+    int64_t rows;   // That it moves.
+    int64_t window; // From the first one's start to the bytes that it loads.
+    int64_t needed; // Rows that must be left, if the load and the store are to stay in the tiles.
+} row_shuffle;
+
+static bool find_shuffle(row_shuffle *shuffle, fw_tile from, int64_t columns, int64_t size) {
+    const int64_t bytes = columns * size, step = fw_abs(from.row_stride),
+                  across = (columns - 1) * from.column_stride, span = fw_abs(across) + size;
+    if (bytes > LANE128_BYTES || span > LANE128_BYTES || step == 0)
+        return false;
+    shuffle->rows = fw_min(LANE128_BYTES / bytes, (LANE128_BYTES - span) / step + 1);
+    if (shuffle->rows * columns < LEAST_SHUFFLED)
+        return false;
+    shuffle->needed =
+        fw_max(fw_ceil_div(LANE128_BYTES, bytes), fw_ceil_div(LANE128_BYTES - span, step) + 1);
+    // The window reaches towards the rows that follow.
+    shuffle->window = fw_min(across, 0) + (from.row_stride < 0 ? span - LANE128_BYTES : 0);
+    uint8_t control[LANE128_BYTES];
+    for (int64_t i = 0, row = 0, column = 0; i < LANE128_BYTES; i++) {
+        const int64_t byte = i & (size - 1);
+        control[i] =
+            (uint8_t)(row * from.row_stride + column * from.column_stride + byte - shuffle->window);
+        if (byte == size - 1 && ++column == columns) {
+            column = 0;
+            row++;
+        }
+    }
+    const void *addresses[LANES128];
+    for (int g = 0; g < LANES128; g++)
+        addresses[g] = control;
+    shuffle->control = load_lanes128(addresses);
+    return true;
+}
+
+// Returns how many rows it has moved. It relies on store_lanes128() storing its lanes in order.
+FW_INLINE int64_t shuffle_rows(row_shuffle shuffle, fw_tile to, fw_tile from, int64_t rows) {
+    const int64_t last = rows - shuffle.needed - (LANES128 - 1) * shuffle.rows;
+    int64_t row = 0;
+#pragma GCC unroll 2
+    for (; row <= last; row += LANES128 * shuffle.rows) {
+        const void *sources[LANES128];
+        void *targets[LANES128];
+#pragma GCC unroll 4
+        for (int g = 0; g < LANES128; g++) {
+            sources[g] = from.data + ((row + g * shuffle.rows) * from.row_stride + shuffle.window);
+            targets[g] = to.data + (row + g * shuffle.rows) * to.row_stride;
+        }
+        store_lanes128(targets, shuffle_lanes128(load_lanes128(sources), shuffle.control));
+    }
+    return row;
+}
+
+// A transpose with two to four columns or rows, which lie together on one side.
+static bool interleave_tile(fw_tile to, fw_tile from, int64_t rows, int64_t columns, int64_t size) {
+    const bool splits = rows < columns;
+    const int64_t streams = fw_min(rows, columns), length = fw_max(rows, columns),
+                  together = splits ? from.column_stride : to.row_stride,
+                  apart = splits ? to.row_stride : from.column_stride;
+    if (streams < 2 || streams > FW_MAX_STREAMS || streams * size >= LANE128_BYTES ||
+        together != streams * size || length * size < VECTOR_BYTES)
+        return false;
+    fw_interleave interleave = {splits, .streams = (int)streams};
+    for (int64_t i = 1; i < streams; i++)
+        interleave.offsets[i] = i * apart;
+    FW_VARIANT(fw_interleave_rows)(&interleave, &to, &from, 1, length);
+    return true;
+}
+
+// With constant strides the compiler vectorises this.
+FW_INLINE void copy_every_other(char *restrict to, const char *restrict from, int64_t count,
+                                int64_t size) {
+    for (int64_t i = 0; i < count; i++)
+        memcpy(to + i * size, from + 2 * i * size, size);
+}
+
 FW_INLINE vec_bytes repeat_element(const char *element, int size) {
     const void *addresses[LANES128];
     uint64_t word = 0;
@@ -139,8 +253,8 @@ FW_INLINE void transpose(fw_tile to, fw_tile from, int64_t rows, int64_t columns
                   width = (narrow ? LANE128_BYTES : VECTOR_BYTES) / size;
     // From a compact source, the target is written along its rows, which would else evict each
     // other.
-    enum { COMPACT = 512 };
-    if (!narrow && fw_abs(from.column_stride) < fw_min(fw_abs(to.row_stride), COMPACT + 1)) {
+    if (!narrow &&
+        fw_abs(from.column_stride) < fw_min(fw_abs(to.row_stride), COMPACT_COLUMNS + 1)) {
         for (int64_t top = 0; top < rows; top += height) {
             const int64_t row = fw_min(top, rows - height);
             for (int64_t left = 0; left < columns - width; left += width)
@@ -161,35 +275,58 @@ FW_INLINE void transpose(fw_tile to, fw_tile from, int64_t rows, int64_t columns
             transpose_at(to, from, fw_min(top, rows - height), column, size, narrow);
     }
 }
+
+// For a target with dense rows. False if no way suits the source.
+FW_INLINE bool copy_vectors(fw_tile to, fw_tile from, int64_t rows, int64_t columns, int size) {
+    const int64_t bytes = columns * size;
+    const bool wide = bytes >= VECTOR_BYTES, transposed = from.row_stride == size;
+    row_shuffle shuffle;
+    if (wide && from.column_stride == 0) {
+        fill_rows(to, from, rows, bytes, size);
+    } else if (wide && from.column_stride == -size) {
+        reverse_rows(to, from, rows, bytes, size);
+    } else if (wide && transposed && rows * size >= LANE128_BYTES) {
+        transpose(to, from, rows, columns, size, false);
+    } else if (LANES128 > 1 && transposed && bytes >= LANE128_BYTES &&
+               rows * size >= VECTOR_BYTES) {
+        transpose(to, from, rows, columns, size, true);
+    } else if (transposed && interleave_tile(to, from, rows, columns, size)) {
+        return true;
+    } else if (size <= 4 && bytes > VECTOR_BYTES && from.column_stride == INT64_C(2) * size) {
+        for (int64_t row = 0; row < rows; row++)
+            copy_every_other(to.data + row * to.row_stride, from.data + row * from.row_stride,
+                             columns, size);
+    } else if (size <= 2 && wide && rows * columns >= REPAYS_SHUFFLE &&
+               find_shuffle(&shuffle, fw_flip_tile(from), 1, size)) {
+        // Each element counts as a short row.
+        for (int64_t row = 0; row < rows; row++) {
+            const fw_tile target = fw_shift_tile(to, row, 0), source = fw_shift_tile(from, row, 0);
+            const int64_t done =
+                shuffle_rows(shuffle, fw_flip_tile(target), fw_flip_tile(source), columns);
+            if (done < columns)
+                copy_elements(fw_shift_tile(target, 0, done), fw_shift_tile(source, 0, done), 1,
+                              columns - done, size);
+        }
+    } else {
+        return false;
+    }
+    return true;
+}
 #endif
 
 FW_INLINE void copy_sized(fw_tile to, fw_tile from, int64_t rows, int64_t columns, int size) {
 #if VECTOR_BYTES
-    if (to.column_stride == size && columns * size >= VECTOR_BYTES) {
-        if (from.column_stride == 0) {
-            fill_rows(to, from, rows, columns * size, size);
-            return;
-        }
-        if (from.column_stride == -size) {
-            reverse_rows(to, from, rows, columns * size, size);
-            return;
-        }
-        if (from.row_stride == size && rows * size >= LANE128_BYTES) {
-            transpose(to, from, rows, columns, size, false);
-            return;
-        }
-    }
-    if (LANES128 > 1 && to.column_stride == size && from.row_stride == size &&
-        columns * size >= LANE128_BYTES && rows * size >= VECTOR_BYTES) {
-        transpose(to, from, rows, columns, size, true);
+    if (to.column_stride == size && copy_vectors(to, from, rows, columns, size))
+        return;
+#endif
+    if (columns >= FEW_COLUMNS || rows <= columns) {
+        copy_elements(to, from, rows, columns, size);
         return;
     }
-#endif
-    // A loop over very short rows would be mostly overhead.
-    if (columns < 8 && rows > columns)
-        copy_elements(fw_flip_tile(to), fw_flip_tile(from), columns, rows, size);
-    else
-        copy_elements(to, from, rows, columns, size);
+    for (int64_t top = 0; top < rows; top += BAND_ROWS)
+        copy_elements(fw_flip_tile(fw_shift_tile(to, top, 0)),
+                      fw_flip_tile(fw_shift_tile(from, top, 0)), columns,
+                      fw_min(BAND_ROWS, rows - top), size);
 }
 
 static void copy(const fw_tile *target, const fw_tile *source, int64_t rows, int64_t columns) {
@@ -200,10 +337,25 @@ static void copy(const fw_tile *target, const fw_tile *source, int64_t rows, int
         from = fw_flip_tile(from);
         FW_SWAP(int64_t, rows, columns);
     }
+    if (to.row_stride == columns * to.column_stride &&
+        from.row_stride == columns * from.column_stride) {
+        columns *= rows;
+        rows = 1;
+    }
+#if VECTOR_BYTES
+    row_shuffle shuffle;
+    if (to.column_stride == size && to.row_stride == columns * size &&
+        rows * columns >= REPAYS_SHUFFLE && find_shuffle(&shuffle, from, columns, size)) {
+        const int64_t done = shuffle_rows(shuffle, to, from, rows);
+        if (done == rows)
+            return;
+        to = fw_shift_tile(to, done, 0);
+        from = fw_shift_tile(from, done, 0);
+        rows -= done;
+    }
+#endif
     if (to.column_stride == size && from.column_stride == size) {
-        for (int64_t row = 0; row < rows; row++)
-            copy_bytes(to.data + row * to.row_stride, from.data + row * from.row_stride,
-                       columns * size);
+        copy_rows(to, from, rows, columns * size);
         return;
     }
     switch (size) {

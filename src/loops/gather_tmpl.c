@@ -18,41 +18,50 @@ typedef struct {
     int64_t item, byte;
 } place;
 
+// A part of an item that lies in one 128-bit lane of the line.
+typedef struct {
+    int64_t source;
+    uint8_t begin, length;
+} piece;
+
 // Fills in one 128-bit lane of each layer, and returns how many layers it needs, up to `most` + 1.
-// An item that fits no window so far opens another.
+// It is the greedy interval cover: each window starts at the lowest source not yet covered.
 static int cover_lane128(const fw_gather *gather, int64_t at, place *next, int64_t last_window,
                          int most) {
     static const lane128 ramp = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    lane128 controls[FW_GATHER_MAX_LAYERS];
-    int64_t windows[FW_GATHER_MAX_LAYERS];
-    for (int layer = 0; layer < FW_GATHER_MAX_LAYERS; layer++) {
-        controls[layer] = (lane128){0} + PICK_ZERO;
-        windows[layer] = last_window;
-    }
-    int layers = 0;
+    piece pieces[LANE128_BYTES];
+    int left = 0, layers = 0;
+    int64_t lowest = last_window;
     for (int64_t filled = 0, length = 0; filled < LANE128_BYTES; filled += length) {
         const int64_t source = gather->offsets[next->item] + next->byte;
         length = fw_min(gather->item_size - next->byte, LANE128_BYTES - filled);
-        int layer = 0;
-        while (layer < layers &&
-               (uint64_t)(source - windows[layer]) > (uint64_t)(LANE128_BYTES - length))
-            layer++;
-        if (layer == most)
-            return most + 1;
-        if (layer == layers)
-            windows[layers++] = fw_min(source, last_window);
-        const lane128 within = ramp - (uint8_t)filled;
-        const lane128 picks = within + (uint8_t)(source - windows[layer]);
-        controls[layer] ^= (picks ^ PICK_ZERO) & (lane128)(within < (uint8_t)length);
+        pieces[left++] = (piece){source, (uint8_t)filled, (uint8_t)length};
+        lowest = fw_min(lowest, source);
         const bool whole = next->byte + length == gather->item_size;
         *next = whole ? (place){next->item + 1, 0} : (place){next->item, next->byte + length};
     }
     const int64_t stride = layer_size(gather);
-    for (int layer = 0; layer < FW_GATHER_MAX_LAYERS; layer++, at += stride) {
-        gather->windows[(uint64_t)at / LANE128_BYTES] = (int32_t)windows[layer];
-        memcpy(gather->controls + at, &controls[layer], LANE128_BYTES);
+    for (int layer = 0; layer < most; layer++, at += stride) {
+        const int64_t window = lowest;
+        const int count = left;
+        lane128 control = (lane128){0} + PICK_ZERO;
+        layers += count > 0;
+        lowest = last_window;
+        left = 0;
+        for (const piece *each = pieces; each < pieces + count; each++) {
+            if (each->source + each->length > window + LANE128_BYTES) {
+                lowest = fw_min(lowest, each->source);
+                pieces[left++] = *each;
+                continue;
+            }
+            const lane128 within = ramp - each->begin,
+                          picks = within + (uint8_t)(each->source - window);
+            control ^= (picks ^ PICK_ZERO) & (lane128)(within < each->length);
+        }
+        gather->windows[(uint64_t)at / LANE128_BYTES] = (int32_t)window;
+        memcpy(gather->controls + at, &control, LANE128_BYTES);
     }
-    return layers;
+    return layers + (left > 0);
 }
 
 static void compile(fw_gather *gather) {
