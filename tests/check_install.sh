@@ -28,4 +28,11 @@ if [ -n "$strays" ]; then
     printf 'The library has symbols outside fw_, or needs other libraries:\n%s\n' "$strays" >&2
     exit 1
 fi
+
+# What was written to the docs of 0.4.0 still builds without a warning, and works.
+strict=(-std=c11 -pedantic -Wall -Wextra -Werror)
+cc "${strict[@]}" -shared -fPIC -pthread -I"$prefix/include" backends/example/example.c -o "$scratch/libexample.so"
+cc "${strict[@]}" tests/documented.c "${flags[@]}" -Wl,-rpath,"$libdir" -o "$scratch/documented"
+(cd "$scratch" && ./documented)
+grep -qF '[libfatwood.so.1]' <(readelf -d "$scratch/documented")
 echo "The installed library works through CMake and pkg-config."

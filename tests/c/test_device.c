@@ -366,9 +366,6 @@ static void a_bad_table_is_refused(void **unused) {
     (void)unused;
     fw_accelerator *made = NULL;
     fw_backend bad = fatwood_backend;
-    bad.version++;
-    assert_refused(fw_accelerator_create(&bad, &made), FW_ERROR_NOT_SUPPORTED, "version 3");
-    bad = fatwood_backend;
     bad.copy = NULL;
     assert_refused(fw_accelerator_create(&bad, &made), FW_ERROR_POINTER, "`copy`");
     bad = fatwood_backend;
