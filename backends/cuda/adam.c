@@ -9,7 +9,7 @@ static fw_failure check_item(const fw_device_node *node) {
     if (item->step.tensor->dtype != FW_FLOAT32)
         return "a count of steps is not float32";
     fw_failure reason = fw_check_operand(&item->step);
-    for (int i = 0; i < item->settings->update.arrays && !reason; i++)
+    for (int i = 0; i < item->settings->arrays && !reason; i++)
         reason = fw_same_strides(item->arrays[FW_PARAMETER].tensor, item->arrays[i].tensor)
                      ? fw_check_operand(&item->arrays[i])
                      : "a parameter and its state do not lie alike";
@@ -51,7 +51,7 @@ fw_failure fw_enqueue_adam(const fw_launch *launch, void *workspace, void *strea
              node++) {
             const fw_update_node *own = &node->as.update;
             const int item = p.count++;
-            for (int i = 0; i < p.settings.update.arrays; i++)
+            for (int i = 0; i < p.settings.arrays; i++)
                 p.items[item].arrays[i] = own->arrays[i].data;
             p.items[item].length = own->arrays[FW_PARAMETER].count;
             p.items[item].step = (const float *)own->step.data;

@@ -1,7 +1,7 @@
 #include "aten/describe.h"
 
+#include "aten/optimizers/state.h"
 #include "aten/pointwise/rules.h"
-#include "engines/map/updates.h"
 
 static fw_device_operand unless_absent(const fw_device_operand *tensors, int tensor) {
     return tensor < 0 ? (fw_device_operand){0} : tensors[tensor];
@@ -12,25 +12,27 @@ fw_failure fw_describe_formula(const fw_plan *plan, const fw_device_operand *ten
     const fw_pointwise_state *state = plan->state;
     fw_formula_node *own = &node->as.formula;
     node->kind = FW_NODE_FORMULA;
-    *own = (fw_formula_node){(int)state->formula, state->traits,
-                             state->dtype,        state->guard != NULL,
-                             state->streams,      .scalar_dtype = state->scalar_dtype};
-    for (int i = 0; i <= state->streams; i++) {
-        const bool bools =
-            i < state->streams ? fw_reads_bools(state->traits, i) : state->traits & GIVES_BOOL;
-        own->operands[i] = tensors[state->sources[i]];
+    const fw_formula_shape *shape = &fw_formula_shapes[state->formula];
+    *own = (fw_formula_node){(int)state->formula, shape->traits,
+                             state->dtype,        state->guard != FW_NO_FORMULA,
+                             shape->tensors,      .scalar_dtype = state->scalar_dtype};
+    for (int i = 0; i <= shape->tensors; i++) {
+        const bool input = i < shape->tensors;
+        const bool bools = input ? fw_reads_bools(shape->traits, i) : shape->traits & GIVES_BOOL;
+        own->operands[i] = tensors[input ? state->sources[i] : plan->input_count];
         own->dtypes[i] = bools ? FW_BOOL : state->dtype;
     }
-    const int64_t size = fw_size_of(fw_compute_dtype(state->storage));
-    for (int i = state->gauge >= 0; i < fw_formula_shapes[state->formula].scalars; i++)
-        memcpy(own->scalars[i], (const char *)state->scalars + i * size, (size_t)size);
-    const fw_device_operand first = unless_absent(tensors, state->gauge);
+    for (int i = state->first_scalar >= 0; i < shape->scalars; i++)
+        fw_put_scalar(state->formula, state->dtype, state->scalars[i], 0, own->scalars[i]);
+    const fw_device_operand first = unless_absent(tensors, state->first_scalar);
     if (first.tensor && !first.on_host) {
         own->first_scalar = first;
-        own->guarded |= state->checks_scalars && first.tensor->dtype != state->dtype;
-    } else if (first.data && !fw_put_scalar(state, fw_load_scalar(first.tensor->dtype, first.data),
-                                            0, own->scalars)) {
-        return "a number is too large for the dtype";
+        own->guarded |= state->checks_first;
+    } else if (first.tensor && first.data) {
+        const fw_scalar value = fw_load_scalar(first.tensor->dtype, first.data);
+        if (state->checks_first && !fw_convert_scalar(value, state->scalar_dtype, own->scalars))
+            return "a number is too large for the dtype";
+        fw_put_scalar(state->formula, state->dtype, value, 0, own->scalars);
     }
     return NULL;
 }
@@ -45,7 +47,7 @@ fw_failure fw_describe_update(const fw_plan *plan, const fw_device_operand *tens
                                        .grad_scale = unless_absent(tensors, state->scale_tensor),
                                        .found_inf = unless_absent(tensors, state->found_inf_tensor),
                                        .fixed_lr = state->lr};
-    for (int i = 0; i < state->settings.update.arrays; i++)
+    for (int i = 0; i < state->settings.arrays; i++)
         node->as.update.arrays[i] = tensors[i];
     return NULL;
 }

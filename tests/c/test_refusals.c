@@ -145,7 +145,7 @@ static void test_resampling_conditions(void **unused) {
 
 static void test_bad_runs(void **unused) {
     (void)unused;
-    const fw_tensor ints = view(0, FW_INT32, SIZES(100));
+    const fw_tensor ints = view(0, FW_INT32, SIZES(1000));
     fw_plan *plan = NULL;
     assert_int_equal(fw_plan_create("sigmoid", (fw_arg[]){fw_arg_tensor(&ints)}, 1, NULL, &plan),
                      FW_OK);

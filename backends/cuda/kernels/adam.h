@@ -5,8 +5,8 @@
 #include "simd/formulas/optimizers.h"
 
 FW_INLINE void update_item(fw_dtype storage, const fw_cuda_adam *p, int item, uint32_t block,
-                           const fw_update *update) {
-    const constants c = make_constants(update);
+                           const real *scalars, real grad_scale) {
+    const fw_update_settings *update = &p->settings;
     const int width = width_of(storage), size = size_of(storage);
     char *const *arrays = p->items[item].arrays;
     ROLLED
@@ -30,7 +30,9 @@ FW_INLINE void update_item(fw_dtype storage, const fw_cuda_adam *p, int item, ui
             UNROLLED
             for (int i = 0; i < FW_ADAM_ARRAYS; i++)
                 x[i] = values[i][k];
-            step(FW_ADAM, update, &c, x);
+            if (update->unscales)
+                x[FW_GRADIENT] /= grad_scale;
+            adam(x, update->arrays, scalars);
             UNROLLED
             for (int i = 0; i < FW_ADAM_ARRAYS; i++)
                 values[i][k] = x[i];
@@ -45,12 +47,19 @@ FW_INLINE void update_item(fw_dtype storage, const fw_cuda_adam *p, int item, ui
     }
 }
 
+FW_INLINE real constant(double value) { return isnan(value) ? NAN : (real)value; }
+
 FW_INLINE void run_adam(const fw_cuda_adam *p) {
     uint32_t block = 0;
     const int item = find_item(p->ends, p->count, &block);
     if (load_number(&p->found_inf) == 1)
         return;
-    const fw_update update = fw_complete_update(&p->settings, load_number(&p->lr),
-                                                *p->items[item].step, load_number(&p->grad_scale));
-    FOR_STORAGE(p->storage, update_item, p, item, block, &update);
+    double derived[FW_FIRST_SETTING];
+    fw_complete_update(&p->settings, load_number(&p->lr), *p->items[item].step, derived);
+    real scalars[FW_UPDATE_SCALARS];
+    UNROLLED
+    for (int i = 0; i < FW_UPDATE_SCALARS; i++)
+        scalars[i] = constant(i < FW_FIRST_SETTING ? derived[i] : p->settings.scalars[i]);
+    FOR_STORAGE(p->storage, update_item, p, item, block, scalars,
+                constant(load_number(&p->grad_scale)));
 }

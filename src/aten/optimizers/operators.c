@@ -2,8 +2,7 @@
 #include "aten/arguments.h"
 #include "aten/describe.h"
 #include "aten/lists/lists.h"
-#include "aten/steps.h"
-#include "engines/map/updates.h"
+#include "aten/optimizers/state.h"
 
 typedef struct {
     fw_update_rule rule;
@@ -41,29 +40,29 @@ static fw_status find_numbers(fw_plan *plan, fw_update_state *state, int first) 
 // Sets the rule's own numbers, and says whether it needs its last array.
 static bool take_settings(const fw_plan *plan, const fw_arg *args, fw_update_state *state) {
     const variety *kind = plan->overload->op->details;
-    fw_update *update = &state->settings.update;
-    state->lr = state->settings.lr_decay = state->settings.decoupled_decay = 0;
+    double *scalars = state->settings.scalars;
+    state->lr = number(plan, args, "lr");
     if (kind->rule == FW_UNSCALE)
         return true;
-    state->lr = number(plan, args, "lr");
-    update->maximizes = number(plan, args, "maximize") != 0;
-    *(kind->decoupled ? &state->settings.decoupled_decay : &update->weight_decay) =
+    scalars[FW_MAXIMIZES] = number(plan, args, "maximize") != 0;
+    *(kind->decoupled ? &state->settings.decoupled_decay : &scalars[FW_WEIGHT_DECAY]) =
         number(plan, args, "weight_decay");
     if (kind->rule == FW_SGD) {
-        update->momentum = number(plan, args, "momentum");
-        update->intake = 1 - number(plan, args, "dampening");
-        update->nesterov = number(plan, args, "nesterov") != 0;
-        update->first_step = number(plan, args, "is_first_step") != 0;
-        return update->momentum != 0;
+        scalars[FW_MOMENTUM] = number(plan, args, "momentum");
+        scalars[FW_INTAKE] = 1 - number(plan, args, "dampening");
+        scalars[FW_NESTEROV] = number(plan, args, "nesterov") != 0;
+        scalars[FW_FIRST_STEP] = number(plan, args, "is_first_step") != 0;
+        return scalars[FW_MOMENTUM] != 0;
     }
-    update->eps = number(plan, args, "eps");
+    scalars[FW_EPS] = number(plan, args, "eps");
     if (kind->rule == FW_ADAGRAD) {
         state->settings.lr_decay = number(plan, args, "lr_decay");
         return true;
     }
     state->settings.beta1 = number(plan, args, "beta1");
-    update->intake = 1 - state->settings.beta1;
-    update->beta2 = number(plan, args, "beta2");
+    scalars[FW_INTAKE] = 1 - state->settings.beta1;
+    scalars[FW_BETA2] = number(plan, args, "beta2");
+    scalars[FW_REST_OF_BETA2] = 1 - scalars[FW_BETA2];
     return number(plan, args, "amsgrad") != 0;
 }
 
@@ -71,29 +70,24 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
     const variety *kind = plan->overload->op->details;
     fw_update_state *state = plan->state;
     const fw_tensor *parameter = &plan->tensors[0];
-    state->settings.rule = kind->rule;
-    state->settings.update = (fw_update){0};
+    state->settings = (fw_update_settings){.rule = kind->rule};
     FW_TRY(fw_check_dtype(plan, 0, FW_FLOATS));
     FW_TRY(find_numbers(plan, state, kind->arrays));
     const bool needs_last = take_settings(plan, args, state);
     if (needs_last != fw_is_given(plan, kind->arrays - 1))
         return FW_REFUSE(plan, FW_ERROR_PARAMETER, "with these settings `%s` must %s empty",
                          plan->tensor_names[kind->arrays - 1], needs_last ? "not be" : "be");
-    state->settings.update.arrays = kind->arrays - !needs_last;
-    state->settings.update.unscales = kind->rule != FW_UNSCALE && state->scale_tensor >= 0;
+    state->settings.arrays = kind->arrays - !needs_last;
+    state->settings.unscales = kind->rule != FW_UNSCALE && state->scale_tensor >= 0;
     // PyTorch would run past the end of a smaller array.
     plan->raises = FW_EXCEPTION_RUNTIME;
-    for (int i = FW_GRADIENT; i < state->settings.update.arrays; i++) {
+    for (int i = FW_GRADIENT; i < state->settings.arrays; i++) {
         FW_TRY(fw_check_same_dtype(plan, i, 0));
         FW_TRY(fw_check_shape(plan, i, parameter));
-        plan->origins[i].written = i != FW_GRADIENT || state->settings.update.unscales;
+        plan->origins[i].written = i != FW_GRADIENT || state->settings.unscales;
     }
     fw_copy_descriptor(&plan->tensors[plan->input_count], parameter);
     return FW_OK;
-}
-
-static fw_status lower(fw_plan *plan) {
-    return fw_add_node(plan, fw_schedule_update, plan->state, NULL);
 }
 
 static const fw_driver driver = {.state_size = sizeof(fw_update_state),
@@ -101,7 +95,7 @@ static const fw_driver driver = {.state_size = sizeof(fw_update_state),
                                  .overlap = FW_CHECKS_OVERLAP,
                                  .dtypes = fw_takes_floats,
                                  .infer = infer,
-                                 .lower = lower,
+                                 .lower = fw_lower_update,
                                  .describe = fw_describe_update};
 
 // Each operator's parameters, given how it writes a list that is READ, UPDATED, or updated but

@@ -1,12 +1,12 @@
-// Pointwise operators that take two formulas, or halves of a tensor.
+// Pointwise operators that have two results, or take halves of a tensor.
 #include <inttypes.h>
 
-#include "aten/arguments.h"
+#include "aten/pointwise/rules.h"
 #include "aten/steps.h"
-#include "base/layout.h"
 
 typedef struct {
-    fw_plan *inner[2];
+    fw_plan *inner;
+    fw_map map;
     int axis;
 } compound_state;
 
@@ -17,6 +17,12 @@ static void split_in_halves(const fw_plan *plan, int tensor, fw_view *halves) {
         fw_take_view(&halves[i], plan, tensor);
         fw_narrow(&halves[i], axis, i * half, half);
     }
+}
+
+static fw_status check_floats(const fw_plan *plan) {
+    for (int i = 1; i < plan->input_count; i++)
+        FW_TRY(fw_check_same_dtype(plan, i, 0));
+    return fw_check_dtype(plan, 0, FW_FLOATS);
 }
 
 static fw_status infer_glu(fw_plan *plan, const fw_arg *args) {
@@ -31,70 +37,104 @@ static fw_status infer_glu(fw_plan *plan, const fw_arg *args) {
                          state->axis, x->sizes[state->axis]);
     fw_view halves[2];
     split_in_halves(plan, self, halves);
-    const fw_arg value = fw_arg_view(&halves[0]), gate = fw_arg_view(&halves[1]);
     if (self == 0) {
-        FW_TRY(fw_begin_inner(plan, FW_INTERNAL "glu", FW_ARGS(value, gate), &state->inner[0]));
-        fw_copy_descriptor(result, fw_result_of(state->inner[0]));
+        FW_TRY(fw_begin_inner(plan, FW_INTERNAL "glu",
+                              FW_ARGS(fw_arg_view(&halves[0]), fw_arg_view(&halves[1])),
+                              &state->inner));
+        fw_copy_descriptor(result, fw_result_of(state->inner));
         plan->casts_outputs = true;
         return FW_OK;
     }
-    const fw_view grad = fw_view_of(plan, 0);
-    FW_TRY(fw_begin_inner(plan, FW_INTERNAL "glu", FW_ARGS(fw_arg_view(&grad), gate),
-                          &state->inner[0]));
-    FW_TRY(fw_begin_inner(plan, FW_INTERNAL "glu_gate_backward",
-                          FW_ARGS(fw_arg_view(&grad), value, gate), &state->inner[1]));
+    FW_TRY(check_floats(plan));
     fw_copy_shape(result, x);
     fw_set_contiguous_strides(result);
     return fw_check_shape(plan, 0, &halves[0].tensor);
 }
 
+static fw_status lower_glu(fw_plan *plan) {
+    const fw_view result = fw_view_of(plan, plan->input_count);
+    return fw_finish_inner(((const compound_state *)plan->state)->inner, &result);
+}
+
+// One of two results: its formula, and the inputs that it takes.
+typedef struct {
+    fw_formula formula;
+    int inputs[3];
+} result_rule;
+
+// Makes both in one pass. `views` has the inputs and the two outputs, or is NULL for the call's
+// own.
+static fw_status add_both(fw_plan *plan, const fw_view *views, int inputs, result_rule first,
+                          result_rule second) {
+    fw_map *map = &((compound_state *)plan->state)->map;
+    const fw_dtype dtype = plan->tensors[0].dtype;
+    FW_TRY(fw_start_map(map, &plan->whole->planner, plan->tier, inputs + 2, inputs));
+    map->chain.writes_early = true;
+    for (int i = 0; i < 2; i++) {
+        const result_rule *rule = i ? &second : &first;
+        fw_value *arguments[FW_COUNT(rule->inputs)];
+        for (size_t k = 0; k < FW_COUNT(arguments); k++)
+            arguments[k] = fw_chain_input(&map->chain, rule->inputs[k], dtype);
+        fw_chain_output(&map->chain, fw_chain_apply(&map->chain, rule->formula, dtype, arguments),
+                        inputs + i, dtype);
+    }
+    const fw_job *job = NULL;
+    const fw_node_request request = {.engine = fw_schedule_map,
+                                     .state = map,
+                                     .views = views,
+                                     .input_count = inputs,
+                                     .output_count = 2};
+    FW_TRY(views ? fw_add_node_on(plan, &request, &job)
+                 : fw_add_node(plan, fw_schedule_map, map, &job));
+    plan->prefers_torch = fw_map_prefers_torch(job);
+    return FW_OK;
+}
+
 static fw_status lower_glu_backward(fw_plan *plan) {
-    const compound_state *state = plan->state;
-    fw_view halves[2];
-    split_in_halves(plan, plan->input_count, halves);
-    FW_TRY(fw_finish_inner(state->inner[0], &halves[0]));
-    return fw_finish_inner(state->inner[1], &halves[1]);
+    enum { GRAD, VALUE, GATE, INPUTS };
+    fw_view views[INPUTS + 2];
+    fw_take_view(&views[GRAD], plan, 0);
+    split_in_halves(plan, 1, &views[VALUE]);
+    split_in_halves(plan, plan->input_count, &views[INPUTS]);
+    return add_both(plan, views, INPUTS, (result_rule){FW_FORMULA(glu, 2, 0), {GRAD, GATE}},
+                    (result_rule){FW_FORMULA(glu_gate_backward, 3, 0), {GRAD, VALUE, GATE}});
 }
 
 static fw_status infer_log_sigmoid(fw_plan *plan, const fw_arg *args) {
-    compound_state *state = plan->state;
-    const fw_view self = fw_view_of(plan, 0);
     (void)args;
-    for (int i = 0; i < 2; i++) {
-        FW_TRY(fw_begin_inner(plan, i ? FW_INTERNAL "decay" : FW_INTERNAL "log_sigmoid",
-                              FW_ARGS(fw_arg_view(&self)), &state->inner[i]));
-        fw_copy_shape(&plan->tensors[1 + i], &self.tensor);
-        fw_set_contiguous_strides(&plan->tensors[1 + i]);
+    for (int i = 1; i < 3; i++) {
+        fw_copy_shape(&plan->tensors[i], &plan->tensors[0]);
+        fw_set_contiguous_strides(&plan->tensors[i]);
     }
-    return FW_OK;
+    return check_floats(plan);
 }
+
+static fw_status lower_log_sigmoid(fw_plan *plan) {
+    return add_both(plan, NULL, 1, (result_rule){FW_FORMULA(log_sigmoid, 1, 0), {0}},
+                    (result_rule){FW_FORMULA(decay, 1, 0), {0}});
+}
+
+enum { PRELU_GRAD, PRELU_SELF, PRELU_WEIGHT, PRELU_INPUTS };
 
 static fw_status infer_prelu_backward(fw_plan *plan, const fw_arg *args) {
-    compound_state *state = plan->state;
-    const fw_view grad = fw_view_of(plan, 0), self = fw_view_of(plan, 1),
-                  weight = fw_view_of(plan, 2);
+    fw_tensor *tensors = plan->tensors, *result = &tensors[PRELU_INPUTS];
+    const fw_tensor *models[] = {&tensors[PRELU_SELF], &tensors[PRELU_WEIGHT],
+                                 &tensors[PRELU_GRAD]};
     (void)args;
-    FW_TRY(fw_begin_inner(plan, FW_INTERNAL "prelu_backward",
-                          FW_ARGS(fw_arg_view(&self), fw_arg_view(&grad), fw_arg_view(&weight)),
-                          &state->inner[0]));
-    FW_TRY(fw_begin_inner(plan, FW_INTERNAL "prelu_weight_backward",
-                          FW_ARGS(fw_arg_view(&self), fw_arg_view(&grad)), &state->inner[1]));
-    for (int i = 3; i < 5; i++) {
-        fw_copy_shape(&plan->tensors[i], fw_result_of(state->inner[0]));
-        fw_set_elementwise_strides(
-            &plan->tensors[i], (const fw_tensor *[]){&self.tensor, &weight.tensor, &grad.tensor}, 3,
-            0);
-    }
-    return fw_check_shape(plan, 1, &plan->tensors[3]);
+    FW_TRY(fw_broadcast_inputs(plan, 0, result));
+    FW_TRY(check_floats(plan));
+    result->dtype = tensors[0].dtype;
+    fw_set_elementwise_strides(result, models, PRELU_INPUTS, 0);
+    fw_copy_descriptor(result + 1, result);
+    return fw_check_shape(plan, PRELU_SELF, result);
 }
 
-// Each inner plan makes one output.
-static fw_status lower(fw_plan *plan) {
-    for (int i = 0; i < plan->overload->output_count; i++) {
-        const fw_view result = fw_view_of(plan, plan->input_count + i);
-        FW_TRY(fw_finish_inner(((const compound_state *)plan->state)->inner[i], &result));
-    }
-    return FW_OK;
+static fw_status lower_prelu_backward(fw_plan *plan) {
+    return add_both(
+        plan, NULL, PRELU_INPUTS,
+        (result_rule){FW_FORMULA(leaky_relu_backward, 3, 0),
+                      {PRELU_SELF, PRELU_GRAD, PRELU_WEIGHT}},
+        (result_rule){FW_FORMULA(prelu_weight_backward, 2, 0), {PRELU_SELF, PRELU_GRAD}});
 }
 
 // clang-format off
@@ -104,13 +144,13 @@ static fw_status lower(fw_plan *plan) {
 
 const fw_operator fw_compound_operators[] = {
     {{"glu", NULL, "glu.out"}, {FW_TENSOR(self), FW_INTEGER(dim)}, {"out"},
-     .driver = DRIVER(infer_glu, lower)},
+     .driver = DRIVER(infer_glu, lower_glu)},
     {{"glu_backward", NULL, "glu_backward.grad_input"}, {FW_TENSOR(grad_output), FW_TENSOR(self), FW_INTEGER(dim)},
      {"grad_input"}, DRIVER(infer_glu, lower_glu_backward), .resizing = FW_RESIZES_QUIETLY},
     {{"log_sigmoid_forward", NULL, "log_sigmoid_forward.output"}, {FW_TENSOR(self)}, {"output", "buffer"},
-     DRIVER(infer_log_sigmoid, lower), .resizing = FW_RESIZES_QUIETLY},
+     DRIVER(infer_log_sigmoid, lower_log_sigmoid), .resizing = FW_RESIZES_QUIETLY},
     {{"_prelu_kernel_backward"}, {FW_TENSOR(grad_output), FW_TENSOR(self), FW_TENSOR(weight)},
-     {"grad_input", "grad_weight"}, .driver = DRIVER(infer_prelu_backward, lower)},
+     {"grad_input", "grad_weight"}, .driver = DRIVER(infer_prelu_backward, lower_prelu_backward)},
     {.driver = NULL},
 };
 // clang-format on

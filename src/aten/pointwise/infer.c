@@ -1,8 +1,7 @@
-// The result of a pointwise operator, and the loop that computes it.
-
+// The result of a pointwise operator, and the formula that computes it.
 #include "aten/pointwise/rules.h"
 
-static fw_status broadcast_inputs(const fw_plan *plan, unsigned traits, fw_tensor *result) {
+fw_status fw_broadcast_inputs(const fw_plan *plan, unsigned traits, fw_tensor *result) {
     result->rank = 0;
     for (int i = 0; i < plan->input_count; i++)
         if (!fw_broadcast(result, &plan->tensors[i]) ||
@@ -67,24 +66,6 @@ static fw_status check_dtypes(const fw_plan *plan, const fw_pointwise_call *call
                      plan->tensor_names[0], fw_dtype_name(call->dtype));
 }
 
-static void choose_loop(fw_plan *plan, const fw_pointwise_call *call, fw_pointwise_state *state) {
-    static const fw_dtype by_size[] = {FW_UINT8, FW_INT16, FW_INT32, FW_INT64, FW_COMPLEX128};
-    state->formula = call->traits & KEEPS_INTEGERS && fw_is_integral(call->dtype)
-                         ? FW_FORMULA(identity, 1, 0)
-                         : call->formula;
-    const fw_formula_shape *shape = &fw_formula_shapes[state->formula];
-    const bool on_bits = shape->traits & ON_BITS && call->dtype != FW_BOOL;
-    state->traits = shape->traits;
-    state->streams = shape->tensors;
-    state->dtype = call->dtype;
-    state->storage = on_bits ? by_size[__builtin_ctzll(fw_size_of(call->dtype))] : call->dtype;
-    const fw_pointwise_loops *variant =
-        fw_find_loops(fw_compute_dtype(state->storage), &plan->tier);
-    state->loop = variant->loops[state->formula];
-    state->guard = variant->loops[call->guard];
-    state->block_shift = variant->block_shift;
-}
-
 // The name of the parameter that gave the scalar at this place in the call.
 static const char *scalar_name(const fw_plan *plan, int place) {
     const fw_parameter *parameter = plan->overload->op->parameters;
@@ -97,31 +78,35 @@ static const char *scalar_name(const fw_plan *plan, int place) {
 // Tensors beyond the formula's are its first scalars. Those that are not numbers wait for the run.
 static fw_status convert_scalars(fw_plan *plan, const fw_pointwise_call *call, int source_count,
                                  fw_pointwise_state *state) {
-    const bool rounds = call->traits & ROUNDS_SCALARS || state->traits & ON_BITS;
-    state->scalar_dtype = rounds ? state->dtype : fw_compute_dtype(state->dtype);
-    state->checks_scalars = !(call->traits & UNCHECKED_SCALARS);
-    state->gauge = -1;
-    for (int i = 0, place = 0; i < fw_formula_shapes[state->formula].scalars; i++) {
+    const fw_formula_shape *shape = &fw_formula_shapes[state->formula];
+    const bool checks = !(call->traits & UNCHECKED_SCALARS);
+    state->scalar_dtype = call->traits & ROUNDS_SCALARS
+                              ? state->dtype
+                              : fw_scalar_dtype_for(state->formula, state->dtype);
+    state->first_scalar = -1;
+    state->checks_first = false;
+    for (int i = 0, place = 0; i < shape->scalars; i++) {
         const int source =
-            state->streams + i < source_count ? state->sources[state->streams + i] : -1;
+            shape->tensors + i < source_count ? state->sources[shape->tensors + i] : -1;
         if (source >= 0 && plan->origins[source].source != FW_IN_PLAN) {
             FW_TRY(fw_check_rank(plan, source, 0, 0));
-            state->gauge = source;
+            state->first_scalar = source;
+            state->checks_first = checks && plan->tensors[source].dtype != state->dtype;
             // PyTorch reads a value that must fit before it writes anything.
-            if (state->checks_scalars)
+            if (checks)
                 plan->overlap = FW_READS_COPIES;
             continue;
         }
         const fw_scalar value =
             source < 0 ? call->scalars[place++]
                        : fw_load_scalar(plan->tensors[source].dtype, plan->origins[source].fixed);
-        if (!fw_put_scalar(state, value, i, state->scalars))
+        double element[2];
+        if (!fw_convert_scalar(value, state->scalar_dtype, element) && checks)
             return fw_refuse_scalar(
                 plan, source < 0 ? scalar_name(plan, place - 1) : plan->tensor_names[source],
                 state->scalar_dtype);
+        state->scalars[i] = fw_load_scalar(state->scalar_dtype, element);
     }
-    state->inspects = state->guard || (state->gauge >= 0 && state->checks_scalars &&
-                                       plan->tensors[state->gauge].dtype != state->dtype);
     return FW_OK;
 }
 
@@ -158,34 +143,36 @@ fw_status fw_pointwise_infer(fw_plan *plan, const fw_arg *args) {
     for (size_t i = 0; i < FW_COUNT(call.scalars); i++)
         call.scalars[i] = fw_int(0);
     const int count = collect_arguments(plan, args, &call, state->sources);
-    FW_TRY(broadcast_inputs(plan, call.traits, result));
+    FW_TRY(fw_broadcast_inputs(plan, call.traits, result));
     FW_TRY(promote(plan, &call));
     if (rules->adapt)
         FW_TRY(rules->adapt(plan, args, &call));
     FW_TRY(check_dtypes(plan, &call));
-    choose_loop(plan, &call, state);
+    const bool changes_nothing = call.traits & KEEPS_INTEGERS && fw_is_integral(call.dtype);
+    state->formula = changes_nothing ? FW_FORMULA(identity, 1, 0) : call.formula;
+    state->guard = call.guard;
+    state->dtype = call.dtype;
     FW_TRY(convert_scalars(plan, &call, count, state));
     plan->casts_outputs = !(call.traits & (NO_CAST | SAME_DTYPES));
-    result->dtype = state->traits & GIVES_BOOL ? FW_BOOL : state->dtype;
+    result->dtype = fw_formula_shapes[state->formula].traits & GIVES_BOOL ? FW_BOOL : state->dtype;
     set_strides(plan, &call, state->sources,
                 (int)fw_min(count, fw_formula_shapes[rules->formula].tensors), result);
-    state->sources[state->streams] = (uint8_t)plan->input_count;
     return FW_OK;
 }
 
 void fw_pointwise_conform(const fw_plan *plan, int tensor, fw_tensor *wanted) {
     const fw_pointwise_rules *rules = plan->overload->op->details;
     const fw_pointwise_state *state = plan->state;
+    const unsigned traits = fw_formula_shapes[state->formula].traits;
     const fw_dtype given = wanted->dtype;
     const bool output = tensor == plan->input_count;
-    // Casting is the very work of a copy.
-    const bool stays =
-        !output && (fw_reads_bools(state->traits, tensor) || rules->adapt == fw_adapt_copy);
     fw_copy_shape(wanted, &plan->tensors[plan->input_count]);
-    // A lone number that must not be rounded to a half takes the whole call to float32.
-    wanted->dtype = stays                                  ? given
-                    : output && state->traits & GIVES_BOOL ? FW_BOOL
-                    : rules->traits & LIKE_SELF            ? plan->tensors[0].dtype
-                    : state->gauge >= 0                    ? state->scalar_dtype
-                                                           : state->dtype;
+    if (!output && (fw_reads_bools(traits, tensor) || rules->adapt == fw_adapt_copy))
+        wanted->dtype = given; // Casting is the very work of a copy.
+    else if (output && traits & GIVES_BOOL)
+        wanted->dtype = FW_BOOL;
+    else if (rules->traits & LIKE_SELF)
+        wanted->dtype = plan->tensors[0].dtype;
+    else // A lone number that must not be rounded to a half takes the whole call to float32.
+        wanted->dtype = state->first_scalar >= 0 ? state->scalar_dtype : state->dtype;
 }

@@ -1,62 +1,116 @@
-// A pointwise call as a node, and the calls that PyTorch runs faster.
+// A pointwise call as a chain of one formula, after any checks of its inputs' values.
 #include "aten/pointwise/rules.h"
 #include "aten/steps.h"
-#include "base/layout.h"
+#include "engines/map/steps.h"
+#include "engines/map/tiling.h"
 
-// The time to stage an element of this operand, in quarters of a scalar copy.
-static int64_t staging_cost(const fw_job *job, const fw_pointwise_state *state, int operand) {
-    const int64_t size = fw_size_of(fw_operand_tensor(job, operand)->dtype);
-    const int64_t across = fw_abs(state->iterator.axes[0].strides[operand]);
-    if (state->operands[operand].access == FW_ACCESS_GATHERED)
+// The time to stage an element of this stream, in quarters of a scalar copy.
+static int64_t staging_cost(const fw_job *job, const fw_map_tiling *tiling, int stream) {
+    const int64_t size = fw_size_of(job->tensors[tiling->streams[stream].operand].dtype);
+    const int64_t across = fw_abs(fw_stride_of(tiling->iterators, 0, stream));
+    if (tiling->streams[stream].gathered)
         return fw_min(fw_max(size, across) / 2, size == 8 ? 8 : 4);
-    const bool transposes = state->iterator.axes[1].strides[operand] == size;
+    const bool transposes = fw_stride_of(tiling->iterators, 1, stream) == size;
     return across > size && !transposes ? 4 : 0;
 }
 
 // On strided data PyTorch runs one scalar loop. Where the arithmetic is a few instructions, that
-// beats staging which moves little at a time. On short rows of floats it has less overhead too.
-static bool tiles_lose(const fw_job *job, const fw_pointwise_state *state) {
-    if (state->traits & COSTLY || state->copies_directly || fw_is_half(state->dtype))
+// beats staging which moves little at a time.
+static bool tiles_lose(const fw_job *job, const fw_map *map) {
+    const fw_map_tiling *tiling = map->tiling;
+    if (!tiling || map->chain.traits & COSTLY || tiling->copies_directly ||
+        fw_is_half(map->chain.steps->dtype))
         return false;
     int64_t cost = 0;
-    for (int i = 0; i <= state->streams; i++)
-        cost += staging_cost(job, state, i);
-    const bool short_float_rows = !(state->traits & (ON_BITS | GIVES_BOOL)) && !state->stages &&
-                                  fw_kind_of(state->dtype) == FW_SCALAR_FLOAT &&
-                                  state->tile_rows > 1 &&
-                                  state->tile_columns * fw_size_of(state->dtype) < 1024;
-    return cost >= 8 || state->tile_rows * state->tile_columns < 32 || short_float_rows;
+    for (int i = 0; i < tiling->stream_count; i++)
+        cost += staging_cost(job, tiling, i);
+    return cost >= 8 || tiling->tiles.rows.length * tiling->tiles.columns.length < 32;
 }
 
-// oneDNN's GELU reads its polynomial from a table, which AVX-512 holds in registers. That takes
-// fewer steps than ours, which keeps its precision in the negative tail.
-static bool loses_to_table(const fw_job *job, const fw_pointwise_state *state) {
-    enum { REPAYS_ONEDNN = 65536 };
-    return state->formula == FW_FORMULA(gelu, 1, 0) && state->dtype == FW_FLOAT32 &&
-           job->tier == FW_TIER_AVX512 && state->count > REPAYS_ONEDNN &&
-           fw_is_contiguous(&job->tensors[0]);
+bool fw_map_prefers_torch(const fw_job *job) {
+    // Below the first two a call is mostly overhead, of which PyTorch has more.
+    enum { TINY = 256, TINY_FOR_LIBM = 32, REPAYS_ONEDNN = 65536 };
+    const fw_map *map = job->state;
+    const fw_chain_step *step = map->chain.steps;
+    const int64_t count = job->spans[map->shape].count;
+    if (map->chain.traits & LIBM_IN_DOUBLE && step->dtype == FW_FLOAT64)
+        return count > TINY_FOR_LIBM;
+    // PyTorch's vector loop for this rounds otherwise than its tail, so its bits vary with the
+    // number of threads.
+    if (count <= TINY || (step->formula == FW_FORMULA(lerp, 3, 0) && step->dtype == FW_COMPLEX64))
+        return false;
+    // oneDNN's GELU reads its polynomial from a table, which AVX-512 holds in registers. That takes
+    // fewer steps than ours, which keeps its precision in the negative tail.
+    if (step->formula == FW_FORMULA(gelu, 1, 0) && step->dtype == FW_FLOAT32 &&
+        job->tier == FW_TIER_AVX512 && count > REPAYS_ONEDNN && fw_is_contiguous(&job->tensors[0]))
+        return true;
+    return job->tier == FW_TIER_PORTABLE || tiles_lose(job, map);
 }
 
-// PyTorch's vector loop for this rounds otherwise than its tail, so its bits vary with the number
-// of threads.
-static bool varies_in_torch(const fw_pointwise_state *state) {
-    return state->formula == FW_FORMULA(lerp, 3, 0) && state->dtype == FW_COMPLEX64;
-}
-
-static bool prefers_torch(const fw_job *job) {
-    // Below this a call is mostly overhead, of which PyTorch has more.
-    enum { TINY = 256, TINY_FOR_LIBM = 32 };
+static void check_first_scalar(const fw_job *job, char *const *data, fw_tasks *tasks,
+                               char *workspace) {
     const fw_pointwise_state *state = job->state;
-    if (state->traits & LIBM_IN_DOUBLE && state->dtype == FW_FLOAT64)
-        return state->count > TINY_FOR_LIBM;
-    return state->count > TINY && !varies_in_torch(state) &&
-           (job->tier == FW_TIER_PORTABLE || loses_to_table(job, state) ||
-            (!state->dense && tiles_lose(job, state)));
+    const int tensor = state->first_scalar;
+    double unused[2];
+    (void)workspace;
+    if (!fw_claim_tasks(tasks) ||
+        fw_convert_scalar(fw_load_scalar(job->tensors[tensor].dtype, data[tensor]),
+                          state->scalar_dtype, unused))
+        return;
+    (void)FW_FAIL(job, FW_ERROR_VALUE, "`%s` does not fit in %s", job->tensor_names[tensor],
+                  fw_dtype_name(state->scalar_dtype));
+    tasks->finding = FW_INVALID;
+}
+
+static fw_status schedule_check(fw_job *job) {
+    const fw_pointwise_state *state = job->state;
+    return fw_add_pass(job,
+                       (fw_pass){check_first_scalar, 1, 1, .inspects = 1U << state->first_scalar});
+}
+
+static fw_value *input_of(const fw_plan *plan, fw_map *map, int tensor) {
+    return fw_chain_input(&map->chain, tensor, plan->tensors[tensor].dtype);
+}
+
+// Starts a map with the formula, on the call's arguments.
+static fw_status apply(fw_plan *plan, fw_map *map, fw_formula formula, fw_value **result) {
+    const fw_pointwise_state *state = plan->state;
+    const fw_formula_shape *shape = &fw_formula_shapes[formula];
+    FW_TRY(fw_start_map(map, &plan->whole->planner, plan->tier, plan->tensor_count,
+                        plan->input_count));
+    fw_value *arguments[FW_MAX_ELEMENTWISE_INPUTS + FW_MAX_SCALARS];
+    for (int i = 0; i < shape->tensors; i++)
+        arguments[i] = input_of(plan, map, state->sources[i]);
+    for (int i = 0; i < shape->scalars; i++)
+        arguments[shape->tensors + i] = i == 0 && state->first_scalar >= 0
+                                            ? input_of(plan, map, state->first_scalar)
+                                            : fw_chain_constant(&map->chain, state->scalars[i]);
+    *result = fw_chain_apply(&map->chain, formula, state->dtype, arguments);
+    return FW_OK;
+}
+
+static fw_status add_guard(fw_plan *plan, const fw_pointwise_state *state) {
+    void *memory = NULL;
+    FW_TRY(fw_plan_allocate(plan, sizeof(fw_map), &memory));
+    fw_map *map = memory;
+    fw_value *none = NULL;
+    FW_TRY(apply(plan, map, state->guard, &none));
+    map->refusal = fw_is_integral(state->dtype) ? "integer division by zero"
+                                                : "`self` and `target` must be between 0 and 1";
+    return fw_add_node(plan, fw_schedule_map, map, NULL);
 }
 
 fw_status fw_pointwise_lower(fw_plan *plan) {
+    fw_pointwise_state *state = plan->state;
+    if (state->checks_first)
+        FW_TRY(fw_add_node(plan, schedule_check, state, NULL));
+    if (state->guard)
+        FW_TRY(add_guard(plan, state));
+    fw_value *result = NULL;
+    FW_TRY(apply(plan, &state->map, state->formula, &result));
+    fw_chain_output(&state->map.chain, result, plan->input_count, fw_result_of(plan)->dtype);
     const fw_job *job = NULL;
-    FW_TRY(fw_add_node(plan, fw_schedule_map, plan->state, &job));
-    plan->prefers_torch = prefers_torch(job);
+    FW_TRY(fw_add_node(plan, fw_schedule_map, &state->map, &job));
+    plan->prefers_torch = fw_map_prefers_torch(job);
     return FW_OK;
 }

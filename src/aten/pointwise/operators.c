@@ -14,14 +14,6 @@ enum {
     DOMAIN_BITS = FW_ANY_DTYPE,
 };
 
-const fw_formula_shape fw_formula_shapes[FW_FORMULA_COUNT] = {
-#define FORMULA(formula, tensors, scalars, domain, traits)                                         \
-    [FW_FORMULA(formula, tensors, scalars)] = {                                                    \
-        tensors, scalars, (traits) | (DOMAIN_##domain ^ DOMAIN_BITS ? 0 : ON_BITS)},
-#define OVERLOADS(...)
-#include "simd/formulas/table.h"
-};
-
 static unsigned dtypes(const fw_operator *op) {
     const fw_pointwise_rules *rules = op->details;
     return rules->dtypes | (rules->traits & (BOOLS | TO_FLOAT) ? FW_BOOLS : 0) |

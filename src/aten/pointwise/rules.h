@@ -2,7 +2,8 @@
 #pragma once
 
 #include "aten/arguments.h"
-#include "engines/map/pointwise.h"
+#include "base/layout.h"
+#include "engines/map/map.h"
 
 typedef struct {
     fw_formula formula;
@@ -27,12 +28,23 @@ fw_adapter fw_adapt_add, fw_adapt_sub, fw_adapt_scaling, fw_adapt_division,
     fw_adapt_copy, fw_adapt_fill, fw_adapt_leaky_relu_backward, fw_adapt_elu_backward,
     fw_adapt_gelu, fw_adapt_softshrink, fw_adapt_binary_entropy;
 
+// The call once it is checked.
 typedef struct {
-    int tensors, scalars;
-    unsigned traits;
-} fw_formula_shape;
+    fw_formula formula, guard;
+    fw_dtype dtype; // Inputs are cast to it, and the result is rounded to it.
+    uint8_t sources[FW_MAX_ELEMENTWISE_INPUTS]; // The tensors that the formula takes.
+    fw_scalar scalars[FW_MAX_SCALARS];          // Rounded to `scalar_dtype`.
+    fw_dtype scalar_dtype;
+    int first_scalar;  // A tensor whose one element replaces it when the call runs, or -1.
+    bool checks_first; // That element may not fit, and must.
+    fw_map map;
+} fw_pointwise_state;
 
-extern const fw_formula_shape fw_formula_shapes[FW_FORMULA_COUNT];
+// Gives `result` the shape that the inputs broadcast to. Of the traits, LIKE_SELF matters.
+fw_status fw_broadcast_inputs(const fw_plan *plan, unsigned traits, fw_tensor *result);
+
+// Whether PyTorch would be quicker than this job of the map engine.
+bool fw_map_prefers_torch(const fw_job *job);
 
 fw_status fw_pointwise_infer(fw_plan *plan, const fw_arg *args);
 fw_status fw_pointwise_lower(fw_plan *plan);

@@ -2,7 +2,9 @@
 
 #include <string.h>
 
-enum { VALUES = 65536, FEWEST_ELEMENTS = 16384 };
+#include "engines/map/tuning.h"
+
+enum { VALUES = 65536 };
 enum { EMPTY, FILLING, FULL };
 
 // Only the formulas that could use one have a place, and only those that do take memory.
@@ -29,35 +31,33 @@ static const uint8_t places[FW_FORMULA_COUNT] = {
 static uint16_t tables[PLACES - 1][2][VALUES];
 static _Atomic int progress[PLACES - 1][2];
 
-bool fw_suits_lookup(const fw_job *job) {
-    const fw_pointwise_state *state = job->state;
-    return places[state->formula] != NO_PLACE && fw_is_half(state->storage) && state->dense &&
-           state->operands[0].access == FW_ACCESS_DIRECT && state->count >= FEWEST_ELEMENTS &&
-           !(state->traits & BRIEF && job->tier == FW_TIER_AVX512);
+bool fw_suits_lookup(const fw_chain_step *step, fw_tier tier, int64_t count) {
+    return places[step->formula] != NO_PLACE && fw_is_half(step->storage) &&
+           count >= MAP_LOOKUP_ELEMENTS && !(step->shape.traits & BRIEF && tier == FW_TIER_AVX512);
 }
 
-const uint16_t *fw_lookup_table(const fw_pointwise_state *state) {
-    const int place = places[state->formula] - 1, kind = state->storage == FW_BFLOAT16;
+static const uint16_t *find_table(const fw_chain_step *step) {
+    const int place = places[step->formula] - 1, kind = step->storage == FW_BFLOAT16;
     uint16_t *table = tables[place][kind];
-    _Atomic int *stage = &progress[place][kind];
+    _Atomic int *state = &progress[place][kind];
     // A table holds the default mode's results.
     if (fw_float_mode() != 0)
         return NULL;
-    int seen = atomic_load_explicit(stage, memory_order_acquire);
-    if (seen != EMPTY || !atomic_compare_exchange_strong(stage, &seen, FILLING))
+    int seen = atomic_load_explicit(state, memory_order_acquire);
+    if (seen != EMPTY || !atomic_compare_exchange_strong(state, &seen, FILLING))
         return seen == FULL ? table : NULL;
     for (int value = 0; value < VALUES; value++)
         table[value] = (uint16_t)value;
     const fw_pointwise_rows all = {{(char *)table, (char *)table},
-                                   {(int64_t)sizeof *table << state->block_shift},
-                                   .storage = state->storage};
-    state->loop(&all, 1, VALUES >> state->block_shift);
-    atomic_store_explicit(stage, FULL, memory_order_release);
+                                   {(int64_t)sizeof *table << step->pair_shift},
+                                   .storage = step->storage};
+    step->loop(&all, 1, VALUES >> step->pair_shift);
+    atomic_store_explicit(state, FULL, memory_order_release);
     return table;
 }
 
 // Eight at a time, since loads and stores are what it waits for.
-void fw_look_up(const uint16_t *table, char *to, const char *from, int64_t count) {
+static void look_up_row(const uint16_t *table, char *to, const char *from, int64_t count) {
     typedef uint16_t halves __attribute__((vector_size(16)));
     int64_t i = 0;
     for (uint32_t keys[4]; i + 8 <= count; i += 8) {
@@ -72,4 +72,13 @@ void fw_look_up(const uint16_t *table, char *to, const char *from, int64_t count
     }
     for (; i < count; i++)
         ((fw_loose_half *)to)[i] = table[((const fw_loose_half *)from)[i]];
+}
+
+bool fw_look_up(const fw_chain_step *step, const fw_pointwise_rows *operands, int64_t rows,
+                int64_t columns) {
+    const uint16_t *table = operands->steps[0] ? find_table(step) : NULL;
+    for (int64_t row = 0; table && row < rows; row++)
+        look_up_row(table, operands->data[1] + row * operands->row_steps[1],
+                    operands->data[0] + row * operands->row_steps[0], columns);
+    return table;
 }

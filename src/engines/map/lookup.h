@@ -2,13 +2,12 @@
 // Each table is filled by the formula's own loop when a run first wants it, and lasts from then on.
 #pragma once
 
-#include "engines/map/pointwise.h"
+#include "engines/map/steps.h"
 
-// Whether a scheduled call should use a table.
-bool fw_suits_lookup(const fw_job *job);
+// Whether a step should use a table, on so many elements in all.
+bool fw_suits_lookup(const fw_chain_step *step, fw_tier tier, int64_t count);
 
-// NULL if the table cannot be used just now. The loop then gives the same bits.
-const uint16_t *fw_lookup_table(const fw_pointwise_state *state);
-
-// `to` may be `from`.
-void fw_look_up(const uint16_t *table, char *to, const char *from, int64_t count);
+// Does the step's work on rows of any length. False if the table cannot be used just now. The loop
+// then gives the same bits.
+bool fw_look_up(const fw_chain_step *step, const fw_pointwise_rows *operands, int64_t rows,
+                int64_t columns);

@@ -2,18 +2,54 @@
 
 #include "base/tier.h"
 
-FW_DECLARE_REAL_VARIANTS(fw_pointwise_loops, fw_pointwise)
+FW_VARIANT_TABLE(fw_pointwise_loops, fw_pointwise, u8, i8, i16, i32, i64, f32, f64);
 extern const fw_pointwise_loops fw_pointwise_portable_c64, fw_pointwise_portable_c128;
 
-static const fw_pointwise_loops *const variants[FW_DTYPE_COUNT][FW_TIER_COUNT] = {
-    [FW_BOOL] = FW_VARIANTS(fw_pointwise, u8),
-    FW_REAL_VARIANTS(fw_pointwise),
-    [FW_COMPLEX64] = {[FW_TIER_PORTABLE] = &fw_pointwise_portable_c64},
-    [FW_COMPLEX128] = {[FW_TIER_PORTABLE] = &fw_pointwise_portable_c128},
+const fw_pointwise_loops *fw_find_loops(fw_dtype compute, fw_tier *tier) {
+    if (fw_kind_of(compute) != FW_SCALAR_COMPLEX)
+        return fw_pointwise[compute == FW_BOOL ? FW_UINT8 : compute][*tier];
+    *tier = FW_TIER_PORTABLE;
+    return compute == FW_COMPLEX64 ? &fw_pointwise_portable_c64 : &fw_pointwise_portable_c128;
+}
+
+// The domain BITS sets a trait.
+enum {
+    OF_FLOATS,
+    OF_HALVES = 0,
+    OF_INEXACT = 0,
+    OF_INTEGERS = 0,
+    OF_BYTES = 0,
+    OF_REALS = 0,
+    OF_NUMBERS = 0,
+    OF_BITS = ON_BITS
 };
 
-const fw_pointwise_loops *fw_find_loops(fw_dtype compute, fw_tier *tier) {
-    if (!variants[compute][*tier])
-        *tier = FW_TIER_PORTABLE;
-    return variants[compute][*tier];
+const fw_formula_shape fw_formula_shapes[FW_FORMULA_COUNT] = {
+#define FORMULA(formula, tensors, scalars, domain, traits)                                         \
+    [FW_FORMULA(formula, tensors, scalars)] = {tensors, scalars, !((traits)&FINDS_FAULT),          \
+                                               (traits) | OF_##domain},
+#define OVERLOADS(...)
+#include "simd/formulas/table.h"
+#define UPDATE(rule, arrays, scalars, results)                                                     \
+    [FW_UPDATE(rule, arrays)] = {arrays, scalars, results, 0},
+    FW_UPDATES(UPDATE)};
+
+fw_dtype fw_storage_for(fw_formula formula, fw_dtype dtype) {
+    static const fw_dtype by_size[] = {FW_UINT8, FW_INT16, FW_INT32, FW_INT64, FW_COMPLEX128};
+    const bool on_bits = fw_formula_shapes[formula].traits & ON_BITS && dtype != FW_BOOL;
+    return on_bits ? by_size[__builtin_ctzll(fw_size_of(dtype))] : dtype;
+}
+
+fw_dtype fw_scalar_dtype_for(fw_formula formula, fw_dtype dtype) {
+    const bool rounds = fw_formula_shapes[formula].traits & (ROUNDS_SCALARS | ON_BITS);
+    return rounds ? dtype : fw_compute_dtype(dtype);
+}
+
+void fw_put_scalar(fw_formula formula, fw_dtype dtype, fw_scalar value, int place, void *scalars) {
+    const fw_dtype rounded = fw_scalar_dtype_for(formula, dtype),
+                   compute = fw_compute_dtype(fw_storage_for(formula, dtype));
+    char *to = (char *)scalars + place * fw_size_of(compute);
+    fw_convert_scalar(value, rounded, to);
+    if (fw_is_half(rounded) && compute == FW_FLOAT32)
+        fw_store_scalar(compute, to, fw_load_scalar(rounded, to));
 }

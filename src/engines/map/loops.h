@@ -1,28 +1,56 @@
 // The loops that the formulas are compiled into.
 #pragma once
 
-#include "loops/iterator.h"
+#include "base/dtype.h"
 #include "simd/formulas/list.h"
+#include "simd/formulas/optimizer_settings.h"
 
-enum { FW_MAX_BLOCK_BYTES = 128 };
+// These limit one formula, and not a chain.
+enum {
+    FW_MAX_LOOP_INPUTS = 5,
+    FW_MAX_LOOP_RESULTS = 4,
+    FW_MAX_LOOP_OPERANDS = FW_MAX_LOOP_INPUTS + FW_MAX_LOOP_RESULTS,
+    FW_MAX_PAIR_BYTES = 128,
+};
 
-// Rows of whole blocks. A block is two vectors' worth of elements.
 typedef struct {
-    char *data[FW_MAX_OPERANDS];        // The inputs, then the output.
-    int64_t steps[FW_MAX_OPERANDS];     // Bytes from one block of an input to the next, or 0.
-    int64_t row_steps[FW_MAX_OPERANDS]; // Bytes from one row to the next.
-    const void *scalars;                // In the compute dtype.
+    uint8_t tensors, scalars, results;
+    unsigned traits;
+} fw_formula_shape;
+
+extern const fw_formula_shape fw_formula_shapes[FW_FORMULA_COUNT];
+
+// Rows of whole pairs of vectors.
+typedef struct {
+    char *data[FW_MAX_LOOP_OPERANDS];        // The inputs, then the results.
+    int64_t steps[FW_MAX_LOOP_OPERANDS];     // Bytes from one pair of an input to the next, or 0.
+    int64_t row_steps[FW_MAX_LOOP_OPERANDS]; // Bytes from one row to the next.
+    const void *scalars;                     // In the compute dtype.
     fw_dtype storage;
 } fw_pointwise_rows;
 
 // Returns whether it found a fault.
-typedef bool fw_pointwise_loop(const fw_pointwise_rows *operands, int64_t rows, int64_t blocks);
+typedef bool fw_pointwise_loop(const fw_pointwise_rows *operands, int64_t rows, int64_t pairs);
 
 // One tier's loops for one compute dtype.
 typedef struct {
-    int block_shift;                            // log2 of the elements in a block.
+    int block_shift;                            // log2 of the elements in a pair of vectors.
     fw_pointwise_loop *loops[FW_FORMULA_COUNT]; // NULL outside the formula's domain.
 } fw_pointwise_loops;
 
-// NULL if there are none. The tier becomes the portable one if only that has them.
+// The tier becomes the portable one if only that has them.
 const fw_pointwise_loops *fw_find_loops(fw_dtype compute, fw_tier *tier);
+
+// What the formula's loop takes this dtype for.
+fw_dtype fw_storage_for(fw_formula formula, fw_dtype dtype);
+
+// What the formula's scalars are rounded to.
+fw_dtype fw_scalar_dtype_for(fw_formula formula, fw_dtype dtype);
+
+// Room for any formula's.
+typedef struct {
+    double words[FW_UPDATE_SCALARS];
+} fw_loop_scalars;
+
+// Converts the scalar at this place among the formula's.
+void fw_put_scalar(fw_formula formula, fw_dtype dtype, fw_scalar value, int place, void *scalars);

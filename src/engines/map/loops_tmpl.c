@@ -1,6 +1,7 @@
 // Each formula's loop, for one tier and compute type.
 #include "engines/map/loops.h"
 #include "simd/formulas/all.h"
+#include "simd/formulas/optimizers.h"
 #include "simd/storage.h"
 
 // Any byte but 0 is a true bool. Formulas see it as 1.
@@ -13,12 +14,15 @@ FW_INLINE pair load_operand(fw_dtype storage, const char *from) {
     return x;
 }
 
-FW_INLINE bool apply(fw_dtype storage, formula_function *formula, int tensors, int scalars,
+// It leaves its results at the start of `x`, and returns the lanes that are faults.
+typedef mask step_function(real *x);
+
+FW_INLINE bool apply(fw_dtype storage, step_function *step, int tensors, int scalars, int results,
                      unsigned traits, const fw_pointwise_rows *operands, int64_t rows,
-                     int64_t blocks) {
-    real first[FW_MAX_ELEMENTWISE_INPUTS + FW_MAX_SCALARS], second[FW_COUNT(first)];
+                     int64_t pairs) {
+    real first[FW_MAX_LOOP_INPUTS + FW_UPDATE_SCALARS], second[FW_COUNT(first)];
     mask faults = {0};
-#pragma GCC unroll 3
+#pragma GCC unroll 12
     for (int i = 0; i < scalars; i++) {
         lane value;
         memcpy(&value, (const lane *)operands->scalars + i, sizeof value);
@@ -26,15 +30,15 @@ FW_INLINE bool apply(fw_dtype storage, formula_function *formula, int tensors, i
     }
     for (int64_t row = 0; row < rows; row++) {
         // Local copies, which the stores below cannot alias.
-        char *data[FW_MAX_OPERANDS];
-        int64_t steps[FW_MAX_OPERANDS];
-#pragma GCC unroll 5
-        for (int i = 0; i <= tensors; i++) {
+        char *data[FW_MAX_LOOP_OPERANDS];
+        int64_t steps[FW_MAX_LOOP_OPERANDS];
+#pragma GCC unroll 9
+        for (int i = 0; i < tensors + results; i++) {
             data[i] = operands->data[i] + row * operands->row_steps[i];
             steps[i] = operands->steps[i];
         }
-        for (int64_t block = 0; block < blocks; block++) {
-#pragma GCC unroll 4
+        for (int64_t done = 0; done < pairs; done++) {
+#pragma GCC unroll 5
             for (int i = 0; i < tensors; i++) {
                 const pair loaded = fw_reads_bools(traits, i) ? load_bools(data[i])
                                                               : load_operand(storage, data[i]);
@@ -42,46 +46,71 @@ FW_INLINE bool apply(fw_dtype storage, formula_function *formula, int tensors, i
                 second[i] = loaded.second;
                 data[i] += steps[i];
             }
-            const pair results = {formula(first), formula(second)};
-            if (traits & FINDS_FAULT)
-                faults |= as_mask(results.first) | as_mask(results.second);
-            else if (traits & GIVES_BOOL)
-                store_bools(storage, data[tensors], results);
-            else if (traits & EXACT)
-                store_exact_pair(storage, data[tensors], results);
-            else
-                store_pair(storage, data[tensors], results);
-            data[tensors] +=
-                traits & FINDS_FAULT ? 0 : (traits & GIVES_BOOL ? 1 : size_in(storage)) * 2 * LANES;
+            faults |= step(first);
+            faults |= step(second);
+#pragma GCC unroll 4
+            for (int i = 0; i < results; i++) {
+                char **to = &data[tensors + i];
+                if (traits & GIVES_BOOL)
+                    store_bools(storage, *to, (pair){first[i], second[i]});
+                else if (traits & EXACT)
+                    store_exact_pair(storage, *to, (pair){first[i], second[i]});
+                else
+                    store_pair(storage, *to, (pair){first[i], second[i]});
+                *to += (traits & GIVES_BOOL ? 1 : size_in(storage)) * 2 * LANES;
+            }
         }
     }
-    return traits & FINDS_FAULT && any(faults);
+    return any(faults);
 }
 
 // A cheap formula gets a loop for each storage. A costly one hides a branch on it.
-FW_INLINE bool run(formula_function *formula, int tensors, int scalars, unsigned traits,
-                   const fw_pointwise_rows *x, int64_t rows, int64_t blocks) {
+FW_INLINE bool run(step_function *step, int tensors, int scalars, int results, unsigned traits,
+                   const fw_pointwise_rows *x, int64_t rows, int64_t pairs) {
 #if defined(FW_REAL_f32) && VECTOR_BYTES
     if (!(traits & (COSTLY | FINDS_FAULT)))
-        return FOR_STORAGE(x->storage, apply, formula, tensors, scalars, traits, x, rows, blocks);
+        return FOR_STORAGE(x->storage, apply, step, tensors, scalars, results, traits, x, rows,
+                           pairs);
 #elif defined(FW_REAL_u8)
     if (x->storage == FW_BOOL)
-        return apply(FW_BOOL, formula, tensors, scalars, traits, x, rows, blocks);
+        return apply(FW_BOOL, step, tensors, scalars, results, traits, x, rows, pairs);
 #endif
-    return apply(ANY_STORAGE(x->storage), formula, tensors, scalars, traits, x, rows, blocks);
+    return apply(ANY_STORAGE(x->storage), step, tensors, scalars, results, traits, x, rows, pairs);
+}
+
+FW_INLINE mask take_result(real *x, real result, unsigned traits) {
+    x[0] = result;
+    return traits & FINDS_FAULT ? as_mask(result) : (mask){0};
+}
+
+// An update has a result for each array but the gradient.
+FW_INLINE mask drop_gradient(real *x, int arrays, mask faults) {
+#pragma GCC unroll 3
+    for (int i = FW_FIRST_STATE; i < arrays; i++)
+        x[i - 1] = x[i];
+    return faults;
 }
 
 // clang-format off
+#define LOOP(name, result, ...)                                                                    \
+    FW_INLINE mask name##_step(real *x) { return result; }                                         \
+    static bool name##_loop(const fw_pointwise_rows *x, int64_t rows, int64_t pairs)               \
+        { return run(name##_step, __VA_ARGS__, x, rows, pairs); }
 #define FORMULA(formula, tensors, scalars, domain, traits) IN_##domain(                            \
-    static bool formula##_##tensors##_##scalars##_loop(const fw_pointwise_rows *x, int64_t rows, int64_t blocks) \
-        { return run(formula##_##tensors##_##scalars, tensors, scalars, traits, x, rows, blocks); })
+    LOOP(formula##_##tensors##_##scalars, take_result(x, formula##_##tensors##_##scalars(x), traits), \
+         tensors, scalars, !((traits) & FINDS_FAULT), traits))
 #define OVERLOADS(...)
 #include "simd/formulas/table.h"
+#define UPDATE(rule, arrays, scalars, results) IN_FLOATS(                                          \
+    LOOP(rule##_##arrays, drop_gradient(x, arrays, rule(x, arrays, x + (arrays))), arrays, scalars, results, 0))
+FW_UPDATES(UPDATE)
 
 const fw_pointwise_loops FW_VARIANT(fw_pointwise) = {.block_shift = __builtin_ctz(2 * LANES), .loops = {
 #define FORMULA(formula, tensors, scalars, domain, traits)                                         \
     IN_##domain([FW_FORMULA(formula, tensors, scalars)] = formula##_##tensors##_##scalars##_loop, )
 #define OVERLOADS(...)
 #include "simd/formulas/table.h"
+#define LIST_UPDATE(rule, arrays, ...) IN_FLOATS([FW_UPDATE(rule, arrays)] = rule##_##arrays##_loop, )
+FW_UPDATES(LIST_UPDATE)
 }};
 // clang-format on

@@ -1,178 +1,185 @@
-// Cutting a pointwise call into tiles, and deciding how each operand reaches the loop.
-#include "base/dtype.h"
-#include "base/layout.h"
+// Scheduling a map.
+//
+// If all operands lie alike without gaps, or are one element, the elements are one long row.
+// Otherwise the two innermost axes are cut into tiles. A chain takes dense rows, or one element for
+// each row, so an operand that is anything else is staged through a buffer: by a tile copy, which
+// may transpose in registers, or for short rows and small steps by a gather of byte shuffles.
 #include "base/overlap.h"
-#include "base/util.h"
-#include "engines/map/lookup.h"
-#include "loops/gather.h"
+#include "engines/map/steps.h"
+#include "engines/map/tiling.h"
+#include "engines/map/tuning.h"
 
-enum {
-    TILE_BYTES = 16384,    // Enough to bury a tile's overhead, and still near the L1 cache.
-    SHORT_ROW_BYTES = 256, // Below this, a call of the loop per row costs more than staging.
-    // A transposed tile lives in L2. Long rows matter most, for the other operands' prefetching.
-    TRANSPOSED_COLUMNS = 2048,
-    TRANSPOSED_ROWS = 64,
-    UNBUFFERED_TILE = 16384, // Elements.
-    GATHER_LINE_BYTES = 256,
-    GATHER_MIN_ELEMENTS = 8192, // Fewer do not repay compiling a gather.
-};
+// Marks the inputs that are one element, and says whether the others are dense and alike.
+static bool lie_alike(const fw_job *job, fw_map *map) {
+    const fw_tensor *shape = &job->tensors[map->shape];
+    const fw_span *span = &job->spans[map->shape];
+    bool alike = span->begin == 0 && span->end == span->count * fw_size_of(shape->dtype);
+    for (int i = 0; i < map->chain.operand_count; i++) {
+        fw_chain_operand *operand = &map->chain.operands[i];
+        operand->repeats = !operand->output &&
+                           (i >= job->tensor_count || job->spans[i].end - job->spans[i].begin <=
+                                                          fw_size_of(job->tensors[i].dtype));
+        if (alike && i != map->shape && fw_is_stream(operand))
+            alike = fw_same_strides(shape, &job->tensors[i]);
+    }
+    return alike;
+}
 
-// If an input is dense along an outer axis, makes that axis the tiles' rows.
-static bool promote_transposed_axis(const fw_job *job, fw_pointwise_state *state) {
-    fw_iterator *iterator = &state->iterator;
-    for (int i = 0; i < state->streams; i++) {
-        const int64_t size = fw_size_of(fw_operand_tensor(job, i)->dtype);
-        if (fw_abs(iterator->axes[0].strides[i]) <= size)
+static int64_t element_size(const fw_job *job, const fw_map_tiling *tiling, int stream) {
+    return fw_size_of(job->tensors[tiling->streams[stream].operand].dtype);
+}
+
+// The tensor that gives the shape comes last, even if the chain does not use it.
+static fw_status list_streams(fw_job *job, fw_map *map) {
+    const int most = job->tensor_count;
+    void *memory = NULL;
+    FW_TRY(fw_job_allocate(
+        job, (int64_t)(sizeof(fw_map_tiling) + most * (sizeof(fw_map_stream) + sizeof(void *))),
+        &memory));
+    fw_map_tiling *tiling = map->tiling = memory;
+    const fw_tensor **tensors = (const fw_tensor **)(tiling->streams + most);
+    int count = 0;
+    for (int next = 1; next <= most; next++) {
+        const int i = (map->shape + next) % most;
+        const fw_chain_operand *operand = &map->chain.operands[i];
+        if (i != map->shape && !fw_is_stream(operand))
             continue;
-        for (int axis = 1; axis < iterator->rank; axis++) {
-            if (iterator->axes[axis].strides[i] == size) {
-                fw_promote_axis(iterator, axis, 1);
-                return true;
-            }
+        tiling->streams[count] = (fw_map_stream){i, operand->streamed, .written = operand->output};
+        tensors[count++] = &job->tensors[i];
+    }
+    tiling->stream_count = count - !fw_is_stream(&map->chain.operands[map->shape]);
+    FW_TRY(fw_job_allocate(job, fw_iterators_for(count) * (int64_t)sizeof(fw_iterator), &memory));
+    fw_iterator_create(tiling->iterators = memory, tensors, count);
+    return FW_OK;
+}
+
+// If a stream is dense along an outer axis, makes that axis the tiles' rows.
+static bool promote_transposed_axis(const fw_job *job, fw_map_tiling *tiling) {
+    for (int i = 0; i < tiling->stream_count; i++) {
+        const int64_t size = element_size(job, tiling, i);
+        if (fw_abs(fw_stride_of(tiling->iterators, 0, i)) <= size)
+            continue;
+        for (int axis = 1; axis < tiling->iterators->rank; axis++) {
+            if (fw_stride_of(tiling->iterators, axis, i) != size)
+                continue;
+            for (int each = 0; each < fw_iterators_for(tiling->stream_count); each++)
+                fw_promote_axis(&tiling->iterators[each], axis, 1);
+            return true;
         }
     }
     return false;
 }
 
-static void shape_tiles(fw_pointwise_state *state, bool transposed) {
-    const int64_t columns = state->iterator.axes[0].size, rows = state->iterator.axes[1].size;
-    const int64_t size = fw_size_of(state->dtype), capacity = TILE_BYTES >> __builtin_ctzll(size);
-    state->flat = rows > 1 && columns * size < SHORT_ROW_BYTES;
+static void cut_tiles(fw_map_tiling *tiling, int64_t rows, int64_t columns) {
+    const fw_iterator *iterator = tiling->iterators;
+    tiling->tiles =
+        fw_cut_iterator(iterator, fw_partition_axis(iterator->axes[0].size, columns, 1), rows);
+}
+
+static void shape_tiles(const fw_job *job, fw_map_tiling *tiling, int64_t count) {
+    const bool transposed = promote_transposed_axis(job, tiling);
+    const int64_t columns = tiling->iterators->axes[0].size, rows = tiling->iterators->axes[1].size;
+    int64_t size = 1;
+    for (int i = 0; i < tiling->stream_count; i++)
+        size = fw_max(size, element_size(job, tiling, i));
+    const int64_t capacity = MAP_TILE_BYTES / size;
+    tiling->flat = rows > 1 && columns * size < MAP_SHORT_ROW_BYTES;
     // A gather's line is a whole number of vectors.
-    state->period = GATHER_LINE_BYTES >> __builtin_ctzll(size);
-    if (state->flat) {
-        state->period = fw_min(state->period, FW_ALIGNMENT) >> fw_min(__builtin_ctzll(columns), 4);
-        state->tile_columns = columns;
-        state->tile_rows = fw_max(capacity / columns / state->period, 1) * state->period;
+    tiling->period = MAP_GATHER_LINE_BYTES / size;
+    if (tiling->flat) {
+        tiling->period =
+            fw_min(tiling->period, FW_ALIGNMENT) >> fw_min(__builtin_ctzll(columns), 4);
+        cut_tiles(tiling, fw_max(capacity / columns / tiling->period, 1) * tiling->period, columns);
     } else if (transposed) {
-        state->tile_rows = TRANSPOSED_ROWS >> (size > 4);
-        state->tile_columns = fw_round_up(
-            fw_ceil_div(columns, fw_ceil_div(columns, TRANSPOSED_COLUMNS)), state->period);
+        const int64_t height = MAP_TRANSPOSED_ROWS >> (size > 4);
+        const int64_t width = fw_task_size(count / fw_min(height, rows), fw_job_workers(job, count),
+                                           MAP_LEAST_TRANSPOSED_COLUMNS, MAP_TRANSPOSED_COLUMNS);
+        cut_tiles(tiling, height,
+                  fw_even_length(columns, width / tiling->period * tiling->period, tiling->period));
     } else {
-        state->tile_columns = capacity;
-        state->tile_rows = rows > 1 ? fw_max(capacity / columns, 1) : 1;
+        cut_tiles(tiling, fw_max(capacity / columns, 1), capacity);
     }
-    state->tile_columns = fw_min(state->tile_columns, columns);
-    state->tile_rows = fw_min(state->tile_rows, rows);
 }
 
-static fw_access choose_access(const fw_job *job, const fw_pointwise_state *state, int operand) {
-    const fw_axis *columns = &state->iterator.axes[0], *rows = &state->iterator.axes[1];
-    const int64_t across = columns->strides[operand], down = rows->strides[operand];
-    const fw_dtype dtype = fw_operand_tensor(job, operand)->dtype;
-    const int64_t size = fw_size_of(dtype);
-    const bool input = operand < state->streams;
-    const bool dense =
-        columns->size == 1 || (across == size && (!state->flat || down == columns->size * size));
-    if (dense && dtype == state->operands[operand].dtype)
-        return FW_ACCESS_DIRECT;
-    if (input && across == 0 && (!state->flat || down == 0))
-        return FW_ACCESS_REPEATED;
-    // A tile copy is at its best when it moves whole vectors, one way or the other.
-    const bool wide = columns->size * size >= FW_ALIGNMENT;
-    const bool copies_vectors = wide && (fw_abs(across) == size || across == 0 ||
-                                         (down == size && rows->size * size >= 16));
-    const bool large = job->spans[job->input_count].count >= GATHER_MIN_ELEMENTS;
-    return input && large && !dense && !copies_vectors ? FW_ACCESS_GATHERED : FW_ACCESS_STAGED;
-}
-
-static void reserve_buffers(fw_job *job, fw_pointwise_state *state) {
-    int64_t widest_cast = 0;
-    state->stages = false;
-    for (int i = 0; i <= state->streams; i++) {
-        fw_pointwise_operand *operand = &state->operands[i];
-        const fw_dtype dtype = fw_operand_tensor(job, i)->dtype;
-        const int64_t size = fw_size_of(dtype),
-                      row = state->tile_columns * fw_size_of(operand->dtype);
-        operand->access = choose_access(job, state, i);
-        if (operand->access == FW_ACCESS_REPEATED) {
-            operand->pitch = FW_MAX_BLOCK_BYTES;
-            operand->buffer = fw_reserve(&job->workspace_size, sizeof(fw_blocks));
-        }
-        if (operand->access < FW_ACCESS_STAGED)
-            continue;
-        state->stages = true;
-        // The padding keeps a column's elements out of one cache set.
-        operand->pitch = state->flat ? row : fw_round_up(row, FW_ALIGNMENT) | FW_ALIGNMENT;
-        operand->buffer = fw_reserve(&job->workspace_size, state->tile_rows * operand->pitch);
-        if (operand->access == FW_ACCESS_GATHERED)
-            operand->gather =
-                fw_reserve(&job->workspace_size, fw_gather_size(fw_gather_line_items(state), size));
-        if (dtype != operand->dtype)
-            widest_cast = fw_max(widest_cast, size);
-    }
-    state->scratch =
-        fw_reserve(&job->workspace_size, state->tile_rows * state->tile_columns * widest_cast);
-}
-
-// Gives each operand its dtype, and its access if the call is dense.
-static bool describe_operands(const fw_job *job, fw_pointwise_state *state) {
-    const fw_tensor *output = &job->tensors[job->input_count];
-    const fw_span *span = &job->spans[job->input_count];
-    bool dense = span->begin == 0 && span->end == span->count * fw_size_of(output->dtype);
-    for (int i = 0; i <= state->streams; i++) {
-        fw_pointwise_operand *operand = &state->operands[i];
-        const fw_tensor *tensor = fw_operand_tensor(job, i);
-        const bool input = i < state->streams;
-        const bool bools = input ? fw_reads_bools(state->traits, i) : state->traits & GIVES_BOOL;
-        const fw_span *own = &job->spans[state->sources[i]];
-        const bool single = input && own->end - own->begin <= fw_size_of(tensor->dtype);
-        operand->dtype = bools ? FW_BOOL : state->dtype;
-        operand->access = single ? FW_ACCESS_REPEATED : FW_ACCESS_DIRECT;
-        dense = dense && (single || (tensor->dtype == operand->dtype &&
-                                     (!input || fw_same_strides(output, tensor))));
-    }
-    return dense;
-}
-
-// A copy needs no buffer, unless it casts to a strided output.
-static bool can_copy_directly(const fw_job *job, const fw_pointwise_state *state) {
-    if (state->formula != FW_FORMULA(identity, 1, 0))
+// Returns whether the stream needs one.
+static bool reserve_stage(fw_job *job, fw_map_tiling *tiling, int i, int64_t count,
+                          int64_t *workspace_size) {
+    fw_map_stream *stream = &tiling->streams[i];
+    const int64_t columns = tiling->iterators->axes[0].size, rows = tiling->iterators->axes[1].size;
+    const int64_t across = fw_stride_of(tiling->iterators, 0, i),
+                  down = fw_stride_of(tiling->iterators, 1, i), size = element_size(job, tiling, i);
+    const bool dense = across == size && (!tiling->flat || down == columns * size);
+    if (dense || (across == 0 && (!tiling->flat || down == 0)))
         return false;
-    const fw_access from = state->operands[0].access;
-    const bool casts = fw_operand_tensor(job, 0)->dtype != state->dtype ||
-                       fw_operand_tensor(job, 1)->dtype != state->dtype;
-    return state->operands[1].access == FW_ACCESS_DIRECT
-               ? from >= FW_ACCESS_STAGED && state->iterator.axes[0].size > 1
-               : !casts;
+    stream->stage =
+        fw_reserve_tile(workspace_size, job->tensors[stream->operand].dtype,
+                        tiling->tiles.rows.length, tiling->tiles.columns.length, tiling->flat);
+    // A tile copy is at its best when it moves whole vectors, one way or the other.
+    const bool copies_vectors =
+        columns * size >= FW_ALIGNMENT &&
+        (fw_abs(across) == size || across == 0 || (down == size && rows * size >= 16));
+    stream->gathered = stream->read && count >= MAP_GATHER_ELEMENTS && !copies_vectors;
+    if (stream->gathered)
+        stream->gather =
+            fw_reserve(workspace_size, fw_gather_size(fw_gather_line_items(tiling), size));
+    return true;
 }
 
-static int64_t schedule_tiles(fw_job *job, fw_pointwise_state *state) {
-    fw_iterator *iterator = &state->iterator;
-    const fw_tensor *tensors[FW_MAX_OPERANDS];
-    for (int i = 0; i <= state->streams; i++)
-        tensors[i] = fw_operand_tensor(job, i);
-    fw_iterator_create(iterator, tensors, state->streams + 1);
-    shape_tiles(state, promote_transposed_axis(job, state));
-    reserve_buffers(job, state);
-    state->copies_directly = can_copy_directly(job, state);
-    if (state->copies_directly && state->operands[1].access != FW_ACCESS_DIRECT)
-        state->operands[0].access = FW_ACCESS_STAGED;
-    // With no buffers to fit, a tile need only be small enough to share the work evenly.
-    if (!state->stages && !state->flat) {
-        const int64_t elements = fw_max(state->tile_rows * state->tile_columns, UNBUFFERED_TILE);
-        state->tile_columns = fw_min(iterator->axes[0].size, elements);
-        state->tile_rows = fw_min(iterator->axes[1].size, elements / state->tile_columns);
+static bool only_copies(const fw_job *job, const fw_map *map) {
+    const fw_map_stream *streams = map->tiling->streams;
+    return map->chain.step_count == 1 && map->chain.steps->formula == FW_FORMULA(identity, 1, 0) &&
+           map->tiling->stream_count == 2 && !streams[0].written && streams[1].written &&
+           job->tensors[streams[0].operand].dtype == job->tensors[streams[1].operand].dtype;
+}
+
+static fw_status finish_chain(fw_job *job, fw_map *map, int64_t rows, int64_t columns,
+                              int64_t *workspace_size) {
+    FW_TRY(fw_finish_chain(&map->chain, rows, columns, job->spans[map->shape].count));
+    *workspace_size = map->chain.scratch_size;
+    fw_reserve(workspace_size, map->chain.operand_count * (int64_t)sizeof(fw_tile));
+    return FW_OK;
+}
+
+static fw_status schedule_tiles(fw_job *job, fw_map *map, int64_t count, int64_t *workspace_size) {
+    FW_TRY(list_streams(job, map));
+    fw_map_tiling *tiling = map->tiling;
+    shape_tiles(job, tiling, count);
+    const int64_t rows = tiling->tiles.rows.length, columns = tiling->tiles.columns.length;
+    FW_TRY(tiling->flat ? finish_chain(job, map, 1, rows * columns, workspace_size)
+                        : finish_chain(job, map, rows, columns, workspace_size));
+    tiling->buffers =
+        fw_reserve(workspace_size, tiling->stream_count * (int64_t)sizeof(fw_map_buffer));
+    bool stages = false;
+    for (int i = 0; i < tiling->stream_count; i++)
+        stages |= reserve_stage(job, tiling, i, count, workspace_size);
+    tiling->copies_directly = stages && only_copies(job, map);
+    // A gather writes only dense rows.
+    if (tiling->copies_directly && tiling->streams[1].stage.used)
+        tiling->streams[0].gathered = false;
+    if (!stages && !tiling->flat) {
+        const int64_t elements = fw_max(rows * columns, MAP_UNSTAGED_TILE),
+                      width = fw_min(tiling->iterators->axes[0].size, elements);
+        cut_tiles(tiling, elements / width, width);
     }
-    state->tiles[0] = fw_ceil_div(iterator->axes[0].size, state->tile_columns);
-    state->tiles[1] = fw_ceil_div(iterator->axes[1].size, state->tile_rows);
-    int64_t tasks = state->tiles[0] * state->tiles[1];
-    for (int axis = 2; axis < iterator->rank; axis++) {
-        state->tiles[axis] = iterator->axes[axis].size;
-        tasks *= state->tiles[axis];
-    }
-    return tasks;
+    return FW_OK;
 }
 
 fw_status fw_schedule_map(fw_job *job) {
-    fw_pointwise_state *state = job->state;
-    state->count = job->spans[job->input_count].count;
-    state->dense = describe_operands(job, state);
+    fw_map *map = job->state;
+    const int64_t count = job->spans[map->shape].count;
+    int64_t workspace_size = 0;
+    FW_TRY(map->chain.status);
+    map->tiling = NULL;
+    if (count == 0)
+        return FW_OK;
+    FW_TRY(lie_alike(job, map) ? finish_chain(job, map, 1, count, &workspace_size)
+                               : schedule_tiles(job, map, count, &workspace_size));
+    job->tier = map->chain.least_tier;
+    job->workspace_size = workspace_size > MAP_STACK_BYTES ? workspace_size : 0;
+    uint32_t inspects = 0;
+    for (int i = 0; map->refusal && i < job->input_count; i++)
+        inspects |= (uint32_t)map->chain.operands[i].streamed << fw_min(i, 31);
     const int64_t tasks =
-        state->dense ? fw_ceil_div(state->count, FW_DENSE_TASK) : schedule_tiles(job, state);
-    state->looks_up = fw_suits_lookup(job);
-    if (state->inspects)
-        FW_TRY(fw_add_pass(job, (fw_pass){fw_inspect_map, tasks, state->count,
-                                          .inspects = (1U << job->input_count) - 1}));
-    return fw_add_pass(job, (fw_pass){fw_run_map, tasks, .cost = state->count});
+        map->tiling ? map->tiling->tiles.count : fw_ceil_div(count, MAP_DENSE_TASK);
+    return fw_add_pass(job, (fw_pass){fw_run_map, tasks, count, .inspects = inspects});
 }

@@ -150,7 +150,7 @@ static void reserve_workspace(fw_job *job, fw_reduce_state *state) {
     state->part_bytes = fw_round_up((results + group) * 8, FW_ALIGNMENT);
     state->stack = fw_reserve(size, levels * 2 * state->part_bytes);
     state->centres = fw_reserve(size, state->part_bytes);
-    state->pitch = fw_round_up(columns * fw_size_of(state->what.storage), FW_MAX_BLOCK_BYTES);
+    state->pitch = fw_round_up(columns * fw_size_of(state->what.storage), FW_MAX_PAIR_BYTES);
     // An odd number of lines keeps a column's elements out of one cache set.
     state->pitch += state->pitch % FW_CROWDED_PITCH ? 0 : FW_ALIGNMENT;
     for (int i = 0; i < 2; i++)

@@ -6,12 +6,24 @@
 // A formula's number, from its name and the counts of its arguments.
 #define FW_FORMULA(formula, tensors, scalars) FW_FORMULA_##formula##_##tensors##_##scalars
 
+// The optimizers' formulas (optimizers.h), as X(rule, arrays, scalars, results).
+#define FW_UPDATES(X)                                                                              \
+    X(adam, 4, FW_UPDATE_SCALARS, 3)                                                               \
+    X(adam, 5, FW_UPDATE_SCALARS, 4)                                                               \
+    X(sgd, 2, FW_UPDATE_SCALARS, 1)                                                                \
+    X(sgd, 3, FW_UPDATE_SCALARS, 2)                                                                \
+    X(adagrad, 3, FW_UPDATE_SCALARS, 2)                                                            \
+    X(unscale, 1, 1, 1)
+#define FW_UPDATE(rule, arrays) FW_UPDATE_##rule##_##arrays
+#define FW_NUMBER_UPDATE(rule, arrays, ...) FW_UPDATE(rule, arrays),
+
 typedef enum {
     FW_NO_FORMULA,
+    FW_UPDATES(FW_NUMBER_UPDATE)
 #define FORMULA(formula, tensors, scalars, ...) FW_FORMULA(formula, tensors, scalars),
 #define OVERLOADS(...)
 #include "simd/formulas/table.h"
-    FW_FORMULA_COUNT
+        FW_FORMULA_COUNT
 } fw_formula;
 
 // The traits of a formula.

@@ -4,38 +4,44 @@
 #include <math.h>
 #include <stdbool.h>
 
-typedef enum { FW_ADAM, FW_SGD, FW_ADAGRAD, FW_UNSCALE, FW_UPDATE_COUNT } fw_update_rule;
+typedef enum { FW_ADAM, FW_SGD, FW_ADAGRAD, FW_UNSCALE } fw_update_rule;
 
 // The arrays are the parameter, its gradient, and then the optimizer's state.
 enum { FW_PARAMETER, FW_GRADIENT, FW_FIRST_STATE };
 
-typedef struct {
-    int arrays;
-    bool unscales, maximizes, nesterov, first_step;
-    double grad_scale;   // What the gradient is divided by, or FW_UNSCALE's factor.
-    double weight_decay; // The part of the parameter that is added to its gradient.
-    double shrink;       // What the parameter is first multiplied by.
-    double step_size, eps;
-    double momentum; // How much of the first state is kept,
-    double intake;   // and how much of the gradient it takes in.
-    double beta2, root_correction;
-} fw_update;
+// An update's scalars. The first few follow from the learning rate and the count of steps.
+enum {
+    FW_STEP_SIZE,
+    FW_SHRINK, // What the parameter is first multiplied by.
+    FW_ROOT_CORRECTION,
+    FW_FIRST_SETTING,
+    FW_WEIGHT_DECAY = FW_FIRST_SETTING, // The part of the parameter that is added to its gradient.
+    FW_MOMENTUM,                        // How much of the first state is kept,
+    FW_INTAKE,                          // and how much of the gradient it takes in.
+    FW_BETA2,
+    FW_REST_OF_BETA2,
+    FW_EPS,
+    FW_MAXIMIZES, // The rest are 0 or 1.
+    FW_NESTEROV,
+    FW_FIRST_STEP,
+    FW_UPDATE_SCALARS
+};
 
 // What is known before the numbers that tensors hold.
 typedef struct fw_update_settings {
     fw_update_rule rule;
-    fw_update update;
+    int arrays;
+    bool unscales; // The gradient is first divided by a scale, and so is written too.
+    double scalars[FW_UPDATE_SCALARS];
     double lr_decay, beta1, decoupled_decay;
 } fw_update_settings;
 
-static inline fw_update fw_complete_update(const fw_update_settings *settings, double lr,
-                                           double step, double grad_scale) {
+// Sets the scalars before FW_FIRST_SETTING.
+static inline void fw_complete_update(const fw_update_settings *settings, double lr, double step,
+                                      double *scalars) {
     const bool adam = settings->rule == FW_ADAM;
-    fw_update update = settings->update;
-    update.grad_scale = grad_scale;
-    update.shrink = 1 - lr * settings->decoupled_decay;
-    update.step_size =
+    scalars[FW_STEP_SIZE] =
         lr / (adam ? 1 - pow(settings->beta1, step) : 1 + (step - 1) * settings->lr_decay);
-    update.root_correction = adam ? 1 / sqrt(1 - pow(update.beta2, step)) : 1;
-    return update;
+    scalars[FW_SHRINK] = 1 - lr * settings->decoupled_decay;
+    scalars[FW_ROOT_CORRECTION] = adam ? 1 / sqrt(1 - pow(settings->scalars[FW_BETA2], step)) : 1;
 }

@@ -1,62 +1,55 @@
-// The optimizers' arithmetic, in the order of PyTorch's fused kernels.
+// The optimizers' arithmetic, in the order of PyTorch's fused kernels. Each updates `x`, one vector
+// of each array, by the scalars `c`, and returns the lanes that are faults.
 #pragma once
 
 #include "simd/formulas/arithmetic.h"
 #include "simd/formulas/optimizer_settings.h"
 
-typedef struct {
-    real grad_scale, weight_decay, shrink, step_size, eps, momentum, intake, beta2, rest_of_beta2,
-        root_correction;
-} constants;
+#ifdef REAL_IS_FLOAT
+FW_INLINE bool is_set(real scalar) { return LANE(scalar, 0) != 0; }
 
-// Each rule updates x, one vector of each array, given the gradient that counts.
-FW_INLINE void adam(const fw_update *update, const constants *c, real *x, real grad) {
-    real *average = &x[FW_FIRST_STATE], *square = average + 1, *largest = average + 2;
-    *average = lerp(*average, grad, c->intake);
-    *square = multiply_add(c->rest_of_beta2 * grad, grad, *square * c->beta2);
-    *largest = update->arrays > FW_FIRST_STATE + 2 ? maximum(*largest, *square) : *square;
-    const real scale = multiply_add(square_root(*largest), c->root_correction, c->eps);
-    x[FW_PARAMETER] = multiply_add(x[FW_PARAMETER], c->shrink, -c->step_size * *average / scale);
+FW_INLINE real effective_gradient(const real *x, const real *c) {
+    const real grad = is_set(c[FW_MAXIMIZES]) ? -x[FW_GRADIENT] : x[FW_GRADIENT];
+    return is_set(c[FW_WEIGHT_DECAY]) ? multiply_add(x[FW_PARAMETER], c[FW_WEIGHT_DECAY], grad)
+                                      : grad;
 }
 
-FW_INLINE void sgd(const fw_update *update, const constants *c, real *x, real grad) {
-    real *buffer = &x[FW_FIRST_STATE];
-    if (update->arrays > FW_FIRST_STATE) {
-        *buffer = update->first_step ? grad : multiply_add(grad, c->intake, *buffer * c->momentum);
-        grad = update->nesterov ? multiply_add(*buffer, c->momentum, grad) : *buffer;
-    }
-    x[FW_PARAMETER] = multiply_add(grad, -c->step_size, x[FW_PARAMETER]);
-}
-
-FW_INLINE void adagrad(const constants *c, real *x, real grad) {
-    x[FW_FIRST_STATE] = multiply_add(grad, grad, x[FW_FIRST_STATE]);
-    x[FW_PARAMETER] -= c->step_size * grad / (square_root(x[FW_FIRST_STATE]) + c->eps);
-}
-
-FW_INLINE mask step(fw_update_rule rule, const fw_update *update, const constants *c, real *x) {
-    if (rule == FW_UNSCALE) {
-        const mask overflowed = unless(magnitude(x[FW_PARAMETER]) < INFINITY);
-        x[FW_PARAMETER] *= c->grad_scale;
-        return overflowed;
-    }
-    if (update->unscales)
-        x[FW_GRADIENT] /= c->grad_scale;
-    real grad = update->maximizes ? -x[FW_GRADIENT] : x[FW_GRADIENT];
-    if (update->weight_decay != 0)
-        grad = multiply_add(x[FW_PARAMETER], c->weight_decay, grad);
-    rule == FW_ADAM  ? adam(update, c, x, grad)
-    : rule == FW_SGD ? sgd(update, c, x, grad)
-                     : adagrad(c, x, grad);
+FW_INLINE mask adam(real *x, int arrays, const real *c) {
+    const real grad = effective_gradient(x, c);
+    real *average = &x[FW_FIRST_STATE], *square = average + 1;
+    *average = lerp(*average, grad, c[FW_INTAKE]);
+    real largest = *square = multiply_add(c[FW_REST_OF_BETA2] * grad, grad, *square * c[FW_BETA2]);
+    if (arrays > FW_FIRST_STATE + 2)
+        largest = square[1] = maximum(square[1], largest);
+    const real scale = multiply_add(square_root(largest), c[FW_ROOT_CORRECTION], c[FW_EPS]);
+    x[FW_PARAMETER] =
+        multiply_add(x[FW_PARAMETER], c[FW_SHRINK], -c[FW_STEP_SIZE] * *average / scale);
     return (mask){0};
 }
 
-FW_INLINE real constant(double value) { return splat(isnan(value) ? NAN : (lane)value); }
-
-FW_INLINE constants make_constants(const fw_update *update) {
-    const constants c = {constant(update->grad_scale), constant(update->weight_decay),
-                         constant(update->shrink),     constant(update->step_size),
-                         constant(update->eps),        constant(update->momentum),
-                         constant(update->intake),     constant(update->beta2),
-                         constant(1 - update->beta2),  constant(update->root_correction)};
-    return c;
+FW_INLINE mask sgd(real *x, int arrays, const real *c) {
+    real grad = effective_gradient(x, c), *buffer = &x[FW_FIRST_STATE];
+    if (arrays > FW_FIRST_STATE) {
+        *buffer = is_set(c[FW_FIRST_STEP])
+                      ? grad
+                      : multiply_add(grad, c[FW_INTAKE], *buffer * c[FW_MOMENTUM]);
+        grad = is_set(c[FW_NESTEROV]) ? multiply_add(*buffer, c[FW_MOMENTUM], grad) : *buffer;
+    }
+    x[FW_PARAMETER] = multiply_add(grad, -c[FW_STEP_SIZE], x[FW_PARAMETER]);
+    return (mask){0};
 }
+
+FW_INLINE mask adagrad(real *x, int arrays, const real *c) {
+    const real grad = effective_gradient(x, c), sum = multiply_add(grad, grad, x[arrays - 1]);
+    x[arrays - 1] = sum;
+    x[FW_PARAMETER] -= c[FW_STEP_SIZE] * grad / (square_root(sum) + c[FW_EPS]);
+    return (mask){0};
+}
+
+FW_INLINE mask unscale(real *x, int arrays, const real *factor) {
+    (void)arrays;
+    const mask overflowed = unless(magnitude(*x) < INFINITY);
+    *x *= *factor;
+    return overflowed;
+}
+#endif
