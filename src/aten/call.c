@@ -7,7 +7,7 @@
 #include "fatwood/memory.h"
 
 fw_status fw_run_with_workspace(const fw_plan *plan, void *const *data, const fw_runner *runner) {
-    const size_t count = (size_t)plan->whole->data_count;
+    const size_t count = (size_t)fw_program_of(plan)->argument_count;
     const size_t size = fw_plan_workspace_size(plan, runner);
     void *workspace = size ? malloc(size) : NULL;
     if (size && !workspace)
@@ -25,7 +25,7 @@ static fw_status run_into_new_tensors(const fw_venue *venue, const fw_plan *plan
     const int count = plan->tensor_count - plan->input_count;
     const fw_tensor *outputs = plan->tensors + plan->input_count;
     const fw_span *spans = plan->spans + plan->input_count;
-    void **made = data + plan->whole->data_count - count;
+    void **made = data + fw_program_of(plan)->argument_count - count;
     fw_status status = FW_OK;
     for (int i = 0; i < count; i++) {
         made[i] = NULL;
@@ -51,7 +51,8 @@ static fw_status run_into_new_tensors(const fw_venue *venue, const fw_plan *plan
 static fw_status run_plan(const fw_venue *venue, fw_plan *plan, const fw_arg *args,
                           size_t arg_count, fw_tensor *results, const fw_runner *runner) {
     void *memory = NULL;
-    FW_TRY(fw_plan_allocate(plan, plan->whole->data_count * (int64_t)sizeof(void *), &memory));
+    FW_TRY(fw_plan_allocate(plan, fw_program_of(plan)->argument_count * (int64_t)sizeof(void *),
+                            &memory));
     void **data = memory, **next = data;
     int output = plan->input_count;
     for (const fw_arg *arg = args; arg < args + arg_count; arg++) {

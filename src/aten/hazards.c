@@ -1,6 +1,5 @@
 #include "aten/hazards.h"
 
-#include "aten/lists/lists.h"
 #include "base/overlap.h"
 
 fw_status fw_check_pointer(const fw_plan *plan, int tensor, const void *pointer) {
@@ -16,13 +15,17 @@ fw_status fw_check_pointer(const fw_plan *plan, int tensor, const void *pointer)
 }
 
 fw_status fw_check_pointers(const fw_plan *plan, const fw_memory *memory, size_t count) {
-    if (count != (size_t)plan->whole->data_count)
+    if (count != (size_t)fw_program_of(plan)->argument_count)
         return FW_REFUSE(plan, FW_ERROR_PARAMETER, "runs on %d data pointers, not %zu",
-                         plan->whole->data_count, count);
+                         fw_program_of(plan)->argument_count, count);
     if (!memory->data)
         return FW_REFUSE(plan, FW_ERROR_POINTER, "`%s` is null", "data");
-    for (int i = 0; i < plan->tensor_count; i++)
-        FW_TRY(fw_check_pointer(plan, i, fw_resolve(memory, &plan->origins[i])));
+    for (int i = 0; i < plan->tensor_count; i++) {
+        const fw_origin *origin = &plan->origins[i];
+        FW_TRY(fw_check_pointer(plan, i, fw_resolve(memory, origin)));
+        for (int each = 1; each <= origin->repeats; each++)
+            FW_TRY(fw_check_pointer(plan, i, memory->data[origin->source + each]));
+    }
     return FW_OK;
 }
 
@@ -30,13 +33,15 @@ static uintptr_t address_of(const fw_plan *plan, const fw_memory *memory, int te
     return (uintptr_t)fw_resolve(memory, &plan->origins[tensor]);
 }
 
-static bool clash(const fw_plan *plan, const fw_memory *memory, int written, int other) {
+static bool clash(const fw_plan *plan, const fw_memory *memory, int written, int other,
+                  int repeat) {
     const fw_span *a = &plan->spans[written], *b = &plan->spans[other];
     if (a->count == 0 || b->count == 0 ||
         (plan->tensors[written].flags ^ plan->tensors[other].flags) & FW_TENSOR_ON_HOST)
         return false;
-    const int64_t distance =
-        (int64_t)(address_of(plan, memory, other) - address_of(plan, memory, written));
+    const uintptr_t address = repeat ? (uintptr_t)memory->data[plan->origins[other].source + repeat]
+                                     : address_of(plan, memory, other);
+    const int64_t distance = (int64_t)(address - address_of(plan, memory, written));
     if (distance >= a->end - b->begin || distance <= a->begin - b->end)
         return false;
     const fw_tensor *target = &plan->tensors[written], *source = &plan->tensors[other];
@@ -54,10 +59,11 @@ static fw_status check_tensors(const fw_plan *plan, const fw_memory *memory) {
             continue;
         for (int other = 0; other < (written < plan->input_count ? plan->input_count : written);
              other++)
-            if (other != written && clash(plan, memory, written, other))
-                return fw_refuse_output(
-                    plan, FW_REFUSE(plan, FW_ERROR_OVERLAP, "writing `%s` would overwrite `%s`",
-                                    plan->tensor_names[written], plan->tensor_names[other]));
+            for (int repeat = 0; repeat <= plan->origins[other].repeats; repeat++)
+                if (other != written && clash(plan, memory, written, other, repeat))
+                    return fw_refuse_output(
+                        plan, FW_REFUSE(plan, FW_ERROR_OVERLAP, "writing `%s` would overwrite `%s`",
+                                        plan->tensor_names[written], plan->tensor_names[other]));
     }
     return FW_OK;
 }
@@ -67,7 +73,7 @@ fw_status fw_check_overlap(const fw_plan *plan, const fw_memory *memory) {
         return check_tensors(plan, memory);
     for (int item = 0; plan->input_count + item < plan->tensor_count; item++)
         if (plan->spans[plan->input_count + item].count > 0)
-            FW_TRY(check_tensors(fw_list_item(plan, item), memory));
+            FW_TRY(check_tensors(plan->items[item], memory));
     // Its results are made from the inputs as they were, which running in order would not give.
     if (plan->overload->form == FW_OUT && fw_items_interfere(plan, memory))
         return FW_REFUSE(plan, FW_ERROR_OVERLAP, "an item of `%s` overlaps another item's tensor",
@@ -82,7 +88,7 @@ typedef struct {
 } extent;
 
 int64_t fw_extents_size(const fw_plan *plan) {
-    return plan->tensor_count * (int64_t)sizeof(extent);
+    return plan->overload->op->driver->per_item ? plan->tensor_count * (int64_t)sizeof(extent) : 0;
 }
 
 // Shell's sort, since qsort may allocate.
@@ -100,7 +106,7 @@ static void sort_extents(extent *extents, int count) {
 }
 
 bool fw_items_interfere(const fw_plan *plan, const fw_memory *memory) {
-    extent *extents = (extent *)(memory->shared + plan->whole->extents);
+    extent *extents = (extent *)memory->workspace;
     int count = 0;
     for (int i = 0; i < plan->tensor_count; i++) {
         const uintptr_t address = address_of(plan, memory, i);

@@ -3,19 +3,6 @@
 
 #include "aten/plan.h"
 
-// The memory that a run's origins refer to.
-typedef struct {
-    void *const *data;
-    char *shared;
-} fw_memory;
-
-static inline char *fw_resolve(const fw_memory *memory, const fw_origin *origin) {
-    char *base = origin->source >= 0              ? memory->data[origin->source]
-                 : origin->source == FW_IN_SHARED ? memory->shared
-                                                  : origin->fixed;
-    return base ? base + origin->offset : NULL;
-}
-
 fw_status fw_check_pointer(const fw_plan *plan, int tensor, const void *pointer);
 fw_status fw_check_pointers(const fw_plan *plan, const fw_memory *memory, size_t count);
 

@@ -58,7 +58,8 @@ static fw_status measure(fw_plan *plan, int index, const fw_tensor *tensor) {
 }
 
 static void take_pointer(const fw_plan *plan, int index, int item) {
-    plan->origins[index] = (fw_origin){.source = plan->whole->data_count++, .item = item};
+    plan->origins[index] =
+        (fw_origin){.source = fw_program_of(plan)->argument_count++, .item = item};
 }
 
 static fw_status take_tensor(fw_plan *plan, const fw_parameter *parameter, const fw_tensor *tensor,
@@ -97,7 +98,38 @@ static fw_status take_number(fw_plan *plan, const char *name, const fw_arg *arg)
         FW_TRY(fw_plan_allocate(plan, fw_size_of(tensor->dtype), &value));
         fw_store_scalar(tensor->dtype, value, arg->as.scalar);
     }
-    plan->origins[index] = (fw_origin){FW_IN_PLAN, FW_NO_ITEM, .fixed = value};
+    plan->origins[index] = (fw_origin){FW_CONSTANT, FW_NO_ITEM, .fixed = value};
+    return FW_OK;
+}
+
+static bool is_repeat(const fw_tensor *item, const fw_tensor *previous) {
+    return item->dtype == previous->dtype && item->flags == previous->flags && item->rank >= 0 &&
+           item->rank <= FW_MAX_RANK && fw_same_shape(item, previous) &&
+           memcmp(item->strides, previous->strides, item->rank * sizeof(int64_t)) == 0;
+}
+
+// How many items after this one of a list it stands for. A back end is given every item.
+static size_t count_repeats(const fw_plan *plan, const fw_arg *list, size_t item) {
+    const fw_tensor *items = list->as.tensors.items;
+    if (!plan->overload->op->driver->takes_repeats || plan->outer || plan->whole->for_device ||
+        list->as.tensors.count <= FW_FEW_OPERANDS)
+        return 0;
+    size_t last = item;
+    while (last + 1 < list->as.tensors.count && is_repeat(&items[last + 1], &items[item]))
+        last++;
+    return last - item;
+}
+
+static fw_status take_list(fw_plan *plan, const fw_parameter *parameter, const fw_arg *list) {
+    const fw_tensor *items = list->as.tensors.items;
+    for (size_t i = 0; i < list->as.tensors.count; i++) {
+        const fw_tensor *item = plan->outer ? &((const fw_view *)items)[i].tensor : &items[i];
+        FW_TRY(take_tensor(plan, parameter, item, (int)i));
+        const size_t repeats = count_repeats(plan, list, i);
+        plan->origins[plan->input_count - 1].repeats = (int)repeats;
+        fw_program_of(plan)->argument_count += (int)repeats;
+        i += repeats;
+    }
     return FW_OK;
 }
 
@@ -106,8 +138,8 @@ static fw_status take_argument(fw_plan *plan, const fw_parameter *parameter, con
         return take_tensor(plan, parameter, arg->as.tensor, FW_NO_ITEM);
     if (parameter->kind == FW_ARG_TENSOR || parameter->operand)
         return take_number(plan, parameter->name, arg);
-    for (size_t i = 0; arg->kind == FW_ARG_TENSORS && i < arg->as.tensors.count; i++)
-        FW_TRY(take_tensor(plan, parameter, &arg->as.tensors.items[i], (int)i));
+    if (arg->kind == FW_ARG_TENSORS)
+        return take_list(plan, parameter, arg);
     for (size_t i = 0; arg->kind == FW_ARG_SCALARS && i < arg->as.scalars.count; i++)
         FW_TRY(check_scalar(plan, parameter->name, arg->as.scalars.items[i], FW_SCALAR_COMPLEX));
     return FW_OK;
@@ -140,7 +172,8 @@ fw_status fw_take_inputs(fw_plan *plan, const fw_arg *args, size_t arg_count) {
         FW_TRY(check_argument(plan, &parameters[i], &args[i]));
         inputs += parameters[i].kind == FW_ARG_TENSOR || parameters[i].operand;
         if (args[i].kind == FW_ARG_TENSORS) {
-            inputs += (int64_t)args[i].as.tensors.count;
+            for (size_t item = 0; item < args[i].as.tensors.count; item++, inputs++)
+                item += count_repeats(plan, &args[i], item);
             outputs = overload->op->driver->per_item ? (int64_t)args[i].as.tensors.count : outputs;
         }
     }

@@ -1,7 +1,7 @@
 // A plan's tensors: taking them from the arguments, and all that differs between the forms.
 #pragma once
 
-#include "aten/steps.h"
+#include "aten/lowering.h"
 
 // Checks the arguments against the operator's row. In an inner plan, the tensors are fw_views.
 fw_status fw_take_inputs(fw_plan *plan, const fw_arg *args, size_t arg_count);

@@ -14,8 +14,8 @@ static fw_status apply_options(fw_plan *plan, const fw_options *options) {
     whole->torch_release = given.torch_release ? given.torch_release : INT_MAX;
     whole->runner = given.runner;
     whole->for_device = given.for_device;
-    whole->planner.threads = fw_count_threads(given.runner);
-    whole->launch_only = whole->planner.launch_only = given.launch_only;
+    whole->program.planner.threads = fw_count_threads(given.runner);
+    whole->launch_only = given.launch_only;
     whole->default_dtype = given.default_dtype ? given.default_dtype : FW_FLOAT32;
     if (fw_kind_of(whole->default_dtype) != FW_SCALAR_FLOAT)
         return FW_REFUSE(plan, FW_ERROR_TYPE, "the option `default_dtype` is %s, not a float type",
@@ -31,9 +31,8 @@ static fw_status fill_plan(fw_plan *plan, const fw_arg *args, size_t arg_count,
     if (status == FW_ERROR_PARAMETER || status == FW_ERROR_OVERLAP)
         return fw_refuse_output(plan, status);
     FW_TRY(status);
-    if (plan->overload->op->driver->per_item)
-        plan->whole->extents = fw_reserve_shared(plan, fw_extents_size(plan));
-    return fw_schedule_plan(plan);
+    FW_TRY(fw_lower_plan(plan));
+    return fw_finish_program(fw_program_of(plan));
 }
 
 static fw_plan *allocate(const fw_overload *overload, const fw_options *options) {
@@ -48,22 +47,15 @@ static fw_plan *allocate(const fw_overload *overload, const fw_options *options)
     plan->overload = overload;
     plan->outer = NULL;
     plan->state = whole + 1;
-    whole->name = whole->planner.name = overload->name;
     whole->allocated = !fits;
-    whole->planner.size = fits ? 0 : room;
-    whole->planner.spare = (char *)plan + fw_round_up((int64_t)size, sizeof(int64_t));
-    whole->planner.spare_end = memory + room;
-    whole->planner.blocks = NULL;
-    whole->steps = NULL;
-    whole->last_step = &whole->steps;
-    whole->data_count = whole->stage = whole->stage_count = 0;
-    whole->inspects = whole->depends_on_data = false;
-    whole->task_count = whole->cost = whole->workspace_size = whole->shared_size = 0;
+    whole->depends_on_data = false;
+    fw_start_program(&whole->program);
+    whole->program.planner =
+        (fw_planner){.name = overload->name,
+                     .spare = (char *)plan + fw_round_up((int64_t)size, sizeof(int64_t)),
+                     .spare_end = memory + room,
+                     .size = fits ? 0 : room};
     return plan;
-}
-
-fw_status fw_plan_allocate(fw_plan *plan, int64_t bytes, void **memory) {
-    return fw_planner_allocate(&plan->whole->planner, bytes, memory);
 }
 
 fw_status fw_plan_create_sized(size_t options_size, const char *name, const fw_arg *args,
@@ -100,7 +92,7 @@ fw_status(fw_plan_create)(const char *name, const fw_arg *args, size_t arg_count
 void fw_plan_destroy(fw_plan *plan) {
     if (!plan)
         return;
-    fw_planner_destroy(&plan->whole->planner);
+    fw_planner_destroy(&fw_program_of(plan)->planner);
     if (plan->whole->allocated)
         free(plan);
 }
@@ -117,7 +109,7 @@ bool fw_plan_updates(const fw_plan *plan, size_t argument) {
 
 bool fw_plan_depends_on_data(const fw_plan *plan) { return plan && plan->whole->depends_on_data; }
 
-size_t fw_plan_size(const fw_plan *plan) { return plan ? plan->whole->planner.size : 0; }
+size_t fw_plan_size(const fw_plan *plan) { return plan ? fw_program_of(plan)->planner.size : 0; }
 
 fw_tier fw_plan_tier(const fw_plan *plan) { return plan ? plan->tier : FW_TIER_DEFAULT; }
 

@@ -2,13 +2,8 @@
 #pragma once
 
 #include "aten/operator.h"
-#include "base/shape.h"
 #include "base/status.h"
-#include "runtime/job.h"
-
-// Claims tasks and runs them until none is left. `data` has a pointer for each tensor.
-typedef void fw_plan_kernel(const fw_plan *plan, char *const *data, fw_tasks *tasks,
-                            char *workspace);
+#include "program/program.h"
 
 // What becomes of a call from PyTorch whose output overlaps an input.
 typedef enum {
@@ -28,20 +23,14 @@ struct fw_driver {
     bool updates_self; // It may be the first input, and no other.
     fw_overlap_rule overlap;
     bool takes_misaligned; // Real floats may lie at any address.
-    bool per_item;         // There is an output for each item of the first list, and steps make it.
+    bool per_item;         // There is an output for each item of the first list.
+    bool takes_repeats;    // It heeds the `repeats` of the items of its list.
     // The dtypes that the operator's main input may have (base/dtype.h).
     unsigned (*dtypes)(const fw_operator *op);
     // Checks what is particular to the operator, and describes its natural outputs.
     fw_status (*infer)(fw_plan *plan, const fw_arg *args);
-    // Picks kernels and cuts the work into tasks, given the actual outputs, not all empty.
-    fw_status (*schedule)(fw_plan *plan);
-    // Lowers the call to nodes (aten/steps.h), given the actual outputs, not all empty.
+    // Lowers the call to nodes (aten/lowering.h), given the actual outputs, not all empty.
     fw_status (*lower)(fw_plan *plan);
-    // Optional: reads the inputs of the tasks that it claims, before anything is written. It sets
-    // the message if it finds them invalid.
-    fw_finding (*inspect)(const fw_plan *plan, char *const *data, fw_tasks *tasks, char *workspace);
-    // It follows any steps that `schedule` adds (aten/steps.h), and is NULL if those are all.
-    fw_plan_kernel *run;
     // For an operator that broadcasts or promotes: changes the dtype, rank and sizes of a copy of a
     // tensor's descriptor to those that a back end's kernel gets.
     void (*conform)(const fw_plan *plan, int tensor, fw_tensor *wanted);
@@ -50,53 +39,15 @@ struct fw_driver {
                             struct fw_device_node *node);
 };
 
-enum { FW_IN_SHARED = -1, FW_IN_PLAN = -2, FW_NO_ITEM = -1, FW_INSPECTION = -1 };
-
-// Where a run finds a tensor's data.
-typedef struct {
-    int source;  // An index into the caller's pointers, FW_IN_SHARED or FW_IN_PLAN.
-    int item;    // Its place in a list, or FW_NO_ITEM.
-    char *fixed; // For FW_IN_PLAN.
-    int64_t offset;
-    bool written;
-} fw_origin;
-
-typedef struct fw_node {
-    fw_job job;
-    fw_origin *origins;
-    int64_t shared_offset;
-} fw_node;
-
-// A piece of a plan's work. The steps of one stage run side by side, and stages run in order.
-typedef struct fw_plan_step {
-    struct fw_plan_step *next;
-    const fw_plan *plan;
-    fw_plan_kernel *run; // NULL for an inspection.
-    int64_t task_count, cost, least_claim;
-    int stage;                  // From 0, or FW_INSPECTION.
-    const struct fw_node *node; // NULL unless it is an engine's pass.
-    fw_kernel *kernel;
-} fw_plan_step;
-
 // What a plan shares with the inner plans that do parts of its work.
 typedef struct {
-    const char *name;
+    fw_program program;
     fw_dtype default_dtype;
     int torch_release;
     bool tier_forced, for_device, launch_only;
     const fw_runner *runner; // Only while it is planned.
     bool depends_on_data;
     bool allocated; // And not in the caller's storage.
-    fw_planner planner;
-    int data_count; // Of the pointers that the caller gives a run.
-
-    fw_plan_step *steps, **last_step;
-    int stage, stage_count; // Of the next step, and so far.
-    bool inspects;
-    int64_t task_count, cost; // Of all steps.
-    int64_t workspace_size;   // The most that a worker needs.
-    int64_t shared_size;      // Of the workspace that all workers share.
-    int64_t extents;          // Where in that the items of lists are sorted by address.
 } fw_whole;
 
 struct fw_plan {
@@ -110,27 +61,24 @@ struct fw_plan {
     fw_span *spans;
     const char **tensor_names;
     fw_origin *origins;
-    struct fw_substitute *stand_ins;
+    struct fw_substitute *substitutes;
     bool recasts_output; // One that was given differs in dtype from the natural one.
 
     // `infer` may change these.
     fw_tier tier;
     bool casts_outputs; // Whether a given output may differ in dtype from the natural one.
-    bool inspects;      // Whether to call the driver's `inspect`, if it has one.
     bool torch_warns;   // PyTorch has a warning or a check of its own, so it should run the call.
     fw_overlap_rule overlap;
     // For a wrong shape or value, from when PyTorch's checks cannot be trusted.
     fw_exception raises;
 
-    // `schedule` sets these.
-    int64_t task_count;
-    int64_t workspace_size; // Per worker, a multiple of FW_ALIGNMENT.
-    int64_t cost;           // In elements of a simple operator. It decides how many workers.
-    int64_t least_claim;    // Tasks, if starting on some has a cost of its own.
+    fw_plan **items; // The inner plan of each, if the driver is `per_item`.
     bool prefers_torch;
 
     void *state; // The driver's.
 };
+
+static inline fw_program *fw_program_of(const fw_plan *plan) { return &plan->whole->program; }
 
 static inline bool fw_is_given(const fw_plan *plan, int tensor) {
     return !(plan->tensors[tensor].flags & FW_TENSOR_ABSENT);
@@ -138,7 +86,7 @@ static inline bool fw_is_given(const fw_plan *plan, int tensor) {
 
 // Sets the message, after the overload's name, and gives `status`.
 #define FW_REFUSE(plan, status, format, ...)                                                       \
-    (fw_set_error(status, "%s: " format, (plan)->whole->name, __VA_ARGS__), status)
+    (fw_set_error(status, "%s: " format, fw_program_of(plan)->planner.name, __VA_ARGS__), status)
 
 // PyTorch checks few outputs for overlap, so such a refusal is seldom left to it.
 static inline fw_status fw_refuse_output(const fw_plan *plan, fw_status status) {
@@ -151,4 +99,6 @@ static inline fw_status fw_refuse_output(const fw_plan *plan, fw_status status) 
 }
 
 // Memory that lasts as long as the plan, aligned for any scalar.
-fw_status fw_plan_allocate(fw_plan *plan, int64_t bytes, void **memory);
+static inline fw_status fw_plan_allocate(fw_plan *plan, int64_t bytes, void **memory) {
+    return fw_planner_allocate(&fw_program_of(plan)->planner, bytes, memory);
+}

@@ -16,7 +16,7 @@ static void release(void *stream, void *block, size_t bytes) {
 static fw_status run_by_tier(void *stream, const fw_plan *plan, const fw_arg *args,
                              void *const *data, const fw_runner *runner) {
     const fw_status status =
-        fw_plan_launch(plan, args, data, (size_t)plan->whole->data_count, stream, NULL);
+        fw_plan_launch(plan, args, data, (size_t)fw_program_of(plan)->argument_count, stream, NULL);
     return status == FW_ERROR_NOT_SUPPORTED ? fw_run_on_host(plan, data, stream, runner) : status;
 }
 

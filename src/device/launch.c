@@ -45,7 +45,7 @@ static fw_status present(job *work, int index) {
     if (work->kernel.flags & FW_KERNEL_AS_GIVEN)
         return FW_OK;
     seen->flags &= FW_TENSOR_ABSENT;
-    if (plan->origins[index].source == FW_IN_PLAN || seen->flags)
+    if (plan->origins[index].source == FW_CONSTANT || seen->flags)
         return FW_OK;
     if (plan->overload->op->driver->conform)
         plan->overload->op->driver->conform(plan, index, seen);
@@ -147,12 +147,12 @@ fw_status fw_check_addresses(const fw_plan *plan, void *const *data, size_t data
     const bool listed = plan->overload->op->driver->per_item;
     fw_memory memory = {data, NULL};
     FW_TRY(fw_check_pointers(plan, &memory, data_count));
-    memory.shared = listed ? malloc((size_t)(plan->whole->extents + fw_extents_size(plan))) : NULL;
-    if (listed && !memory.shared)
+    memory.workspace = listed ? malloc((size_t)fw_extents_size(plan)) : NULL;
+    if (listed && !memory.workspace)
         return FW_REFUSE(plan, FW_ERROR_MEMORY, "no memory to check %s", "the lists");
     const fw_status status = fw_check_overlap(plan, &memory);
     *independent = !listed || !fw_items_interfere(plan, &memory);
-    free(memory.shared);
+    free(memory.workspace);
     return status;
 }
 
@@ -160,6 +160,9 @@ fw_status fw_check_addresses(const fw_plan *plan, void *const *data, size_t data
 static const char *obstacle(const fw_plan *plan, bool independent) {
     if (!independent)
         return "the items of its lists share memory";
+    for (int i = 0; i < plan->input_count; i++)
+        if (plan->origins[i].repeats)
+            return "it was planned without `for_device`";
     if (plan->recasts_output && !plan->overload->op->driver->conform)
         return "the output's dtype is not the result's";
     return plan->torch_warns ? "PyTorch has a warning to give" : NULL;

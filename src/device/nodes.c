@@ -19,7 +19,7 @@ static fw_failure describe(const fw_plan *plan, void *const *data, fw_device_nod
         tensors[i] = (fw_device_operand){0};
         if (!fw_is_given(plan, i))
             continue;
-        const bool held = plan->origins[i].source == FW_IN_PLAN;
+        const bool held = plan->origins[i].source == FW_CONSTANT;
         tensors[i] = (fw_device_operand){
             tensor,
             data || held ? fw_resolve(&(fw_memory){data, NULL}, &plan->origins[i]) : NULL,
@@ -49,7 +49,7 @@ fw_status fw_make_nodes(const fw_plan *plan, void *const *data, fw_device_node *
         if (plan->spans[plan->input_count + item].count == 0)
             continue;
         const fw_failure reason =
-            describe(listed ? fw_list_item(plan, item) : plan, data, &(*nodes)[(*count)++]);
+            describe(listed ? plan->items[item] : plan, data, &(*nodes)[(*count)++]);
         if (reason)
             return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED, "no back end can take it: %s", reason);
     }

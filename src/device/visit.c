@@ -95,13 +95,14 @@ static fw_status run_in_host_memory(visit *work, const fw_runner *runner) {
 
 fw_status fw_run_on_host(const fw_plan *plan, void *const *data, fw_stream *stream,
                          const fw_runner *runner) {
-    const size_t pointers = (size_t)plan->whole->data_count * sizeof(void *);
+    const size_t pointers = (size_t)fw_program_of(plan)->argument_count * sizeof(void *);
     void **own = malloc(pointers + (size_t)plan->tensor_count * sizeof(stretch));
     if (!own)
         return FW_REFUSE(plan, FW_ERROR_MEMORY, "no memory to describe %d tensors",
                          plan->tensor_count);
     memcpy(own, data, pointers);
-    visit work = {plan, stream, (stretch *)(own + plan->whole->data_count), .data = own};
+    visit work = {plan, stream, (stretch *)(own + fw_program_of(plan)->argument_count),
+                  .data = own};
     for (int i = 0; i < plan->tensor_count; i++) {
         const fw_span *span = &plan->spans[i];
         if (span->count > 0 && !(plan->tensors[i].flags & FW_TENSOR_ON_HOST))

@@ -67,8 +67,6 @@ fw_status fw_make_tables(fw_job *job, fw_walk *walk, fw_dtype dtype, int64_t *so
         if (tiling->counts[axis] > MOST_TILES)
             return refuse_axis(job, tiling->sizes[axis]);
     find_largest_source(walk, source);
-    if (job->planner->launch_only)
-        return FW_OK;
     for (int i = 0, axis = FW_AXIS_D; i < FW_SPATIAL_AXES; i++, axis++) {
         const fw_range results = {0, tiling->sizes[axis]}, sources = {0, source_size(walk, i)};
         int64_t size = table_size(walk, i, results.count, sources.count);

@@ -12,7 +12,6 @@
 typedef struct {
     const char *name; // For messages.
     int threads;      // That are expected to run it.
-    bool launch_only; // It will not run on the host.
     char *spare, *spare_end;
     struct fw_block *blocks; // From malloc.
     size_t size;             // Of those.

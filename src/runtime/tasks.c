@@ -1,38 +1,66 @@
 #include "runtime/tasks.h"
 
-void fw_divide_tasks(fw_shares *shared, int64_t task_count, int workers, int64_t least) {
-    shared->count = (int)fw_min(workers, FW_MAX_SHARES);
-    shared->least = least;
-    const int64_t each = task_count / shared->count, extra = task_count % shared->count;
-    for (int64_t i = 0, begin = 0; i < shared->count; begin = shared->shares[i++].end) {
-        atomic_init(&shared->shares[i].next, begin);
-        shared->shares[i].end = begin + each + (i < extra);
-    }
+void fw_start_claims(fw_claims *claims, int workers) {
+    claims->capacity = (int)fw_min(workers, FW_COUNT(claims->next));
+    claims->spacing =
+        (int)fw_min((int)FW_COUNT(claims->next) / claims->capacity, FW_ALIGNMENT / sizeof(int64_t));
+    for (ptrdiff_t share = 0; share < claims->capacity; share++)
+        atomic_init(&claims->next[share * claims->spacing], 0);
 }
+
+fw_shares fw_divide_tasks(fw_claims *claims, int64_t first, int64_t task_count, int workers,
+                          int64_t least, int worker) {
+    const int count = (int)fw_min(workers, claims->capacity);
+    return (fw_shares){claims, first,          task_count / count,   task_count % count,
+                       least,  .count = count, .own = worker % count};
+}
+
+void fw_claim_everywhere(fw_shares *shares) {
+    shares->everywhere = true;
+    shares->emptied = 0;
+}
+
+typedef struct {
+    _Atomic int64_t *next;
+    int64_t seen, begin, end;
+} unclaimed;
+
+// Goes round the shares from the worker's own, to the first that it may claim from.
+static bool find_unclaimed(fw_shares *shares, unclaimed *found) {
+    // Looking at every other share would cost each of many workers a cache miss apiece.
+    enum { NEIGHBOURS = 3 };
+    const int64_t reach =
+        shares->everywhere ? shares->count : fw_min(shares->count, NEIGHBOURS + 1);
+    for (; shares->emptied < reach; shares->emptied++) {
+        const int64_t share = (shares->own + shares->emptied) % shares->count;
+        const int64_t start = shares->first + share * shares->each + fw_min(share, shares->extra);
+        found->next = &shares->claims->next[share * shares->claims->spacing];
+        found->seen = atomic_load_explicit(found->next, memory_order_relaxed);
+        found->begin = fw_max(found->seen, start);
+        found->end = start + shares->each + (share < shares->extra);
+        // The last claim of a share is left to its owner, whose cache may well hold its data.
+        const bool leaves_last = shares->emptied > 0 && !shares->everywhere;
+        if (found->end - found->begin >= (leaves_last ? 2 * shares->least : 1))
+            return true;
+    }
+    return false;
+}
+
+bool fw_has_unclaimed(fw_shares *shares) { return find_unclaimed(shares, &(unclaimed){0}); }
 
 // Half of what is left at a time: few claims, and small ones at the end, where they even out.
-static bool claim_from(fw_share *share, int64_t least, int64_t fewest_left, fw_tasks *tasks) {
-    tasks->begin = atomic_load_explicit(&share->next, memory_order_relaxed);
-    do {
-        const int64_t left = share->end - tasks->begin;
-        if (left < fewest_left)
-            return false;
-        tasks->end = tasks->begin + (left / 2 < least ? left : left / 2);
-    } while (!atomic_compare_exchange_weak_explicit(&share->next, &tasks->begin, tasks->end,
-                                                    memory_order_relaxed, memory_order_relaxed));
-    return true;
-}
-
 bool fw_claim_shared_tasks(fw_tasks *tasks) {
-    // Looking at every other share would cost each of many workers a cache miss apiece.
-    enum { MOST_VISITED = 4 };
-    fw_shares *shared = tasks->shares;
-    for (; tasks->emptied < fw_min(shared->count, MOST_VISITED); tasks->emptied++) {
-        // The last claim of a share is left to its owner, whose cache may well hold its data.
-        const int64_t fewest_left = tasks->emptied ? 2 * shared->least : 1;
-        if (claim_from(&shared->shares[(tasks->share + tasks->emptied) % shared->count],
-                       shared->least, fewest_left, tasks))
+    fw_shares *shares = tasks->shares;
+    for (unclaimed found; find_unclaimed(shares, &found);) {
+        const int64_t left = found.end - found.begin,
+                      count = left / 2 < shares->least ? left : left / 2;
+        if (atomic_compare_exchange_weak_explicit(found.next, &found.seen, found.begin + count,
+                                                  memory_order_relaxed, memory_order_relaxed)) {
+            tasks->begin = found.begin - shares->first;
+            tasks->end = tasks->begin + count;
+            shares->claimed += count;
             return true;
+        }
     }
     return false;
 }

@@ -1,4 +1,4 @@
-// Sharing a plan's tasks among workers.
+// Sharing tasks among workers.
 //
 // Each worker starts on an equal run of its own, as in PyTorch's loops, so that data tends to stay
 // in one core's cache. It then helps with what others have left, since cores are seldom equally
@@ -14,18 +14,34 @@ static inline int fw_count_threads(const fw_runner *runner) {
     return runner && runner->run && runner->threads > 1 ? runner->threads : 1;
 }
 
-enum { FW_MAX_SHARES = 64 };
-
+// For each share, the next task that is unclaimed. Tasks are numbered through all the phases of a
+// run, so these only rise and need no resetting. Each has a cache line while there is room.
 typedef struct {
-    _Alignas(FW_ALIGNMENT) _Atomic int64_t next;
-    int64_t end;
-} fw_share;
+    int capacity, spacing;
+    _Alignas(FW_ALIGNMENT) _Atomic int64_t next[FW_MAX_THREADS / 2];
+} fw_claims;
 
+void fw_start_claims(fw_claims *claims, int workers);
+
+// One worker's view of the shares of a phase.
 typedef struct {
-    fw_share shares[FW_MAX_SHARES];
-    int count;
-    int64_t least; // The fewest tasks worth claiming at once.
+    fw_claims *claims;
+    int64_t first;       // The number of the phase's first task.
+    int64_t each, extra; // A share's tasks, and how many shares have one more.
+    int64_t least;       // The fewest tasks worth claiming at once.
+    int64_t claimed;     // By this worker.
+    int count, own, emptied;
+    bool everywhere;
 } fw_shares;
+
+fw_shares fw_divide_tasks(fw_claims *claims, int64_t first, int64_t task_count, int workers,
+                          int64_t least, int worker);
+
+// Lets this worker take all that is left, from every share.
+void fw_claim_everywhere(fw_shares *shares);
+
+// Whether there is anything that it may claim.
+bool fw_has_unclaimed(fw_shares *shares);
 
 // What a look at a call's data has found. The worst of all workers' findings counts.
 typedef enum { FW_USUAL, FW_UNUSUAL, FW_INVALID } fw_finding;
@@ -35,12 +51,9 @@ typedef struct {
     int64_t begin, end; // The tasks last claimed.
     int64_t expected;   // About how many it will run in all. A lone worker stops there.
     fw_shares *shares;  // NULL for a lone worker.
-    int share, emptied;
     fw_finding finding;
     char *shared; // The workspace that all workers share.
 } fw_tasks;
-
-void fw_divide_tasks(fw_shares *shared, int64_t task_count, int workers, int64_t least);
 
 bool fw_claim_shared_tasks(fw_tasks *tasks);
 

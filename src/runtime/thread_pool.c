@@ -1,64 +1,61 @@
 // A pthread pool behind the runner interface, for programs that have no threads of their own.
-#include <pthread.h>
 #include <sched.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/util.h"
 #include "fatwood/threads.h"
+#include "runtime/counter.h"
 
+// Each call of a worker is a ticket, and tickets are numbered through the pool's life.
 typedef struct {
     fw_runner runner;
     pid_t process; // A forked child has none of the threads.
-    atomic_bool busy;
-    pthread_mutex_t lock; // Guards what follows.
-    pthread_cond_t posted, finished;
+    atomic_bool busy, stopping;
+    fw_counter posted, finished;
+    _Atomic int64_t taken;
+    // The current run, which stays until all its tickets are finished.
     fw_work *work;
     void *job;
-    int unclaimed, unfinished;
-    bool stopping;
+    int64_t first, end;
     int started;
     pthread_t threads[];
 } thread_pool;
 
-// Called, and returns, with the lock held.
-static void take_work(thread_pool *pool) {
-    while (pool->unclaimed > 0) {
-        const int worker = --pool->unclaimed;
-        pthread_mutex_unlock(&pool->lock);
-        pool->work(pool->job, worker);
-        pthread_mutex_lock(&pool->lock);
-        if (--pool->unfinished == 0)
-            pthread_cond_signal(&pool->finished);
+// Returns the next ticket, which is not posted yet.
+static int64_t take_tickets(thread_pool *pool) {
+    int64_t ticket = pool->taken;
+    while (ticket < pool->posted.value && !pool->stopping) {
+        if (!atomic_compare_exchange_weak(&pool->taken, &ticket, ticket + 1))
+            continue;
+        pool->work(pool->job, (int)(ticket++ - pool->first));
+        fw_counter_add(&pool->finished, 1, pool->end);
     }
+    return ticket;
 }
 
 static void *serve(void *context) {
     thread_pool *pool = context;
-    pthread_mutex_lock(&pool->lock);
-    for (take_work(pool); !pool->stopping; take_work(pool))
-        pthread_cond_wait(&pool->posted, &pool->lock);
-    pthread_mutex_unlock(&pool->lock);
+    for (int64_t next = 0; !pool->stopping; next = take_tickets(pool))
+        fw_counter_wait(&pool->posted, next + 1);
     return NULL;
 }
 
 static void run(void *context, int workers, fw_work *work, void *job) {
     thread_pool *pool = context;
-    if (pool->process != getpid() || atomic_exchange(&pool->busy, true)) {
+    if (workers < 2 || pool->process != getpid() || atomic_exchange(&pool->busy, true)) {
         for (int worker = 0; worker < workers; worker++)
             work(job, worker);
         return;
     }
-    pthread_mutex_lock(&pool->lock);
+    // The caller is always worker 0, whose data is likely to be in its cache.
     pool->work = work;
     pool->job = job;
-    pool->unclaimed = pool->unfinished = workers;
-    pthread_cond_broadcast(&pool->posted);
-    take_work(pool);
-    while (pool->unfinished > 0)
-        pthread_cond_wait(&pool->finished, &pool->lock);
-    pthread_mutex_unlock(&pool->lock);
+    pool->first = pool->end - 1;
+    pool->end += workers - 1;
+    fw_counter_add(&pool->posted, workers - 1, 0);
+    work(job, 0);
+    take_tickets(pool);
+    fw_counter_wait(&pool->finished, pool->end);
     atomic_store(&pool->busy, false);
 }
 
@@ -80,9 +77,7 @@ fw_status fw_thread_pool_create(int threads, fw_runner **pool) {
         return fw_set_error(FW_ERROR_MEMORY, "fw_thread_pool_create: no memory");
     made->runner = (fw_runner){.run = run, .context = made, .threads = threads};
     made->process = getpid();
-    pthread_mutex_init(&made->lock, NULL);
-    pthread_cond_init(&made->posted, NULL);
-    pthread_cond_init(&made->finished, NULL);
+    made->posted = made->finished = (fw_counter)FW_COUNTER_AT_ZERO;
     for (; made->started < threads - 1; made->started++) {
         if (pthread_create(&made->threads[made->started], NULL, serve, made) != 0) {
             fw_thread_pool_destroy(&made->runner);
@@ -97,15 +92,10 @@ fw_status fw_thread_pool_create(int threads, fw_runner **pool) {
 void fw_thread_pool_destroy(fw_runner *pool) {
     thread_pool *own = pool ? pool->context : NULL;
     if (own && own->process == getpid()) {
-        pthread_mutex_lock(&own->lock);
         own->stopping = true;
-        pthread_cond_broadcast(&own->posted);
-        pthread_mutex_unlock(&own->lock);
+        fw_counter_add(&own->posted, 1, 0);
         for (int i = 0; i < own->started; i++)
             pthread_join(own->threads[i], NULL);
-        pthread_cond_destroy(&own->finished);
-        pthread_cond_destroy(&own->posted);
-        pthread_mutex_destroy(&own->lock);
     }
     free(own);
 }

@@ -6,7 +6,3 @@
 // Calls work(job, w) for each w in [0, workers), all in the caller's floating-point mode. Each
 // thread then has its own mode back.
 void fw_run_workers(const fw_runner *runner, int workers, fw_work *work, void *job);
-
-// How many workers would share a kernel of this cost. While a call is planned that may guide how
-// its work is cut, but only where the cut changes no bit of the result.
-int fw_expected_workers(const fw_runner *runner, int64_t cost);

@@ -5,7 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "aten/plan.h"
 #include "harness.h"
+#include "program/executor.h"
 
 // Flips an input between two contents.
 typedef struct {
@@ -27,19 +29,28 @@ static void *keep_rewriting(void *context) {
     return NULL;
 }
 
-// A runner that stands in for the other thread, and so cannot miss its moment: it changes the input
-// just before one of the call's parallel regions.
+// This stands in for the other thread, and so cannot miss its moment: it changes the input just
+// before one of the program's phases.
 typedef struct {
     const writer *input;
-    int regions, moment;
+    int phases, moment;
 } interrupter;
 
-static void run_interrupted(void *context, int workers, fw_work *work, void *job) {
-    interrupter *self = context;
-    if (self->regions++ == self->moment)
-        rewrite(self->input, 1);
+static void run_in_turn(void *context, int workers, fw_work *work, void *job) {
+    (void)context;
     for (int worker = 0; worker < workers; worker++)
         work(job, worker);
+}
+
+static fw_status run_interrupted(const fw_plan *plan, const fw_memory *memory,
+                                 const fw_runner *runner, interrupter *self) {
+    fw_program part = *fw_program_of(plan);
+    self->phases = part.in_order.count;
+    part.in_order.count = self->moment;
+    FW_TRY(fw_run_program(&part, memory, true, runner));
+    rewrite(self->input, 1);
+    part.in_order = (fw_schedule){part.in_order.phases + self->moment, self->phases - self->moment};
+    return fw_run_program(&part, memory, true, runner);
 }
 
 enum { MOST_TENSORS = 8 };
@@ -52,7 +63,8 @@ typedef struct {
     void (*check)(const fw_tensor *results); // Optional: what still holds if it succeeds.
 } call;
 
-static fw_status try_call(const call *what, fw_tier tier, const fw_runner *runner) {
+static fw_status try_call(const call *what, fw_tier tier, interrupter *interruption) {
+    const fw_runner *runner = &(fw_runner){run_in_turn, NULL, interruption ? 2 : 1};
     fw_plan *plan = NULL;
     assert_int_equal(
         fw_plan_create(what->name, what->args, what->count, &(fw_options){.tier = tier}, &plan),
@@ -74,7 +86,9 @@ static fw_status try_call(const call *what, fw_tier tier, const fw_runner *runne
     }
     const guarded workspace = guard(fw_plan_workspace_size(plan, runner));
     const fw_status status =
-        fw_plan_run(plan, data, count, workspace.start, workspace.size, runner);
+        interruption ? run_interrupted(plan, &(fw_memory){data, fw_align(workspace.start)}, runner,
+                                       interruption)
+                     : fw_plan_run(plan, data, count, workspace.start, workspace.size, runner);
     if (status != FW_OK && !(what->refusal && strstr(fw_last_error(), what->refusal)))
         fail_msg("%s", fw_last_error());
     if (status == FW_OK && what->check)
@@ -86,18 +100,15 @@ static fw_status try_call(const call *what, fw_tier tier, const fw_runner *runne
     return status;
 }
 
-// Changes `input` to `other` before each stage in turn, and then back and forth on a thread.
+// Changes `input` to `other` before each phase in turn, and then back and forth on a thread.
 // Returns whether a kernel, and not the inspection, refused one of the first kind of run.
 static bool race(call what, const buffer *input, const buffer *other) {
-    enum { THREADED_RUNS = 6, NEVER = -1 };
+    enum { THREADED_RUNS = 6 };
     writer flips = {input->memory, {copy_buffer(input).memory, other->memory}, false};
-    interrupter interruption = {&flips, 0, NEVER};
-    const fw_runner runner = {run_interrupted, &interruption, 2};
-    assert_int_equal(try_call(&what, FW_TIER_DEFAULT, &runner), FW_OK);
+    assert_int_equal(try_call(&what, FW_TIER_DEFAULT, NULL), FW_OK);
     bool caught = false;
-    for (int moment = interruption.regions; moment-- > 0;) {
-        interruption = (interrupter){&flips, 0, moment};
-        caught |= try_call(&what, FW_TIER_DEFAULT, &runner) != FW_OK &&
+    for (interrupter at = {&flips, 1, 0}; at.moment < at.phases; at.moment++) {
+        caught |= try_call(&what, FW_TIER_DEFAULT, &at) != FW_OK &&
                   strstr(fw_last_error(), "during the call");
         rewrite(&flips, 0);
     }
@@ -116,7 +127,7 @@ static bool race(call what, const buffer *input, const buffer *other) {
 #define TENSOR(name) fw_arg_tensor(&(name).tensor)
 #define INTEGER(value) fw_arg_scalar(fw_int(value))
 
-// Enough for a line to be shared among threads, and for each stage to have two workers.
+// Enough for a line to be shared among threads, and for each phase to have two workers.
 enum { ROWS = 2048, COLUMNS = 32 + 8, LONG = ROWS * COLUMNS };
 
 static buffer make_indices(int rank, const int64_t *sizes, int64_t low, int64_t high) {

@@ -1,6 +1,6 @@
 // Operators that are copies or fills of views: zero, flip and roll.
 #include "aten/arguments.h"
-#include "aten/steps.h"
+#include "aten/lowering.h"
 #include "base/layout.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 // tril and triu.
 #include "engines/index/triangle.h"
 #include "aten/arguments.h"
-#include "aten/steps.h"
+#include "aten/lowering.h"
 #include "base/layout.h"
 
 static fw_status infer(fw_plan *plan, const fw_arg *args) {

@@ -1,6 +1,6 @@
 // The grid sampling operators: their table, their conditions and their results.
 #include "aten/arguments.h"
-#include "aten/steps.h"
+#include "aten/lowering.h"
 #include "base/layout.h"
 #include "engines/resample/resample.h"
 

@@ -29,7 +29,7 @@ static fw_status count_mask(fw_plan *plan, const fw_mask *mask, indexer *item) {
                          "a mask");
     FW_TRY(fw_check_pointer(plan, item->tensor, mask->data));
     whole->depends_on_data = true;
-    return fw_count_mask(&whole->planner, whole->runner, plan->tier, mask, &item->mask,
+    return fw_count_mask(&whole->program.planner, whole->runner, plan->tier, mask, &item->mask,
                          &item->count);
 }
 
@@ -185,7 +185,7 @@ static fw_status add_mask_offsets(fw_plan *plan, const indexer *each, const fw_v
 static fw_status join_indices(fw_plan *plan, const fw_tensor *picks, fw_take *take,
                               fw_view *views) {
     FW_TRY(fw_make_temporary(plan, FW_INT64, picks->rank, picks->sizes, &views[FW_TAKE_RESULT]));
-    FW_TRY(fw_make_constant(plan, FW_INT64, fw_int(0), &views[FW_TAKE_SOURCE]));
+    FW_TRY(fw_new_constant(fw_program_of(plan), FW_INT64, fw_int(0), &views[FW_TAKE_SOURCE]));
     fw_expand(&views[FW_TAKE_SOURCE], picks);
     fw_take sum = *take;
     sum.gives_offsets = true;

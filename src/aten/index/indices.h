@@ -1,7 +1,7 @@
 // What the indexing operators share.
 #pragma once
 
-#include "aten/steps.h"
+#include "aten/lowering.h"
 #include "base/dtype.h"
 #include "base/layout.h"
 #include "engines/index/take.h"

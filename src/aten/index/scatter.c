@@ -168,8 +168,8 @@ static fw_status lower_scatter(fw_plan *plan) {
         for (int axis = 0; axis < index.tensor.rank; axis++)
             source.tensor.sizes[axis] = index.tensor.sizes[axis];
     } else {
-        FW_TRY(fw_make_constant(plan, plan->tensors[SELF].dtype,
-                                ((const scatter_state *)plan->state)->value, &source));
+        FW_TRY(fw_new_constant(fw_program_of(plan), plan->tensors[SELF].dtype,
+                               ((const scatter_state *)plan->state)->value, &source));
         fw_expand(&source, &index.tensor);
     }
     return put_on_self(plan, &index, &source);

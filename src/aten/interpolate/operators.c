@@ -1,6 +1,6 @@
 // Linear, cubic and antialiased interpolation: each is a way to fill the resampler's tables.
+#include "aten/lowering.h"
 #include "aten/resize/shape.h"
-#include "aten/steps.h"
 #include "base/layout.h"
 #include "engines/resample/resample.h"
 #include "simd/formulas/filters.h"

@@ -2,17 +2,9 @@
 
 #include "aten/arguments.h"
 #include "aten/lists/lists.h"
-#include "aten/steps.h"
-
-typedef struct {
-    fw_plan **items;
-} list_state;
+#include "aten/lowering.h"
 
 static int item_count(const fw_plan *plan) { return plan->tensor_count - plan->input_count; }
-
-const fw_plan *fw_list_item(const fw_plan *plan, int item) {
-    return ((const list_state *)plan->state)->items[item];
-}
 
 static size_t length_of(const fw_arg *arg) {
     return arg->kind == FW_ARG_TENSORS ? arg->as.tensors.count : arg->as.scalars.count;
@@ -77,7 +69,7 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
     FW_TRY(check_lengths(plan, args));
     void *memory = NULL;
     FW_TRY(fw_plan_allocate(plan, item_count(plan) * (int64_t)sizeof(void *), &memory));
-    fw_plan **items = ((list_state *)plan->state)->items = memory;
+    fw_plan **items = plan->items = memory;
     for (int item = 0; item < item_count(plan); item++) {
         const fw_status status = begin_item(plan, args, item, &items[item]);
         if (status != FW_OK)
@@ -88,15 +80,19 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
     return FW_OK;
 }
 
-static fw_status schedule(fw_plan *plan) {
-    fw_plan *const *items = ((const list_state *)plan->state)->items;
+// A run checks whether the caller's items interfere. Those of an inner plan are taken in order.
+static fw_status lower(fw_plan *plan) {
+    fw_program *program = fw_program_of(plan);
+    fw_fork fork = fw_begin_fork(program);
     for (int item = 0; item < item_count(plan); item++) {
         const fw_view result = fw_view_of(plan, plan->input_count + item);
-        fw_rewind(plan, 0);
-        const fw_status status = fw_finish_inner(items[item], &result);
+        if (!plan->outer)
+            fw_begin_branch(program, &fork);
+        const fw_status status = fw_finish_inner(plan->items[item], &result);
         if (status != FW_OK)
             return blame_item(status, item);
     }
+    fw_end_fork(program, &fork);
     return FW_OK;
 }
 
@@ -105,7 +101,7 @@ static void conform(const fw_plan *plan, int tensor, fw_tensor *wanted) {
     const fw_origin *origin = &plan->origins[tensor];
     if (origin->item == FW_NO_ITEM)
         return;
-    const fw_plan *item = fw_list_item(plan, origin->item);
+    const fw_plan *item = plan->items[origin->item];
     const fw_driver *driver = item->overload->op->driver;
     int own = tensor < plan->input_count ? 0 : item->input_count;
     while (item->origins[own].source != origin->source)
@@ -119,10 +115,9 @@ static unsigned dtypes(const fw_operator *op) {
     return inner->driver->dtypes(inner);
 }
 
-const fw_driver fw_list_driver = {.state_size = sizeof(list_state),
-                                  .overlap = FW_CHECKS_OVERLAP,
+const fw_driver fw_list_driver = {.overlap = FW_CHECKS_OVERLAP,
                                   .per_item = true,
                                   .dtypes = dtypes,
                                   .infer = infer,
-                                  .schedule = schedule,
+                                  .lower = lower,
                                   .conform = conform};

@@ -14,6 +14,3 @@ typedef struct {
 } fw_list_rules;
 
 extern const fw_driver fw_list_driver;
-
-// The inner plan of one item.
-const fw_plan *fw_list_item(const fw_plan *plan, int item);

@@ -39,7 +39,8 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
                                                           : (int)count;
         fw_take_view(&views[count], plan, tensor);
         if (!fw_is_given(plan, tensor))
-            FW_TRY(fw_make_constant(plan, plan->tensors[self].dtype, fw_int(1), &views[count]));
+            FW_TRY(fw_new_constant(fw_program_of(plan), plan->tensors[self].dtype, fw_int(1),
+                                   &views[count]));
         inner_args[count] = fw_arg_view(&views[count]);
     }
     if (kind->backward)
@@ -79,7 +80,7 @@ static fw_status lower(fw_plan *plan) {
         return fw_finish_inner(state->inner, &result);
     fw_view views[2] = {[1] = result};
     fw_copy_descriptor(&views[0].tensor, fw_result_of(state->inner));
-    FW_TRY(fw_place_temporary(plan, &views[0]));
+    FW_TRY(fw_new_temporary(fw_program_of(plan), &views[0]));
     FW_TRY(fw_finish_inner(state->inner, &views[0]));
     const fw_dtype dtype = views[0].tensor.dtype;
     fw_reduction what = {~0U,

@@ -1,7 +1,7 @@
 // The negative log likelihood, of a batch or of a batch of images.
 #include "engines/nll/nll.h"
 #include "aten/loss/reduction.h"
-#include "aten/steps.h"
+#include "aten/lowering.h"
 #include "base/layout.h"
 
 static fw_status check_shapes(fw_plan *plan, fw_nll *state, fw_tensor *losses) {

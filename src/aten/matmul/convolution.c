@@ -1,7 +1,7 @@
 // The convolution that PyTorch falls back on where oneDNN has none, as for halves on AVX2 and for
 // float64: the weights times the unfolded image.
 #include "aten/arguments.h"
-#include "aten/steps.h"
+#include "aten/lowering.h"
 #include "base/layout.h"
 
 enum { SELF, WEIGHT, BIAS, OUTPUT };

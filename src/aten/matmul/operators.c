@@ -1,6 +1,6 @@
 // Products of matrices, of batches of them, of a matrix and a vector, and of two vectors.
 #include "aten/arguments.h"
-#include "aten/steps.h"
+#include "aten/lowering.h"
 #include "base/layout.h"
 #include "base/tier.h"
 #include "engines/gemm/matmul.h"

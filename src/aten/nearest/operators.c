@@ -1,6 +1,6 @@
 // The nearest resampling operators.
+#include "aten/lowering.h"
 #include "aten/resize/shape.h"
-#include "aten/steps.h"
 #include "engines/resample/resample.h"
 
 typedef struct {

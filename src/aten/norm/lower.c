@@ -42,7 +42,7 @@ static fw_status arrange(fw_plan *plan, const fw_norm_places *at, bool by_rows, 
     for (int i = 0; i < FW_NORM_OPERANDS; i++) {
         const int tensor = tensors[i];
         if (tensor < 0)
-            views[i] = (fw_view){{.flags = FW_TENSOR_ABSENT}, {FW_IN_PLAN, .item = FW_NO_ITEM}};
+            views[i] = (fw_view){{.flags = FW_TENSOR_ABSENT}, {FW_CONSTANT, .item = FW_NO_ITEM}};
         else if (last && (tensor == at->input || tensor == at->grad || tensor == at->result))
             FW_TRY(fw_require_layout(plan, tensor, &dense, &views[i]));
         else

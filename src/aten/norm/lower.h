@@ -1,7 +1,7 @@
 // Lowering any of the norms, for a plan whose state is an fw_norm.
 #pragma once
 
-#include "aten/steps.h"
+#include "aten/lowering.h"
 #include "engines/norm/norm.h"
 
 // The places of the tensors in the plan. Those that an operator lacks are -1.

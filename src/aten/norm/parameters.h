@@ -2,7 +2,7 @@
 #pragma once
 
 #include "aten/arguments.h"
-#include "aten/steps.h"
+#include "aten/lowering.h"
 
 // The tensors from `first` to `last` that are given share a dtype. It is the input's, or float32
 // for a half, and it is the input's if there are none.

@@ -1,6 +1,6 @@
 // A fused optimizer's step as a chain, which reads and writes each array once.
+#include "aten/lowering.h"
 #include "aten/optimizers/state.h"
-#include "aten/steps.h"
 
 _Static_assert((int)FW_FIRST_SETTING == FW_MAP_NUMBERS, "the prologue sets those before it");
 
@@ -61,7 +61,7 @@ static void chain_unscaling(const fw_plan *plan, fw_update_state *state) {
 fw_status fw_lower_update(fw_plan *plan) {
     fw_update_state *state = plan->state;
     const bool steps = state->settings.rule != FW_UNSCALE;
-    FW_TRY(fw_start_map(&state->map, &plan->whole->planner, plan->tier,
+    FW_TRY(fw_start_map(&state->map, &fw_program_of(plan)->planner, plan->tier,
                         plan->tensor_count + (steps ? FW_MAP_NUMBERS : 0), plan->input_count));
     (steps ? chain_step : chain_unscaling)(plan, state);
     return fw_add_node(plan, fw_schedule_map, state, NULL);

@@ -1,8 +1,8 @@
 // Pointwise operators that have two results, or take halves of a tensor.
 #include <inttypes.h>
 
+#include "aten/lowering.h"
 #include "aten/pointwise/rules.h"
-#include "aten/steps.h"
 
 typedef struct {
     fw_plan *inner;
@@ -68,7 +68,7 @@ static fw_status add_both(fw_plan *plan, const fw_view *views, int inputs, resul
                           result_rule second) {
     fw_map *map = &((compound_state *)plan->state)->map;
     const fw_dtype dtype = plan->tensors[0].dtype;
-    FW_TRY(fw_start_map(map, &plan->whole->planner, plan->tier, inputs + 2, inputs));
+    FW_TRY(fw_start_map(map, &fw_program_of(plan)->planner, plan->tier, inputs + 2, inputs));
     map->chain.writes_early = true;
     for (int i = 0; i < 2; i++) {
         const result_rule *rule = i ? &second : &first;

@@ -38,7 +38,7 @@ static fw_status promote(const fw_plan *plan, fw_pointwise_call *call) {
     // A tensor that stands for a scalar argument has no say.
     const int tensors = fw_formula_shapes[call->formula].tensors;
     const bool last_has_say =
-        plan->input_count <= tensors || plan->origins[plan->input_count - 1].source == FW_IN_PLAN;
+        plan->input_count <= tensors || plan->origins[plan->input_count - 1].source == FW_CONSTANT;
     call->dtype = call->traits & (LIKE_SELF | DTYPE_OF_SELF)
                       ? plan->tensors[0].dtype
                       : fw_result_dtype(plan->tensors, plan->input_count - !last_has_say,
@@ -88,7 +88,7 @@ static fw_status convert_scalars(fw_plan *plan, const fw_pointwise_call *call, i
     for (int i = 0, place = 0; i < shape->scalars; i++) {
         const int source =
             shape->tensors + i < source_count ? state->sources[shape->tensors + i] : -1;
-        if (source >= 0 && plan->origins[source].source != FW_IN_PLAN) {
+        if (source >= 0 && plan->origins[source].source != FW_CONSTANT) {
             FW_TRY(fw_check_rank(plan, source, 0, 0));
             state->first_scalar = source;
             state->checks_first = checks && plan->tensors[source].dtype != state->dtype;

@@ -1,6 +1,6 @@
 // A pointwise call as a chain of one formula, after any checks of its inputs' values.
+#include "aten/lowering.h"
 #include "aten/pointwise/rules.h"
-#include "aten/steps.h"
 #include "engines/map/steps.h"
 #include "engines/map/tiling.h"
 
@@ -76,7 +76,7 @@ static fw_value *input_of(const fw_plan *plan, fw_map *map, int tensor) {
 static fw_status apply(fw_plan *plan, fw_map *map, fw_formula formula, fw_value **result) {
     const fw_pointwise_state *state = plan->state;
     const fw_formula_shape *shape = &fw_formula_shapes[formula];
-    FW_TRY(fw_start_map(map, &plan->whole->planner, plan->tier, plan->tensor_count,
+    FW_TRY(fw_start_map(map, &fw_program_of(plan)->planner, plan->tier, plan->tensor_count,
                         plan->input_count));
     fw_value *arguments[FW_MAX_ELEMENTWISE_INPUTS + FW_MAX_SCALARS];
     for (int i = 0; i < shape->tensors; i++)

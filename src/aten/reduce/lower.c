@@ -18,7 +18,7 @@ static fw_status add_two_passes(fw_plan *plan, fw_reduction *what, const fw_view
     for (int axis = 0; axis < views[0].tensor.rank; axis++)
         all[1].tensor.sizes[axis] = what->axes >> axis & 1 ? 1 : views[0].tensor.sizes[axis];
     fw_set_contiguous_strides(&all[1].tensor);
-    FW_TRY(fw_place_temporary(plan, &all[1]));
+    FW_TRY(fw_new_temporary(fw_program_of(plan), &all[1]));
     fw_reduction mean = *what;
     mean.keepdim = true;
     mean.first_part = 1;

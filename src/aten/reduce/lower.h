@@ -1,7 +1,7 @@
 // A reduction as a part of any operator.
 #pragma once
 
-#include "aten/steps.h"
+#include "aten/lowering.h"
 #include "engines/reduce/reduce.h"
 
 // The views are the engine's inputs and then its outputs. Here x may be empty. `what` is copied.

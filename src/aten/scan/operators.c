@@ -1,6 +1,6 @@
 // cumsum and cumprod.
 #include "aten/arguments.h"
-#include "aten/steps.h"
+#include "aten/lowering.h"
 #include "base/layout.h"
 #include "engines/scan/scan.h"
 

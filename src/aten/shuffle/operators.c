@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "aten/arguments.h"
-#include "aten/steps.h"
+#include "aten/lowering.h"
 #include "base/layout.h"
 #include "engines/window/window.h"
 

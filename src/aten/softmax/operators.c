@@ -1,6 +1,6 @@
 // Softmax and its logarithm, forward and backward.
 #include "aten/arguments.h"
-#include "aten/steps.h"
+#include "aten/lowering.h"
 #include "base/layout.h"
 #include "engines/softmax/softmax.h"
 

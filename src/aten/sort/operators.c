@@ -1,6 +1,6 @@
 // sort and topk. Equal elements always keep their order.
 #include "aten/arguments.h"
-#include "aten/steps.h"
+#include "aten/lowering.h"
 #include "base/layout.h"
 #include "engines/sort/sort.h"
 

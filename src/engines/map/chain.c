@@ -44,7 +44,7 @@ fw_value *fw_chain_constant(fw_chain *chain, fw_scalar number) {
     fw_value *value = allocate(chain, sizeof *value);
     if (!value)
         return no_values;
-    *value = (fw_value){widest[number.kind], FW_CONSTANT, .made = -1};
+    *value = (fw_value){widest[number.kind], FW_IMMEDIATE, .made = -1};
     fw_store_scalar(value->dtype, value->element, number);
     return value;
 }
@@ -76,7 +76,7 @@ static void take_arguments(fw_chain *chain, fw_chain_step *step, fw_value *const
         fw_value *value = arguments[step->shape.tensors + i];
         step->scalars[i] = value;
         value->last_use = chain->step_count;
-        if (value->operand == FW_CONSTANT)
+        if (value->operand == FW_IMMEDIATE)
             fw_put_scalar(step->formula, step->dtype, fw_load_scalar(value->dtype, value->element),
                           i, &step->constants);
         else if (value->made < 0)
@@ -157,7 +157,7 @@ static int take_buffer(buffer_pool *pool, fw_dtype dtype, int step, int last_use
 static bool casts_through_buffer(const fw_chain *chain, const fw_chain_step *step,
                                  const fw_argument *argument) {
     const fw_value *value = argument->value;
-    if (value->dtype == argument->dtype || value->operand == FW_CONSTANT ||
+    if (value->dtype == argument->dtype || value->operand == FW_IMMEDIATE ||
         (value->made < 0 && chain->operands[value->operand].repeats))
         return false;
     // A plain cast goes straight to its result, unless that turns out to be the same memory.

@@ -28,7 +28,7 @@ static fw_tile buffer_tile(const block *at, int buffer, fw_dtype dtype) {
 FW_INLINE fw_tile tile_of(const block *at, const fw_value *value) {
     if (value->operand == FW_IN_BUFFER)
         return buffer_tile(at, value->buffer, value->dtype);
-    if (value->operand == FW_CONSTANT)
+    if (value->operand == FW_IMMEDIATE)
         return (fw_tile){(char *)value->element, value->dtype, 0, 0};
     return fw_shift_tile(at->operands[value->operand], at->top, at->left);
 }
@@ -115,7 +115,7 @@ static const void *bind_scalars(const block *at, const fw_chain_step *step,
     *scalars = step->constants;
     for (int i = 0; i < step->shape.scalars; i++) {
         const fw_value *value = step->scalars[i];
-        if (value->operand != FW_CONSTANT)
+        if (value->operand != FW_IMMEDIATE)
             fw_put_scalar(step->formula, step->dtype,
                           fw_load_scalar(value->dtype, at->operands[value->operand].data), i,
                           scalars);

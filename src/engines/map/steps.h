@@ -4,7 +4,7 @@
 #include "engines/map/chain.h"
 
 // What a value's `operand` is if none holds it.
-enum { FW_IN_BUFFER = -1, FW_CONSTANT = -2 };
+enum { FW_IN_BUFFER = -1, FW_IMMEDIATE = -2 };
 enum { FW_NO_BUFFER = -1 };
 
 typedef struct {

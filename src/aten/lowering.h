@@ -1,13 +1,8 @@
-// Building an operator from steps: kernels of its own, and inner plans of other operators on views
-// of its tensors or on temporaries. Each step waits for those before it, unless told otherwise.
+// Lowering a call to nodes: engines' jobs, and inner plans of other operators, on views of its
+// tensors or on temporaries. Each node waits for those before it, unless they are in a fork.
 #pragma once
 
 #include "aten/plan.h"
-
-typedef struct {
-    fw_tensor tensor; // First, so that an fw_arg can point to the view.
-    fw_origin origin;
-} fw_view;
 
 // An argument for an inner plan. It is none if the tensor is absent.
 static inline fw_arg fw_arg_view(const fw_view *view) {
@@ -22,28 +17,12 @@ static inline fw_view fw_view_of(const fw_plan *plan, int tensor) {
     return view;
 }
 
-void fw_narrow(fw_view *view, int axis, int64_t start, int64_t length);
-
-// Gives it these sizes and row-major strides.
-void fw_reshape(fw_view *view, int rank, const int64_t *sizes);
-
-// Broadcasts it to the rank and sizes of `shape`.
-void fw_expand(fw_view *view, const fw_tensor *shape);
-
-// A tensor of rank 0 that the plan holds.
-fw_status fw_make_constant(fw_plan *plan, fw_dtype dtype, fw_scalar value, fw_view *view);
-
-// Sets aside workspace that all workers share, and returns its offset from fw_tasks.shared.
-int64_t fw_reserve_shared(fw_plan *plan, int64_t bytes);
-
-// Gives a view whose dtype, sizes and dense strides are set a place in that workspace.
-fw_status fw_place_temporary(fw_plan *plan, fw_view *view);
-
-// The same for a new view with this dtype and these sizes, and row-major strides.
+// A temporary with this dtype and these sizes, and row-major strides.
 fw_status fw_make_temporary(fw_plan *plan, fw_dtype dtype, int rank, const int64_t *sizes,
                             fw_view *view);
 
-// Starts an inner plan of the functional overload `name`, as far as describing its outputs.
+// Starts an inner plan of the functional overload `name`, as far as describing its outputs. The
+// items of a list among its arguments are fw_views too.
 fw_status fw_begin_inner(fw_plan *plan, const char *name, const fw_arg *args, size_t arg_count,
                          fw_plan **inner);
 
@@ -51,7 +30,7 @@ static inline const fw_tensor *fw_result_of(const fw_plan *plan) {
     return &plan->tensors[plan->input_count];
 }
 
-// Adds the inner plan's steps, which write to `outputs`.
+// Adds the inner plan's nodes, which write to `outputs`.
 fw_status fw_finish_inner(fw_plan *inner, const fw_view *outputs);
 
 // Both at once.
@@ -79,25 +58,14 @@ fw_status fw_add_node_on(fw_plan *plan, const fw_node_request *request, const fw
 // The same on the call's own tensors, or on what fw_require_layout() has put in their place.
 fw_status fw_add_node(fw_plan *plan, fw_scheduler *engine, void *state, const fw_job **job);
 
-fw_status fw_add_kernel(fw_plan *plan, fw_plan_kernel *kernel, int64_t task_count, int64_t cost);
-
-// Lets the next step run beside those that were added when whole->stage was `stage`.
-static inline void fw_rewind(fw_plan *plan, int stage) { plan->whole->stage = stage; }
-
-// Makes the plan's own kernels see a tensor as `wanted`, which has its shape and is dense. If it is
+// Makes fw_add_node() see a tensor as `wanted`, which has its shape and is dense. If it is
 // otherwise, a temporary stands in for it, copied from it before and to it after as need be.
-// `view`, unless NULL, is set to what they see.
+// `view`, unless NULL, is set to what it sees.
 fw_status fw_require_layout(fw_plan *plan, int tensor, const fw_tensor *wanted, fw_view *view);
 
 // The same for row-major strides.
 fw_status fw_require_contiguous(fw_plan *plan, int tensor, fw_view *view);
 
-typedef struct fw_substitute {
-    struct fw_substitute *next;
-    int tensor;
-    fw_view view;
-} fw_substitute;
-
 // For the core: a plan's first and last stretches.
 fw_status fw_begin_plan(fw_plan *plan, const fw_arg *args, size_t arg_count);
-fw_status fw_schedule_plan(fw_plan *plan);
+fw_status fw_lower_plan(fw_plan *plan);

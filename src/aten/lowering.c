@@ -1,0 +1,195 @@
+#include "aten/lowering.h"
+
+#include "aten/arguments.h"
+#include "aten/operands.h"
+#include "base/layout.h"
+#include "base/overlap.h"
+
+void fw_take_view(fw_view *view, const fw_plan *plan, int tensor) {
+    fw_copy_descriptor(&view->tensor, &plan->tensors[tensor]);
+    view->tensor.flags &= FW_TENSOR_NUMBER | FW_TENSOR_ABSENT | FW_TENSOR_ON_HOST;
+    view->origin = plan->origins[tensor];
+}
+
+fw_status fw_make_temporary(fw_plan *plan, fw_dtype dtype, int rank, const int64_t *sizes,
+                            fw_view *view) {
+    view->tensor.dtype = dtype;
+    fw_reshape(view, rank, sizes);
+    return fw_new_temporary(fw_program_of(plan), view);
+}
+
+static fw_status append(fw_plan *plan, fw_node *node, fw_scheduler *engine, void *state,
+                        const fw_job **job) {
+    node->job.state = state;
+    node->job.tier = plan->tier;
+    node->raises = plan->raises;
+    FW_TRY(fw_append_node(fw_program_of(plan), node, engine));
+    plan->tier = node->job.tier;
+    if (job)
+        *job = &node->job;
+    return FW_OK;
+}
+
+fw_status fw_add_node_on(fw_plan *plan, const fw_node_request *request, const fw_job **job) {
+    fw_node *node = NULL;
+    FW_TRY(fw_new_node(fw_program_of(plan), request->views, request->names, request->input_count,
+                       request->output_count, &node));
+    return append(plan, node, request->engine, request->state, job);
+}
+
+// A temporary that stands in for one of the call's tensors.
+typedef struct fw_substitute {
+    struct fw_substitute *next;
+    int tensor;
+    fw_view view;
+} substitute;
+
+static fw_status add_node_on_substitutes(fw_plan *plan, fw_scheduler *engine, void *state,
+                                         const fw_job **job) {
+    void *memory = NULL;
+    FW_TRY(fw_plan_allocate(plan, plan->tensor_count * (int64_t)sizeof(fw_view), &memory));
+    fw_view *views = memory;
+    for (int i = 0; i < plan->tensor_count; i++)
+        fw_take_view(&views[i], plan, i);
+    for (const substitute *each = plan->substitutes; each; each = each->next)
+        views[each->tensor] = each->view;
+    const fw_node_request request = {engine,
+                                     state,
+                                     views,
+                                     plan->tensor_names,
+                                     plan->input_count,
+                                     plan->tensor_count - plan->input_count};
+    return fw_add_node_on(plan, &request, job);
+}
+
+fw_status fw_add_node(fw_plan *plan, fw_scheduler *engine, void *state, const fw_job **job) {
+    if (plan->substitutes)
+        return add_node_on_substitutes(plan, engine, state, job);
+    void *memory = NULL;
+    FW_TRY(fw_plan_allocate(plan, sizeof(fw_node), &memory));
+    fw_node *node = memory;
+    *node = (fw_node){{NULL, plan->input_count, plan->tensor_count, plan->tensors, plan->spans,
+                       .tensor_names = plan->tensor_names},
+                      .origins = plan->origins};
+    return append(plan, node, engine, state, job);
+}
+
+fw_status fw_begin_plan(fw_plan *plan, const fw_arg *args, size_t arg_count) {
+    const fw_driver *driver = plan->overload->op->driver;
+    plan->casts_outputs = plan->recasts_output = plan->prefers_torch = plan->torch_warns = false;
+    plan->raises = FW_EXCEPTION_NONE;
+    plan->substitutes = NULL;
+    const bool copied =
+        plan->overload->form == FW_OUT && plan->overload->op->resizing == FW_COPIES_RESULT;
+    plan->overlap = copied ? FW_READS_COPIES : driver->overlap;
+    FW_TRY(fw_take_inputs(plan, args, arg_count));
+    const fw_status status = driver->infer(plan, args);
+    const bool final = plan->raises && (status == FW_ERROR_PARAMETER || status == FW_ERROR_VALUE);
+    return final ? fw_raise(plan->raises, status) : status;
+}
+
+// NOLINTBEGIN(misc-no-recursion): a copy has no substitutes, so it goes one level deep.
+
+// A copy that the driver did not ask for has no say in who runs the call.
+static fw_status add_hidden_copy(fw_plan *plan, const fw_view *to, const fw_view *from) {
+    const bool prefers_torch = plan->prefers_torch;
+    const fw_status status = fw_add_copy(plan, to, from);
+    plan->prefers_torch = prefers_torch;
+    return status;
+}
+
+static fw_status copy_back(fw_plan *plan) {
+    for (const substitute *each = plan->substitutes; each; each = each->next) {
+        const fw_view original = fw_view_of(plan, each->tensor);
+        if (original.origin.written)
+            FW_TRY(add_hidden_copy(plan, &original, &each->view));
+    }
+    return FW_OK;
+}
+
+fw_status fw_lower_plan(fw_plan *plan) {
+    const fw_driver *driver = plan->overload->op->driver;
+    bool writes = false;
+    for (int i = plan->input_count; i < plan->tensor_count && !writes; i++)
+        writes = plan->spans[i].count > 0;
+    // A list's driver only gives its items their outputs, which a back end needs too.
+    if (!writes || (plan->whole->launch_only && !driver->per_item))
+        return FW_OK;
+    FW_TRY(driver->lower(plan));
+    return copy_back(plan);
+}
+
+fw_status fw_begin_inner(fw_plan *plan, const char *name, const fw_arg *args, size_t arg_count,
+                         fw_plan **inner) {
+    const fw_overload *overload = fw_find_overload(name);
+    void *memory = NULL;
+    FW_TRY(fw_plan_allocate(plan, (int64_t)(sizeof *plan + overload->op->driver->state_size),
+                            &memory));
+    fw_plan *made = *inner = memory;
+    made->overload = overload;
+    made->whole = plan->whole;
+    made->outer = plan;
+    made->tier = plan->tier;
+    made->state = made + 1;
+    return fw_begin_plan(made, args, arg_count);
+}
+
+fw_status fw_finish_inner(fw_plan *inner, const fw_view *outputs) {
+    FW_TRY(fw_adopt_views(inner, outputs));
+    FW_TRY(fw_lower_plan(inner));
+    fw_plan *outer = inner->outer;
+    outer->prefers_torch |= inner->prefers_torch;
+    outer->torch_warns |= inner->torch_warns;
+    outer->tier = inner->tier < outer->tier ? inner->tier : outer->tier;
+    return FW_OK;
+}
+
+fw_status fw_add_inner(fw_plan *plan, const char *name, const fw_arg *args, size_t arg_count,
+                       const fw_view *outputs) {
+    fw_plan *inner = NULL;
+    FW_TRY(fw_begin_inner(plan, name, args, arg_count, &inner));
+    return fw_finish_inner(inner, outputs);
+}
+
+fw_status fw_add_copy(fw_plan *plan, const fw_view *to, const fw_view *from) {
+    return fw_add_inner(plan, FW_INTERNAL "copy",
+                        FW_ARGS(fw_arg_view(to), fw_arg_view(from), fw_arg_scalar(fw_bool(false))),
+                        to);
+}
+
+// NOLINTEND(misc-no-recursion)
+
+fw_status fw_add_fill(fw_plan *plan, const fw_view *to, fw_scalar value) {
+    return fw_add_inner(plan, "fill.Scalar", FW_ARGS(fw_arg_view(to), fw_arg_scalar(value)), to);
+}
+
+fw_status fw_require_layout(fw_plan *plan, int tensor, const fw_tensor *wanted, fw_view *view) {
+    const fw_tensor *given = &plan->tensors[tensor];
+    if (given == wanted || plan->spans[tensor].count == 0 || fw_same_strides(given, wanted)) {
+        if (view)
+            fw_take_view(view, plan, tensor);
+        return FW_OK;
+    }
+    void *memory = NULL;
+    FW_TRY(fw_plan_allocate(plan, sizeof(substitute), &memory));
+    substitute *stand_in = memory;
+    stand_in->next = plan->substitutes;
+    stand_in->tensor = tensor;
+    plan->substitutes = stand_in;
+    fw_copy_descriptor(&stand_in->view.tensor, wanted);
+    FW_TRY(fw_new_temporary(fw_program_of(plan), &stand_in->view));
+    if (view)
+        *view = stand_in->view;
+    const fw_view original = fw_view_of(plan, tensor);
+    return tensor < plan->input_count ? add_hidden_copy(plan, &stand_in->view, &original) : FW_OK;
+}
+
+fw_status fw_require_contiguous(fw_plan *plan, int tensor, fw_view *view) {
+    const fw_tensor *given = &plan->tensors[tensor];
+    if (fw_is_contiguous(given))
+        return fw_require_layout(plan, tensor, given, view);
+    fw_tensor wanted;
+    fw_copy_descriptor(&wanted, given);
+    fw_set_contiguous_strides(&wanted);
+    return fw_require_layout(plan, tensor, &wanted, view);
+}

@@ -1,0 +1,178 @@
+// The workers are started once, and each walks through all the phases.
+//
+// A runner may call its workers one after another, so a barrier cannot wait for workers. It waits
+// for the phase's tasks, which are numbered through the whole run, and a worker that has waited a
+// moment takes whatever is still unclaimed. One that starts late passes the finished phases.
+#include "program/executor.h"
+
+#include "runtime/counter.h"
+#include "runtime/workers.h"
+
+static int count_workers(const fw_program *program, const fw_runner *runner) {
+    return (int)fw_min(fw_count_threads(runner), program->most_workers);
+}
+
+size_t fw_program_workspace(const fw_program *program, const fw_runner *runner) {
+    int64_t private_size = 0;
+    if (__builtin_mul_overflow(program->workspace_size, count_workers(program, runner),
+                               &private_size))
+        private_size = INT64_MAX;
+    return (size_t)private_size + (size_t)program->shared_size;
+}
+
+typedef struct {
+    const fw_program *program;
+    fw_memory memory;
+    _Atomic fw_finding finding;
+    const fw_step *_Atomic failed;
+} run;
+
+static void resolve_operands(const fw_memory *memory, const fw_node *node, char **data) {
+    for (int i = 0; i < node->job.tensor_count; i++) {
+        const fw_origin *origin = &node->origins[i];
+        data[i] =
+            origin->repeats ? (char *)&memory->data[origin->source] : fw_resolve(memory, origin);
+    }
+}
+
+static void run_step(run *self, const fw_step *step, fw_tasks *tasks, int worker) {
+    fw_finding known = atomic_load_explicit(&self->finding, memory_order_relaxed);
+    // Later steps would read what the failed one has not written.
+    if (known == FW_INVALID)
+        return;
+    const fw_node *node = step->node;
+    char *workspace = self->memory.workspace, *few[FW_FEW_OPERANDS], **data = few;
+    if (node->job.tensor_count > FW_FEW_OPERANDS)
+        data = (char **)(workspace + node->pointers);
+    else
+        resolve_operands(&self->memory, node, few);
+    tasks->finding = known;
+    tasks->shared = workspace ? workspace + node->shared.offset : NULL;
+    step->pass->kernel(&node->job, data, tasks,
+                       workspace ? workspace + self->program->shared_size +
+                                       worker * self->program->workspace_size
+                                 : NULL);
+    if (tasks->finding == FW_INVALID)
+        self->failed = step;
+    while (known < tasks->finding &&
+           !atomic_compare_exchange_weak(&self->finding, &known, tasks->finding)) {
+    }
+}
+
+static void run_alone(run *self, const fw_step *step) {
+    run_step(self, step, &(fw_tasks){.expected = step->pass->task_count}, 0);
+}
+
+static const fw_step *step_with_task(const fw_phase *phase, int64_t task) {
+    const fw_step *first = phase->steps;
+    for (int count = phase->step_count; count > 1; count -= count / 2)
+        first += first[count / 2].start <= task ? count / 2 : 0;
+    return first;
+}
+
+static void run_claims(run *self, const fw_phase *phase, fw_shares *shares, int worker) {
+    fw_tasks tasks = {.expected = shares->each + 1, .shares = shares};
+    if (phase->step_count == 1)
+        run_step(self, phase->steps, &tasks, worker);
+    // A kernel may return without claiming all, and what it leaves must be counted as done.
+    while (fw_claim_tasks(&tasks)) {
+        if (phase->step_count == 1)
+            continue;
+        for (const fw_step *step = step_with_task(phase, tasks.begin); tasks.begin < tasks.end;
+             step++) {
+            const int64_t begin = tasks.begin - step->start,
+                          end = fw_min(tasks.end - step->start, step->pass->task_count);
+            run_step(self, step, &(fw_tasks){begin, begin, .expected = end}, worker);
+            tasks.begin = step->start + end;
+        }
+    }
+}
+
+typedef struct {
+    run *shared;
+    const fw_schedule *schedule;
+    int workers;
+    _Alignas(FW_ALIGNMENT) fw_counter done;
+    fw_claims claims;
+} team;
+
+static void work_on(team *self, const fw_phase *phase, fw_shares *shares, int worker) {
+    if (!fw_has_unclaimed(shares))
+        return;
+    shares->claimed = 0;
+    run_claims(self->shared, phase, shares, worker);
+    if (phase + 1 < self->schedule->phases + self->schedule->count)
+        fw_counter_add(&self->done, shares->claimed, shares->first + phase->task_count);
+}
+
+static void run_worker(void *context, int worker) {
+    // Long enough for an owner that is nearly done to take its last claim itself.
+    enum { PATIENCE = 64 };
+    team *self = context;
+    int64_t first = 0;
+    for (int i = 0; i < self->schedule->count; i++) {
+        const fw_phase *phase = &self->schedule->phases[i];
+        fw_shares shares =
+            fw_divide_tasks(&self->claims, first, phase->task_count,
+                            (int)fw_min(phase->workers, self->workers), phase->least_claim, worker);
+        first += phase->task_count;
+        if (worker < phase->workers)
+            work_on(self, phase, &shares, worker);
+        if (i + 1 == self->schedule->count || fw_counter_spin(&self->done, first, PATIENCE))
+            continue;
+        fw_claim_everywhere(&shares);
+        work_on(self, phase, &shares, worker);
+        fw_counter_wait(&self->done, first);
+    }
+}
+
+// Apart, so that a lone worker's stack has no room for the claims.
+static __attribute__((noinline)) void run_together(run *shared, const fw_schedule *schedule,
+                                                   int workers, const fw_runner *runner) {
+    team self;
+    self.shared = shared;
+    self.schedule = schedule;
+    self.workers = workers;
+    self.done = (fw_counter)FW_COUNTER_AT_ZERO;
+    fw_start_claims(&self.claims, workers);
+    fw_run_workers(runner, workers, run_worker, &self);
+}
+
+// A message belongs to a thread. So the caller inspects again, which also finds the first fault
+// whichever one a worker found.
+static void inspect_again(run *self) {
+    const fw_step *failed = self->failed;
+    self->finding = FW_USUAL;
+    for (const fw_step *step = self->program->steps; step; step = step->next)
+        if (step->pass == failed->pass || (step->level == 0 && failed->level == 0))
+            run_alone(self, step);
+    if (self->finding != FW_INVALID)
+        (void)FW_FAIL(&failed->node->job, FW_ERROR_VALUE, "%s changed during the call", "an input");
+}
+
+static fw_status report_failure(run *self, int workers) {
+    const fw_step *failed = self->failed;
+    // Another thread has changed it since the inspection.
+    if (!failed->pass->inspects)
+        return fw_raise(FW_EXCEPTION_INDEX,
+                        FW_FAIL(&failed->node->job, FW_ERROR_VALUE,
+                                "%s went out of bounds during the call", "an index"));
+    if (workers > 1)
+        inspect_again(self);
+    failed = self->failed;
+    return fw_raise(failed->node->raises, FW_ERROR_VALUE);
+}
+
+fw_status fw_run_program(const fw_program *program, const fw_memory *memory, bool in_order,
+                         const fw_runner *runner) {
+    run self = {program, *memory, FW_USUAL, NULL};
+    for (const fw_node *node = program->wide_nodes; node; node = node->next_wide)
+        resolve_operands(memory, node, (char **)(memory->workspace + node->pointers));
+    const int workers = count_workers(program, runner);
+    if (workers > 1)
+        run_together(&self, in_order ? &program->in_order : &program->side_by_side, workers,
+                     runner);
+    for (int i = 0; i < program->in_order.count && workers == 1; i++)
+        run_alone(&self, program->in_order.phases[i].steps);
+    return self.finding == FW_INVALID ? report_failure(&self, workers) : FW_OK;
+}
