@@ -79,3 +79,17 @@ def test_cat_takes_any_number_of_pieces(on_fatwood, count):
 
 def test_a_list_of_ints_may_be_long(on_fatwood):
     assert torch.arange(7.0).roll([1] * 40, [0] * 40).tolist() == [2, 3, 4, 5, 6, 0, 1]
+
+
+def test_a_long_list_s_kept_plan_serves_only_the_same_call(on_fatwood):
+    """A large plan is kept at its second call, and used at its third."""
+    items = [torch.zeros(4) for _ in range(400)]
+    for last, step in [(4, 1.0), (4, 2.0), (7, 2.0), (4, 1.0)]:
+        items[-1] = torch.zeros(last)
+        torch._foreach_zero_(items)
+        for _ in range(3):
+            torch._foreach_add_(items, step)
+        assert torch.cat(items).tolist() == [3 * step] * (399 * 4 + last)
+    items[1] = items[0]
+    torch._foreach_add_(items, 1.0)
+    assert items[0].tolist() == [5] * 4

@@ -1,5 +1,8 @@
-// The process keeps the plans of its latest small calls, since planning is most of what those cost.
+// The process keeps the plans of its latest calls, since planning is most of what a small call
+// costs, or one on a list of small tensors.
 #pragma once
+
+#include <c10/util/SmallVector.h>
 
 #include <fatwood/fatwood.h>
 
@@ -9,6 +12,7 @@
 #include <cstring>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "threads.h"
 
@@ -17,44 +21,43 @@ namespace fatwood {
 // All that a plan depends on, as words.
 class PlanKey {
   public:
-    PlanKey() {} // Defaulting it could zero the array.
-
     PlanKey(const char *name, std::span<const fw_arg> args, const fw_options &options) {
         add(reinterpret_cast<intptr_t>(name));
         add(options.default_dtype | options.launch_only << 8 | int64_t{fw_float_mode()} << 16);
         for (const fw_arg &arg : args)
             add(arg);
+        // Work is cut to suit the threads. Asking for their number would slow a tiny call.
+        if (elements > most_for_any_threads)
+            add(torch_runner().threads);
     }
 
-    // Only a short key is whole.
-    bool is_whole() const { return length <= words.size(); }
+    bool is_whole() const { return words.size() <= longest; }
     size_t hash() const { return mixed * 0x9E3779B97F4A7C15 >> 32; }
 
-    bool matches(const PlanKey &other) const {
-        return mixed == other.mixed && length == other.length &&
-               std::memcmp(words.data(), other.words.data(), length * sizeof(int64_t)) == 0;
+    bool matches(const std::vector<int64_t> &other) const {
+        return words.size() == other.size() &&
+               std::memcmp(words.data(), other.data(), words.size_in_bytes()) == 0;
     }
 
-    void assign(const PlanKey &other) {
-        length = other.length;
-        mixed = other.mixed;
-        std::memcpy(words.data(), other.words.data(), length * sizeof(int64_t));
-    }
+    c10::SmallVector<int64_t, 80> words;
 
   private:
+    static constexpr size_t longest = 65536, most_for_any_threads = 1024;
+
     void add(int64_t word) {
-        if (length < words.size())
-            words[length] = word;
-        length++;
+        words.push_back(word);
         mixed = std::rotl(mixed, 7) + static_cast<uint64_t>(word);
     }
 
     void add(const fw_tensor &tensor) {
+        size_t count = 1;
         add(tensor.dtype | tensor.rank << 8 | tensor.flags << 16);
         for (int axis = 0; axis < tensor.rank; axis++) {
             add(tensor.sizes[axis]);
             add(tensor.strides[axis]);
+            count *= tensor.sizes[axis];
         }
+        elements += count;
     }
 
     void add(const fw_scalar &scalar) {
@@ -85,9 +88,8 @@ class PlanKey {
         }
     }
 
-    size_t length = 0;
     uint64_t mixed = 0;
-    std::array<int64_t, 80> words;
+    size_t elements = 0;
 };
 
 // A plan, or null if the call was refused. While it lives, no other call can have it or replace it.
@@ -101,7 +103,7 @@ class Plan {
         }
         if (!held)
             held = std::make_unique<Held>();
-        if (held->plan && held->key.matches(key))
+        if (held->plan && key.matches(held->key))
             return;
         held->forget();
         held->declined = false;
@@ -110,15 +112,13 @@ class Plan {
         options.storage = held->storage.data();
         options.storage_size = held->storage.size();
         status = fw_plan_create(name, args.data(), args.size(), &options, &held->plan);
-        if (status == FW_OK && place)
-            held->key.assign(key);
+        keeps = status == FW_OK && place && held->admit(key);
     }
 
     Plan(const Plan &) = delete;
 
     ~Plan() {
-        // Only a large call has large tables, and it can afford to make them again.
-        if (fw_plan_size(held->plan) > most_kept || fw_plan_depends_on_data(held->plan))
+        if (!keeps)
             held->forget();
         if (place)
             delete place->exchange(held.release(), std::memory_order_acq_rel);
@@ -131,16 +131,38 @@ class Plan {
     bool &declined() const { return held->declined; }
 
   private:
-    static constexpr size_t most_kept = 65536;
+    // A larger plan is kept only once its call has come again, and while all such fit the budget.
+    static constexpr size_t most_always_kept = 65536, budget = size_t{32} << 20;
+    static inline std::atomic<size_t> spent = 0;
 
     struct Held {
         Held() {} // Defaulting it could zero the storage.
         ~Held() { forget(); }
-        void forget() { fw_plan_destroy(std::exchange(plan, nullptr)); }
+
+        void forget() {
+            fw_plan_destroy(std::exchange(plan, nullptr));
+            if (charge) {
+                spent -= std::exchange(charge, 0);
+                key = std::vector<int64_t>();
+            }
+        }
+
+        // Whether to keep the plan that has just been made.
+        [[gnu::noinline]] bool admit(const PlanKey &wanted) {
+            const bool repeats = std::exchange(last_hash, wanted.hash()) == wanted.hash();
+            const size_t size = fw_plan_size(plan) + wanted.words.size_in_bytes();
+            if (fw_plan_depends_on_data(plan))
+                return false;
+            if (size > most_always_kept && (!repeats || (spent += charge = size) > budget))
+                return false;
+            key.assign(wanted.words.begin(), wanted.words.end());
+            return true;
+        }
 
         fw_plan *plan = nullptr;
         bool declined = false;
-        PlanKey key;
+        size_t charge = 0, last_hash = 0;
+        std::vector<int64_t> key;
         std::array<char, FW_PLAN_STORAGE / 2> storage;
     };
 
@@ -149,6 +171,7 @@ class Plan {
     static inline std::array<std::atomic<Held *>, 512> cache{};
 
     fw_status status = FW_OK;
+    bool keeps = true;
     std::unique_ptr<Held> held;
     std::atomic<Held *> *place = nullptr;
 };
