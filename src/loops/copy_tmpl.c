@@ -8,6 +8,7 @@
 extern const fw_interleave_kernel FW_VARIANT(fw_interleave_rows);
 
 enum {
+    LARGEST_ELEMENT = 16,
     FEW_COLUMNS = 8,       // A loop along fewer is mostly overhead, so it goes down them instead,
     BAND_ROWS = 128,       // in bands that stay in L1 from one column to the next.
     LEAST_SHUFFLED = 3,    // Elements in a shuffle, if it is to beat moving them one by one.
@@ -55,8 +56,8 @@ static void copy_rows(fw_tile to, fw_tile from, int64_t rows, int64_t bytes) {
 // one byte shuffle moves those. It stores more than them, which the next then overwrites.
 typedef struct {
     vec_bytes control;
-    int64_t rows;   // That it moves.
-    int64_t window; // From the first one's start to the bytes that it loads.
+    int64_t rows, to_step, from_step; // Of one 128-bit lane.
+    int64_t window;                   // From the first one's start to the bytes that it loads.
     int64_t needed; // Rows that must be left, if the load and the store are to stay in the tiles.
 } row_shuffle;
 
@@ -68,7 +69,10 @@ static bool find_shuffle(row_shuffle *shuffle, fw_tile from, int64_t columns, in
     shuffle->rows = fw_min(LANE128_BYTES / bytes, (LANE128_BYTES - span) / step + 1);
     if (shuffle->rows * columns < LEAST_SHUFFLED)
         return false;
+    shuffle->to_step = shuffle->rows * bytes;
+    shuffle->from_step = shuffle->rows * from.row_stride;
     shuffle->needed =
+        (LANES128 - 1) * shuffle->rows +
         fw_max(fw_ceil_div(LANE128_BYTES, bytes), fw_ceil_div(LANE128_BYTES - span, step) + 1);
     // The window reaches towards the rows that follow.
     shuffle->window = fw_min(across, 0) + (from.row_stride < 0 ? span - LANE128_BYTES : 0);
@@ -90,21 +94,23 @@ static bool find_shuffle(row_shuffle *shuffle, fw_tile from, int64_t columns, in
 }
 
 // Returns how many rows it has moved. It relies on store_lanes128() storing its lanes in order.
-FW_INLINE int64_t shuffle_rows(row_shuffle shuffle, fw_tile to, fw_tile from, int64_t rows) {
-    const int64_t last = rows - shuffle.needed - (LANES128 - 1) * shuffle.rows;
-    int64_t row = 0;
+// Inlined, it would be short of registers.
+__attribute__((noinline)) static int64_t shuffle_rows(const row_shuffle *given, char *to,
+                                                      const char *from, int64_t rows) {
+    const row_shuffle shuffle = *given;
+    int64_t left = rows;
 #pragma GCC unroll 2
-    for (; row <= last; row += LANES128 * shuffle.rows) {
+    for (int64_t source = shuffle.window; left >= shuffle.needed; left -= LANES128 * shuffle.rows) {
         const void *sources[LANES128];
         void *targets[LANES128];
 #pragma GCC unroll 4
-        for (int g = 0; g < LANES128; g++) {
-            sources[g] = from.data + ((row + g * shuffle.rows) * from.row_stride + shuffle.window);
-            targets[g] = to.data + (row + g * shuffle.rows) * to.row_stride;
+        for (int g = 0; g < LANES128; g++, to += shuffle.to_step, source += shuffle.from_step) {
+            sources[g] = from + source;
+            targets[g] = to;
         }
         store_lanes128(targets, shuffle_lanes128(load_lanes128(sources), shuffle.control));
     }
-    return row;
+    return rows - left;
 }
 
 // A transpose with two to four columns or rows, which lie together on one side.
@@ -301,8 +307,7 @@ FW_INLINE bool copy_vectors(fw_tile to, fw_tile from, int64_t rows, int64_t colu
         // Each element counts as a short row.
         for (int64_t row = 0; row < rows; row++) {
             const fw_tile target = fw_shift_tile(to, row, 0), source = fw_shift_tile(from, row, 0);
-            const int64_t done =
-                shuffle_rows(shuffle, fw_flip_tile(target), fw_flip_tile(source), columns);
+            const int64_t done = shuffle_rows(&shuffle, target.data, source.data, columns);
             if (done < columns)
                 copy_elements(fw_shift_tile(target, 0, done), fw_shift_tile(source, 0, done), 1,
                               columns - done, size);
@@ -331,7 +336,13 @@ FW_INLINE void copy_sized(fw_tile to, fw_tile from, int64_t rows, int64_t column
 
 static void copy(const fw_tile *target, const fw_tile *source, int64_t rows, int64_t columns) {
     fw_tile to = *target, from = *source;
-    const int64_t size = fw_size_of(to.dtype);
+    int64_t size = fw_size_of(to.dtype);
+    // A dense row of an element's size is one.
+    if (to.column_stride == size && from.column_stride == size &&
+        columns * size <= LARGEST_ELEMENT && (columns & (columns - 1)) == 0) {
+        size *= columns;
+        columns = 1;
+    }
     if (columns == 1 || (rows > 1 && to.column_stride != size && to.row_stride == size)) {
         to = fw_flip_tile(to);
         from = fw_flip_tile(from);
@@ -346,7 +357,7 @@ static void copy(const fw_tile *target, const fw_tile *source, int64_t rows, int
     row_shuffle shuffle;
     if (to.column_stride == size && to.row_stride == columns * size &&
         rows * columns >= REPAYS_SHUFFLE && find_shuffle(&shuffle, from, columns, size)) {
-        const int64_t done = shuffle_rows(shuffle, to, from, rows);
+        const int64_t done = shuffle_rows(&shuffle, to.data, from.data, rows);
         if (done == rows)
             return;
         to = fw_shift_tile(to, done, 0);

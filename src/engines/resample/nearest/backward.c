@@ -244,6 +244,34 @@ static void run_rows(worker *w, char *const *data, int64_t begin, int64_t end) {
     run_batch(w);
 }
 
+// The group's part of a tensor, and the same in its buffer.
+static void find_group(const worker *w, int tensor, char *data, char *workspace, fw_region group,
+                       fw_volume *own, fw_volume *staged) {
+    const fw_nearest_backward *state = w->state;
+    for (int axis = FW_AXIS_D; axis < FW_VOLUME_RANK; axis++)
+        group.sizes[axis] = state->tensors[tensor].sizes[axis];
+    *own = fw_crop(&state->tensors[tensor], data, &group);
+    *staged = tensor ? state->to : state->from;
+    staged->data = workspace + state->stages[tensor].offset;
+    staged->sizes[FW_AXIS_N] = group.sizes[FW_AXIS_N];
+    staged->sizes[FW_AXIS_C] = group.sizes[FW_AXIS_C];
+    staged->strides[FW_AXIS_N] = group.sizes[FW_AXIS_C] * w->size;
+}
+
+static void run_groups(worker *w, char *const *data, fw_tasks *tasks, char *workspace) {
+    const int64_t rows = fw_iterator_count(&w->state->rows);
+    start_chunk(w, 0, rows);
+    for (int64_t task = 0; fw_next_task(tasks, &task);) {
+        fw_volume own[2], staged[2];
+        for (int i = 0; i < 2; i++)
+            find_group(w, i, data[i], workspace, fw_tile_region(&w->state->groups, task), &own[i],
+                       &staged[i]);
+        fw_copy_volume(w->tier, &staged[0], &own[0]);
+        run_rows(w, (char *[]){staged[0].data, staged[1].data}, 0, rows);
+        fw_copy_volume(w->tier, &own[1], &staged[1]);
+    }
+}
+
 // Tasks go through all the rows of one chunk before the next, so few tables are made twice.
 void fw_run_nearest_backward(const fw_job *job, char *const *data, fw_tasks *tasks,
                              char *workspace) {
@@ -261,6 +289,10 @@ void fw_run_nearest_backward(const fw_job *job, char *const *data, fw_tasks *tas
                 .size = fw_size_of(state->format.storage),
                 .lane_size = fw_size_of(fw_compute_dtype(state->format.storage)),
                 .first = -1};
+    if (state->stages->used) {
+        run_groups(&w, data, tasks, workspace);
+        return;
+    }
     while (fw_claim_tasks(tasks)) {
         for (int64_t task = tasks->begin, count = 0; task < tasks->end; task += count) {
             const int64_t first = task / rows * state->chunk, row = task % rows;

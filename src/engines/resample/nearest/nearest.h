@@ -4,6 +4,8 @@
 #include "engines/resample/nearest/sums.h"
 #include "engines/resample/resample.h"
 #include "loops/remap.h"
+#include "loops/stage.h"
+#include "loops/tiling.h"
 
 enum { FW_MAX_BATCH = 64 };
 
@@ -20,6 +22,11 @@ typedef struct {
     int64_t batch;             // Rows.
     int even_length;           // Of every run along W, if sum_even_runs() serves; else 0.
     int64_t items, sums, scratch, starts, longest, picks; // Offsets into the workspace.
+
+    // If rows are too short, a task stages a group of planes as the channels of `from` and `to`.
+    fw_volume tensors[2];
+    fw_tiling groups;
+    fw_stage stages[2];
 } fw_nearest_backward;
 
 fw_kernel fw_run_nearest_backward;

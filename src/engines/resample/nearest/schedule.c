@@ -9,6 +9,9 @@ enum {
     MIN_CAPACITY = 16,
     MAX_WIDTH = 1 << 16, // More channels count as rows, which bounds the workspace.
     EVEN_CHUNK = 16384,  // Even runs need no buffer.
+    SHORT_ROW = 16,    // Elements, below which transposing planes costs less than a row's overhead.
+    GROUP_PLANES = 32, // As many floats as AVX2 sums at once.
+    LARGEST_GROUPED = 4096, // Elements in a plane, if a group is to stay in L2.
 };
 
 fw_status fw_schedule_nearest(fw_job *job) {
@@ -81,14 +84,42 @@ static void size_buffers(fw_job *job, fw_nearest_backward *backward, const fw_in
     backward->picks = fw_reserve(&job->workspace_size, 2 * table);
 }
 
+// Returns the number of groups, or 0 if the rows are better taken as they are.
+static int64_t group_planes(fw_job *job, fw_nearest_backward *backward) {
+    static const fw_halving cuts[] = {{FW_AXIS_N, 1}, {FW_AXIS_C, GROUP_PLANES / 2}};
+    fw_volume *tensors = backward->tensors;
+    const int64_t *sizes = tensors[1].sizes, planes = sizes[FW_AXIS_N] * sizes[FW_AXIS_C],
+                  width = fw_has_channels_last(tensors) ? sizes[FW_AXIS_C] : 1,
+                  row = fw_max(tensors[0].sizes[FW_AXIS_W], sizes[FW_AXIS_W]) * width,
+                  plane = fw_max(job->spans[0].count, job->spans[1].count) / planes;
+    backward->stages[0].used = false;
+    if (row >= SHORT_ROW || planes < GROUP_PLANES / 2 || width >= GROUP_PLANES / 4 ||
+        plane > LARGEST_GROUPED)
+        return 0;
+    fw_merge_batch(tensors, 2);
+    backward->groups = fw_start_tiling((int64_t[]){sizes[FW_AXIS_N], sizes[FW_AXIS_C], 1, 1, 1});
+    const int64_t groups = fw_limit_tiles(&backward->groups, cuts, FW_COUNT(cuts), GROUP_PLANES);
+    for (int i = 0; i < 2; i++) {
+        fw_volume *staged = i ? &backward->to : &backward->from;
+        staged->sizes[FW_AXIS_N] = 1;
+        staged->sizes[FW_AXIS_C] = fw_count_of(backward->groups.tile);
+        *staged = fw_dense_volume(NULL, staged->dtype, staged->sizes, true);
+        backward->stages[i] = fw_reserve_volume(&job->workspace_size, staged->dtype,
+                                                fw_count_of(staged->sizes), true);
+    }
+    return groups;
+}
+
 fw_status fw_schedule_nearest_backward(fw_job *job) {
     const fw_nearest *nearest = job->state;
     const fw_index_map *along = &nearest->maps[2];
     FW_TRY(fw_job_allocate(job, sizeof(fw_nearest_backward), &job->state));
     fw_nearest_backward *backward = job->state;
     backward->maps = nearest->maps;
-    const fw_volume from = backward->from = fw_volume_of(&job->tensors[0], nearest->axes),
-                    to = backward->to = fw_volume_of(&job->tensors[1], nearest->axes);
+    backward->from = backward->tensors[0] = fw_volume_of(&job->tensors[0], nearest->axes);
+    backward->to = backward->tensors[1] = fw_volume_of(&job->tensors[1], nearest->axes);
+    const int64_t groups = group_planes(job, backward);
+    const fw_volume from = backward->from, to = backward->to;
 
     // The gradient's layout decides, as it is mostly the larger. An expanded one has no say.
     const bool channels_last = fw_has_channels_last(from.strides[FW_AXIS_C] ? &from : &to) &&
@@ -105,6 +136,6 @@ fw_status fw_schedule_nearest_backward(fw_job *job) {
         backward->chunk = fw_min(along->in, EVEN_CHUNK);
     const int64_t chunks = fw_ceil_div(along->in, backward->chunk);
     return fw_add_pass(job, (fw_pass){fw_run_nearest_backward,
-                                      chunks * fw_iterator_count(&backward->rows),
+                                      groups ? groups : chunks * fw_iterator_count(&backward->rows),
                                       .cost = fw_max(job->spans[0].count, job->spans[1].count)});
 }

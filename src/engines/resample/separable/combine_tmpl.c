@@ -4,15 +4,15 @@
 
 enum { BLOCK = UNROLL * LANES, LONG_BLOCK = 2 * BLOCK };
 
-// How a sheet is summed. Each way is compiled for every pair of dtypes, so there are few.
+// How rows are summed. Each way is compiled for every pair of dtypes, so there are few.
 typedef enum {
     SHORT_ROWS, // Which do not fill a vector.
     FLAT_ROWS,  // With no taps along D.
     DEEP_ROWS,
-} sheet_kind;
+} row_kind;
 
 // The last vector steps back to end with the row.
-FW_INLINE void sum_row(fw_dtype to_dtype, fw_dtype from_dtype, sheet_kind kind, char *to,
+FW_INLINE void sum_row(fw_dtype to_dtype, fw_dtype from_dtype, row_kind kind, char *to,
                        const box *taps, int64_t count) {
     int64_t at = 0;
     if (kind == SHORT_ROWS) {
@@ -47,9 +47,8 @@ FW_INLINE int64_t offset_at(const fw_tap_table *table, int64_t position, int64_t
 static const weight one = 1;
 #define ONCE ((run){1, 0, &one, 0, 0})
 
-FW_INLINE void sum_sheet(fw_dtype to_dtype, fw_dtype from_dtype, fw_tile to, fw_tile from,
-                         int64_t rows, int64_t count, run depth, fw_tap_table table,
-                         sheet_kind kind) {
+FW_INLINE void sum_rows(fw_dtype to_dtype, fw_dtype from_dtype, fw_tile to, fw_tile from,
+                        int64_t rows, int64_t count, run depth, fw_tap_table table, row_kind kind) {
     for (int64_t row = 0; row < rows; row++) {
         const box taps = {from.data + offset_at(&table, row, from.row_stride), depth,
                           run_at(&table, row, from.row_stride)};
@@ -68,38 +67,37 @@ FW_INLINE void sum_sheet(fw_dtype to_dtype, fw_dtype from_dtype, fw_tile to, fw_
 }
 
 // Both passes come to this: each of some rows or items is a sum of others.
-FW_INLINE void sum_sheet_as(fw_dtype to_dtype, fw_dtype from_dtype, const fw_tile *to,
-                            const fw_tile *from, int64_t rows, int64_t count, const run *depth,
-                            const fw_tap_table *table) {
+FW_INLINE void sum_rows_as(fw_dtype to_dtype, fw_dtype from_dtype, const fw_tile *to,
+                           const fw_tile *from, int64_t rows, int64_t count, const run *depth,
+                           const fw_tap_table *table) {
     const bool deep = depth && to_dtype != FW_UINT8;
     if (count == 1 && !deep)
-        sum_sheet(to_dtype, from_dtype, *to, *from, rows, 1, ONCE, *table, SHORT_ROWS);
+        sum_rows(to_dtype, from_dtype, *to, *from, rows, 1, ONCE, *table, SHORT_ROWS);
     else if (count < LANES)
-        sum_sheet(to_dtype, from_dtype, *to, *from, rows, count, deep ? *depth : ONCE, *table,
-                  SHORT_ROWS);
+        sum_rows(to_dtype, from_dtype, *to, *from, rows, count, deep ? *depth : ONCE, *table,
+                 SHORT_ROWS);
     else if (deep)
-        sum_sheet(to_dtype, from_dtype, *to, *from, rows, count, *depth, *table, DEEP_ROWS);
+        sum_rows(to_dtype, from_dtype, *to, *from, rows, count, *depth, *table, DEEP_ROWS);
     else if (count == BLOCK && LANES > 1)
-        sum_sheet(to_dtype, from_dtype, *to, *from, rows, BLOCK, ONCE, *table, FLAT_ROWS);
+        sum_rows(to_dtype, from_dtype, *to, *from, rows, BLOCK, ONCE, *table, FLAT_ROWS);
     else
-        sum_sheet(to_dtype, from_dtype, *to, *from, rows, count, ONCE, *table, FLAT_ROWS);
+        sum_rows(to_dtype, from_dtype, *to, *from, rows, count, ONCE, *table, FLAT_ROWS);
 }
 
-FW_INLINE void sum_sheet_with(fw_dtype storage, const fw_tile *to, const fw_tile *from,
-                              int64_t rows, int64_t count, const run *depth,
-                              const fw_tap_table *table) {
+FW_INLINE void sum_rows_with(fw_dtype storage, const fw_tile *to, const fw_tile *from, int64_t rows,
+                             int64_t count, const run *depth, const fw_tap_table *table) {
     if (storage == REAL_DTYPE || to->dtype == from->dtype)
-        sum_sheet_as(storage, storage, to, from, rows, count, depth, table);
+        sum_rows_as(storage, storage, to, from, rows, count, depth, table);
     else if (to->dtype == storage)
-        sum_sheet_as(storage, REAL_DTYPE, to, from, rows, count, depth, table);
+        sum_rows_as(storage, REAL_DTYPE, to, from, rows, count, depth, table);
     else
-        sum_sheet_as(REAL_DTYPE, storage, to, from, rows, count, depth, table);
+        sum_rows_as(REAL_DTYPE, storage, to, from, rows, count, depth, table);
 }
 
 __attribute__((noinline)) static void combine(const fw_tile *to, const fw_tile *from, int64_t rows,
                                               int64_t count, const run *depth,
                                               const fw_tap_table *table) {
-    FOR_STORAGE(to->dtype == REAL_DTYPE ? from->dtype : to->dtype, sum_sheet_with, to, from, rows,
+    FOR_STORAGE(to->dtype == REAL_DTYPE ? from->dtype : to->dtype, sum_rows_with, to, from, rows,
                 count, depth, table);
 }
 
@@ -194,7 +192,14 @@ FW_INLINE void spread_as(fw_dtype storage, lane *to, const char *from, int64_t c
         const int64_t first = table.taps[i].first - range.first;
         const int64_t end = fw_min(table.taps[i].count, range.count - first);
         const weight *weights = (const weight *)table.weights + table.taps[i].weights;
-        for (int64_t tap = fw_max(-first, 0); tap < end; tap++) {
+        int64_t tap = fw_max(-first, 0);
+        for (; width == 1 && tap + LANES <= end; tap += LANES) {
+            const real factors =
+                table.weight_step ? load(REAL_DTYPE, weights + tap) : splat(*weights);
+            store(REAL_DTYPE, to + first + tap,
+                  multiply_add(factors, splat(x), load(REAL_DTYPE, to + first + tap)));
+        }
+        for (; tap < end; tap++) {
             lane *sum = to + (first + tap) * width;
             *sum = multiply_add_lane(weights[tap * table.weight_step], x, *sum);
         }

@@ -9,10 +9,11 @@ enum {
     SMALL_BUFFER = 32 << 10,  // Stays in L1. A tile is this small if that costs nothing.
     LARGE_BUFFER = 256 << 10, // Stays in L2.
     MOST_ELEMENTS = 1 << 18,  // Of either tensor in a tile, so that there are tasks to share.
+    MOST_TAPS = 4096,         // In a tile's own table, which then stays in L1.
     LONG_ROW = 4096,          // In bytes: enough for the prefetchers.
-    SHORT_ROW = 256,
-    BATCH_VECTORS = 4,
-    STAGED_CHANNELS = 32,
+    SHORT_ROW = 256,          // In bytes: a shorter one is mostly overhead.
+    BATCH_VECTORS = 4,        // As many as the kernel sums at once.
+    STAGED_CHANNELS = 32,     // The same, for AVX2's floats.
     HALO_SHARE = 8, // Neighbouring tiles both resample the rows between them: about one in this.
 };
 
@@ -98,12 +99,13 @@ static bool fits(const fw_separable *state, const int64_t *tile, bool snugly) {
 
 // A tile that makes its own table keeps that in the cache too.
 static bool fits_with_table(const void *context, const int64_t *tile) {
-    enum { MOST_TAPS = 4096 };
     const fw_separable *state = context;
+    const fw_tap_rule *rule = &state->walk.rules[2];
     int64_t source[FW_VOLUME_RANK];
     fw_estimate_source(&state->walk, tile, source);
-    return (state->walk.transposed ? source : tile)[FW_AXIS_W] * state->walk.rules[2].longest <=
-           MOST_TAPS;
+    const int64_t outputs = (state->walk.transposed ? source : tile)[FW_AXIS_W];
+    return outputs * rule->longest <= MOST_TAPS ||
+           (state->walk.transposed && outputs <= HALO_SHARE);
 }
 
 static bool fits_snugly(const void *state, const int64_t *tile) { return fits(state, tile, true); }

@@ -26,9 +26,9 @@ typedef struct {
 typedef struct {
     // Whether every index is from `low` up to `high`.
     bool (*within)(const fw_volume *indices, int64_t low, int64_t high);
-    // Adds each gradient whose index is in `to`, which starts at index `first`, has the compute
-    // dtype, and has `step` bytes from each position to the next. Unless the gradients'
-    // windows straddle its edge, it expects that all are.
-    void (*scatter)(const fw_volume *to, int64_t first, int64_t step, const fw_volume *gradients,
+    // Adds each gradient whose index is in `to`, which starts at index `first` and has evenly
+    // spaced positions. Unless the gradients' windows straddle its edge, it expects that all are.
+    // If `to` is of halves, it gives up and returns false where one would be rounded twice.
+    bool (*scatter)(const fw_volume *to, int64_t first, const fw_volume *gradients,
                     const fw_volume *indices, bool straddles);
 } fw_scatter_kernels;

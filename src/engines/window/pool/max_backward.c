@@ -16,7 +16,8 @@ enum {
     TILE_ELEMENTS = 1 << 16, // They stay in L2 from being cleared to being added to.
     MOST_BANDS = 256,        // Which bounds the time that stray indices can take.
     LEAST_SLICE = 64,        // Thinner ones cost more to inspect one by one than bands save.
-    LAST_CHANNELS = 64,      // Fewer would leave runs too short for the prefetchers.
+    SPARSE = 16, // Results for each gradient, beyond which clearing and rounding take longest.
+    LAST_CHANNELS = 64, // Fewer would leave runs too short for the prefetchers.
 };
 
 typedef struct {
@@ -28,6 +29,7 @@ typedef struct {
     fw_tiling tiling;
     int64_t slice; // Positions in a band of thickness 1.
     fw_stage stage;
+    bool sparse; // Few halves get a gradient, so they are first tried without the stage.
 } backward_state;
 
 // The gradients of a tile's channels: all, or those whose windows lie over its band.
@@ -117,8 +119,10 @@ static fw_range inner_windows(const backward_state *state, const fw_region *tile
     return (fw_range){all.first, fw_max(all.count, 0)};
 }
 
-static void scatter_tile(const backward_state *state, char *terms, char *places,
-                         const fw_region *tile, const fw_volume *sums, bool usual) {
+static bool scatter_tile(const fw_job *job, char *const *data, const fw_region *tile,
+                         const fw_volume *sums, bool usual) {
+    const backward_state *state = job->state;
+    fw_clear_volume(job->tier, sums);
     const int axis = state->axis;
     fw_region source = source_of(state, tile, !usual);
     const fw_range all = {source.begin[axis], source.sizes[axis]};
@@ -130,11 +134,14 @@ static void scatter_tile(const backward_state *state, char *terms, char *places,
         source.sizes[axis] = ends[part + 1] - ends[part];
         if (source.sizes[axis] == 0)
             continue;
-        const fw_volume gradients = fw_crop(&state->volumes[GRADIENTS], terms, &source),
-                        indices = fw_crop(&state->volumes[INDICES], places, &source);
-        state->kernels->scatter(sums, tile->begin[axis] * state->slice, fw_position_step(sums),
-                                &gradients, &indices, part != 1);
+        const fw_volume gradients = fw_crop(&state->volumes[GRADIENTS], data[0], &source),
+                        indices =
+                            fw_crop(&state->volumes[INDICES], data[job->input_count - 1], &source);
+        if (!state->kernels->scatter(sums, tile->begin[axis] * state->slice, &gradients, &indices,
+                                     part != 1))
+            return false;
     }
+    return true;
 }
 
 static void run(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
@@ -143,9 +150,10 @@ static void run(const fw_job *job, char *const *data, fw_tasks *tasks, char *wor
         const fw_region tile = fw_tile_region(&state->tiling, task);
         const fw_volume result = fw_crop(&state->volumes[RESULT], data[job->input_count], &tile),
                         sums = fw_staged_volume(&state->stage, workspace, &result);
-        fw_clear_volume(job->tier, &sums);
-        scatter_tile(state, data[0], data[job->input_count - 1], &tile, &sums,
-                     tasks->finding == FW_USUAL);
+        const bool usual = tasks->finding == FW_USUAL;
+        if (state->sparse && scatter_tile(job, data, &tile, &result, usual))
+            continue;
+        scatter_tile(job, data, &tile, &sums, usual);
         fw_stage_volume_out(job->tier, &result, &sums);
     }
 }
@@ -182,6 +190,8 @@ fw_status fw_schedule_max_backward(fw_job *job) {
                        ? (fw_stage){.used = false}
                        : fw_reserve_volume(&job->workspace_size, compute,
                                            fw_count_of(state->tiling.tile), last);
+    state->sparse = result->dtype != compute && fw_position_step(result) &&
+                    count >= SPARSE * job->spans[0].count;
     FW_TRY(fw_add_pass(job, (fw_pass){inspect, tiles, cost, .inspects = 1U << (output - 1)}));
     return fw_add_pass(job, (fw_pass){run, tiles, .cost = cost});
 }

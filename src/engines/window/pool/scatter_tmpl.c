@@ -33,8 +33,8 @@ static bool within(const fw_volume *indices, int64_t low, int64_t high) {
 typedef struct {
     char *data;
     int64_t first, count, step;
-    int64_t column_stride;
-    bool straddles; // Many indices may be outside.
+    int64_t row_stride, column_stride; // Between the channels of the gradients' rows and columns.
+    bool straddles;                    // Many indices may be outside.
 } band;
 
 // Where loads may not pass stores of unknown address, as in many sandboxes, a sum would hold up the
@@ -69,7 +69,9 @@ FW_INLINE bool scatter_some(fw_dtype storage, band to, fw_tile gradients, fw_til
 FW_INLINE void scatter_rows(fw_dtype storage, band to, fw_tile gradients, fw_tile indices,
                             int64_t rows, int64_t columns) {
     lane dummies[AT_ONCE] = {0};
+    char *corner = to.data;
     for (int64_t row = 0; row < rows; row++) {
+        to.data = corner + row * to.row_stride;
         const fw_tile terms = fw_shift_tile(gradients, row, 0),
                       places = fw_shift_tile(indices, row, 0);
         int64_t column = 0;
@@ -85,56 +87,79 @@ FW_INLINE void scatter_tile(fw_dtype storage, band to, fw_tile gradients, fw_til
                             int64_t rows, int64_t columns) {
     const int64_t size = fw_size_of(storage);
     const bool dense = gradients.column_stride == size && indices.column_stride == sizeof(int64_t);
-    if (!dense || to.straddles || (to.column_stride ? to.column_stride : to.step) != sizeof(lane)) {
+    if (!dense || to.straddles) {
         to.straddles = true;
         scatter_rows(storage, to, gradients, indices, rows, columns);
         return;
     }
     gradients.column_stride = size;
     indices.column_stride = sizeof(int64_t);
-    if (to.column_stride) {
-        scatter_rows(storage, (band){to.data, to.first, to.count, to.step, sizeof(lane), false},
+    if (to.column_stride == sizeof(lane))
+        scatter_rows(
+            storage,
+            (band){to.data, to.first, to.count, to.step, to.row_stride, sizeof(lane), false},
+            gradients, indices, rows, columns);
+    else if (to.column_stride == 0 && to.step == sizeof(lane))
+        scatter_rows(storage,
+                     (band){to.data, to.first, to.count, sizeof(lane), to.row_stride, 0, false},
                      gradients, indices, rows, columns);
-        return;
-    }
-    const bool joined = gradients.row_stride == columns * size &&
-                        indices.row_stride == columns * (int64_t)sizeof(int64_t);
-    scatter_rows(storage, (band){to.data, to.first, to.count, sizeof(lane), 0, false}, gradients,
-                 indices, joined ? 1 : rows, joined ? rows * columns : columns);
+    else
+        scatter_rows(storage, to, gradients, indices, rows, columns);
 }
 
-static fw_tile tile_of(const fw_volume *volume, int64_t n, int64_t outer, int64_t d, bool last) {
-    const int64_t *strides = volume->strides;
-    char *data = volume->data + fw_plane_offset(volume, n, 0, d);
-    return last ? (fw_tile){data + outer * strides[FW_AXIS_H], volume->dtype, strides[FW_AXIS_W],
-                            strides[FW_AXIS_C]}
-                : (fw_tile){data + outer * strides[FW_AXIS_C], volume->dtype, strides[FW_AXIS_H],
-                            strides[FW_AXIS_W]};
-}
-
-// A tile is W by C if channels lie last, and else H by W. Either way each channel's gradients are
-// added in row-major order.
-static void scatter(const fw_volume *to, int64_t first, int64_t step, const fw_volume *gradients,
-                    const fw_volume *indices, bool straddles) {
-    const bool last = fw_has_channels_last(to) && to->sizes[FW_AXIS_C] >= 4;
-    const int64_t *sizes = gradients->sizes;
-    band target = {NULL,
-                   first,
-                   to->sizes[FW_AXIS_D] * to->sizes[FW_AXIS_H] * to->sizes[FW_AXIS_W],
-                   step,
-                   last ? to->strides[FW_AXIS_C] : 0,
-                   straddles};
-    for (int64_t n = 0; n < sizes[FW_AXIS_N]; n++) {
-        for (int64_t d = 0; d < sizes[FW_AXIS_D]; d++) {
-            for (int64_t outer = 0; outer < sizes[last ? FW_AXIS_H : FW_AXIS_C]; outer++) {
-                target.data = to->data + fw_plane_offset(to, n, last ? 0 : outer, 0);
-                FOR_STORAGE(
-                    gradients->dtype, scatter_tile, target, tile_of(gradients, n, outer, d, last),
-                    tile_of(indices, n, outer, d, last), sizes[last ? FW_AXIS_W : FW_AXIS_H],
-                    sizes[last ? FW_AXIS_C : FW_AXIS_W]);
-            }
+// Without sums in float32: false at the first half that would get a second term.
+FW_INLINE bool place_tile(fw_dtype storage, band to, fw_tile gradients, fw_tile indices,
+                          int64_t rows, int64_t columns) {
+    for (int64_t row = 0; row < rows; row++) {
+        for (int64_t column = 0; column < columns; column++) {
+            const uint64_t at =
+                *(const volatile uint64_t *)fw_shift_tile(indices, row, column).data - to.first;
+            if (at >= (uint64_t)to.count)
+                continue;
+            char *half =
+                to.data + ((int64_t)at * to.step + row * to.row_stride + column * to.column_stride);
+            if (*(const uint16_t *)half)
+                return false;
+            store_lane(storage, half,
+                       0 + load_lane(storage, fw_shift_tile(gradients, row, column).data));
         }
     }
+    return true;
+}
+
+// The spatial axes keep their order, so each channel's gradients are added in row-major order.
+static bool scatter(const fw_volume *to, int64_t first, const fw_volume *gradients,
+                    const fw_volume *indices, bool straddles) {
+    enum { SUMS, GRADIENTS, INDICES, UNSORTED };
+    static const int orders[][FW_VOLUME_RANK] = {
+        {FW_AXIS_W, FW_AXIS_H, FW_AXIS_D, FW_AXIS_C, FW_AXIS_N},
+        {FW_AXIS_C, FW_AXIS_W, FW_AXIS_H, FW_AXIS_D, FW_AXIS_N}};
+    fw_iterator iterator;
+    iterator.rank = 0;
+    for (int i = 0; i < FW_VOLUME_RANK; i++) {
+        const int axis = orders[fw_has_channels_last(to)][i];
+        fw_iterator_add(&iterator,
+                        &(fw_axis){gradients->sizes[axis],
+                                   {axis < FW_AXIS_D ? to->strides[axis] : 0,
+                                    gradients->strides[axis], indices->strides[axis]}},
+                        UNSORTED);
+    }
+    fw_iterator_finish(&iterator);
+    const int64_t count = to->sizes[FW_AXIS_D] * to->sizes[FW_AXIS_H] * to->sizes[FW_AXIS_W],
+                  step = fw_position_step(to);
+    fw_cursor at;
+    for (fw_seek_all(&at, &iterator); fw_next_tile(&at);) {
+        const fw_tile sums = fw_tile_at(&at, SUMS, to->data, to->dtype),
+                      terms = fw_tile_at(&at, GRADIENTS, gradients->data, gradients->dtype),
+                      places = fw_tile_at(&at, INDICES, indices->data, FW_INT64);
+        const band target = {sums.data,          first,    count, step, sums.row_stride,
+                             sums.column_stride, straddles};
+        if (to->dtype == REAL_DTYPE)
+            FOR_STORAGE(terms.dtype, scatter_tile, target, terms, places, at.rows, at.columns);
+        else if (!place_tile(terms.dtype, target, terms, places, at.rows, at.columns))
+            return false;
+    }
+    return true;
 }
 
 const fw_scatter_kernels FW_VARIANT(fw_scatter) = {within, scatter};
