@@ -28,7 +28,8 @@ set(c_options -Wall -Wextra -Wshadow -ffp-contract=off -fno-math-errno -fno-trap
     -fno-semantic-interposition)
 add_compile_options("$<$<COMPILE_LANGUAGE:C>:${c_options}>")
 add_compile_definitions(_GNU_SOURCE)
-include_directories(include src)
+include(cmake/generate.cmake)
+include_directories(include src ${generated})
 
 # A call may come from a thread with 32 KiB of stack, so large buffers belong in the workspace.
 # Only an optimised build of the real instructions has the frames that users get.
@@ -49,7 +50,8 @@ foreach(library fatwood fatwood_static)
   add_library(fatwood::${library} ALIAS ${library})
   set_target_properties(${library} PROPERTIES OUTPUT_NAME fatwood)
   target_include_directories(${library} INTERFACE
-    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<BUILD_INTERFACE:${generated}>
+    $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   target_link_libraries(${library} PRIVATE Threads::Threads m ${CMAKE_DL_LIBS})
 endforeach()
 # The memory pool's thread and fork handlers must outlive a dlclose.

@@ -4,14 +4,14 @@ if(SKBUILD)
   # Its own soname keeps it apart from a libfatwood that the system has.
   set_target_properties(fatwood PROPERTIES OUTPUT_NAME fatwood_python)
   install(TARGETS fatwood LIBRARY DESTINATION fatwood/lib)
-  install(DIRECTORY include/fatwood DESTINATION fatwood/include)
+  install(DIRECTORY include/fatwood ${generated}/fatwood DESTINATION fatwood/include)
   return()
 endif()
 
 # The ABI only grows, so the soname stays as it is from release to release.
 set_target_properties(fatwood PROPERTIES SOVERSION 1 VERSION 1.${PROJECT_VERSION})
 install(TARGETS fatwood fatwood_static EXPORT fatwood-targets)
-install(DIRECTORY include/fatwood TYPE INCLUDE)
+install(DIRECTORY include/fatwood ${generated}/fatwood TYPE INCLUDE)
 
 include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/fatwood)

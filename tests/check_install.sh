@@ -17,7 +17,8 @@ cc -std=c11 -pedantic -Wall -Werror examples/blend.c "${flags[@]}" -Wl,-rpath,"$
 for program in blend blend_static blend_pkg; do
     diff <("$scratch/$program") <(printf '0 3 10 12\n16 15 18 12\n')
 done
-c++ -pedantic -Wall -Werror -fsyntax-only -I"$prefix/include" -x c++ "$prefix"/include/fatwood/{fatwood,dlpack}.h
+c++ -pedantic -Wall -Werror -fsyntax-only -I"$prefix/include" -x c++ "$prefix"/include/fatwood/{fatwood,aten,dlpack}.h
+cc -std=c11 -pedantic -Wall -Wextra -Werror -fsyntax-only -I"$prefix/include" -x c - <<<"#include <fatwood/aten.h>"
 
 strays=$(
     nm -D --defined-only -j "$libdir/libfatwood.so" | grep -v '^fw_' || true

@@ -62,7 +62,6 @@ KERNEL(nearest_pieces, fw_cuda_nearest, 1280) { run_nearest(PARAMETERS, FW_PIECE
     KERNEL(dense_##name, fw_cuda_dense, 1024) { run_dense(PARAMETERS, false, name, tensors, traits); } \
     KERNEL(halves_##name, fw_cuda_dense, 1024) { run_dense(PARAMETERS, true, name, tensors, traits); }
 #define FORMULA(formula, tensors, scalars, domain, traits) IN_##domain(DENSE(formula##_##tensors##_##scalars, tensors, traits))
-#define OVERLOADS(...)
 #include "simd/formulas/table.h"
 
 #define WINDOWS(X) FW_COMMON_WINDOWS(X) FW_FLOAT32_WINDOWS(X)
@@ -77,7 +76,6 @@ static const void *find_dense(fw_formula chosen, bool halves) {
 #define FORMULA(formula, tensors, scalars, domain, traits) IN_HALVES(IN_##domain(                  \
     case FW_FORMULA(formula, tensors, scalars):                                                    \
         return halves ? (void *)halves_##formula##_##tensors##_##scalars : (void *)dense_##formula##_##tensors##_##scalars;))
-#define OVERLOADS(...)
 #include "simd/formulas/table.h"
     default: (void)halves; return NULL;
     }

@@ -1,6 +1,6 @@
-// Typed functions for some operators; fw_call() takes them all. Each is the `out=` form, with the
-// output first: `out` must have the result's shape, and may have any strides. A pointwise operator
-// works in place if `self` is passed as `out`.
+// Short forms of some operators; aten.h has a function for every overload. Each is the `out=` form,
+// with the output first: `out` must have the result's shape, and may have any strides. A pointwise
+// operator works in place if `self` is passed as `out`.
 #ifndef FATWOOD_OPS_H
 #define FATWOOD_OPS_H
 

@@ -102,10 +102,10 @@ fw_status fw_take_axes(const fw_plan *plan, const fw_arg *args, int parameter,
     return FW_OK;
 }
 
-const fw_arg *fw_named_argument(const fw_plan *plan, const fw_arg *args, const char *name) {
+const fw_arg *fw_named_argument(const fw_plan *plan, const fw_arg *args, fw_name name) {
     const fw_parameter *parameters = plan->overload->op->parameters;
     for (int i = 0; i < plan->overload->parameter_count; i++)
-        if (parameters[i].name[0] == name[0] && strcmp(parameters[i].name, name) == 0)
+        if (parameters[i].id == name)
             return args[i].kind == FW_ARG_NONE ? NULL : &args[i];
     return NULL;
 }

@@ -43,7 +43,7 @@ fw_status fw_take_axes(const fw_plan *plan, const fw_arg *args, int parameter,
                        const fw_tensor *tensor, unsigned *axes);
 
 // The argument of this name, or NULL if the operator has no such parameter or it is none.
-const fw_arg *fw_named_argument(const fw_plan *plan, const fw_arg *args, const char *name);
+const fw_arg *fw_named_argument(const fw_plan *plan, const fw_arg *args, fw_name name);
 
 static inline bool fw_text_is(const fw_arg *arg, const char *text) {
     return arg->kind == FW_ARG_TEXT && arg->as.text.length == strlen(text) &&

@@ -60,8 +60,7 @@ static fw_status run_plan(const fw_venue *venue, fw_plan *plan, const fw_arg *ar
         const size_t count = list ? arg->as.tensors.count : arg->kind == FW_ARG_TENSOR;
         for (size_t i = 0; i < count; i++) {
             const fw_tensor *tensor = list ? &arg->as.tensors.items[i] : arg->as.tensor;
-            if (arg - args >= plan->overload->parameter_count &&
-                !fw_same_shape(tensor, &plan->tensors[output++]))
+            if (arg - args >= plan->given_count && !fw_same_shape(tensor, &plan->tensors[output++]))
                 return FW_REFUSE(plan, FW_ERROR_PARAMETER, "only a plan can resize `%s`",
                                  plan->tensor_names[output - 1]);
             *next++ = tensor->data;

@@ -157,11 +157,37 @@ static fw_status make_room(fw_plan *plan, int64_t count) {
     return FW_OK;
 }
 
+static int out_count(const fw_overload *overload) {
+    return overload->form == FW_OUT ? overload->output_count : 0;
+}
+
+fw_status fw_complete_arguments(fw_plan *plan, const fw_arg **args, size_t *arg_count) {
+    const fw_parameter *parameters = plan->overload->op->parameters;
+    const int count = plan->overload->parameter_count, outs = out_count(plan->overload);
+    plan->given_count = count;
+    if (!*args || *arg_count <= (size_t)outs || *arg_count >= (size_t)count + (size_t)outs)
+        return FW_OK;
+    const int given = plan->given_count = (int)*arg_count - outs;
+    void *memory = NULL;
+    FW_TRY(fw_plan_allocate(plan, (count + outs) * (int64_t)sizeof(fw_arg), &memory));
+    fw_arg *all = memcpy(memory, *args, (size_t)given * sizeof(fw_arg));
+    for (int i = given; i < count; i++) {
+        if (!parameters[i].default_value)
+            return FW_REFUSE(plan, FW_ERROR_PARAMETER,
+                             "takes %d arguments, not %zu: `%s` has no default", count + outs,
+                             *arg_count, parameters[i].name);
+        all[i] = *parameters[i].default_value;
+    }
+    memcpy(all + count, *args + given, (size_t)outs * sizeof(fw_arg));
+    *args = all;
+    *arg_count = (size_t)count + (size_t)outs;
+    return FW_OK;
+}
+
 fw_status fw_take_inputs(fw_plan *plan, const fw_arg *args, size_t arg_count) {
     const fw_overload *overload = plan->overload;
     const fw_parameter *parameters = overload->op->parameters;
-    const int wanted =
-        overload->parameter_count + (overload->form == FW_OUT ? overload->output_count : 0);
+    const int wanted = overload->parameter_count + out_count(overload);
     if (arg_count != (size_t)wanted)
         return FW_REFUSE(plan, FW_ERROR_PARAMETER, "takes %d arguments, not %zu", wanted,
                          arg_count);

@@ -26,6 +26,7 @@ static fw_status apply_options(fw_plan *plan, const fw_options *options) {
 static fw_status fill_plan(fw_plan *plan, const fw_arg *args, size_t arg_count,
                            const fw_options *options) {
     FW_TRY(apply_options(plan, options));
+    FW_TRY(fw_complete_arguments(plan, &args, &arg_count));
     FW_TRY(fw_begin_plan(plan, args, arg_count));
     const fw_status status = fw_settle_outputs(plan, args);
     if (status == FW_ERROR_PARAMETER || status == FW_ERROR_OVERLAP)

@@ -55,7 +55,8 @@ struct fw_plan {
     // among the inputs. So has each item of a list.
     const fw_overload *overload;
     fw_whole *whole;
-    fw_plan *outer; // NULL unless this is an inner plan.
+    fw_plan *outer;  // NULL unless this is an inner plan.
+    int given_count; // Of its parameters. The rest have their defaults.
     int input_count, tensor_count;
     fw_tensor *tensors; // The inputs, then the outputs, which `infer` describes.
     fw_span *spans;

@@ -3,26 +3,13 @@
 #include <string.h>
 
 #include "aten/plan.h"
-#include "base/util.h"
 
-// Each family's table ends with a row that has no driver.
-// clang-format off
-#define EACH_FAMILY(X)                                                                             \
-    X(pointwise) X(nearest) X(interpolation) X(grid) X(pool) X(pad) X(unfold) X(shuffle)           \
-    X(compound) X(copy) X(cat) X(triangle) X(foreach) X(optimizer) X(reduce) X(scan) X(softmax)    \
-    X(layer_norm) X(channel_norm) X(loss) X(nll) X(matmul) X(convolution) X(gather) X(index)       \
-    X(scatter) X(sort)
-// clang-format on
-#define DECLARE(family) extern const fw_operator fw_##family##_operators[];
-#define LIST(family) fw_##family##_operators,
-EACH_FAMILY(DECLARE)
-static const fw_operator *const families[] = {EACH_FAMILY(LIST)};
+// The array `overloads`, with the internal ones last.
+#include "aten/overloads.h"
 
-enum { SLOTS = 2 * FW_MAX_OVERLOADS };
+enum { SLOTS = 4 * FW_OVERLOAD_COUNT };
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
-static fw_overload overloads[FW_MAX_OVERLOADS];
-static size_t public_count, internal_count; // They fill `overloads` from its two ends.
 static const fw_overload *slots[SLOTS];
 
 // A hash table, because the lookup is on the path of every call from PyTorch.
@@ -35,28 +22,9 @@ static const fw_overload **slot_for(const char *name) {
     return &slots[hash % SLOTS];
 }
 
-static void add_overloads(const fw_operator *op) {
-    fw_overload overload = {.op = op};
-    for (int i = 0; i < FW_MAX_PARAMETERS; i++)
-        overload.parameter_count += op->parameters[i].name != NULL;
-    for (int i = 0; i < FW_MAX_OUTPUTS; i++)
-        overload.output_count += op->outputs[i] != NULL;
-    for (overload.form = 0; overload.form < FW_FORM_COUNT; overload.form++) {
-        overload.name = op->names[overload.form];
-        if (!overload.name || public_count + internal_count == FW_MAX_OVERLOADS)
-            continue;
-        overload.internal = strncmp(overload.name, FW_INTERNAL, strlen(FW_INTERNAL)) == 0;
-        overload.index =
-            (int)(overload.internal ? FW_MAX_OVERLOADS - ++internal_count : public_count++);
-        overloads[overload.index] = overload;
-        *slot_for(overload.name) = &overloads[overload.index];
-    }
-}
-
 static void initialise(void) {
-    for (size_t family = 0; family < FW_COUNT(families); family++)
-        for (const fw_operator *op = families[family]; op->driver; op++)
-            add_overloads(op);
+    for (size_t i = 0; i < FW_OVERLOAD_COUNT; i++)
+        *slot_for(overloads[i].name) = &overloads[i];
 }
 
 const fw_overload *fw_find_overload(const char *name) {
@@ -67,8 +35,7 @@ const fw_overload *fw_find_overload(const char *name) {
 }
 
 const char *fw_operator_name(size_t index) {
-    pthread_once(&once, initialise);
-    return index < public_count ? overloads[index].name : NULL;
+    return index < FW_OVERLOAD_COUNT && !overloads[index].internal ? overloads[index].name : NULL;
 }
 
 uint32_t fw_operator_dtypes(size_t index) {

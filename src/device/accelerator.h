@@ -34,7 +34,7 @@ struct fw_accelerator {
     size_t row_size;    // Of the back end's own rows, which `kernels` points to.
     void *library;
     unsigned generation; // How many forks lay behind the process that opened it.
-    const fw_backend_kernel *kernels[FW_MAX_OVERLOADS];
+    const fw_backend_kernel *kernels[FW_OVERLOAD_COUNT];
     int device_count;
     fw_device devices[];
 };

@@ -79,11 +79,13 @@ static void point_to_seen(const job *work, const fw_arg *args, fw_arg *own) {
     const fw_parameter *parameters = work->plan->overload->op->parameters;
     const fw_tensor *next = work->seen;
     for (size_t i = 0; i < work->launch.arg_count; i++) {
-        const bool list = args[i].kind == FW_ARG_TENSORS;
-        own[i] = list                            ? fw_arg_tensors(next, args[i].as.tensors.count)
-                 : args[i].kind == FW_ARG_TENSOR ? fw_arg_tensor(next)
-                                                 : args[i];
-        next += list ? args[i].as.tensors.count
+        own[i] = (int)i < work->plan->given_count ? args[i] : *parameters[i].default_value;
+        const bool list = own[i].kind == FW_ARG_TENSORS;
+        if (list)
+            own[i].as.tensors.items = next;
+        else if (own[i].kind == FW_ARG_TENSOR)
+            own[i].as.tensor = next;
+        next += list ? own[i].as.tensors.count
                      : parameters[i].kind == FW_ARG_TENSOR || parameters[i].operand;
     }
 }

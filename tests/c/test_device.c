@@ -13,6 +13,7 @@ static int segments, abandoned;
 static size_t most_bytes;
 static fw_failure late_failure;
 static fw_launch last_launch;
+static fw_arg last_argument;
 static fw_tensor last_inputs[3], last_output;
 
 static fw_failure allocate(int device, size_t bytes, void **block) {
@@ -177,6 +178,7 @@ static void interleaved_outputs_both_arrive(void **unused) {
 static fw_failure look(const fw_launch *launch, void *workspace, void *queue) {
     (void)workspace, (void)queue;
     last_launch = *launch;
+    last_argument = launch->args[launch->arg_count - 1];
     last_output = launch->outputs[0];
     for (size_t i = 0; i < launch->arg_count && i < COUNT(last_inputs); i++)
         if (launch->args[i].kind == FW_ARG_TENSOR || launch->args[i].kind == FW_ARG_TENSORS)
@@ -247,6 +249,10 @@ static void a_kernel_gets_its_tensors_broadcast_and_promoted(void **unused) {
                                     &result, stream, NULL),
                      FW_OK);
     assert_seen(&last_inputs[0], FW_FLOAT32, 0, 1);
+    // A kernel gets every argument, even those that the caller has left to their defaults.
+    assert_int_equal(fw_device_call("mse_loss", ARGS(b, b), &result, stream, NULL), FW_OK);
+    assert_int_equal(last_launch.arg_count, 3);
+    assert_int_equal(last_argument.as.scalar.integer, 1);
     // In float16 the number might be infinite.
     assert_int_equal(fw_device_call("mul_.Tensor",
                                     ARGS(fw_arg_tensor(&halves), fw_arg_tensor(&number)), NULL,

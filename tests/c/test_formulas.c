@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "aten/operator.h"
 #include "harness.h"
 
 // The arguments before `out`: t is a tensor, m a mask, s a scalar, i an int, f a float, x text.
@@ -68,6 +69,8 @@ static bool try_overload(const char *name, fw_dtype dtype) {
         fw_arg args[8];
         const size_t count =
             fill_arguments(name, patterns[i / COUNT(results)], tensors, &inputs[3].tensor, args);
+        if (count != (size_t)fw_find_overload(name)->parameter_count)
+            continue;
         const fw_tensor wanted = fw_contiguous(NULL, results[i % COUNT(results)], 2, sizes);
         fw_plan *plan = NULL;
         args[count] = fw_arg_tensor(&wanted);
@@ -86,19 +89,20 @@ static bool try_overload(const char *name, fw_dtype dtype) {
     return ran;
 }
 
-static bool is_out_form(const char *name) {
-    return strstr(name, "out") || strstr(name, "Out") || strstr(name, ".grad_input");
-}
-
-// The pointwise table comes first in the registry, and the nearest resampling next.
 static void all_tiers_agree(void **state) {
     (void)state;
-    size_t index = 0;
-    for (const char *name = NULL; !strstr(name = fw_operator_name(index), "upsample"); index++) {
+    const fw_driver *pointwise = fw_find_overload("add.Tensor")->op->driver;
+    const char *name = NULL;
+    int tried = 0;
+    for (size_t index = 0; (name = fw_operator_name(index)); index++) {
+        const fw_overload *overload = fw_find_overload(name);
+        if (overload->op->driver != pointwise || overload->form != FW_OUT)
+            continue;
         // These want a tensor of rank 0, and have formulas that other overloads share.
-        if (!strchr(name, '.') || !is_out_form(strchr(name, '.')) || strstr(name, "fill.Tensor"))
+        if (strstr(name, "fill.Tensor"))
             continue;
         seed_random(index);
+        tried++;
         int dtypes_run = 0;
         for (fw_dtype dtype = FW_BOOL; dtype <= FW_FLOAT64; dtype++)
             if (fw_operator_dtypes(index) >> dtype & 1)
@@ -106,7 +110,7 @@ static void all_tiers_agree(void **state) {
         if (dtypes_run < 4)
             fail_msg("%s ran on only %d dtypes", name, dtypes_run);
     }
-    assert_true(index > 400);
+    assert_true(tried > 140);
 }
 
 static void a_table_of_halves_gives_the_formulas_bits(void **state) {

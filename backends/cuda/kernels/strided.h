@@ -100,7 +100,6 @@ FW_INLINE void apply_any(fw_formula chosen, family kind, batch *work) {
             __builtin_unreachable();                                                               \
         apply(formula##_##tensors##_##scalars, kind.inputs, WIDEST, work);                         \
         break;)
-#define OVERLOADS(...)
 #include "simd/formulas/table.h"
     // clang-format on
     default: __builtin_unreachable();

@@ -110,7 +110,4 @@ static const fw_driver driver = {.state_size = sizeof(cat_state),
                                  .lower = lower,
                                  .conform = conform};
 
-const fw_operator fw_cat_operators[] = {
-    {{"cat", NULL, "cat.out"}, {FW_TENSORS(tensors), FW_INTEGER(dim)}, {"out"}, .driver = &driver},
-    {.driver = NULL},
-};
+#include "aten/copies/cat.ops.h"

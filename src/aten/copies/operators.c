@@ -113,17 +113,12 @@ static fw_status lower_roll(fw_plan *plan) {
 }
 
 // clang-format off
-#define DRIVER(infer_function, lower_function, in_place)                                        \
-    &(const fw_driver){sizeof(copy_state), .elementwise = (in_place), .overlap = FW_READS_COPIES,        \
-                       .dtypes = fw_takes_any_dtype, .infer = (infer_function), .lower = (lower_function)}
-
-const fw_operator fw_copy_operators[] = {
-    {{"zero", "zero_", "zero.out"}, {FW_UNREAD_TENSOR(self)}, {"out"},
-     DRIVER(infer_like_self, lower_zero, true), .resizing = FW_COPIES_RESULT},
-    {{"flip", NULL, "flip.out"}, {FW_TENSOR(self), FW_INTS(dims)}, {"out"},
-     DRIVER(infer_flip, lower_flip, false), .resizing = FW_COPIES_RESULT},
-    {{"roll", NULL, "roll.out"}, {FW_TENSOR(self), FW_INTS(shifts), FW_INTS(dims)}, {"out"},
-     DRIVER(infer_roll, lower_roll, false), .resizing = FW_COPIES_RESULT},
-    {.driver = NULL},
-};
+#define DRIVER(infer_function, lower_function, in_place)                                           \
+    {sizeof(copy_state), .elementwise = (in_place), .overlap = FW_READS_COPIES,                    \
+     .dtypes = fw_takes_any_dtype, .infer = (infer_function), .lower = (lower_function)}
 // clang-format on
+static const fw_driver zero = DRIVER(infer_like_self, lower_zero, true),
+                       flip = DRIVER(infer_flip, lower_flip, false),
+                       roll = DRIVER(infer_roll, lower_roll, false);
+
+#include "aten/copies/operators.ops.h"

@@ -25,11 +25,4 @@ static const fw_driver driver = {.state_size = sizeof(fw_triangle),
                                  .infer = infer,
                                  .lower = lower};
 
-// clang-format off
-#define TRIANGLE(name, upper)                                                                      \
-    {{name, name "_", name ".out"}, {FW_TENSOR(self), FW_INTEGER(diagonal)}, {"out"}, &driver,     \
-     .details = &(const bool){upper}}
-// clang-format on
-
-const fw_operator fw_triangle_operators[] = {
-    TRIANGLE("tril", false), TRIANGLE("triu", true), {.driver = NULL}};
+#include "aten/copies/triangle.ops.h"

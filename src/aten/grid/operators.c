@@ -82,20 +82,4 @@ static const fw_driver backward = {.state_size = sizeof(fw_grid_sampling),
                                    .infer = infer_backward,
                                    .lower = lower_backward};
 
-// clang-format off
-#define SAMPLING FW_TENSOR(input), FW_TENSOR(grid), FW_INTEGER(interpolation_mode),                \
-                 FW_INTEGER(padding_mode), FW_INTEGER(align_corners)
-
-// The rows of a forward and its backward.
-#define GRID_SAMPLER(name, axes)                                                                   \
-    {{name, NULL, name ".out"}, {SAMPLING}, {"out"}, &forward, .details = &(const int){axes}},     \
-    {{name "_backward", NULL, name "_backward.out"},                                               \
-     {FW_TENSOR(grad_output), SAMPLING, FW_INTS(output_mask)}, {"out0", "out1"},                   \
-     &backward, .details = &(const int){axes}}
-// clang-format on
-
-const fw_operator fw_grid_operators[] = {
-    GRID_SAMPLER("grid_sampler_2d", 2),
-    GRID_SAMPLER("grid_sampler_3d", 3),
-    {.driver = NULL},
-};
+#include "aten/grid/operators.ops.h"

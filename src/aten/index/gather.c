@@ -57,12 +57,4 @@ static const fw_driver driver = {.state_size = sizeof(gather_state),
                                  .infer = infer,
                                  .lower = lower};
 
-// clang-format off
-const fw_operator fw_gather_operators[] = {
-    {{"index_select", NULL, "index_select.out"}, {FW_TENSOR(self), FW_INTEGER(dim), FW_TENSOR(index)},
-     {"out"}, .driver = &driver},
-    {{"gather", NULL, "gather.out"}, {FW_TENSOR(self), FW_INTEGER(dim), FW_TENSOR(index), FW_INTEGER(sparse_grad)},
-     {"out"}, .driver = &driver},
-    {.driver = NULL},
-};
-// clang-format on
+#include "aten/index/gather.ops.h"

@@ -4,6 +4,8 @@
 #include "aten/index/indices.h"
 #include "engines/index/mask.h"
 
+enum { MAX_INDICES = 10 }; // The items of `indices`.
+
 enum { SELF };
 
 // One tensor of `indices`.
@@ -14,7 +16,7 @@ typedef struct {
 } indexer;
 
 typedef struct {
-    indexer indexers[FW_MAX_TENSORS];
+    indexer indexers[MAX_INDICES];
     int count;
     fw_tensor picks; // The shape to which they broadcast.
     int first_pick;  // Where that stands among the result's axes.
@@ -115,9 +117,9 @@ static void align_with_picks(const index_state *state, fw_tensor *tensor) {
 static fw_status infer_index(fw_plan *plan, const fw_arg *args) {
     index_state *state = plan->state;
     fw_tensor *result = &plan->tensors[plan->input_count];
-    if (plan->tensor_count > FW_MAX_TENSORS)
+    if (plan->input_count - 1 > MAX_INDICES)
         return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED, "`indices` has more than %d items",
-                         FW_MAX_TENSORS - 2);
+                         MAX_INDICES);
     unsigned covered = 0;
     state->count = state->picks.rank = 0;
     int axis = 0;
@@ -244,15 +246,10 @@ static fw_status lower_nonzero(fw_plan *plan) {
 
 // clang-format off
 #define DRIVER(name)                                                                               \
-    &(const fw_driver){sizeof(index_state), .overlap = FW_CHECKS_ALIASES, .dtypes = fw_takes_any_dtype, \
-                       .infer = infer_##name, .lower = lower_##name}
-
-const fw_operator fw_index_operators[] = {
-    {{"index.Tensor", NULL, "index.Tensor_out"}, {FW_TENSOR(self), FW_OPTIONAL_TENSORS(indices)}, {"out"},
-     .driver = DRIVER(index)},
-    {{"masked_select", NULL, "masked_select.out"}, {FW_TENSOR(self), FW_TENSOR(mask)}, {"out"},
-     .driver = DRIVER(masked_select)},
-    {{"nonzero", NULL, "nonzero.out"}, {FW_TENSOR(self)}, {"out"}, .driver = DRIVER(nonzero)},
-    {.driver = NULL},
-};
+    {sizeof(index_state), .overlap = FW_CHECKS_ALIASES, .dtypes = fw_takes_any_dtype,              \
+     .infer = infer_##name, .lower = lower_##name}
 // clang-format on
+static const fw_driver indexing = DRIVER(index), masked_select = DRIVER(masked_select),
+                       nonzero = DRIVER(nonzero);
+
+#include "aten/index/index.ops.h"

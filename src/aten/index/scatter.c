@@ -36,7 +36,7 @@ static fw_status begin_inference(fw_plan *plan, const fw_arg *args) {
 
 static fw_status infer_scatter(fw_plan *plan, const fw_arg *args) {
     scatter_state *state = plan->state;
-    const fw_arg *reduce = fw_named_argument(plan, args, "reduce");
+    const fw_arg *reduce = fw_named_argument(plan, args, FW_NAME_reduce);
     FW_TRY(begin_inference(plan, args));
     if (reduce && fw_text_is(reduce, "multiply"))
         state->how.combination = FW_MULTIPLY;
@@ -242,23 +242,6 @@ static fw_status lower_embedding(fw_plan *plan) {
 static const fw_driver scatter = DRIVER(scatter, dtypes, true), index_add = DRIVER(index_add, dtypes, true),
                        embedding = DRIVER(embedding, fw_takes_floats, false);
 static const fw_move adds = FW_ADD;
-
-#define PLACES FW_TENSOR(self), FW_INTEGER(dim), FW_TENSOR(index)
-#define SCATTER(overload, combination, ...)                                                        \
-    {{"scatter." overload, "scatter_." overload, "scatter." overload "_out"}, {PLACES, __VA_ARGS__}, \
-     {"out"}, &scatter, .details = (combination)}
-
-const fw_operator fw_scatter_operators[] = {
-    SCATTER("src", NULL, FW_TENSOR(src)),
-    SCATTER("value", NULL, FW_SCALAR(value)),
-    SCATTER("reduce", &adds, FW_TENSOR(src), FW_TEXT(reduce)),
-    SCATTER("value_reduce", &adds, FW_SCALAR(value), FW_TEXT(reduce)),
-    {{"scatter_add", "scatter_add_", "scatter_add.out"}, {PLACES, FW_TENSOR(src)}, {"out"}, &scatter, .details = &adds},
-    {{"index_add", "index_add_", "index_add.out"}, {PLACES, FW_TENSOR(source), FW_SCALAR(alpha)}, {"out"},
-     &index_add, .details = &adds},
-    {{"embedding_dense_backward", NULL, "embedding_dense_backward.out"},
-     {FW_TENSOR(grad_output), FW_TENSOR(indices), FW_INTEGER(num_weights), FW_INTEGER(padding_idx), FW_INTEGER(scale_grad_by_freq)},
-     {"out"}, &embedding, .resizing = FW_COPIES_RESULT},
-    {.driver = NULL},
-};
 // clang-format on
+
+#include "aten/index/scatter.ops.h"

@@ -56,27 +56,4 @@ static const fw_driver driver = {.state_size = sizeof(fw_weighted_sums),
                                  .infer = infer,
                                  .lower = lower};
 
-// The rows of a forward and its backward. The cubic backwards give contiguous results.
-// clang-format off
-#define INTERPOLATION(name, axes, cubic, antialias)                                                \
-    {{name, NULL, name ".out"},                                                                    \
-     {FW_TENSOR(self), FW_INTS(output_size), FW_INTEGER(align_corners), FW_SCALES_##axes},         \
-     {"out"}, &driver,                                                                             \
-     .details = &(const variety){{axes, false, FW_FLOATS | ((axes) == 2) << FW_UINT8, true},       \
-                                 cubic, antialias}},                                               \
-    {{name "_backward", NULL, name "_backward.grad_input"},                                        \
-     {FW_TENSOR(grad_output), FW_INTS(output_size), FW_INTS(input_size),                           \
-      FW_INTEGER(align_corners), FW_SCALES_##axes},                                                \
-     {"grad_input"}, &driver,                                                                      \
-     .details = &(const variety){{axes, true, FW_FLOATS, !(cubic)}, cubic, antialias}}
-// clang-format on
-
-const fw_operator fw_interpolation_operators[] = {
-    INTERPOLATION("upsample_linear1d", 1, false, false),
-    INTERPOLATION("upsample_bilinear2d", 2, false, false),
-    INTERPOLATION("upsample_trilinear3d", 3, false, false),
-    INTERPOLATION("upsample_bicubic2d", 2, true, false),
-    INTERPOLATION("_upsample_bilinear2d_aa", 2, false, true),
-    INTERPOLATION("_upsample_bicubic2d_aa", 2, true, true),
-    {.driver = NULL},
-};
+#include "aten/interpolate/operators.ops.h"

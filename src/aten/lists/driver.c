@@ -40,7 +40,7 @@ static fw_status blame_item(fw_status status, int item) {
 static fw_status begin_item(fw_plan *plan, const fw_arg *args, int item, fw_plan **inner) {
     const fw_list_rules *rules = plan->overload->op->details;
     const fw_parameter *parameters = plan->overload->op->parameters;
-    fw_view views[FW_MAX_TENSORS], *view = views;
+    fw_view views[FW_MAX_ITEM_TENSORS], *view = views;
     fw_arg own[FW_MAX_PARAMETERS + 1];
     int count = 0;
     for (int tensor = 0; count < plan->overload->parameter_count; count++) {
@@ -121,3 +121,5 @@ const fw_driver fw_list_driver = {.overlap = FW_CHECKS_OVERLAP,
                                   .infer = infer,
                                   .lower = lower,
                                   .conform = conform};
+
+#include "aten/lists/driver.ops.h"

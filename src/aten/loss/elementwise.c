@@ -26,7 +26,7 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
     const variety *kind = plan->overload->op->details;
     loss_state *state = plan->state;
     const int self = kind->backward;
-    const fw_arg *beta = fw_named_argument(plan, args, "beta");
+    const fw_arg *beta = fw_named_argument(plan, args, FW_NAME_beta);
     FW_TRY(fw_take_reduction(plan, args, &state->reduction));
     if (beta && !kind->backward && !(fw_real_part(beta->as.scalar) >= 0))
         return FW_REFUSE(plan, FW_ERROR_VALUE, "`%s` is negative", "beta");
@@ -108,18 +108,4 @@ static const fw_driver driver = {.state_size = sizeof(loss_state),
                                  .lower = lower,
                                  .conform = conform};
 
-// clang-format off
-#define LOSS(name, weighted, ...)                                                                  \
-    {{name, NULL, name ".out"}, {FW_TENSOR(self), FW_TENSOR(target), __VA_ARGS__}, {"out"}, &driver, \
-     .details = &(const variety){FW_INTERNAL name, false, weighted}},                              \
-    {{name "_backward", NULL, name "_backward.grad_input"},                                        \
-     {FW_TENSOR(grad_output), FW_TENSOR(self), FW_TENSOR(target), __VA_ARGS__}, {"grad_input"},    \
-     &driver, .details = &(const variety){FW_INTERNAL name "_backward", true, weighted}}
-// clang-format on
-
-const fw_operator fw_loss_operators[] = {
-    LOSS("mse_loss", false, FW_INTEGER(reduction)),
-    LOSS("smooth_l1_loss", false, FW_INTEGER(reduction), FW_FLOAT(beta)),
-    LOSS("binary_cross_entropy", true, FW_OPTIONAL_TENSOR(weight), FW_INTEGER(reduction)),
-    {.driver = NULL},
-};
+#include "aten/loss/elementwise.ops.h"

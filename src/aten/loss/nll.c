@@ -73,18 +73,4 @@ static const fw_driver driver = {.state_size = sizeof(fw_nll),
                                  .infer = infer,
                                  .lower = lower};
 
-// clang-format off
-#define CHOICES FW_TENSOR(target), FW_OPTIONAL_TENSOR(weight), FW_INTEGER(reduction), FW_INTEGER(ignore_index)
-#define NLL(name, images, resizing)                                                                \
-    {{name "_forward", NULL, name "_forward.output"}, {FW_TENSOR(self), CHOICES},                  \
-     {"output", "total_weight"}, &driver, .details = &(const bool){images}},                        \
-    {{name "_backward", NULL, name "_backward.grad_input"},                                        \
-     {FW_TENSOR(grad_output), FW_UNREAD_TENSOR(self), CHOICES, FW_TENSOR(total_weight)},           \
-     {"grad_input"}, &driver, &(const bool){images}, resizing}
-// clang-format on
-
-const fw_operator fw_nll_operators[] = {
-    NLL("nll_loss", false, FW_RESIZES_NATURALLY),
-    NLL("nll_loss2d", true, FW_RESIZES_QUIETLY),
-    {.driver = NULL},
-};
+#include "aten/loss/nll.ops.h"

@@ -95,11 +95,4 @@ static const fw_driver driver = {.state_size = sizeof(convolution_state),
                                  .infer = infer,
                                  .lower = lower};
 
-// clang-format off
-const fw_operator fw_convolution_operators[] = {
-    {{"_slow_conv2d_forward", NULL, "_slow_conv2d_forward.output"},
-     {FW_TENSOR(self), FW_TENSOR(weight), FW_INTS(kernel_size), FW_OPTIONAL_TENSOR(bias), FW_INTS(stride), FW_INTS(padding)},
-     {"output"}, &driver, .resizing = FW_RESIZES_QUIETLY},
-    {.driver = NULL},
-};
-// clang-format on
+#include "aten/matmul/convolution.ops.h"

@@ -22,12 +22,12 @@ static fw_matrices describe(int index, const fw_tensor *tensor, const fw_tensor 
     return (fw_matrices){index, tensor->dtype, strides[0], strides[1], strides[2]};
 }
 
-static fw_status take_scale(const fw_plan *plan, const fw_arg *args, const char *name,
-                            double *scale) {
+static fw_status take_scale(const fw_plan *plan, const fw_arg *args, fw_name name, double *scale) {
     const fw_dtype dtype = fw_compute_dtype(plan->tensors[0].dtype);
     double element[2];
-    if (!fw_convert_scalar(fw_named_argument(plan, args, name)->as.scalar, dtype, element))
-        return fw_refuse_scalar(plan, name, dtype);
+    const fw_arg *arg = fw_named_argument(plan, args, name);
+    if (!fw_convert_scalar(arg->as.scalar, dtype, element))
+        return fw_refuse_scalar(plan, plan->overload->op->parameters[arg - args].name, dtype);
     *scale = fw_load_scalar(dtype, element).real;
     return FW_OK;
 }
@@ -41,8 +41,8 @@ static fw_status take_addend(fw_plan *plan, const fw_arg *args, fw_matmul *state
                          "`self` has shape %s, which does not broadcast to %s",
                          fw_show_shape(&plan->tensors[0]).text, fw_show_shape(result).text);
     FW_TRY(fw_check_same_dtype(plan, 1, 0));
-    FW_TRY(take_scale(plan, args, "beta", &state->beta));
-    FW_TRY(take_scale(plan, args, "alpha", &state->alpha));
+    FW_TRY(take_scale(plan, args, FW_NAME_beta, &state->beta));
+    FW_TRY(take_scale(plan, args, FW_NAME_alpha, &state->alpha));
     // As in BLAS, which PyTorch does not use for halves.
     if (state->alpha == 0 && !fw_is_half(result->dtype))
         state->depth = 0;
@@ -132,24 +132,10 @@ static void conform(const fw_plan *plan, int tensor, fw_tensor *wanted) {
 
 // clang-format off
 #define DRIVER(adds)                                                                               \
-    &(const fw_driver){sizeof(fw_matmul), .updates_self = (adds), .overlap = FW_READS_COPIES, \
-                       .takes_misaligned = true, .dtypes = fw_takes_floats, .infer = infer, \
-                       .lower = lower, .conform = conform}
-#define PRODUCT(name, right, ...)                                                                  \
-    {{name, NULL, name ".out"}, {FW_TENSOR(self), FW_TENSOR(right)}, {"out"}, DRIVER(false),       \
-     .details = &(const product_axes){__VA_ARGS__}}
-#define SUM(name, left, right, ...)                                                                \
-    {{name, name "_", name ".out"},                                                                \
-     {FW_TENSOR(self), FW_TENSOR(left), FW_TENSOR(right), FW_SCALAR(beta), FW_SCALAR(alpha)},      \
-     {"out"}, DRIVER(true), .details = &(const product_axes){__VA_ARGS__}}
-
-const fw_operator fw_matmul_operators[] = {
-    PRODUCT("mm", mat2, false, true, true),
-    PRODUCT("bmm", mat2, true, true, true),
-    PRODUCT("dot", tensor, false, false, false),
-    SUM("addmm", mat1, mat2, false, true, true),
-    SUM("baddbmm", batch1, batch2, true, true, true),
-    SUM("addmv", mat, vec, false, true, false),
-    {.driver = NULL},
-};
+    {sizeof(fw_matmul), .updates_self = (adds), .overlap = FW_READS_COPIES,                        \
+     .takes_misaligned = true, .dtypes = fw_takes_floats, .infer = infer,                          \
+     .lower = lower, .conform = conform}
 // clang-format on
+static const fw_driver product = DRIVER(false), accumulation = DRIVER(true);
+
+#include "aten/matmul/operators.ops.h"

@@ -35,25 +35,4 @@ static const fw_driver driver = {.state_size = sizeof(fw_nearest),
                                  .infer = infer,
                                  .lower = lower};
 
-// The rows of a forward and its backward, which keeps channels last only in two dimensions.
-// clang-format off
-#define NEAREST(name, axes, exact)                                                                 \
-    {{name, NULL, name ".out"},                                                                    \
-     {FW_TENSOR(self), FW_INTS(output_size), FW_SCALES_##axes},                                    \
-     {"out"}, &driver,                                                                             \
-     .details = &(const variety){{axes, false, FW_FLOATS | 1 << FW_UINT8, true}, exact}},          \
-    {{name "_backward", NULL, name "_backward.grad_input"},                                        \
-     {FW_TENSOR(grad_output), FW_INTS(output_size), FW_INTS(input_size), FW_SCALES_##axes},        \
-     {"grad_input"}, &driver,                                                                      \
-     .details = &(const variety){{axes, true, FW_FLOATS, (axes) == 2}, exact}}
-// clang-format on
-
-const fw_operator fw_nearest_operators[] = {
-    NEAREST("upsample_nearest1d", 1, false),
-    NEAREST("upsample_nearest2d", 2, false),
-    NEAREST("upsample_nearest3d", 3, false),
-    NEAREST("_upsample_nearest_exact1d", 1, true),
-    NEAREST("_upsample_nearest_exact2d", 2, true),
-    NEAREST("_upsample_nearest_exact3d", 3, true),
-    {.driver = NULL},
-};
+#include "aten/nearest/operators.ops.h"

@@ -105,18 +105,4 @@ static const fw_driver backward = {.state_size = sizeof(fw_norm),
                                    .infer = infer_backward,
                                    .lower = lower};
 
-const fw_operator fw_layer_norm_operators[] = {
-    {{"native_layer_norm", NULL, "native_layer_norm.out"},
-     {FW_TENSOR(input), FW_INTS(normalized_shape), FW_OPTIONAL_TENSOR(weight),
-      FW_OPTIONAL_TENSOR(bias), FW_FLOAT(eps)},
-     {"out0", "out1", "out2"},
-     &forward,
-     .resizing = FW_COPIES_RESULT},
-    {{"native_layer_norm_backward", NULL, "native_layer_norm_backward.out"},
-     {FW_TENSOR(grad_out), FW_TENSOR(input), FW_INTS(normalized_shape), FW_TENSOR(mean),
-      FW_TENSOR(rstd), FW_OPTIONAL_TENSOR(weight), FW_OPTIONAL_TENSOR(bias), FW_INTS(output_mask)},
-     {"out0", "out1", "out2"},
-     &backward,
-     .resizing = FW_COPIES_RESULT},
-    {.driver = NULL},
-};
+#include "aten/norm/layer.ops.h"

@@ -152,29 +152,4 @@ static const fw_driver driver = {.state_size = sizeof(fw_norm),
                                  .infer = infer,
                                  .lower = lower};
 
-// clang-format off
-#define RUNNING(name) {#name, FW_ARG_TENSOR, .optional = true, .updated = true}
-#define GROUP_SIZES FW_INTEGER(N), FW_INTEGER(C), FW_INTEGER(HxW), FW_INTEGER(group)
-#define NUMBERED {"out0", "out1", "out2"}
-
-const fw_operator fw_channel_norm_operators[] = {
-    {{"native_batch_norm", NULL, "native_batch_norm.out"},
-     {FW_TENSOR(input), FW_OPTIONAL_TENSOR(weight), FW_OPTIONAL_TENSOR(bias), RUNNING(running_mean),
-      RUNNING(running_var), FW_INTEGER(training), FW_FLOAT(momentum), FW_FLOAT(eps)},
-     {"out", "save_mean", "save_invstd"}, &driver,
-     &(const variety){infer_batch, {-1, 0, 1, 2, 3, 4, 6, 7, 5, -1, -1}}, FW_RESIZES_CONTIGUOUSLY},
-    {{"native_batch_norm_backward", NULL, "native_batch_norm_backward.out"},
-     {FW_TENSOR(grad_out), FW_TENSOR(input), FW_OPTIONAL_TENSOR(weight),
-      FW_OPTIONAL_TENSOR(running_mean), FW_OPTIONAL_TENSOR(running_var), FW_OPTIONAL_TENSOR(save_mean),
-      FW_OPTIONAL_TENSOR(save_invstd), FW_INTEGER(train), FW_FLOAT(eps), FW_INTS(output_mask)},
-     NUMBERED, &driver, &(const variety){infer_batch, {0, 1, 2, -1, 3, 4, 5, 6, 7, 8, 9}}, FW_COPIES_RESULT},
-    {{"native_group_norm", NULL, "native_group_norm.out"},
-     {FW_TENSOR(input), FW_OPTIONAL_TENSOR(weight), FW_OPTIONAL_TENSOR(bias), GROUP_SIZES, FW_FLOAT(eps)},
-     NUMBERED, &driver, &(const variety){infer_group, {-1, 0, 1, 2, -1, -1, 4, 5, 3, -1, -1}}, FW_COPIES_RESULT},
-    {{"native_group_norm_backward", NULL, "native_group_norm_backward.out"},
-     {FW_TENSOR(grad_out), FW_TENSOR(input), FW_TENSOR(mean), FW_TENSOR(rstd), FW_OPTIONAL_TENSOR(weight),
-      GROUP_SIZES, FW_INTS(output_mask)},
-     NUMBERED, &driver, &(const variety){infer_group, {0, 1, 4, -1, -1, -1, 2, 3, 5, 6, 7}}, FW_COPIES_RESULT},
-    {.driver = NULL},
-};
-// clang-format on
+#include "aten/norm/operators.ops.h"

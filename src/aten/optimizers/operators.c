@@ -10,7 +10,7 @@ typedef struct {
     bool decoupled;
 } variety;
 
-static double number(const fw_plan *plan, const fw_arg *args, const char *name) {
+static double number(const fw_plan *plan, const fw_arg *args, fw_name name) {
     const fw_arg *arg = fw_named_argument(plan, args, name);
     return arg && arg->kind == FW_ARG_SCALAR ? fw_real_part(arg->as.scalar) : 0;
 }
@@ -41,29 +41,29 @@ static fw_status find_numbers(fw_plan *plan, fw_update_state *state, int first) 
 static bool take_settings(const fw_plan *plan, const fw_arg *args, fw_update_state *state) {
     const variety *kind = plan->overload->op->details;
     double *scalars = state->settings.scalars;
-    state->lr = number(plan, args, "lr");
+    state->lr = number(plan, args, FW_NAME_lr);
     if (kind->rule == FW_UNSCALE)
         return true;
-    scalars[FW_MAXIMIZES] = number(plan, args, "maximize") != 0;
+    scalars[FW_MAXIMIZES] = number(plan, args, FW_NAME_maximize) != 0;
     *(kind->decoupled ? &state->settings.decoupled_decay : &scalars[FW_WEIGHT_DECAY]) =
-        number(plan, args, "weight_decay");
+        number(plan, args, FW_NAME_weight_decay);
     if (kind->rule == FW_SGD) {
-        scalars[FW_MOMENTUM] = number(plan, args, "momentum");
-        scalars[FW_INTAKE] = 1 - number(plan, args, "dampening");
-        scalars[FW_NESTEROV] = number(plan, args, "nesterov") != 0;
-        scalars[FW_FIRST_STEP] = number(plan, args, "is_first_step") != 0;
+        scalars[FW_MOMENTUM] = number(plan, args, FW_NAME_momentum);
+        scalars[FW_INTAKE] = 1 - number(plan, args, FW_NAME_dampening);
+        scalars[FW_NESTEROV] = number(plan, args, FW_NAME_nesterov) != 0;
+        scalars[FW_FIRST_STEP] = number(plan, args, FW_NAME_is_first_step) != 0;
         return scalars[FW_MOMENTUM] != 0;
     }
-    scalars[FW_EPS] = number(plan, args, "eps");
+    scalars[FW_EPS] = number(plan, args, FW_NAME_eps);
     if (kind->rule == FW_ADAGRAD) {
-        state->settings.lr_decay = number(plan, args, "lr_decay");
+        state->settings.lr_decay = number(plan, args, FW_NAME_lr_decay);
         return true;
     }
-    state->settings.beta1 = number(plan, args, "beta1");
+    state->settings.beta1 = number(plan, args, FW_NAME_beta1);
     scalars[FW_INTAKE] = 1 - state->settings.beta1;
-    scalars[FW_BETA2] = number(plan, args, "beta2");
+    scalars[FW_BETA2] = number(plan, args, FW_NAME_beta2);
     scalars[FW_REST_OF_BETA2] = 1 - scalars[FW_BETA2];
-    return number(plan, args, "amsgrad") != 0;
+    return number(plan, args, FW_NAME_amsgrad) != 0;
 }
 
 static fw_status infer(fw_plan *plan, const fw_arg *args) {
@@ -98,38 +98,4 @@ static const fw_driver driver = {.state_size = sizeof(fw_update_state),
                                  .lower = fw_lower_update,
                                  .describe = fw_describe_update};
 
-// Each operator's parameters, given how it writes a list that is READ, UPDATED, or updated but
-// MAYBE empty, and its learning rate.
-// clang-format off
-#define SCALING FW_OPTIONAL_TENSOR(grad_scale), FW_OPTIONAL_TENSOR(found_inf)
-#define ADAM(READ, UPDATED, MAYBE, LR)                                                             \
-    READ(self), UPDATED(grads), UPDATED(exp_avgs), UPDATED(exp_avg_sqs), MAYBE(max_exp_avg_sqs),   \
-    READ(state_steps), LR(lr), FW_FLOAT(beta1), FW_FLOAT(beta2), FW_FLOAT(weight_decay),           \
-    FW_FLOAT(eps), FW_INTEGER(amsgrad), FW_INTEGER(maximize), SCALING
-#define SGD(READ, UPDATED, MAYBE, LR)                                                              \
-    READ(self), UPDATED(grads), MAYBE(momentum_buffer_list), FW_FLOAT(weight_decay),               \
-    FW_FLOAT(momentum), LR(lr), FW_FLOAT(dampening), FW_INTEGER(nesterov), FW_INTEGER(maximize),   \
-    FW_INTEGER(is_first_step), SCALING
-#define ADAGRAD(READ, UPDATED, MAYBE, LR)                                                          \
-    READ(self), UPDATED(grads), UPDATED(state_sums), READ(state_steps), LR(lr), FW_FLOAT(lr_decay), \
-    FW_FLOAT(weight_decay), FW_FLOAT(eps), FW_INTEGER(maximize), SCALING
-#define UNSCALE(READ, UPDATED, MAYBE, LR) READ(self), FW_UPDATED_TENSOR(found_inf), FW_TENSOR(inv_scale)
-
-#define MAYBE_EMPTY(name) {#name, FW_ARG_TENSORS, .optional = true, .updated = true}
-#define UPDATE(name, PARAMETERS, LR, ...)                                                          \
-    {{NULL, name, NULL}, {PARAMETERS(FW_TENSORS, FW_UPDATED_TENSORS, MAYBE_EMPTY, LR)}, {"self"},  \
-     &fw_list_driver, .details = &(const fw_list_rules){.inner = FW_INTERNAL name}},               \
-    {{FW_INTERNAL name}, {PARAMETERS(FW_TENSOR, FW_TENSOR, FW_OPTIONAL_TENSOR, LR)}, {"self"},     \
-     &driver, .details = &(const variety){__VA_ARGS__}}
-#define OPTIMIZER(name, PARAMETERS, ...)                                                           \
-    UPDATE(name, PARAMETERS, FW_FLOAT, __VA_ARGS__), UPDATE(name ".tensor_lr", PARAMETERS, FW_TENSOR, __VA_ARGS__)
-// clang-format on
-
-const fw_operator fw_optimizer_operators[] = {
-    OPTIMIZER("_fused_adam_", ADAM, FW_ADAM, 5, false),
-    OPTIMIZER("_fused_adamw_", ADAM, FW_ADAM, 5, true),
-    OPTIMIZER("_fused_sgd_", SGD, FW_SGD, 3, false),
-    OPTIMIZER("_fused_adagrad_", ADAGRAD, FW_ADAGRAD, 3, false),
-    UPDATE("_amp_foreach_non_finite_check_and_unscale_", UNSCALE, , FW_UNSCALE, 1, false),
-    {.driver = NULL},
-};
+#include "aten/optimizers/operators.ops.h"

@@ -138,19 +138,13 @@ static fw_status lower_prelu_backward(fw_plan *plan) {
 }
 
 // clang-format off
-#define DRIVER(infer_function, lower_function)                                                  \
-    &(const fw_driver){sizeof(compound_state), .overlap = FW_READS_COPIES, .dtypes = fw_takes_floats,    \
-                       .infer = (infer_function), .lower = (lower_function)}
-
-const fw_operator fw_compound_operators[] = {
-    {{"glu", NULL, "glu.out"}, {FW_TENSOR(self), FW_INTEGER(dim)}, {"out"},
-     .driver = DRIVER(infer_glu, lower_glu)},
-    {{"glu_backward", NULL, "glu_backward.grad_input"}, {FW_TENSOR(grad_output), FW_TENSOR(self), FW_INTEGER(dim)},
-     {"grad_input"}, DRIVER(infer_glu, lower_glu_backward), .resizing = FW_RESIZES_QUIETLY},
-    {{"log_sigmoid_forward", NULL, "log_sigmoid_forward.output"}, {FW_TENSOR(self)}, {"output", "buffer"},
-     DRIVER(infer_log_sigmoid, lower_log_sigmoid), .resizing = FW_RESIZES_QUIETLY},
-    {{"_prelu_kernel_backward"}, {FW_TENSOR(grad_output), FW_TENSOR(self), FW_TENSOR(weight)},
-     {"grad_input", "grad_weight"}, .driver = DRIVER(infer_prelu_backward, lower_prelu_backward)},
-    {.driver = NULL},
-};
+#define DRIVER(infer_function, lower_function)                                                     \
+    {sizeof(compound_state), .overlap = FW_READS_COPIES, .dtypes = fw_takes_floats,                \
+     .infer = (infer_function), .lower = (lower_function)}
 // clang-format on
+static const fw_driver glu = DRIVER(infer_glu, lower_glu),
+                       glu_backward = DRIVER(infer_glu, lower_glu_backward),
+                       log_sigmoid = DRIVER(infer_log_sigmoid, lower_log_sigmoid),
+                       prelu_backward = DRIVER(infer_prelu_backward, lower_prelu_backward);
+
+#include "aten/pointwise/compound.ops.h"

@@ -138,7 +138,7 @@ fw_status fw_pointwise_infer(fw_plan *plan, const fw_arg *args) {
     fw_pointwise_call call;
     call.formula = rules->formula;
     call.guard = FW_NO_FORMULA;
-    call.traits = rules->traits;
+    call.traits = rules->traits | fw_formula_shapes[rules->formula].traits;
     call.dtypes = op->driver->dtypes(op);
     for (size_t i = 0; i < FW_COUNT(call.scalars); i++)
         call.scalars[i] = fw_int(0);

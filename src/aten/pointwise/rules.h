@@ -5,6 +5,22 @@
 #include "base/layout.h"
 #include "engines/map/map.h"
 
+// The traits of an operator, in the bits above those of its formula. Without any, its inputs
+// promote to one dtype, the result follows their strides, and a given output may have any dtype
+// that the result can be cast to.
+enum {
+    BOOLS = 1 << 16,          // It takes bools too.
+    TO_FLOAT = 1 << 17,       // Integers and bools give the default dtype.
+    KEEPS_INTEGERS = 1 << 18, // It leaves them as they are.
+    NO_CAST = 1 << 19,        // A given output must have the result's dtype.
+    SAME_DTYPES = 1 << 20,    // So must the inputs.
+    DTYPE_OF_SELF = 1 << 21,
+    LIKE_SELF = 1 << 22, // The result has the dtype, shape and layout of the first argument.
+    CONTIGUOUS = 1 << 23,
+    SWAPS = 1 << 24,             // The formula takes the first two tensors in the other order.
+    UNCHECKED_SCALARS = 1 << 25, // One that is too large becomes infinite, and is not refused.
+};
+
 typedef struct {
     fw_formula formula;
     fw_formula guard; // One that looks for invalid input first.
@@ -18,7 +34,7 @@ typedef fw_status fw_adapter(fw_plan *plan, const fw_arg *args, fw_pointwise_cal
 
 typedef struct {
     fw_formula formula;
-    unsigned traits, dtypes;
+    unsigned traits;
     fw_adapter *adapt;
 } fw_pointwise_rules;
 

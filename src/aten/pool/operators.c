@@ -210,46 +210,4 @@ static const fw_driver average = {.state_size = sizeof(fw_weighted_sums),
 static const fw_driver maximum = {
     .state_size = sizeof(fw_max_pooling), .dtypes = dtypes, .infer = infer_max, .lower = lower_max};
 
-// clang-format off
-#define SLIDING FW_INTS(kernel_size), FW_INTS(stride), FW_INTS(padding)
-#define AVERAGING SLIDING, FW_INTEGER(ceil_mode), FW_INTEGER(count_include_pad),                   \
-                  FW_OPTIONAL_INTEGER(divisor_override)
-#define MAXIMISING SLIDING, FW_INTS(dilation), FW_INTEGER(ceil_mode)
-#define GRADIENT FW_TENSOR(grad_output), FW_UNREAD_TENSOR(self)
-
-// The rows of a forward and its backward.
-#define AVERAGE(name, axes)                                                                        \
-    {{name, NULL, name ".out"}, {FW_TENSOR(self), AVERAGING}, {"out"},                             \
-     &average, .details = &(const variety){axes, true, false, false}},                             \
-    {{name "_backward", NULL, name "_backward.grad_input"}, {GRADIENT, AVERAGING}, {"grad_input"}, \
-     &average, .details = &(const variety){axes, true, false, true}}
-#define ADAPTIVE_AVERAGE(name, axes)                                                               \
-    {{name, NULL, name ".out"}, {FW_TENSOR(self), FW_INTS(output_size)}, {"out"},                  \
-     &average, &(const variety){axes, true, true, false}, FW_RESIZES_CONTIGUOUSLY},                \
-    {{name "_backward", NULL, name "_backward.out"}, {GRADIENT}, {"out"},                          \
-     &average, &(const variety){axes, true, true, true}, FW_RESIZES_CONTIGUOUSLY}
-#define MAXIMUM(name, axes, resizing)                                                              \
-    {{name, NULL, name ".out"}, {FW_TENSOR(self), MAXIMISING}, {"out", "indices"},                 \
-     &maximum, &(const variety){axes, false, false, false}, resizing},                             \
-    {{name "_backward", NULL, name "_backward.grad_input"},                                        \
-     {GRADIENT, MAXIMISING, FW_TENSOR(indices)}, {"grad_input"},                                   \
-     &maximum, &(const variety){axes, false, false, true}, resizing}
-#define ADAPTIVE_MAXIMUM(name, axes)                                                               \
-    {{name, NULL, name ".out"}, {FW_TENSOR(self), FW_INTS(output_size)}, {"out", "indices"},       \
-     &maximum, .details = &(const variety){axes, false, true, false}},                             \
-    {{name "_backward", NULL, name "_backward.grad_input"},                                        \
-     {GRADIENT, FW_TENSOR(indices)}, {"grad_input"},                                               \
-     &maximum, .details = &(const variety){axes, false, true, true}}
-// clang-format on
-
-const fw_operator fw_pool_operators[] = {
-    AVERAGE("avg_pool2d", 2),
-    AVERAGE("avg_pool3d", 3),
-    ADAPTIVE_AVERAGE("_adaptive_avg_pool2d", 2),
-    ADAPTIVE_AVERAGE("_adaptive_avg_pool3d", 3),
-    MAXIMUM("max_pool2d_with_indices", 2, FW_RESIZES_NATURALLY),
-    MAXIMUM("max_pool3d_with_indices", 3, FW_RESIZES_QUIETLY),
-    ADAPTIVE_MAXIMUM("adaptive_max_pool2d", 2),
-    ADAPTIVE_MAXIMUM("adaptive_max_pool3d", 3),
-    {.driver = NULL},
-};
+#include "aten/pool/operators.ops.h"

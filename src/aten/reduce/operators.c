@@ -39,7 +39,7 @@ static void set_total_dtype(fw_reduction *what, fw_dtype dtype) {
 }
 
 static fw_status describe_total(fw_plan *plan, const fw_arg *args, fw_reduction *what) {
-    const fw_arg *asked = fw_named_argument(plan, args, "dtype");
+    const fw_arg *asked = fw_named_argument(plan, args, FW_NAME_dtype);
     const fw_dtype given = plan->tensors[0].dtype, dtype = asked                   ? asked->as.dtype
                                                            : fw_is_integral(given) ? FW_INT64
                                                                                    : given;
@@ -108,7 +108,7 @@ static int64_t reduced_count(const fw_plan *plan, const fw_reduction *what) {
 }
 
 static fw_status describe_spread(fw_plan *plan, const fw_arg *args, fw_reduction *what) {
-    const fw_arg *correction = fw_named_argument(plan, args, "correction");
+    const fw_arg *correction = fw_named_argument(plan, args, FW_NAME_correction);
     what->parameter = correction ? fw_real_part(correction->as.scalar) : 1;
     plan->torch_warns =
         plan->spans[0].count == 0 || !((double)reduced_count(plan, what) > what->parameter);
@@ -118,7 +118,7 @@ static fw_status describe_spread(fw_plan *plan, const fw_arg *args, fw_reduction
 }
 
 static fw_status describe_norm(fw_plan *plan, const fw_arg *args, fw_reduction *what) {
-    const fw_arg *asked = fw_named_argument(plan, args, "dtype");
+    const fw_arg *asked = fw_named_argument(plan, args, FW_NAME_dtype);
     const fw_dtype given = what->dtype, dtype = asked ? asked->as.dtype : given;
     const double order = what->parameter = fw_real_part(args[1].as.scalar);
     if (dtype != given &&
@@ -152,8 +152,8 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
     const variety *kind = plan->overload->op->details;
     fw_reduction *what = plan->state;
     const fw_tensor *x = &plan->tensors[0];
-    const fw_arg *dim = fw_named_argument(plan, args, "dim"),
-                 *keepdim = fw_named_argument(plan, args, "keepdim");
+    const fw_arg *dim = fw_named_argument(plan, args, FW_NAME_dim),
+                 *keepdim = fw_named_argument(plan, args, FW_NAME_keepdim);
     FW_TRY(fw_check_dtype(plan, 0, kind->dtypes));
     *what = (fw_reduction){0,
                            keepdim && keepdim->as.scalar.integer,
@@ -228,47 +228,4 @@ static const variety sum = {describe_total, FW_REALS, .reducer = FW_SUM},
                      std = {describe_spread, FW_FLOATS, FW_MOMENTS, .finish = FW_DEVIATION},
                      norm = {describe_norm, FW_FLOATS, .reducer = FW_SUM};
 
-// clang-format off
-#define KEEPDIM FW_INTEGER(keepdim)
-#define DTYPE FW_OPTIONAL_DTYPE(dtype)
-#define ROW(kind, name, out_name, resizing, first, second, ...)                                    \
-    {{name, NULL, out_name}, {FW_TENSOR(self), __VA_ARGS__}, {first, second}, &driver, &(kind), resizing}
-#define ONE(kind, name, out_name, ...) ROW(kind, name, out_name, FW_RESIZES_NATURALLY, "out", NULL, __VA_ARGS__)
-#define TWO(kind, name, out_name, ...) ROW(kind, name, out_name, FW_RESIZES_NATURALLY, __VA_ARGS__)
-#define COPIED(kind, name, out_name, ...) ROW(kind, name, out_name, FW_COPIES_RESULT, "out", __VA_ARGS__)
-#define SPREAD FW_OPTIONAL_INTS(dim), FW_OPTIONAL_FLOAT(correction), KEEPDIM
-#define TRUTHS(name)                                                                               \
-    ONE(name, #name, #name ".all_out", ),                                                          \
-    ONE(name, #name ".dim", #name ".out", FW_INTEGER(dim), KEEPDIM),                               \
-    ONE(name, #name ".dims", #name ".dims_out", FW_OPTIONAL_INTS(dim), KEEPDIM)
-#define EXTREMES(name)                                                                             \
-    ONE(name, #name, #name ".unary_out", ),                                                        \
-    ONE(name, "a" #name, "a" #name ".out", FW_INTS(dim), KEEPDIM),                                 \
-    ONE(arg##name, "arg" #name, "arg" #name ".out", FW_OPTIONAL_INTEGER(dim), KEEPDIM),            \
-    TWO(indexed_##name, #name ".dim", #name ".dim_" #name, #name, "indices", FW_INTEGER(dim), KEEPDIM)
-
-const fw_operator fw_reduce_operators[] = {
-    COPIED(sum, "sum", "sum.out", NULL, DTYPE),
-    ONE(sum, "sum.dim_IntList", "sum.IntList_out", FW_OPTIONAL_INTS(dim), KEEPDIM, DTYPE),
-    ONE(mean, "mean", "mean.dtype_out", DTYPE),
-    ONE(mean, "mean.dim", "mean.out", FW_OPTIONAL_INTS(dim), KEEPDIM, DTYPE),
-    COPIED(prod, "prod", "prod.out", NULL, DTYPE),
-    ONE(prod, "prod.dim_int", "prod.int_out", FW_INTEGER(dim), KEEPDIM, DTYPE),
-    ONE(nansum, "nansum", "nansum.out", FW_OPTIONAL_INTS(dim), KEEPDIM, DTYPE),
-    EXTREMES(max),
-    EXTREMES(min),
-    TWO(aminmax, "aminmax", "aminmax.out", "min", "max", FW_OPTIONAL_INTEGER(dim), KEEPDIM),
-    TRUTHS(all),
-    TRUTHS(any),
-    COPIED(count, "count_nonzero", "count_nonzero.out", NULL, FW_OPTIONAL_INTEGER(dim)),
-    COPIED(count, "count_nonzero.dim_IntList", "count_nonzero.dim_IntList_out", NULL, FW_INTS(dim)),
-    ONE(var, "var.correction", "var.correction_out", SPREAD),
-    ONE(std, "std.correction", "std.correction_out", SPREAD),
-    COPIED(var, "var_mean.correction", "var_mean.correction_out", "mean", SPREAD),
-    COPIED(std, "std_mean.correction", "std_mean.correction_out", "mean", SPREAD),
-    ONE(norm, "linalg_vector_norm", "linalg_vector_norm.out", FW_FLOAT(ord), FW_OPTIONAL_INTS(dim), KEEPDIM, DTYPE),
-
-    ONE(norm, FW_INTERNAL "norm", NULL, FW_FLOAT(ord), DTYPE),
-    {.driver = NULL},
-};
-// clang-format on
+#include "aten/reduce/operators.ops.h"

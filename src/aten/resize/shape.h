@@ -17,9 +17,3 @@ unsigned fw_resize_dtypes(const fw_operator *op);
 // Checks a call, describes its result, and gives its spatial axes, outermost first.
 fw_status fw_infer_resize(fw_plan *plan, const fw_arg *args, const fw_resize_rules *rules,
                           fw_resize_axis *axes);
-
-// clang-format off
-#define FW_SCALES_1 FW_OPTIONAL_FLOAT(scales)
-#define FW_SCALES_2 FW_OPTIONAL_FLOAT(scales_h), FW_OPTIONAL_FLOAT(scales_w)
-#define FW_SCALES_3 FW_OPTIONAL_FLOAT(scales_d), FW_SCALES_2
-// clang-format on

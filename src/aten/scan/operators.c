@@ -31,11 +31,4 @@ static const fw_driver driver = {.state_size = sizeof(fw_scan),
                                  .infer = infer,
                                  .lower = lower};
 
-// clang-format off
-#define SCAN(name, multiplies)                                                                     \
-    {{name, name "_", name ".out"}, {FW_TENSOR(self), FW_INTEGER(dim), FW_OPTIONAL_DTYPE(dtype)},  \
-     {"out"}, &driver, .details = &(const bool){multiplies}}
-// clang-format on
-
-const fw_operator fw_scan_operators[] = {
-    SCAN("cumsum", false), SCAN("cumprod", true), {.driver = NULL}};
+#include "aten/scan/operators.ops.h"

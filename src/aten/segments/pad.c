@@ -83,22 +83,4 @@ static fw_status lower(fw_plan *plan) {
 static const fw_driver driver = {
     .state_size = sizeof(fw_segments), .dtypes = dtypes, .infer = infer, .lower = lower};
 
-// The rows of a forward and its backward.
-// clang-format off
-#define PAD(name, axes, reflects, resizing, backward_resizing)                                     \
-    {{name, NULL, name ".out"}, {FW_TENSOR(self), FW_INTS(padding)}, {"out"},                      \
-     &driver, &(const variety){axes, reflects, false}, FW_RESIZES_##resizing},                     \
-    {{name "_backward", NULL, name "_backward.grad_input"},                                        \
-     {FW_TENSOR(grad_output), FW_UNREAD_TENSOR(self), FW_INTS(padding)}, {"grad_input"},           \
-     &driver, &(const variety){axes, reflects, true}, FW_RESIZES_##backward_resizing}
-// clang-format on
-
-const fw_operator fw_pad_operators[] = {
-    PAD("reflection_pad1d", 1, true, NATURALLY, NATURALLY),
-    PAD("reflection_pad2d", 2, true, QUIETLY, QUIETLY),
-    PAD("reflection_pad3d", 3, true, NATURALLY, NATURALLY),
-    PAD("replication_pad1d", 1, false, NATURALLY, NATURALLY),
-    PAD("replication_pad2d", 2, false, NATURALLY, QUIETLY),
-    PAD("replication_pad3d", 3, false, NATURALLY, QUIETLY),
-    {.driver = NULL},
-};
+#include "aten/segments/pad.ops.h"

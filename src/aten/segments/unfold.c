@@ -108,14 +108,4 @@ static const fw_driver unfold = {
 static const fw_driver fold = {
     .state_size = sizeof(fw_segments), .dtypes = dtypes, .infer = infer_fold, .lower = lower};
 
-#define WINDOWS FW_INTS(kernel_size), FW_INTS(dilation), FW_INTS(padding), FW_INTS(stride)
-
-// clang-format off
-const fw_operator fw_unfold_operators[] = {
-    {{"im2col", NULL, "im2col.out"}, {FW_TENSOR(self), WINDOWS}, {"out"},
-     &unfold, NULL, FW_RESIZES_QUIETLY},
-    {{"col2im", NULL, "col2im.out"}, {FW_TENSOR(self), FW_INTS(output_size), WINDOWS}, {"out"},
-     &fold, NULL, FW_RESIZES_QUIETLY},
-    {.driver = NULL},
-};
-// clang-format on
+#include "aten/segments/unfold.ops.h"

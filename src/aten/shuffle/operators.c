@@ -101,15 +101,4 @@ static fw_status lower(fw_plan *plan) {
 static const fw_driver driver = {
     .state_size = sizeof(shuffle), .dtypes = fw_takes_any_dtype, .infer = infer, .lower = lower};
 
-// clang-format off
-#define SHUFFLE(name, factor, kind)                                                                \
-    {{name, NULL, name ".out"}, {FW_TENSOR(self), FW_INTEGER(factor)}, {"out"},                    \
-     &driver, &(const variety){kind}, FW_RESIZES_CONTIGUOUSLY}
-// clang-format on
-
-const fw_operator fw_shuffle_operators[] = {
-    SHUFFLE("pixel_shuffle", upscale_factor, PIXELS),
-    SHUFFLE("pixel_unshuffle", downscale_factor, PIXELS_BACK),
-    SHUFFLE("channel_shuffle", groups, CHANNELS),
-    {.driver = NULL},
-};
+#include "aten/shuffle/operators.ops.h"

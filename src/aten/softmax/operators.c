@@ -53,17 +53,4 @@ static const fw_driver driver = {.state_size = sizeof(fw_softmax),
                                  .infer = infer,
                                  .lower = lower};
 
-// clang-format off
-#define SOFTMAX(name, of_log, grad_input)                                                          \
-    {{name, NULL, name ".out"}, {FW_TENSOR(self), FW_INTEGER(dim), FW_INTEGER(half_to_float)},     \
-     {"out"}, &driver, .details = &(const bool){of_log}},                                          \
-    {{name "_backward_data", NULL, name "_backward_data.out"},                                     \
-     {FW_TENSOR(grad_output), FW_TENSOR(output), FW_INTEGER(dim), FW_DTYPE(input_dtype)},          \
-     {grad_input}, &driver, .details = &(const bool){of_log}}
-// clang-format on
-
-const fw_operator fw_softmax_operators[] = {
-    SOFTMAX("_softmax", false, "grad_input"),
-    SOFTMAX("_log_softmax", true, "out"),
-    {.driver = NULL},
-};
+#include "aten/softmax/operators.ops.h"

@@ -7,13 +7,13 @@
 static fw_status infer(fw_plan *plan, const fw_arg *args) {
     fw_sort *state = plan->state;
     const fw_tensor *self = &plan->tensors[FW_UNSORTED];
-    const fw_arg *largest = fw_named_argument(plan, args, "largest");
+    const fw_arg *largest = fw_named_argument(plan, args, FW_NAME_largest);
     FW_TRY(
         fw_check_dtype(plan, FW_UNSORTED, plan->overload->op->driver->dtypes(plan->overload->op)));
-    FW_TRY(fw_wrap_axis(plan, "dim", fw_named_argument(plan, args, "dim")->as.scalar.integer, self,
-                        &state->axis));
+    FW_TRY(fw_wrap_axis(plan, "dim", fw_named_argument(plan, args, FW_NAME_dim)->as.scalar.integer,
+                        self, &state->axis));
     state->descending =
-        (largest ? largest : fw_named_argument(plan, args, "descending"))->as.scalar.integer;
+        (largest ? largest : fw_named_argument(plan, args, FW_NAME_descending))->as.scalar.integer;
     int64_t kept = self->rank ? self->sizes[state->axis] : 1;
     if (kept > UINT32_MAX)
         return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED, "`self` has %s elements or more along `dim`",
@@ -44,18 +44,9 @@ static unsigned takes_numbers(const fw_operator *op) {
 
 // clang-format off
 #define DRIVER(takes)                                                                              \
-    &(const fw_driver){sizeof(fw_sort), .overlap = FW_READS_COPIES, .dtypes = (takes),       \
-                       .infer = infer, .lower = lower}
-
-const fw_operator fw_sort_operators[] = {
-    {{"sort", NULL, "sort.values"}, {FW_TENSOR(self), FW_INTEGER(dim), FW_INTEGER(descending)},
-     {"values", "indices"}, .driver = DRIVER(fw_takes_reals)},
-    {{"sort.stable", NULL, "sort.values_stable"},
-     {FW_TENSOR(self), FW_OPTIONAL_INTEGER(stable), FW_INTEGER(dim), FW_INTEGER(descending)},
-     {"values", "indices"}, .driver = DRIVER(fw_takes_reals)},
-    {{"topk", NULL, "topk.values"},
-     {FW_TENSOR(self), FW_INTEGER(k), FW_INTEGER(dim), FW_INTEGER(largest), FW_INTEGER(sorted)},
-     {"values", "indices"}, .driver = DRIVER(takes_numbers)},
-    {.driver = NULL},
-};
+    {sizeof(fw_sort), .overlap = FW_READS_COPIES, .dtypes = (takes),                               \
+     .infer = infer, .lower = lower}
 // clang-format on
+static const fw_driver sort = DRIVER(fw_takes_reals), topk = DRIVER(takes_numbers);
+
+#include "aten/sort/operators.ops.h"

@@ -15,7 +15,6 @@ enum {
         PLACE_##formula##_##tensors##_##scalars =                                                  \
             BEFORE_##formula##_##tensors##_##scalars - !SUITS(tensors, scalars, traits),
 #define SUITS(tensors, scalars, traits) ((tensors) == 1 && (scalars) == 0 && ((traits)&COSTLY))
-#define OVERLOADS(...)
 #include "simd/formulas/table.h"
     PLACES
 };
@@ -24,7 +23,6 @@ static const uint8_t places[FW_FORMULA_COUNT] = {
 #define FORMULA(formula, tensors, scalars, domain, traits)                                         \
     [FW_FORMULA(formula, tensors, scalars)] =                                                      \
         SUITS(tensors, scalars, traits) ? PLACE_##formula##_##tensors##_##scalars : NO_PLACE,
-#define OVERLOADS(...)
 #include "simd/formulas/table.h"
 };
 

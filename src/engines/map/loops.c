@@ -12,26 +12,25 @@ const fw_pointwise_loops *fw_find_loops(fw_dtype compute, fw_tier *tier) {
     return compute == FW_COMPLEX64 ? &fw_pointwise_portable_c64 : &fw_pointwise_portable_c128;
 }
 
-// The domain BITS sets a trait.
 enum {
-    OF_FLOATS,
-    OF_HALVES = 0,
-    OF_INEXACT = 0,
-    OF_INTEGERS = 0,
-    OF_BYTES = 0,
-    OF_REALS = 0,
-    OF_NUMBERS = 0,
-    OF_BITS = ON_BITS
+    DOMAIN_FLOATS = FW_FLOATS,
+    DOMAIN_HALVES = 1 << FW_FLOAT16 | 1 << FW_BFLOAT16,
+    DOMAIN_INEXACT = FW_FLOATS | FW_COMPLEXES,
+    DOMAIN_INTEGERS = FW_INTEGERS,
+    DOMAIN_BYTES = 1 << FW_UINT8,
+    DOMAIN_REALS = FW_FLOATS | FW_INTEGERS,
+    DOMAIN_NUMBERS = DOMAIN_REALS | FW_COMPLEXES,
+    DOMAIN_BITS = FW_ANY_DTYPE,
 };
 
 const fw_formula_shape fw_formula_shapes[FW_FORMULA_COUNT] = {
 #define FORMULA(formula, tensors, scalars, domain, traits)                                         \
-    [FW_FORMULA(formula, tensors, scalars)] = {tensors, scalars, !((traits)&FINDS_FAULT),          \
-                                               (traits) | OF_##domain},
-#define OVERLOADS(...)
+    [FW_FORMULA(formula, tensors, scalars)] = {                                                    \
+        tensors, scalars, !((traits)&FINDS_FAULT),                                                 \
+        (traits) | (DOMAIN_##domain ^ DOMAIN_BITS ? 0 : ON_BITS), DOMAIN_##domain},
 #include "simd/formulas/table.h"
 #define UPDATE(rule, arrays, scalars, results)                                                     \
-    [FW_UPDATE(rule, arrays)] = {arrays, scalars, results, 0},
+    [FW_UPDATE(rule, arrays)] = {arrays, scalars, results, 0, FW_FLOATS},
     FW_UPDATES(UPDATE)};
 
 fw_dtype fw_storage_for(fw_formula formula, fw_dtype dtype) {

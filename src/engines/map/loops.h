@@ -16,6 +16,7 @@ enum {
 typedef struct {
     uint8_t tensors, scalars, results;
     unsigned traits;
+    unsigned dtypes; // A bit for each that it is compiled for.
 } fw_formula_shape;
 
 extern const fw_formula_shape fw_formula_shapes[FW_FORMULA_COUNT];

@@ -99,7 +99,6 @@ FW_INLINE mask drop_gradient(real *x, int arrays, mask faults) {
 #define FORMULA(formula, tensors, scalars, domain, traits) IN_##domain(                            \
     LOOP(formula##_##tensors##_##scalars, take_result(x, formula##_##tensors##_##scalars(x), traits), \
          tensors, scalars, !((traits) & FINDS_FAULT), traits))
-#define OVERLOADS(...)
 #include "simd/formulas/table.h"
 #define UPDATE(rule, arrays, scalars, results) IN_FLOATS(                                          \
     LOOP(rule##_##arrays, drop_gradient(x, arrays, rule(x, arrays, x + (arrays))), arrays, scalars, results, 0))
@@ -108,7 +107,6 @@ FW_UPDATES(UPDATE)
 const fw_pointwise_loops FW_VARIANT(fw_pointwise) = {.block_shift = __builtin_ctz(2 * LANES), .loops = {
 #define FORMULA(formula, tensors, scalars, domain, traits)                                         \
     IN_##domain([FW_FORMULA(formula, tensors, scalars)] = formula##_##tensors##_##scalars##_loop, )
-#define OVERLOADS(...)
 #include "simd/formulas/table.h"
 #define LIST_UPDATE(rule, arrays, ...) IN_FLOATS([FW_UPDATE(rule, arrays)] = rule##_##arrays##_loop, )
 FW_UPDATES(LIST_UPDATE)

@@ -1,5 +1,45 @@
 // Formulas for activation functions and their backwards.
-#pragma once
+#ifdef FORMULA // For table.h.
+FORMULA(relu, 1, 0, REALS, EXACT)
+FORMULA(threshold, 1, 2, REALS, 0)
+FORMULA(threshold_backward, 2, 1, REALS, EXACT)
+FORMULA(leaky_relu, 1, 1, FLOATS, 0)
+FORMULA(leaky_relu_backward, 2, 1, FLOATS, 0)
+FORMULA(leaky_relu, 2, 0, FLOATS, 0)
+FORMULA(leaky_relu_backward, 3, 0, FLOATS, COSTLY)
+FORMULA(prelu_weight_backward, 2, 0, FLOATS, COSTLY)
+FORMULA(elu, 1, 3, FLOATS, COSTLY)
+FORMULA(elu_backward, 2, 3, FLOATS, COSTLY)
+FORMULA(elu_result_backward, 2, 3, FLOATS, COSTLY)
+FORMULA(sigmoid, 1, 0, FLOATS, COSTLY)
+FORMULA(sigmoid_backward, 2, 0, INEXACT, 0)
+FORMULA(tanh_backward, 2, 0, FLOATS, 0)
+FORMULA(gelu, 1, 0, FLOATS, COSTLY | LIBM_IN_DOUBLE)
+FORMULA(gelu_backward, 2, 0, FLOATS, COSTLY | LIBM_IN_DOUBLE)
+FORMULA(gelu_tanh, 1, 0, FLOATS, COSTLY)
+FORMULA(gelu_tanh_backward, 2, 0, FLOATS, COSTLY)
+FORMULA(silu, 1, 0, FLOATS, COSTLY)
+FORMULA(silu_backward, 2, 0, FLOATS, COSTLY)
+FORMULA(mish, 1, 0, FLOATS, COSTLY)
+FORMULA(mish_backward, 2, 0, FLOATS, COSTLY)
+FORMULA(glu, 2, 0, FLOATS, COSTLY)
+FORMULA(glu_gate_backward, 3, 0, FLOATS, COSTLY)
+FORMULA(softplus, 1, 2, FLOATS, COSTLY)
+FORMULA(softplus_backward, 2, 2, FLOATS, COSTLY)
+FORMULA(log_sigmoid, 1, 0, FLOATS, COSTLY)
+FORMULA(decay, 1, 0, FLOATS, COSTLY | BRIEF)
+FORMULA(log_sigmoid_backward, 3, 0, FLOATS, COSTLY)
+FORMULA(hardtanh_backward, 2, 2, FLOATS, EXACT)
+FORMULA(hardsigmoid, 1, 0, FLOATS, COSTLY | BRIEF)
+FORMULA(hardsigmoid_backward, 2, 0, FLOATS, 0)
+FORMULA(hardswish, 1, 0, FLOATS, COSTLY | BRIEF)
+FORMULA(hardswish_backward, 2, 0, FLOATS, COSTLY)
+FORMULA(hardshrink, 1, 1, FLOATS, EXACT | ROUNDS_SCALARS)
+FORMULA(softshrink, 1, 1, FLOATS, 0)
+FORMULA(shrink_backward, 2, 1, FLOATS, EXACT | ROUNDS_SCALARS)
+FORMULA(dropout_backward, 2, 1, FLOATS, 0)
+#elif !defined(FW_FORMULAS_ACTIVATIONS_H)
+#define FW_FORMULAS_ACTIVATIONS_H
 
 #include "simd/formulas/arithmetic.h"
 
@@ -168,4 +208,5 @@ FW_INLINE real softshrink(real self, real lambd) {
 FW_INLINE real dropout_backward(real grad_output, real kept, real scale) {
     return grad_output * kept * scale;
 }
+#endif
 #endif

@@ -58,6 +58,5 @@ typedef real formula_function(const real *x);
 #define FORMULA(formula, tensors, scalars, domain, traits) IN_##domain(                            \
     FW_INLINE real formula##_##tensors##_##scalars(const real *x)                                  \
         { return formula(TENSORS_##tensors SCALARS_##scalars(tensors)); })
-#define OVERLOADS(...)
 #include "simd/formulas/table.h"
 // clang-format on

@@ -1,5 +1,31 @@
 // Formulas that compare, choose, or work on bits.
-#pragma once
+#ifdef FORMULA // For table.h.
+FORMULA(add_bools, 2, 1, BYTES, GIVES_BOOL)
+FORMULA(equal, 2, 0, REALS, GIVES_BOOL)
+FORMULA(unequal, 2, 0, REALS, GIVES_BOOL)
+FORMULA(less, 2, 0, REALS, GIVES_BOOL)
+FORMULA(at_most, 2, 0, REALS, GIVES_BOOL)
+FORMULA(greater, 2, 0, REALS, GIVES_BOOL)
+FORMULA(at_least, 2, 0, REALS, GIVES_BOOL)
+FORMULA(test_nan, 1, 0, REALS, GIVES_BOOL)
+FORMULA(test_posinf, 1, 0, REALS, GIVES_BOOL)
+FORMULA(test_neginf, 1, 0, REALS, GIVES_BOOL)
+FORMULA(test_sign, 1, 0, REALS, GIVES_BOOL)
+FORMULA(logical_not, 1, 0, REALS, GIVES_BOOL)
+FORMULA(logical_and, 2, 0, REALS, GIVES_BOOL)
+FORMULA(logical_or, 2, 0, REALS, GIVES_BOOL)
+FORMULA(logical_xor, 2, 0, REALS, GIVES_BOOL)
+FORMULA(bitwise_not, 1, 0, INTEGERS, 0)
+FORMULA(bitwise_and, 2, 0, INTEGERS, 0)
+FORMULA(bitwise_or, 2, 0, INTEGERS, 0)
+FORMULA(bitwise_xor, 2, 0, INTEGERS, 0)
+FORMULA(shift_left, 2, 0, INTEGERS, 0)
+FORMULA(shift_right, 2, 0, INTEGERS, 0)
+FORMULA(where, 3, 0, BITS, BOOL_FIRST)
+FORMULA(masked_fill, 2, 1, BITS, BOOL_SECOND)
+FORMULA(is_nonzero, 1, 0, REALS, GIVES_BOOL)
+#elif !defined(FW_FORMULAS_LOGIC_H)
+#define FW_FORMULAS_LOGIC_H
 
 #include "simd/formulas/arithmetic.h"
 
@@ -70,4 +96,5 @@ FW_INLINE real shift_right(real self, real count) {
     return choose((count & LAST_BIT) == count, shift(self, count, false),
                   choose(is_negative(self), splat((lane)-1), splat(0)));
 }
+#endif
 #endif

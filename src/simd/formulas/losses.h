@@ -1,5 +1,14 @@
 // Formulas for each element's part of a loss, and of its gradient.
-#pragma once
+#ifdef FORMULA // For table.h.
+FORMULA(squared_error, 2, 0, FLOATS, 0)
+FORMULA(squared_error_backward, 3, 1, FLOATS, 0)
+FORMULA(smooth_error, 2, 1, FLOATS, COSTLY)
+FORMULA(smooth_error_backward, 3, 2, FLOATS, COSTLY)
+FORMULA(binary_entropy, 3, 0, FLOATS, COSTLY)
+FORMULA(binary_entropy_backward, 4, 1, FLOATS, COSTLY)
+FORMULA(is_no_probability, 2, 0, FLOATS, FINDS_FAULT)
+#elif !defined(FW_FORMULAS_LOSSES_H)
+#define FW_FORMULAS_LOSSES_H
 
 #include "simd/formulas/arithmetic.h"
 
@@ -37,4 +46,5 @@ FW_INLINE real binary_entropy_backward(real self, real target, real grad_output,
     return grad_output * (self - target) / larger_of(splat(1e-12F), (1 - self) * self) * weight *
            norm;
 }
+#endif
 #endif
