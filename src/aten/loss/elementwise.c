@@ -1,5 +1,6 @@
 // The losses that are a pointwise formula and then, perhaps, a sum or a mean.
 #include "aten/loss/reduction.h"
+#include "aten/pointwise/rules.h"
 #include "aten/reduce/lower.h"
 #include "base/dtype.h"
 #include "base/layout.h"
@@ -12,6 +13,8 @@ typedef struct {
 typedef struct {
     fw_plan *inner;
     fw_loss_reduction reduction;
+    fw_map guard;
+    fw_chain prologue;
 } loss_state;
 
 // These do not broadcast or promote, except that the weight and gradient may be smaller.
@@ -34,9 +37,8 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
     fw_arg inner_args[6];
     size_t count = 0;
     for (; count < (size_t)plan->input_count; count++) {
-        const int tensor = count < 2                      ? self + (int)count
-                           : count == 2 && kind->backward ? 0
-                                                          : (int)count;
+        // A backward's gradient moves from the first place to the third.
+        const int tensor = kind->backward && count < 3 ? (int)(count + 1) % 3 : (int)count;
         fw_take_view(&views[count], plan, tensor);
         if (!fw_is_given(plan, tensor))
             FW_TRY(fw_new_constant(fw_program_of(plan), plan->tensors[self].dtype, fw_int(1),
@@ -72,25 +74,57 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
     return FW_OK;
 }
 
-static fw_status lower(fw_plan *plan) {
-    const variety *kind = plan->overload->op->details;
-    const loss_state *state = plan->state;
-    const fw_view result = fw_view_of(plan, plan->input_count);
-    if (kind->backward || state->reduction == FW_NO_REDUCTION)
-        return fw_finish_inner(state->inner, &result);
-    fw_view views[2] = {[1] = result};
-    fw_copy_descriptor(&views[0].tensor, fw_result_of(state->inner));
-    FW_TRY(fw_new_temporary(fw_program_of(plan), &views[0]));
-    FW_TRY(fw_finish_inner(state->inner, &views[0]));
-    const fw_dtype dtype = views[0].tensor.dtype;
+// The inner call's formula or its guard, on that call's arguments.
+static fw_value *apply(const fw_plan *inner, fw_chain *chain, fw_formula formula) {
+    const fw_pointwise_state *call = inner->state;
+    fw_value *arguments[FW_MAX_ELEMENTWISE_INPUTS];
+    for (int i = 0; i < inner->input_count; i++)
+        arguments[i] = fw_chain_input(chain, i, inner->tensors[i].dtype);
+    if (fw_formula_shapes[formula].scalars)
+        arguments[inner->input_count] = fw_chain_constant(chain, call->scalars[0]);
+    return fw_chain_apply(chain, formula, call->dtype, arguments);
+}
+
+// The formula is the reduction's prologue, so the elements' losses are never stored.
+static fw_status add_total(fw_plan *plan, loss_state *state) {
+    const fw_plan *inner = state->inner;
+    const fw_pointwise_state *call = inner->state;
+    const int inputs = inner->input_count;
+    fw_view views[4];
+    for (int i = 0; i < inputs; i++) {
+        fw_take_view(&views[i], inner, i);
+        fw_expand(&views[i], fw_result_of(inner));
+    }
+    fw_take_view(&views[inputs], plan, plan->input_count);
+    if (call->guard && plan->spans[0].count > 0) {
+        FW_TRY(fw_start_map(&state->guard, &fw_program_of(plan)->planner, plan->tier, inputs, 0));
+        apply(inner, &state->guard.chain, call->guard);
+        state->guard.refusal = "`self` and `target` must be between 0 and 1";
+        FW_TRY(fw_add_node_on(
+            plan, &(fw_node_request){fw_schedule_map, &state->guard, views, NULL, inputs, 0},
+            NULL));
+    }
+    fw_chain *chain = &state->prologue;
+    FW_TRY(fw_start_chain(chain, &fw_program_of(plan)->planner, plan->tier, inputs + 1));
+    fw_chain_output(chain, apply(inner, chain, call->formula), inputs, call->dtype);
     fw_reduction what = {~0U,
                          false,
-                         dtype,
-                         dtype,
-                         FW_NO_FORMULA,
+                         call->dtype,
                          FW_SUM,
-                         .finish = state->reduction == FW_MEAN_REDUCTION ? FW_MEAN : FW_AS_FOLDED};
-    return fw_add_reduction(plan, &what, views, 1, 1);
+                         state->reduction == FW_MEAN_REDUCTION ? FW_MEAN : FW_AS_FOLDED,
+                         .prologue = chain};
+    FW_TRY(fw_add_reduction(plan, &what, views, inputs, 1));
+    plan->prefers_torch = fw_portable_loses(plan);
+    return FW_OK;
+}
+
+static fw_status lower(fw_plan *plan) {
+    const variety *kind = plan->overload->op->details;
+    loss_state *state = plan->state;
+    if (!kind->backward && state->reduction != FW_NO_REDUCTION)
+        return add_total(plan, state);
+    const fw_view result = fw_view_of(plan, plan->input_count);
+    return fw_finish_inner(state->inner, &result);
 }
 
 static void conform(const fw_plan *plan, int tensor, fw_tensor *wanted) {

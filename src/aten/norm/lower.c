@@ -58,12 +58,7 @@ static fw_status add_sums(fw_plan *plan, const fw_norm *norm, fw_view *operands)
                              by_channel ? norm->channels / norm->groups : 1, 1};
     const fw_dtype dtype = operands[FW_NORM_INPUT].tensor.dtype;
     fw_reduction what = {(norm->per_sample ? 0 : SAMPLE) | (by_channel ? 0 : CHANNEL) | POSITION,
-                         true,
-                         dtype,
-                         dtype,
-                         FW_NO_FORMULA,
-                         FW_MOMENTS,
-                         .finish = FW_VARIANCE};
+                         true, dtype, FW_MOMENTS, .finish = FW_VARIANCE};
     fw_view views[5] = {operands[FW_NORM_INPUT]};
     split_channels(norm, &views[0]);
     const int inputs = norm->backward ? 3 : 1;
@@ -72,6 +67,12 @@ static fw_status add_sums(fw_plan *plan, const fw_norm *norm, fw_view *operands)
         views[2] = operands[FW_NORM_MEAN];
         split_channels(norm, &views[1]);
         fw_reshape(&views[2], 4, (int64_t[]){sizes[0], sizes[1], 1, 1});
+        // With a mean for each channel, a pixel is one dense row.
+        if (norm->channels_last && sizes[2] > 1) {
+            const fw_view means = views[2];
+            FW_TRY(fw_make_temporary(plan, means.tensor.dtype, 4, sizes, &views[2]));
+            FW_TRY(fw_add_copy(plan, &views[2], &means));
+        }
         what.reducer = FW_COMOMENTS;
         what.finish = FW_AS_FOLDED;
     }
@@ -107,8 +108,7 @@ static fw_status add_parameter_gradients(fw_plan *plan, fw_view *operands) {
         views[0].tensor.strides[0] = 2 * norm->groups * sizes[3];
         views[0].tensor.strides[1] = sizes[3];
         fw_reshape(&views[1], 2, shape + 1);
-        fw_reduction sum = {SAMPLE | POSITION, false,         compute,
-                            compute,           FW_NO_FORMULA, .reducer = FW_SUM};
+        fw_reduction sum = {SAMPLE | POSITION, false, compute, .reducer = FW_SUM};
         FW_TRY(fw_add_reduction(plan, &sum, views, 1, 1));
     }
     return FW_OK;

@@ -4,6 +4,16 @@
 #include "aten/lowering.h"
 #include "engines/reduce/reduce.h"
 
-// The views are the engine's inputs and then its outputs. Here x may be empty. `what` is copied.
+// Of the elements that make one result.
+int64_t fw_reduced_count(const fw_tensor *x, unsigned axes);
+
+// The views are the engine's inputs and then its outputs. Here a reduced axis may be empty. `what`
+// is copied.
 fw_status fw_add_reduction(fw_plan *plan, fw_reduction *what, const fw_view *views, int inputs,
                            int outputs);
+
+// Without vector kernels, only calls that are mostly overhead are quicker than PyTorch's.
+static inline bool fw_portable_loses(const fw_plan *plan) {
+    enum { FEW = 256 };
+    return plan->tier == FW_TIER_PORTABLE && plan->spans[0].count > FEW;
+}

@@ -13,7 +13,8 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
         fw_wrap_axis(plan, "dim", args[1].as.scalar.integer, x, &((fw_scan *)plan->state)->axis));
     fw_copy_shape(result, x);
     fw_set_contiguous_strides(result);
-    result->dtype = asked ? args[2].as.dtype : fw_is_integral(x->dtype) ? FW_INT64 : x->dtype;
+    const fw_dtype usual = fw_is_integral(x->dtype) ? FW_INT64 : x->dtype;
+    result->dtype = asked ? args[2].as.dtype : usual;
     plan->casts_outputs = !asked;
     return FW_OK;
 }

@@ -5,9 +5,12 @@
 #include <string.h>
 
 #include "base/element.h"
-#include "loops/iterator.h"
+#include "loops/cursor.h"
 
-enum { TASK = 1024, COST = 16 };
+enum {
+    TASK = 1024, // Targets. It fixes the order of the sums.
+    COST = 16,   // Of one, whose score is in a cache line of its own.
+};
 
 // The operands of the walk over the targets. SCORES is `self`, or a backward's result. EACH has the
 // losses, or their gradients.
@@ -20,103 +23,88 @@ typedef struct {
     fw_iterator walk;
 } nll_state;
 
-// A task's targets, a run along the innermost axis at a time.
-typedef struct {
-    const nll_state *state;
-    fw_patch patch;
-    int64_t row;
-    char *data[OPERANDS];
-} run_of_targets;
+typedef enum { INSPECTION, FORWARD, BACKWARD } purpose;
 
-static run_of_targets start_task(const nll_state *state, int64_t task) {
-    return (run_of_targets){state, .patch = {&state->walk, task * TASK,
-                                             .end = fw_min(state->count, (task + 1) * TASK)}};
-}
-
-static bool next_run(run_of_targets *run, char *const *data) {
-    run->row = run->row + 1 < run->patch.rows ? run->row + 1 : 0;
-    if (run->row == 0 && !fw_next_patch(&run->patch))
-        return false;
-    for (int i = 0; i < OPERANDS; i++)
-        run->data[i] = data[run->state->tensors[i]]
-                           ? data[run->state->tensors[i]] + run->patch.offsets[i] +
-                                 run->row * run->state->walk.axes[1].strides[i]
-                           : NULL;
+// Returns false at a target that is out of bounds. `sums` has the losses' and the weights'.
+FW_INLINE bool take_tile(purpose why, const fw_job *job, char *const *data, const fw_cursor *at,
+                         double *sums) {
+    const nll_state *state = job->state;
+    const int first = state->what.backward;
+    const fw_dtype dtype = job->tensors[0].dtype;
+    const fw_axis *axes = state->walk.axes;
+    const bool wide = job->tensors[first + 1].dtype == FW_INT64,
+               weighted = fw_has_operand(job, first + 2);
+    const double total =
+        why == BACKWARD && state->what.averages ? fw_load_float(dtype, data[4], 0) : 1;
+    for (int64_t row = 0; row < at->rows; row++) {
+        for (int64_t column = 0; column < at->columns; column++) {
+            int64_t places[OPERANDS];
+            for (int i = 0; i < OPERANDS; i++)
+                places[i] = at->offsets[i] + row * axes[1].strides[i] + column * axes[0].strides[i];
+            // Another thread may change a target, so what is used must be what was checked.
+            const volatile void *element = data[first + 1] + places[TARGETS];
+            const int64_t target =
+                wide ? *(const volatile int64_t *)element : *(const volatile uint8_t *)element;
+            const bool counts = target != state->what.ignored;
+            if (counts && (uint64_t)target >= (uint64_t)state->classes) {
+                (void)FW_FAIL(job, FW_ERROR_VALUE, "Target %" PRId64 " is out of bounds.", target);
+                return false;
+            }
+            if (why == INSPECTION)
+                continue;
+            char *each = data[state->tensors[EACH]] + places[EACH];
+            double loss = 0;
+            if (counts) {
+                char *score =
+                    data[state->tensors[SCORES]] + places[SCORES] + target * state->class_step;
+                const double weight =
+                    weighted ? fw_load_float(dtype, data[first + 2],
+                                             target * job->tensors[first + 2].strides[0])
+                             : 1;
+                loss = -weight * (why == BACKWARD ? fw_load_float(dtype, each, 0) / total
+                                                  : fw_load_float(dtype, score, 0));
+                sums[0] += loss;
+                sums[1] += weight;
+                if (why == BACKWARD)
+                    fw_store_float(dtype, score, 0, loss);
+            }
+            if (why == FORWARD && !state->what.reduces)
+                fw_store_float(dtype, each, 0, loss);
+        }
+    }
     return true;
 }
 
-FW_INLINE char *element(const run_of_targets *run, int operand, int64_t i) {
-    return run->data[operand] + i * run->state->walk.axes[0].strides[operand];
-}
-
-// The load is volatile: another thread may change a target, so what is used must be what was
-// checked.
-FW_INLINE int64_t target_at(const fw_job *job, const run_of_targets *run, int64_t i) {
-    const volatile void *target = element(run, TARGETS, i);
-    return job->tensors[run->state->what.backward + 1].dtype == FW_INT64
-               ? *(const volatile int64_t *)target
-               : *(const volatile uint8_t *)target;
-}
-
-FW_INLINE bool is_stray(const nll_state *state, int64_t target) {
-    return (uint64_t)target >= (uint64_t)state->classes && target != state->what.ignored;
-}
-
-FW_INLINE double weight_of(const fw_job *job, char *const *data, int64_t target) {
-    const int tensor = ((const nll_state *)job->state)->what.backward + 2;
-    const fw_tensor *weight = &job->tensors[tensor];
-    return fw_has_operand(job, tensor)
-               ? fw_load_float(weight->dtype, data[tensor], target * weight->strides[0])
-               : 1;
+FW_INLINE void take_tasks(purpose why, const fw_job *job, char *const *data, fw_tasks *tasks) {
+    const nll_state *state = job->state;
+    fw_cursor at;
+    for (int64_t task = 0; fw_next_task(tasks, &task);) {
+        double sums[2] = {0, 0};
+        fw_seek_elements(&at, &state->walk, task * TASK, fw_min(state->count, (task + 1) * TASK));
+        while (fw_next_tile(&at)) {
+            if (!take_tile(why, job, data, &at, sums)) {
+                tasks->finding = FW_INVALID;
+                return;
+            }
+        }
+        if (why == FORWARD)
+            memcpy(tasks->shared + task * sizeof sums, sums, sizeof sums);
+    }
 }
 
 static void inspect(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
-    const nll_state *state = job->state;
     (void)workspace;
-    for (int64_t task = 0; fw_next_task(tasks, &task);) {
-        for (run_of_targets run = start_task(state, task); next_run(&run, data);) {
-            for (int64_t i = 0; i < run.patch.columns; i++) {
-                const int64_t target = target_at(job, &run, i);
-                if (is_stray(state, target)) {
-                    (void)FW_FAIL(job, FW_ERROR_VALUE, "Target %" PRId64 " is out of bounds.",
-                                  target);
-                    tasks->finding = FW_INVALID;
-                    return;
-                }
-            }
-        }
-    }
+    take_tasks(INSPECTION, job, data, tasks);
 }
 
 static void run_forward(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
-    const nll_state *state = job->state;
-    const fw_dtype dtype = job->tensors[0].dtype;
     (void)workspace;
-    for (int64_t task = 0; fw_next_task(tasks, &task);) {
-        double losses = 0, weights = 0;
-        for (run_of_targets run = start_task(state, task); next_run(&run, data);) {
-            for (int64_t i = 0; i < run.patch.columns; i++) {
-                const int64_t target = target_at(job, &run, i);
-                if (is_stray(state, target)) {
-                    tasks->finding = FW_INVALID;
-                    return;
-                }
-                const bool counts = target != state->what.ignored;
-                const double weight = counts ? weight_of(job, data, target) : 0;
-                const double loss = counts ? -weight * fw_load_float(dtype,
-                                                                     element(&run, SCORES, i) +
-                                                                         target * state->class_step,
-                                                                     0)
-                                           : 0;
-                losses += loss;
-                weights += weight;
-                if (!state->what.reduces)
-                    fw_store_float(dtype, element(&run, EACH, i), 0, loss);
-            }
-        }
-        memcpy(tasks->shared + task * 2 * sizeof(double), (double[]){losses, weights},
-               2 * sizeof(double));
-    }
+    take_tasks(FORWARD, job, data, tasks);
+}
+
+static void run_backward(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
+    (void)workspace;
+    take_tasks(BACKWARD, job, data, tasks);
 }
 
 static void conclude(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
@@ -134,28 +122,6 @@ static void conclude(const fw_job *job, char *const *data, fw_tasks *tasks, char
     if (state->what.reduces)
         fw_store_float(dtype, data[3], 0, state->what.averages ? losses / weights : losses);
     fw_store_float(dtype, data[4], 0, weights);
-}
-
-static void run_backward(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
-    const nll_state *state = job->state;
-    const fw_dtype dtype = job->tensors[0].dtype;
-    const double total = state->what.averages ? fw_load_float(dtype, data[4], 0) : 1;
-    (void)workspace;
-    for (int64_t task = 0; fw_next_task(tasks, &task);) {
-        for (run_of_targets run = start_task(state, task); next_run(&run, data);) {
-            for (int64_t i = 0; i < run.patch.columns; i++) {
-                const int64_t target = target_at(job, &run, i);
-                if (is_stray(state, target)) {
-                    tasks->finding = FW_INVALID;
-                    return;
-                }
-                if (target != state->what.ignored)
-                    fw_store_float(dtype, element(&run, SCORES, i) + target * state->class_step, 0,
-                                   -weight_of(job, data, target) *
-                                       (fw_load_float(dtype, element(&run, EACH, i), 0) / total));
-            }
-        }
-    }
 }
 
 // In the targets' own order, so that their layout does not change a sum.

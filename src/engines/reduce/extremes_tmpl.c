@@ -12,42 +12,38 @@ FW_INLINE mask beats(bool largest, real x, real best) {
     return unless((largest ? x <= best : x >= best) | is_nan(best));
 }
 
-// The first column of a row, from this one on, that holds its extreme. Any NaN is that.
-static __attribute__((noinline)) int64_t
-find_in_group(fw_dtype storage, const char *row, int64_t column, int64_t columns, lane extreme) {
+// The first column of a row that holds `extreme`, or with `of_nan` a NaN. The last if there is
+// none.
+FW_INLINE int64_t find(fw_dtype storage, bool of_nan, const char *row, int64_t columns,
+                       lane extreme) {
+    int64_t column = 0;
+    for (; column < columns - GROUP; column += GROUP) {
+        mask found = {0};
+        EACH(i, REALS) {
+            const real x = load_part(storage, row + column * size_in(storage), i);
+            found |= of_nan ? is_nan(x) : x == extreme;
+        }
+        if (any(found))
+            break;
+    }
+#pragma GCC unroll 1
     for (; column + 1 < columns; column++) {
         const lane x = load_lane(storage, row + column * size_in(storage));
-        if (x == extreme || isnan((double)x))
+        if (of_nan ? isnan((double)x) : x == extreme)
             break;
     }
     return column;
 }
 
-FW_INLINE int64_t find(fw_dtype storage, const char *row, int64_t columns, lane extreme) {
-    int64_t column = 0;
-    for (; column < columns - GROUP && !isnan((double)extreme); column += GROUP) {
-        mask found = {0};
-        EACH(i, REALS) found |= load_part(storage, row + column * size_in(storage), i) == extreme;
-        if (any(found))
-            break;
-    }
-    return find_in_group(storage, row, column, columns, extreme);
+static __attribute__((noinline)) int64_t find_nan(fw_dtype storage, const char *row,
+                                                  int64_t columns) {
+    return FOR_VECTOR_STORAGE(storage, find, true, row, columns, 0);
 }
 
 // The quick ways below pass over NaNs. They also add up what they read, and look again only if that
 // sum is NaN.
 FW_INLINE real quickly_better(bool largest, real best, real x) {
     return largest ? larger_of(x, best) : smaller_of(x, best);
-}
-
-static __attribute__((noinline)) lane nan_if_any(fw_dtype storage, const char *row, int64_t columns,
-                                                 lane otherwise) {
-    for (int64_t column = 0; column < columns; column++) {
-        const lane x = load_lane(storage, row + column * size_in(storage));
-        if (isnan((double)x))
-            return x;
-    }
-    return otherwise;
 }
 
 FW_INLINE lane extreme_of_row(fw_dtype storage, bool largest, const char *row, int64_t columns) {
@@ -68,7 +64,10 @@ FW_INLINE lane extreme_of_row(fw_dtype storage, bool largest, const char *row, i
     mask suspect = {0};
     EACH(i, REALS) suspect |= is_nan(sums[i]);
     const lane extreme = largest ? fold_group(best, larger_of) : fold_group(best, smaller_of);
-    return any(suspect) ? nan_if_any(storage, row, columns, extreme) : extreme;
+    if (!any(suspect))
+        return extreme;
+    const lane found = load_lane(storage, row + find_nan(storage, row, columns) * size_in(storage));
+    return isnan((double)found) ? found : extreme;
 }
 
 FW_INLINE void along(fw_dtype storage, fw_reducer kind, const fw_fold *fold) {
@@ -79,7 +78,9 @@ FW_INLINE void along(fw_dtype storage, fw_reducer kind, const fw_fold *fold) {
         if (kind == FW_RANGE)
             ((lane *)fold->parts[1])[row] = extreme_of_row(storage, true, x, fold->columns);
         if (has_index(kind)) {
-            const int64_t column = find(storage, x, fold->columns, *first);
+            const int64_t column = isnan((double)*first)
+                                       ? find_nan(storage, x, fold->columns)
+                                       : find(storage, false, x, fold->columns, *first);
             *first =
                 load_lane(storage, x + column * size_in(storage)); // With its own sign, if zero.
             ((int64_t *)fold->parts[1])[row] = fold->first_index + column * fold->index_step;
@@ -189,6 +190,6 @@ FOLDER(FW_RANGE)
 FOLDER(FW_FIRST_LARGEST)
 FOLDER(FW_FIRST_SMALLEST)
 
-const fw_folders FW_VARIANT(fw_extremes) = {{LISTED(FW_LARGEST), LISTED(FW_SMALLEST),
-                                             LISTED(FW_RANGE), LISTED(FW_FIRST_LARGEST),
-                                             LISTED(FW_FIRST_SMALLEST)}};
+const fw_folders FW_VARIANT(fw_extremes) = {.folders = {LISTED(FW_LARGEST), LISTED(FW_SMALLEST),
+                                                        LISTED(FW_RANGE), LISTED(FW_FIRST_LARGEST),
+                                                        LISTED(FW_FIRST_SMALLEST)}};

@@ -22,10 +22,12 @@ typedef enum {
     FW_REDUCER_COUNT,
 } fw_reducer;
 
-// A tile has at least a group of columns. A fold across has less than a group more than
-// FW_WIDEST_FOLD, and so few rows that a lane can number them. It uses a group of elements after
-// each array of results.
-enum { FW_FOLD_GROUP_BYTES = 64, FW_FOLD_ROWS = 8, FW_WIDEST_FOLD = 1024 };
+// What becomes of totals. The last two leave the mean in the second part.
+typedef enum { FW_AS_FOLDED, FW_MEAN, FW_ROOT, FW_VARIANCE, FW_DEVIATION } fw_finish;
+
+// A tile has at least a group of columns. A fold across has so few rows that a lane can number
+// them, and uses a group of elements after each array of results.
+enum { FW_FOLD_GROUP_BYTES = 64, FW_FOLD_ROWS = 8 };
 
 typedef struct {
     const char *x, *y;
@@ -46,4 +48,7 @@ typedef struct {
 
 typedef struct {
     fw_folder folders[FW_REDUCER_COUNT];
+    // `count` is of the elements in a result. `parameter` is a root's order, or a correction.
+    void (*finish)(fw_finish how, double count, double parameter, const double *centres,
+                   char *const *parts, int64_t results);
 } fw_folders;

@@ -47,18 +47,27 @@ moments_in_double(const fw_fold *fold, const char *x, int64_t step, int64_t coun
     ((double *)fold->parts[1])[result] = squares;
 }
 
-// Takes a result's parts from being about `sampled` to being about its centre. It starts again in
-// double if the sample was far from the mean, or if squares may have left float32's range.
+// False if the sample was far from the mean, or if squares may have left float32's range.
+FW_INLINE bool is_sound(double sum, double squares, double count, double sampled) {
+    return (squares < INFINITY) & ((squares > 0x1p-80) | (fabs(sampled) > 0x1p-16)) &
+           (sum * sum <= 0.6 * count * squares);
+}
+
+// Takes the parts of some neighbouring results from being about `sampled` to being about their
+// centres. Those that are not sound are made a NaN, and then start again in double.
 FW_INLINE void recentre(const fw_fold *fold, const char *x, int64_t step, int64_t count,
-                        int64_t result, double sampled) {
-    double *sum = (double *)fold->parts[0] + result, *squares = (double *)fold->parts[1] + result;
-    const double n = (double)count, shift = sampled - fold->centres[result];
-    const bool in_range = *squares < INFINITY && (*squares > 0x1p-80 || fabs(sampled) > 0x1p-16);
-    const bool near = *sum * *sum <= 0.6 * n * *squares;
-    if (!(in_range && near)) {
-        moments_in_double(fold, x, step, count, result);
-        return;
+                        int64_t first, int64_t results, const lane *sampled) {
+    double *sums = (double *)fold->parts[0] + first, *squares = (double *)fold->parts[1] + first;
+    const double *centres = fold->centres + first, n = (double)count;
+    int64_t unsound = 0;
+    for (int64_t i = 0; i < results; i++) {
+        const double shift = sampled[i] - centres[i],
+                     moved = squares[i] + shift * (2 * sums[i] + n * shift);
+        squares[i] = is_sound(sums[i], squares[i], n, sampled[i]) ? moved : NAN;
+        unsound += isnan(squares[i]) ? 1 : 0;
+        sums[i] += n * shift;
     }
-    *squares += shift * (2 * *sum + n * shift);
-    *sum += n * shift;
+    for (int64_t i = 0; i < results && unsound; i++)
+        if (isnan(squares[i]))
+            moments_in_double(fold, x + i * size_in(fold->storage), step, count, first + i);
 }

@@ -5,23 +5,20 @@
 // empty. There is an output for each part of the result that is wanted.
 #pragma once
 
-#include "base/dtype.h"
+#include "engines/map/chain.h"
 #include "engines/reduce/folds.h"
-#include "runtime/job.h"
-#include "simd/formulas/list.h"
-
-typedef enum { FW_AS_FOLDED, FW_MEAN, FW_ROOT, FW_VARIANCE, FW_DEVIATION } fw_finish;
 
 typedef struct {
     unsigned axes; // A bit for each that is reduced.
     bool keepdim;
-    fw_dtype dtype;   // x is cast to it,
-    fw_dtype storage; // then to this,
-    fw_formula map;   // and then goes through this, if there is one.
+    fw_dtype storage; // x is cast to it.
     fw_reducer reducer;
     fw_finish finish;
     double parameter; // A norm's order, or a variance's correction.
     int first_part;   // Of the partial result, which goes to the first output.
+    // Unless it is NULL, this makes x from up to three inputs of one shape. Its operands are those
+    // and then x, as `storage`. It is not yet finished.
+    fw_chain *prologue;
 } fw_reduction;
 
 fw_scheduler fw_schedule_reduction;

@@ -2,18 +2,18 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/dtype.h"
 #include "engines/reduce/schedule.h"
-#include "loops/tile.h"
 
 // One worker, at one tile of results.
 typedef struct {
     const fw_job *job;
     const fw_reduce_state *state;
+    const fw_folder *folder;
     char *const *data;
     char *workspace, *shared;
-    int64_t index[FW_MAX_RANK], results;
-    int depth; // Of the stack of partial results.
+    fw_cursor kept;
+    int64_t results, partials; // The second counts each column of a result.
+    int depth;                 // Of the stack of partial results.
 } worker;
 
 static char *part_at(const worker *self, int level, int part) {
@@ -24,7 +24,7 @@ static void merge_top(worker *self) {
     const int top = --self->depth;
     char *const into[] = {part_at(self, top - 1, 0), part_at(self, top - 1, 1)};
     char *const later[] = {part_at(self, top, 0), part_at(self, top, 1)};
-    self->state->folder->merge(into, later, self->results);
+    self->folder->merge(into, later, self->partials);
 }
 
 // Keeps the partial result just made, the one with this number, and merges subtrees of equal size.
@@ -38,177 +38,163 @@ static void collapse(worker *self) {
         merge_top(self);
 }
 
-static fw_tile row_of_results(const worker *self, int operand, char *base, fw_dtype dtype) {
-    const fw_reduce_state *state = self->state;
-    return (fw_tile){base + fw_corner_of(&state->kept, &state->kept_cut, self->index, operand),
-                     dtype, 0, state->kept.axes[0].strides[operand]};
+// An array with an element for each partial result, as a tile with a column for each result.
+static fw_tile by_results(const worker *self, char *array, fw_dtype dtype, bool adjacent) {
+    const int64_t size = fw_size_of(dtype);
+    return adjacent ? (fw_tile){array, dtype, size, self->state->width * size}
+                    : (fw_tile){array, dtype, self->results * size, size};
 }
 
-static bool has_centres(const fw_reduce_state *state) {
-    return state->what.reducer == FW_MOMENTS || state->what.reducer == FW_COMOMENTS;
+static fw_tile row_of_results(const worker *self, int operand, int tensor) {
+    fw_tile row =
+        fw_tile_at(&self->kept, operand, self->data[tensor], self->job->tensors[tensor].dtype);
+    row.row_stride = 0;
+    return row;
 }
 
-static void begin_results(worker *self, int64_t tile) {
+static void load_centres(const worker *self, int64_t width) {
     const fw_reduce_state *state = self->state;
-    fw_unravel(tile, state->kept_tiles, state->kept.rank, self->index);
-    self->results = fw_piece_length(&state->kept_cut, self->index[0]);
-    self->depth = 0;
-    if (!has_centres(state))
+    if (state->what.reducer != FW_MOMENTS && state->what.reducer != FW_COMOMENTS)
         return;
-    const int tensor = self->job->input_count - 1;
     double *centres = (double *)(self->workspace + state->centres);
-    const fw_tile from =
-        row_of_results(self, FW_CENTRE, self->data[tensor], self->job->tensors[tensor].dtype);
-    memset(centres, 0, state->part_bytes);
-    fw_load_tile(self->job->tier, &(fw_tile){(char *)centres, FW_FLOAT64, 0, sizeof(double)}, &from,
-                 1, self->results, self->workspace + state->scratch[0]);
+    const fw_tile from = row_of_results(self, FW_CENTRE, self->job->input_count - 1),
+                  to = by_results(self, (char *)centres, FW_FLOAT64, state->adjacent && width > 1);
+    fw_copy_tile(self->job->tier, &to, &from, width, self->results);
+    memset(centres + width * self->results, 0, state->group * sizeof *centres);
     // So that the mean of an infinity is one.
-    for (int64_t i = 0; i < self->results && state->what.reducer == FW_MOMENTS; i++)
+    for (int64_t i = 0; i < width * self->results && state->what.reducer == FW_MOMENTS; i++)
         centres[i] = isfinite(centres[i]) ? centres[i] : 0;
 }
 
-static void map_tile(const worker *self, const fw_tile *to, const fw_tile *from, int64_t rows,
-                     int64_t columns) {
-    const fw_reduce_state *state = self->state;
-    double parameter[1];
-    fw_store_scalar(fw_compute_dtype(to->dtype), parameter, fw_float(state->what.parameter));
-    const fw_pointwise_rows operands = {{from->data, to->data},
-                                        {to->column_stride << state->map_shift},
-                                        {from->row_stride, to->row_stride},
-                                        parameter,
-                                        to->dtype};
-    state->map(&operands, rows, ((columns - 1) >> state->map_shift) + 1);
+static void begin_results(worker *self, int64_t tile) {
+    fw_find_tile(&self->kept, &self->state->kept, &self->state->kept_tiles, tile);
+    self->results = self->kept.columns;
+    self->partials = self->results * self->state->width;
+    self->depth = 0;
 }
 
-static fw_tile stage(const worker *self, int operand, fw_tile from, int64_t rows, int64_t columns) {
+static void fold_tile(const worker *self, const fw_cursor *at) {
     const fw_reduce_state *state = self->state;
-    const fw_dtype dtype = state->what.dtype, storage = state->what.storage;
-    const fw_tile to = {self->workspace + state->buffers[operand], storage, state->pitch,
-                        fw_size_of(storage)};
-    char *scratch = self->workspace + state->scratch[0];
-    if (from.dtype != dtype && dtype != storage) {
-        const fw_tile between = {self->workspace + state->scratch[1], dtype,
-                                 columns * fw_size_of(dtype), fw_size_of(dtype)};
-        fw_load_tile(self->job->tier, &between, &from, rows, columns, scratch);
-        from = between;
+    int64_t rows = state->along ? self->results * at->rows : at->columns,
+            columns = state->along ? at->columns : self->partials;
+    fw_tile tiles[FW_FIRST_OUTPUT + 1];
+    for (int i = 0; i < state->streams; i++) {
+        const fw_tile own = {self->data[i] + self->kept.offsets[i] + at->offsets[i],
+                             self->job->tensors[i].dtype, state->row_strides[i],
+                             state->column_strides[i]};
+        fw_stage stage = state->stages[i];
+        if (state->packed && stage.used)
+            stage.pitch = columns * fw_size_of(stage.dtype);
+        tiles[i] = fw_stage_tile_in(self->job->tier, &stage, self->workspace, own, rows, columns);
     }
-    const bool maps_directly = state->map && from.dtype == storage &&
-                               from.column_stride == to.column_stride &&
-                               columns % (1 << state->map_shift) == 0;
-    if (!maps_directly)
-        fw_load_tile(self->job->tier, &to, &from, rows, columns, scratch);
-    if (state->map)
-        map_tile(self, &to, maps_directly ? &from : &to, rows, columns);
-    return to;
-}
-
-static void fold_tile(const worker *self, const int64_t *index) {
-    const fw_reduce_state *state = self->state;
-    const fw_axis *kept = &state->kept.axes[0], *reduced = &state->reduced.axes[0];
-    const int64_t run = fw_piece_length(&state->reduced_cut, index[0]);
-    const int64_t rows = state->along ? self->results : run,
-                  columns = state->along ? run : self->results;
-    fw_tile tiles[2];
-    for (int i = 0; i <= (state->what.reducer == FW_COMOMENTS); i++) {
-        fw_tile tile = row_of_results(self, i, self->data[i], self->job->tensors[i].dtype);
-        tile.data += fw_corner_of(&state->reduced, &state->reduced_cut, index, i);
-        tile.row_stride = (state->along ? kept : reduced)->strides[i];
-        tile.column_stride = (state->along ? reduced : kept)->strides[i];
-        tiles[i] = tiles[FW_Y] = state->staged[i] ? stage(self, i, tile, rows, columns) : tile;
+    if (state->packed) {
+        columns *= rows;
+        rows = 1;
     }
-    const fw_fold fold = {tiles[FW_X].data,
-                          tiles[FW_Y].data,
-                          tiles[FW_X].row_stride,
-                          tiles[FW_Y].row_stride,
+    const fw_tile *x = &tiles[0], *y = &tiles[state->streams - 1];
+    if (state->what.prologue) {
+        x = y = &tiles[state->streams];
+        tiles[state->streams] =
+            fw_staged_tile(&state->stages[state->streams], self->workspace, tiles[0]);
+        fw_run_chain(state->what.prologue, tiles, rows, columns, self->workspace + state->scratch);
+    }
+    const fw_fold fold = {x->data,
+                          y->data,
+                          x->row_stride,
+                          y->row_stride,
                           rows,
                           fw_max(columns, state->group),
                           state->what.storage,
                           (const double *)(self->workspace + state->centres),
-                          fw_corner_of(&state->reduced, &state->reduced_cut, index, FW_INDEX),
-                          reduced->strides[FW_INDEX],
+                          at->offsets[FW_INDEX],
+                          state->reduced.axes[0].strides[FW_INDEX],
                           {part_at(self, self->depth, 0), part_at(self, self->depth, 1)},
-                          self->workspace + state->scratch[0]};
-    (state->along ? state->folder->along : state->folder->across)(&fold);
+                          self->workspace + state->scratch};
+    (state->along ? self->folder->along : self->folder->across)(&fold);
 }
 
-// The variance goes in the first part and the mean in the second.
-static void finish_moments(const worker *self, double *restrict first, double *restrict second) {
+// Merges each result's columns by halves. The lower go into the upper, since a merge may write
+// beyond its arrays.
+static void merge_columns(const worker *self, char **parts) {
     const fw_reduce_state *state = self->state;
-    const double *centres = (const double *)(self->workspace + state->centres);
-    const double count = (double)state->count, freedom = fmax(count - state->what.parameter, 0);
-    for (int64_t i = 0; i < self->results; i++) {
-        const double shift = first[i] / count;
-        const bool overflowed = isinf(second[i]) && isfinite(shift);
-        const double squares = overflowed ? second[i] : second[i] - first[i] * shift;
-        first[i] = (squares < 0 ? 0 : squares) / freedom;
-        second[i] = centres[i] + shift;
+    const int64_t row_bytes = self->results * fw_size_of(state->part_dtypes[0]);
+    for (int part = 0; part < fw_part_count(state->what.reducer) && state->adjacent; part++) {
+        const fw_tile from = by_results(self, parts[part], state->part_dtypes[0], true),
+                      to = by_results(self, parts[part] = part_at(self, 1, part),
+                                      state->part_dtypes[0], false);
+        fw_copy_tile(self->job->tier, &to, &from, state->width, self->results);
     }
-}
-
-static void finish_totals(const worker *self, double *totals) {
-    const fw_reduction *what = &self->state->what;
-    const double count = (double)self->state->count;
-    if (what->finish == FW_VARIANCE || what->finish == FW_DEVIATION)
-        finish_moments(self, totals, (double *)part_at(self, 0, 1));
-    if (what->finish == FW_DEVIATION || (what->finish == FW_ROOT && what->parameter == 2))
-        for (int64_t i = 0; i < self->results; i++)
-            totals[i] = sqrt(totals[i]);
-    else if (what->finish == FW_ROOT)
-        for (int64_t i = 0; i < self->results; i++)
-            totals[i] = pow(totals[i], 1 / what->parameter);
-    else if (what->finish == FW_MEAN && what->storage == FW_FLOAT64)
-        for (int64_t i = 0; i < self->results; i++)
-            totals[i] /= count;
-    else if (what->finish == FW_MEAN) // Rounding to the dtype hides the reciprocal's error.
-        for (int64_t i = 0; i < self->results; i++)
-            totals[i] *= 1 / count;
+    for (int64_t rows = state->width; rows > 1; rows -= rows / 2) {
+        const int64_t half = rows / 2, upper = (rows - half) * row_bytes;
+        self->folder->merge((char *const[]){parts[0] + upper, parts[1] + upper}, parts,
+                            half * self->results);
+        parts[0] += half * row_bytes;
+        parts[1] += half * row_bytes;
+    }
 }
 
 static void finish(const worker *self) {
     const fw_job *job = self->job;
     const fw_reduce_state *state = self->state;
-    finish_totals(self, (double *)part_at(self, 0, 0));
-    for (int i = 0, tensor = job->input_count; tensor < job->tensor_count; i++, tensor++) {
-        const int part = state->what.first_part + i;
-        const fw_tile to = row_of_results(self, FW_FIRST_OUTPUT + i, self->data[tensor],
-                                          job->tensors[tensor].dtype);
-        const fw_tile from = {part_at(self, 0, part), state->part_dtypes[part], 0,
-                              fw_size_of(state->part_dtypes[part])};
-        fw_store_tile(job->tier, &to, &from, 1, self->results, self->workspace + state->scratch[0]);
+    const fw_reduction *what = &state->what;
+    char *parts[] = {part_at(self, 0, 0), part_at(self, 0, 1)};
+    if (state->width > 1)
+        merge_columns(self, parts);
+    if (what->reducer == FW_MOMENTS && (state->adjacent || state->splits > 1))
+        load_centres(self, 1);
+    if (what->finish != FW_AS_FOLDED)
+        state->kernels->finish(what->finish, (double)state->count, what->parameter,
+                               (const double *)(self->workspace + state->centres), parts,
+                               self->results);
+    for (int i = 0; i < job->tensor_count - job->input_count; i++) {
+        const int part = what->first_part + i;
+        const fw_tile to = row_of_results(self, FW_FIRST_OUTPUT + i, job->input_count + i),
+                      from = by_results(self, parts[part], state->part_dtypes[part], false);
+        fw_copy_tile(job->tier, &to, &from, 1, self->results);
     }
 }
 
 // Between the top of the stack and a task's place in the shared workspace. Those places are packed,
 // since each cache line has to come from another core.
 static void move_partial(const worker *self, int64_t task, bool saves) {
-    const fw_reduce_state *state = self->state;
-    const int parts = 1 + (has_centres(state) || state->what.reducer >= FW_RANGE);
-    const int64_t bytes = state->partial_bytes;
+    const int parts = fw_part_count(self->state->what.reducer);
+    const int64_t bytes = self->state->partial_bytes;
     for (int part = 0; part < parts; part++) {
-        char *shared = self->shared + state->partials + (task * parts + part) * bytes,
+        char *shared = self->shared + (task * parts + part) * bytes,
              *own = part_at(self, self->depth - saves, part);
         memcpy(saves ? shared : own, saves ? own : shared, bytes);
     }
 }
 
+static void start_worker(worker *self, const fw_job *job, char *const *data, const fw_tasks *tasks,
+                         char *workspace) {
+    self->job = job;
+    self->state = job->state;
+    self->folder = &self->state->kernels->folders[self->state->what.reducer];
+    self->data = data;
+    self->workspace = workspace;
+    self->shared = tasks->shared;
+}
+
 // Tasks are numbered through the results first, so that neighbours read neighbouring memory.
 void fw_run_reduction(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
     const fw_reduce_state *state = job->state;
-    worker self = {job, state, data, workspace, .shared = tasks->shared};
+    worker self;
+    start_worker(&self, job, data, tasks, workspace);
     // Kernels read whole groups of a buffer, and stray bits could be slow subnormals.
-    if (state->map || (!state->along && state->kept_cut.size < state->group))
-        memset(workspace + state->buffers[0], 0, state->scratch[0] - state->buffers[0]);
-    for (int64_t task = 0; fw_next_task(tasks, &task);) {
-        int64_t place[2], index[FW_MAX_RANK];
-        fw_unravel(task, (int64_t[]){state->result_tiles, state->splits}, 2, place);
+    if (!state->along && state->kept.axes[0].size * state->width < state->group)
+        memset(workspace, 0, state->stack);
+    for (int64_t task = 0, place[2]; fw_next_task(tasks, &task);) {
+        fw_unravel(task, (int64_t[]){state->kept_tiles.count, state->splits}, 2, place);
         begin_results(&self, place[0]);
-        const int64_t first = place[1] * state->tiles_per_split,
-                      count = fw_min(state->tiles_per_split, state->tiles_per_result - first);
-        fw_unravel(first, state->reduced_tiles, state->reduced.rank, index);
-        for (int64_t tile = 0; tile < count; tile++) {
-            fold_tile(&self, index);
+        load_centres(&self, state->width);
+        const int64_t first = place[1] * state->tiles_per_split;
+        fw_cursor at;
+        fw_seek_tiles(&at, &state->reduced, &state->reduced_tiles, first,
+                      fw_min(first + state->tiles_per_split, state->reduced_tiles.count));
+        for (int64_t tile = 0; fw_next_tile(&at); tile++) {
+            fold_tile(&self, &at);
             push(&self, tile);
-            fw_advance(state->reduced_tiles, state->reduced.rank, index);
         }
         collapse(&self);
         if (state->splits == 1)
@@ -220,11 +206,12 @@ void fw_run_reduction(const fw_job *job, char *const *data, fw_tasks *tasks, cha
 
 void fw_merge_splits(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
     const fw_reduce_state *state = job->state;
-    worker self = {job, state, data, workspace, .shared = tasks->shared};
+    worker self;
+    start_worker(&self, job, data, tasks, workspace);
     for (int64_t tile = 0; fw_next_task(tasks, &tile);) {
         begin_results(&self, tile);
         for (int64_t split = 0; split < state->splits; split++) {
-            move_partial(&self, split * state->result_tiles + tile, false);
+            move_partial(&self, split * state->kept_tiles.count + tile, false);
             push(&self, split);
         }
         collapse(&self);

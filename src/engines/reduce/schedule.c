@@ -1,138 +1,205 @@
 // Cutting a reduction into tiles and tasks.
 //
 // One kept axis and one reduced axis are cut into tiles. A kernel folds each tile along its rows or
-// across them, whichever is dense, and the tiles' results are merged pairwise. The tiles depend on
-// the shape and strides alone, and a result's tiles are shared among tasks only in whole subtrees,
-// so the number of threads never changes a bit.
+// across them, whichever is dense, and the tiles' results are merged pairwise. The reduced axes are
+// cut by their shape and strides alone, and a result's tiles are shared among tasks only in whole
+// subtrees, so the number of threads never changes a bit.
 #include "engines/reduce/schedule.h"
 
 #include "base/tier.h"
 
-FW_DECLARE_FLOAT_VARIANTS(fw_folders, fw_totals)
-FW_DECLARE_VARIANTS(fw_folders, fw_totals, i64)
-FW_DECLARE_REAL_VARIANTS(fw_folders, fw_extremes)
+FW_VARIANT_TABLE(fw_folders, fw_totals, f32, f64, i64);
+FW_VARIANT_TABLE(fw_folders, fw_extremes, u8, i8, i16, i32, i64, f32, f64);
 
 enum {
-    LONGEST_RUN = 16384,
+    TASK_ELEMENTS = 16384, // They bury a tile's overhead.
     SHORT_RUN = 2048, // For float64, which has no wider type to be added in, and for a second look.
-
+    STAGED_BYTES = 16384, // Half of L1.
+    STAGED_ROWS = 16,     // Of a staged tile that is folded across. That leaves them long.
+    WIDEST_TILE = 1024,   // Columns, whose partial results stay in L1.
     TALLEST_TILE = 512,
-    STAGED_BYTES = 16384,
-    STAGED_ROWS = 16,
-    ENOUGH_TASKS = 128,
-    TASK_ELEMENTS = 16384,
+    LOW_TILE = INT8_MAX + 1, // Rows that a byte can number, or that float64 may add in turn.
+    ENOUGH_TASKS = 128,      // To share evenly among few workers. Each leaves a partial result.
+    SHORT_AXIS = 64,         // Along a shorter one, folding the lanes is much of the work.
+    JOINED_COLUMNS = 256,    // What a short kept axis is repeated to.
 };
 
 static int64_t byte_stride(const fw_tensor *tensor, int axis) {
     return tensor->strides[axis] * fw_size_of(tensor->dtype);
 }
 
+static bool has_index(const fw_reduce_state *state) {
+    return state->what.reducer >= FW_FIRST_LARGEST;
+}
+
 static void sort_axes(const fw_job *job, fw_reduce_state *state) {
-    const fw_tensor *centre = &job->tensors[job->input_count - 1];
     const fw_reduction *what = &state->what;
-    const fw_tensor *x = &job->tensors[0], *y = &job->tensors[what->reducer == FW_COMOMENTS];
+    const fw_tensor *x = job->tensors, *outputs = x + job->input_count;
     state->kept.rank = state->reduced.rank = 0;
     state->count = 1;
-    for (int axis = x->rank - 1, place = job->tensors[job->input_count].rank - 1; axis >= 0;
-         axis--) {
+    for (int axis = x->rank - 1, place = outputs->rank - 1; axis >= 0; axis--) {
         const bool reduced = what->axes >> axis & 1;
-        fw_axis next = {x->sizes[axis], {byte_stride(x, axis), byte_stride(y, axis)}};
+        fw_axis next = {.size = x->sizes[axis]};
+        for (int i = 0; i < state->streams; i++)
+            next.strides[i] = byte_stride(&x[i], axis);
         if (reduced) {
-            next.strides[FW_INDEX] = what->reducer >= FW_FIRST_LARGEST ? state->count : 0;
+            next.strides[FW_INDEX] = has_index(state) ? state->count : 0;
             state->count *= next.size;
         } else {
-            next.strides[FW_CENTRE] =
-                fw_broadcast_stride(centre, x, axis) * fw_size_of(centre->dtype);
-            for (int i = job->input_count; i < job->tensor_count; i++)
-                next.strides[FW_FIRST_OUTPUT + i - job->input_count] =
-                    byte_stride(&job->tensors[i], place);
+            const fw_tensor *last = outputs - 1;
+            next.strides[FW_CENTRE] = fw_broadcast_stride(last, x, axis) * fw_size_of(last->dtype);
+            for (int i = 0; i < job->tensor_count - job->input_count; i++)
+                next.strides[FW_FIRST_OUTPUT + i] = byte_stride(&outputs[i], place);
         }
         place -= !reduced || what->keepdim;
-        fw_iterator_add(reduced ? &state->reduced : &state->kept, &next, FW_X);
+        fw_iterator_add(reduced ? &state->reduced : &state->kept, &next, 0);
     }
     fw_iterator_finish(&state->kept);
     fw_iterator_finish(&state->reduced);
 }
 
-static void choose_kernels(fw_job *job, fw_reduce_state *state) {
-    static const fw_folders *const totals[FW_DTYPE_COUNT][FW_TIER_COUNT] = {
-        FW_FLOAT_VARIANTS(fw_totals), [FW_INT64] = FW_VARIANTS(fw_totals, i64)};
-    static const fw_folders *const extremes[FW_DTYPE_COUNT][FW_TIER_COUNT] = {
-        FW_REAL_VARIANTS(fw_extremes)};
+static void choose_kernels(const fw_job *job, fw_reduce_state *state) {
     const fw_reduction *what = &state->what;
     const fw_dtype compute = what->storage == FW_BOOL ? FW_UINT8 : fw_compute_dtype(what->storage);
-    state->group = FW_FOLD_GROUP_BYTES >> __builtin_ctzll(fw_size_of(compute));
     const bool extreme = what->reducer >= FW_LARGEST;
-    state->folder = &(extreme ? extremes : totals)[compute][job->tier]->folders[what->reducer];
+    state->streams = what->prologue ? job->input_count : 1 + (what->reducer == FW_COMOMENTS);
+    state->group = FW_FOLD_GROUP_BYTES >> __builtin_ctzll(fw_size_of(compute));
+    state->kernels = (extreme ? fw_extremes : fw_totals)[compute][job->tier];
     state->part_dtypes[0] = extreme || compute == FW_INT64 ? compute : FW_FLOAT64;
-    state->part_dtypes[1] = what->reducer >= FW_FIRST_LARGEST ? FW_INT64 : state->part_dtypes[0];
-    const fw_pointwise_loops *loops = fw_find_loops(compute, &job->tier);
-    state->map = loops->loops[what->map];
-    state->map_shift = loops->block_shift;
+    state->part_dtypes[1] = has_index(state) ? FW_INT64 : state->part_dtypes[0];
 }
 
-// `capacity` is that of the buffer, or 0 without one.
-static void cut_across(fw_reduce_state *state, int64_t elements, int64_t capacity) {
-    enum { FEWEST_TILES = 4, LOW_TILE = INT8_MAX + 1 };
-    const int64_t size = fw_size_of(state->what.storage), group = state->group;
-    const int64_t rows = state->reduced.axes[0].size, columns = state->kept.axes[0].size;
-    const int64_t tallest = capacity                 ? STAGED_ROWS
-                            : size == 1 || size == 8 ? LOW_TILE
-                                                     : TALLEST_TILE;
-    int64_t height = fw_even_length(rows, tallest, FW_FOLD_ROWS);
-    int64_t width = fw_even_length(columns, FW_WIDEST_FOLD, group);
-    // Smaller tiles make enough tasks, or fit the buffer. Whole rows are the quickest to read.
-    while (height > LOW_TILE &&
-           elements < FEWEST_TILES * (height - FW_FOLD_ROWS) * fw_min(width, columns))
-        height = fw_round_up(height / 2, FW_FOLD_ROWS);
-    while (width > 4 * group &&
-           width * fw_min(height, rows) > (capacity ? capacity : elements * 3 / 5))
-        width = fw_round_up(width / 2, group);
-    state->reduced_cut = fw_partition_axis(rows, height, 1);
-    state->kept_cut = fw_partition_axis(columns, width, group);
+// Whether the two axes make one dense run in all streams.
+static bool joins(const fw_job *job, const fw_reduce_state *state, const fw_axis *inner,
+                  const fw_axis *outer) {
+    bool all = inner->size > 1 && outer->size > 1 && !has_index(state);
+    for (int i = 0; i < state->streams && all; i++)
+        all = inner->strides[i] == fw_size_of(job->tensors[i].dtype) &&
+              outer->strides[i] == inner->strides[i] * inner->size;
+    return all;
 }
 
-static void cut_tiles(const fw_job *job, fw_reduce_state *state) {
-    const int64_t size = fw_size_of(state->what.storage);
+// A short innermost axis makes long rows together with the next, if one is kept and the other
+// reduced. Enough rows must be left to repay merging their columns.
+static void join_short_axis(const fw_job *job, fw_reduce_state *state) {
+    fw_axis *kept = &state->kept.axes[0], *reduced = &state->reduced.axes[0];
     const int64_t group = state->group;
-    fw_promote_best_axis(&state->kept, group);
-    fw_promote_best_axis(&state->reduced, group);
-    const fw_axis *kept = &state->kept.axes[0], *reduced = &state->reduced.axes[0];
-    state->along = fw_runs_along(reduced, kept, group);
-    const fw_axis *columns = state->along ? reduced : kept;
-    for (int i = 0; i < 2; i++) {
-        const bool used = i == FW_X || state->what.reducer == FW_COMOMENTS;
-        state->staged[i] = used && (columns->size < group || columns->strides[i] != size ||
-                                    job->tensors[i].dtype != state->what.storage ||
-                                    state->what.dtype != state->what.storage || state->map);
+    if (reduced->size < SHORT_AXIS && joins(job, state, reduced, kept) &&
+        kept->size * reduced->size >= group &&
+        fw_count_from(&state->reduced, 1) >= fw_max(FW_FOLD_ROWS, reduced->size / 4)) {
+        state->width = reduced->size;
+        state->adjacent = true;
+        fw_drop_axes(&state->reduced, 1);
+    } else if (kept->size < group && joins(job, state, kept, reduced)) {
+        int64_t width = fw_min(JOINED_COLUMNS / kept->size, reduced->size / STAGED_ROWS);
+        while (width * kept->size >= group && reduced->size % width)
+            width--;
+        if (width * kept->size < group)
+            return;
+        state->width = width;
+        reduced->size /= width;
+        for (int i = 0; i < state->streams; i++)
+            reduced->strides[i] *= width;
     }
-    const bool staged = state->staged[FW_X] || state->staged[FW_Y];
-    const int64_t capacity = staged ? STAGED_BYTES / size : TASK_ELEMENTS;
-    if (state->along) {
-        // A transposing copy needs several rows.
-        const bool crosswise =
-            fw_abs(kept->strides[FW_X]) < fw_abs(reduced->strides[FW_X]) && kept->size > 1;
-        const int64_t run =
-            fw_min(size == 8 || state->what.reducer >= FW_FIRST_LARGEST ? SHORT_RUN : LONGEST_RUN,
-                   crosswise ? capacity / 4 : capacity);
-        state->reduced_cut = fw_partition_axis(reduced->size, run, group);
-        const int64_t rows = kept->size == 1 ? 1 : fw_max(capacity / state->reduced_cut.length, 1);
-        state->kept_cut = fw_partition_axis(kept->size, fw_min(rows, FW_WIDEST_FOLD), 1);
-    } else {
-        cut_across(state, job->spans[0].count, staged ? capacity : 0);
-    }
-    state->result_tiles = fw_count_tiles(&state->kept, &state->kept_cut, state->kept_tiles);
-    state->tiles_per_result =
-        fw_count_tiles(&state->reduced, &state->reduced_cut, state->reduced_tiles);
 }
 
-static void split_results(fw_reduce_state *state, int64_t elements) {
+// A lone result's tiles may span two axes, which suits short rows and transposed inputs.
+static bool packs(const fw_reduce_state *state) {
+    const fw_axis *axes = state->reduced.axes;
+    if (state->kept.axes[0].size > 1 || has_index(state) ||
+        axes[0].size * axes[1].size < state->group)
+        return false;
+    bool awkward = axes[0].size < SHORT_AXIS;
+    for (int i = 0; i < state->streams; i++)
+        awkward |=
+            axes[1].strides[i] != 0 && fw_abs(axes[1].strides[i]) < fw_abs(axes[0].strides[i]);
+    return awkward && axes[1].size > 1;
+}
+
+// Returns whether a tile goes through any buffer.
+static bool choose_access(const fw_job *job, fw_reduce_state *state) {
+    const fw_axis *kept = &state->kept.axes[0], *reduced = &state->reduced.axes[0];
+    if (state->width == 1 && !state->packed) {
+        fw_promote_best_axis(&state->kept, state->group);
+        fw_promote_best_axis(&state->reduced, state->group);
+    }
+    state->along =
+        state->packed || (state->width == 1 && fw_runs_along(reduced, kept, state->group));
+    const fw_axis *columns = state->along ? reduced : kept, *rows = state->along ? kept : reduced;
+    bool staged = state->stages[state->streams].used = state->what.prologue;
+    for (int i = 0; i < state->streams; i++) {
+        const fw_dtype dtype = job->tensors[i].dtype;
+        const int64_t down = state->row_strides[i] =
+                          (state->packed ? reduced + 1 : rows)->strides[i],
+                      across = state->column_strides[i] =
+                          state->width > 1 ? fw_size_of(dtype) : columns->strides[i];
+        const bool dense = across == fw_size_of(dtype) && !state->packed;
+        // A prologue casts and repeats by itself.
+        if (state->what.prologue)
+            state->stages[i].used = !dense && (across != 0 || (state->packed && down != 0));
+        else
+            state->stages[i].used = !dense || dtype != state->what.storage ||
+                                    columns->size * state->width < state->group;
+        staged |= state->stages[i].used;
+    }
+    return staged;
+}
+
+// `capacity` is that of the buffers, or 0 without any.
+static void cut_across(fw_reduce_state *state, int64_t elements, int workers, int64_t capacity) {
+    const int64_t size = fw_size_of(state->what.storage), group = state->group;
+    const int64_t rows = state->reduced.axes[0].size, results = state->kept.axes[0].size,
+                  columns = results * state->width;
+    const int64_t tallest = size == 1 || size == 8 ? LOW_TILE : TALLEST_TILE;
+    int64_t height = fw_even_length(rows, capacity ? STAGED_ROWS : tallest, FW_FOLD_ROWS);
+    int64_t width = fw_even_length(columns, WIDEST_TILE, group);
+    // The height allows enough tiles for any number of workers. The width changes no bit, and is
+    // cut only for those that there are, since whole rows are the quickest to read.
+    while (height > LOW_TILE &&
+           elements < ENOUGH_TASKS * (height - FW_FOLD_ROWS) * fw_min(2 * group, columns))
+        height = fw_round_up(height / 2, FW_FOLD_ROWS);
+    const int64_t most = capacity ? capacity : elements / workers + elements / workers / 5;
+    while (width > 2 * group && width * fw_min(height, rows) > most)
+        width = fw_round_up(width / 2, group);
+    const int64_t fewest = fw_ceil_div(group, state->width),
+                  each = state->width > 1 && !state->adjacent
+                             ? results
+                             : fw_max(width / state->width, fewest);
+    state->reduced_tiles = fw_cut_iterator(&state->reduced, fw_partition_axis(rows, height, 1), 1);
+    state->kept_tiles = fw_cut_iterator(&state->kept, fw_partition_axis(results, each, fewest), 1);
+}
+
+static void cut_along(fw_reduce_state *state, int64_t capacity) {
+    const fw_axis *kept = &state->kept.axes[0], *reduced = &state->reduced.axes[0];
+    // A transposing copy needs several rows.
+    const bool crosswise = fw_abs(kept->strides[0]) < fw_abs(reduced->strides[0]) && kept->size > 1;
+    const bool short_runs = fw_size_of(state->what.storage) == 8 || has_index(state);
+    const int64_t most =
+        fw_min(short_runs ? SHORT_RUN : capacity, crosswise ? capacity / 4 : capacity);
+    const fw_partition runs =
+        fw_partition_axis(reduced->size, state->packed ? SHORT_AXIS : most, state->group);
+    const int64_t rows = fw_max(capacity / runs.length, 1);
+    fw_tiles *tiles = &state->reduced_tiles;
+    *tiles = fw_cut_iterator(&state->reduced, runs, 1);
+    if (state->packed) {
+        tiles->rows =
+            fw_partition_axis(reduced[1].size, rows, fw_ceil_div(state->group, runs.length));
+        tiles->count = tiles->count / reduced[1].size * tiles->rows.count;
+    }
+    state->kept_tiles = fw_cut_iterator(
+        &state->kept, fw_partition_axis(kept->size, fw_min(rows, WIDEST_TILE), 1), 1);
+}
+
+static void split_results(fw_reduce_state *state, int64_t elements, int workers) {
     // A split along has few results to merge, and so can be small enough to share evenly.
-    const int64_t share = elements / (state->along ? 64 : 16),
-                  least = fw_min(fw_max(share, TASK_ELEMENTS), INT64_C(4) * TASK_ELEMENTS);
-    const int64_t tile = state->kept_cut.length * state->reduced_cut.length;
-    int64_t each = 1, splits = state->tiles_per_result;
-    while (splits > 1 && (each * tile < least || splits * state->result_tiles > ENOUGH_TASKS)) {
+    const int64_t share = fw_max(elements / (state->along ? 64 : 16), TASK_ELEMENTS),
+                  least = fw_task_size(elements, 2 * workers, 1,
+                                       fw_min(share, INT64_C(4) * TASK_ELEMENTS)),
+                  enough = fw_max(ENOUGH_TASKS, INT64_C(4) * workers);
+    const int64_t tile = state->kept_tiles.columns.length * state->width *
+                         state->reduced_tiles.columns.length * state->reduced_tiles.rows.length;
+    int64_t each = 1, splits = state->reduced_tiles.count;
+    while (splits > 1 && (each * tile < least || splits * state->kept_tiles.count > enough)) {
         each *= 2;
         splits = (splits + 1) / 2;
     }
@@ -140,49 +207,62 @@ static void split_results(fw_reduce_state *state, int64_t elements) {
     state->splits = splits;
 }
 
-static void reserve_workspace(fw_job *job, fw_reduce_state *state) {
-    const int64_t results = fw_longest_piece(&state->kept_cut),
-                  run = fw_longest_piece(&state->reduced_cut);
-    const int64_t rows = state->along ? results : run, columns = state->along ? run : results;
+static fw_status reserve_workspace(fw_job *job, fw_reduce_state *state) {
+    const fw_reduction *what = &state->what;
+    const int64_t results = fw_longest_piece(&state->kept_tiles.columns) * state->width,
+                  run = fw_longest_piece(&state->reduced_tiles.columns),
+                  runs = fw_longest_piece(&state->reduced_tiles.rows);
+    const int64_t rows = state->along ? results * runs : run,
+                  columns = state->along ? run : fw_max(results, state->group);
     const int64_t levels = 65 - __builtin_clzll(fw_max(state->tiles_per_split, state->splits));
     int64_t *size = &job->workspace_size;
-    const int64_t group = state->group;
-    state->part_bytes = fw_round_up((results + group) * 8, FW_ALIGNMENT);
+    for (int i = 0; i <= state->streams; i++) {
+        const bool feeds_prologue = what->prologue && i < state->streams;
+        if (state->stages[i].used)
+            state->stages[i] =
+                fw_reserve_tile(size, feeds_prologue ? job->tensors[i].dtype : what->storage, rows,
+                                columns, state->packed);
+    }
+    state->part_bytes = fw_round_up((results + state->group) * 8, FW_ALIGNMENT);
+    state->partial_bytes = results * 8;
     state->stack = fw_reserve(size, levels * 2 * state->part_bytes);
     state->centres = fw_reserve(size, state->part_bytes);
-    state->pitch = fw_round_up(columns * fw_size_of(state->what.storage), FW_MAX_PAIR_BYTES);
-    // An odd number of lines keeps a column's elements out of one cache set.
-    state->pitch += state->pitch % FW_CROWDED_PITCH ? 0 : FW_ALIGNMENT;
-    for (int i = 0; i < 2; i++)
-        state->buffers[i] = fw_reserve(size, state->staged[i] ? rows * state->pitch : 0);
-    const fw_dtype given = job->tensors[0].dtype, dtype = state->what.dtype;
-    state->scratch[0] =
-        fw_reserve(size, fw_max(state->part_bytes, given != dtype || dtype != state->what.storage
-                                                       ? rows * columns * fw_size_of(given)
-                                                       : 0));
-    state->scratch[1] = fw_reserve(size, given != dtype && dtype != state->what.storage
-                                             ? rows * columns * fw_size_of(dtype)
-                                             : 0);
-    state->partial_bytes = results * 8;
+    if (what->prologue)
+        FW_TRY(fw_finish_chain(what->prologue, state->packed ? 1 : rows,
+                               state->packed ? rows * columns : columns, job->spans[0].count));
+    state->scratch = fw_reserve(
+        size, fw_max(state->part_bytes, what->prologue ? what->prologue->scratch_size : 0));
     if (state->splits > 1)
-        state->partials = fw_reserve(&job->shared_size, state->result_tiles * state->splits * 2 *
-                                                            state->partial_bytes);
+        fw_reserve(&job->shared_size, state->kept_tiles.count * state->splits *
+                                          fw_part_count(what->reducer) * state->partial_bytes);
+    return FW_OK;
 }
 
 fw_status fw_schedule_reduction(fw_job *job) {
-    const int64_t elements = job->spans[0].count;
+    const int64_t elements = job->spans[0].count,
+                  cost = elements * (((const fw_reduction *)job->state)->prologue ? 2 : 1);
+    const int workers = fw_job_workers(job, cost);
     void *memory = NULL;
     FW_TRY(fw_job_allocate(job, sizeof(fw_reduce_state), &memory));
     fw_reduce_state *state = memory;
     state->what = *(const fw_reduction *)job->state;
+    state->width = 1;
+    state->adjacent = false;
     job->state = state;
     choose_kernels(job, state);
     sort_axes(job, state);
-    cut_tiles(job, state);
-    split_results(state, elements);
-    reserve_workspace(job, state);
-    FW_TRY(fw_add_pass(
-        job, (fw_pass){fw_run_reduction, state->result_tiles * state->splits, .cost = elements}));
-    return fw_add_pass(job, (fw_pass){fw_merge_splits, state->splits > 1 ? state->result_tiles : 0,
-                                      .cost = job->spans[job->input_count].count * state->splits});
+    join_short_axis(job, state);
+    state->packed = packs(state);
+    const int64_t capacity =
+        choose_access(job, state) ? STAGED_BYTES / fw_size_of(state->what.storage) : 0;
+    if (state->along)
+        cut_along(state, capacity ? capacity : TASK_ELEMENTS);
+    else
+        cut_across(state, elements, workers, capacity);
+    split_results(state, elements, workers);
+    FW_TRY(reserve_workspace(job, state));
+    const int64_t tiles = state->kept_tiles.count, results = job->spans[job->input_count].count;
+    FW_TRY(fw_add_pass(job, (fw_pass){fw_run_reduction, tiles * state->splits, .cost = cost}));
+    return fw_add_pass(job, (fw_pass){fw_merge_splits, state->splits > 1 ? tiles : 0,
+                                      .cost = results * state->width * state->splits});
 }

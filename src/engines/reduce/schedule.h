@@ -1,35 +1,39 @@
 // A scheduled reduction.
 #pragma once
 
-#include "engines/map/loops.h"
 #include "engines/reduce/reduce.h"
-#include "loops/partition.h"
+#include "loops/cursor.h"
+#include "loops/stage.h"
 
-// The operands of the kept axes. The reduced axes have an index in the place of the centre.
-enum { FW_X, FW_Y, FW_CENTRE, FW_INDEX = FW_CENTRE, FW_FIRST_OUTPUT };
+// The operands of the axes. The inputs come first. The reduced axes have no outputs, but an index.
+enum { FW_CENTRE = 2, FW_FIRST_OUTPUT, FW_INDEX = FW_FIRST_OUTPUT };
 
 typedef struct {
     fw_reduction what;
-    const fw_folder *folder;
-    fw_pointwise_loop *map;
-    int map_shift;
+    const fw_folders *kernels;
+    int streams;   // The inputs that are read by tiles.
     int64_t count; // Of the elements that make one result.
+    int64_t group; // The fewest columns that a kernel takes.
     fw_dtype part_dtypes[2];
 
-    fw_iterator kept, reduced; // A tile lies in the first axis of each.
-    fw_partition kept_cut, reduced_cut;
-    int64_t kept_tiles[FW_MAX_RANK], reduced_tiles[FW_MAX_RANK];
-    int64_t result_tiles, tiles_per_result;
-    int64_t splits, tiles_per_split;
-    int64_t group; // The fewest columns that a kernel takes.
+    fw_iterator kept, reduced; // A tile lies in the first axis of each,
+    bool packed;               // or else in two reduced axes, and is staged as one row.
+    fw_tiles kept_tiles, reduced_tiles;
+    int64_t splits, tiles_per_split; // Of a result's tiles among tasks.
     bool along;
-    bool staged[2];
-    int64_t pitch;
+    int64_t row_strides[FW_FIRST_OUTPUT], column_strides[FW_FIRST_OUTPUT];
+    // Across rows, a result may have several columns, which are merged last. They are neighbours if
+    // `adjacent`, and otherwise the results take turns.
+    int64_t width;
+    bool adjacent;
 
-    int64_t part_bytes,
-        partial_bytes; // Of a part on the stack, and packed in the shared workspace.
-    int64_t stack, centres, buffers[2], scratch[2]; // Offsets into the workspace.
-    int64_t partials; // The offset of the splits' results in the shared workspace.
+    fw_stage stages[FW_FIRST_OUTPUT + 1]; // Of the streams, and then of the prologue's result.
+    int64_t part_bytes, partial_bytes;    // Of a part on the stack, and in the shared workspace.
+    int64_t stack, centres, scratch;      // Offsets into the workspace. The stages lie before them.
 } fw_reduce_state;
+
+static inline int fw_part_count(fw_reducer reducer) {
+    return 1 + (reducer == FW_MOMENTS || reducer == FW_COMOMENTS || reducer >= FW_RANGE);
+}
 
 fw_kernel fw_run_reduction, fw_merge_splits;

@@ -143,7 +143,7 @@ FW_INLINE void along(fw_dtype storage, fw_reducer kind, const fw_fold *fold) {
             ((wide_lane *)fold->parts[1])[row] = fold_totals(kind, sums.second);
 #ifdef FW_REAL_f32
         if (kind == FW_MOMENTS)
-            recentre(fold, x, size_in(storage), fold->columns, row, centre);
+            recentre(fold, x, size_in(storage), fold->columns, row, 1, &centre);
 #endif
     }
 }
@@ -200,8 +200,8 @@ FW_INLINE void across(fw_dtype storage, fw_reducer kind, const fw_fold *given) {
     for (int part = 0; part <= has_two_parts(kind); part++)
         settle_last_group(&fold, fold.parts[part], sizeof(wide_lane));
 #ifdef FW_REAL_f32
-    for (int64_t i = 0; i < fold.columns && kind == FW_MOMENTS; i++)
-        recentre(given, fold.x + i * size_in(storage), fold.x_step, fold.rows, i, centres[i]);
+    if (kind == FW_MOMENTS)
+        recentre(given, fold.x, fold.x_step, fold.rows, 0, fold.columns, centres);
 #endif
 }
 
@@ -216,22 +216,45 @@ FW_INLINE void merge(fw_reducer kind, char *const *into, char *const *later, int
 
 FOLDER(FW_SUM)
 FOLDER(FW_PRODUCT)
-#ifdef REAL_IS_FLOAT
+
+#ifndef REAL_IS_FLOAT
+const fw_folders FW_VARIANT(fw_totals) = {.folders = {LISTED(FW_SUM), LISTED(FW_PRODUCT)}};
+#else
 FOLDER(FW_SQUARES)
 FOLDER(FW_MAGNITUDES)
 FOLDER(FW_NUMBERS)
 FOLDER(FW_MOMENTS)
 FOLDER(FW_COMOMENTS)
-#endif
 
-const fw_folders FW_VARIANT(fw_totals) = {{
-    LISTED(FW_SUM),
-    LISTED(FW_PRODUCT),
-#ifdef REAL_IS_FLOAT
-    LISTED(FW_SQUARES),
-    LISTED(FW_MAGNITUDES),
-    LISTED(FW_NUMBERS),
-    LISTED(FW_MOMENTS),
-    LISTED(FW_COMOMENTS),
+// In float32, rounding the result hides a reciprocal's error.
+FW_INLINE double divided(double x, double count) {
+    return REAL_DTYPE == FW_FLOAT64 ? x / count : x * (1 / count);
+}
+
+static void finish(fw_finish how, double count, double parameter, const double *centres,
+                   char *const *parts, int64_t results) {
+    double *restrict first = (double *)parts[0], *restrict second = (double *)parts[1];
+    const double freedom = fmax(count - parameter, 0);
+    for (int64_t i = 0; i < results && how >= FW_VARIANCE; i++) {
+        const double shift = divided(first[i], count);
+        const bool overflowed = (second[i] == INFINITY) & (fabs(shift) < INFINITY);
+        const double squares = overflowed ? second[i] : second[i] - first[i] * shift;
+        first[i] = divided(squares < 0 ? 0 : squares, freedom);
+        second[i] = centres[i] + shift;
+    }
+    if (how == FW_DEVIATION || (how == FW_ROOT && parameter == 2))
+        for (int64_t i = 0; i < results; i++)
+            first[i] = sqrt(first[i]);
+    else if (how == FW_ROOT)
+        for (int64_t i = 0; i < results; i++)
+            first[i] = pow(first[i], 1 / parameter);
+    else if (how == FW_MEAN)
+        for (int64_t i = 0; i < results; i++)
+            first[i] = divided(first[i], count);
+}
+
+const fw_folders FW_VARIANT(fw_totals) = {{LISTED(FW_SUM), LISTED(FW_PRODUCT), LISTED(FW_SQUARES),
+                                           LISTED(FW_MAGNITUDES), LISTED(FW_NUMBERS),
+                                           LISTED(FW_MOMENTS), LISTED(FW_COMOMENTS)},
+                                          finish};
 #endif
-}};
