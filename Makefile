@@ -98,6 +98,7 @@ lint: system-packages package
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/python tools/check_layers.py .
 	tools/clang-tidy.sh $(BIN)/python $(JOBS)
 
 format: package

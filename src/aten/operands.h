@@ -1,7 +1,7 @@
 // A plan's tensors: taking them from the arguments, and all that differs between the forms.
 #pragma once
 
-#include "aten/lowering.h"
+#include "aten/plan.h"
 
 // If the caller has left arguments out, points `args` to a copy with their defaults.
 fw_status fw_complete_arguments(fw_plan *plan, const fw_arg **args, size_t *arg_count);

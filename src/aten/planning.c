@@ -2,7 +2,7 @@
 #include <limits.h>
 #include <stdlib.h>
 
-#include "aten/hazards.h"
+#include "aten/lowering.h"
 #include "aten/operands.h"
 #include "base/dtype.h"
 #include "base/sized.h"
