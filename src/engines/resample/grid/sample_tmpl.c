@@ -218,8 +218,14 @@ FW_INLINE void sample_planes_as(fw_dtype storage, bool paired, fw_sampling rule,
     int64_t first = 0;
     for (; first + GROUP <= from.count; first += GROUP)
         sample_group(storage, paired, &rule, &points, from, first, GROUP, to);
-    for (; first < from.count; first++)
-        sample_group(storage, paired, &rule, &points, from, first, 1, to);
+    // Unpaired, they are probably the few channels of a pixel, which share a cache line.
+    if (!paired && from.count - first == 3)
+        sample_group(storage, paired, &rule, &points, from, first, 3, to);
+    else if (!paired && from.count - first == 2)
+        sample_group(storage, paired, &rule, &points, from, first, 2, to);
+    else
+        for (; first < from.count; first++)
+            sample_group(storage, paired, &rule, &points, from, first, 1, to);
 }
 
 static void sample_planes(const fw_sampling *rule, const fw_points *points, const fw_channels *from,

@@ -52,7 +52,7 @@ static void choose_layout(fw_separable *state) {
     const fw_tap_rule *along = &state->walk.rules[2];
     state->fused = !narrow && fw_has_dense_rows(from, state->channels_last) && state->goes_down &&
                    state->goes_across && !state->across_first && !state->walk.transposed &&
-                   along->longest <= along->in / along->out;
+                   along->out - 1 <= (along->in - 1) / along->longest;
 }
 
 // Before any cut, one side's rows times the other's length can overflow.

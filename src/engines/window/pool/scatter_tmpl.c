@@ -87,22 +87,21 @@ FW_INLINE void scatter_tile(fw_dtype storage, band to, fw_tile gradients, fw_til
                             int64_t rows, int64_t columns) {
     const int64_t size = fw_size_of(storage);
     const bool dense = gradients.column_stride == size && indices.column_stride == sizeof(int64_t);
-    if (!dense || to.straddles) {
-        to.straddles = true;
+    if (to.straddles) {
         scatter_rows(storage, to, gradients, indices, rows, columns);
         return;
     }
-    gradients.column_stride = size;
-    indices.column_stride = sizeof(int64_t);
-    if (to.column_stride == sizeof(lane))
+    const fw_tile terms = {gradients.data, storage, gradients.row_stride, size},
+                  places = {indices.data, FW_INT64, indices.row_stride, sizeof(int64_t)};
+    if (dense && to.column_stride == sizeof(lane))
         scatter_rows(
             storage,
-            (band){to.data, to.first, to.count, to.step, to.row_stride, sizeof(lane), false},
-            gradients, indices, rows, columns);
-    else if (to.column_stride == 0 && to.step == sizeof(lane))
+            (band){to.data, to.first, to.count, to.step, to.row_stride, sizeof(lane), false}, terms,
+            places, rows, columns);
+    else if (dense && to.column_stride == 0 && to.step == sizeof(lane))
         scatter_rows(storage,
                      (band){to.data, to.first, to.count, sizeof(lane), to.row_stride, 0, false},
-                     gradients, indices, rows, columns);
+                     terms, places, rows, columns);
     else
         scatter_rows(storage, to, gradients, indices, rows, columns);
 }
@@ -145,6 +144,8 @@ static bool scatter(const fw_volume *to, int64_t first, const fw_volume *gradien
                         UNSORTED);
     }
     fw_iterator_finish(&iterator);
+    if (fw_has_channels_last(to) && to->sizes[FW_AXIS_C] < AT_ONCE)
+        fw_promote_axis(&iterator, 1, 0);
     const int64_t count = to->sizes[FW_AXIS_D] * to->sizes[FW_AXIS_H] * to->sizes[FW_AXIS_W],
                   step = fw_position_step(to);
     fw_cursor at;
