@@ -60,6 +60,11 @@ static void start_chunk(worker *w, int64_t first, int64_t rows) {
         make_table(w, w->method == BY_ITEMS ? 1 : state->batch);
 }
 
+// A row's items by their channels.
+static fw_tile row_tile(const fw_volume *volume, char *data) {
+    return (fw_tile){data, volume->dtype, volume->strides[FW_AXIS_W], volume->strides[FW_AXIS_C]};
+}
+
 // Fills `items` with the rows' sums down their boxes, at `count` positions along W.
 static void sum_down(const worker *w, const fw_row *rows, int64_t row_count, int64_t count) {
     const fw_row_format *format = &w->state->format;
@@ -69,8 +74,7 @@ static void sum_down(const worker *w, const fw_row *rows, int64_t row_count, int
         return;
     }
     const fw_tile dense = {w->scratch, format->storage, format->width * w->size, w->size};
-    fw_tile from = {NULL, format->storage, w->state->from.strides[FW_AXIS_W],
-                    w->state->from.strides[FW_AXIS_C]};
+    fw_tile from = row_tile(&w->state->from, NULL);
     memset(w->items, 0, row_count * elements * w->lane_size);
     for (int64_t i = 0; i < row_count; i++) {
         for (int64_t d = 0; d < rows[i].depth; d++) {
@@ -86,21 +90,6 @@ static void sum_down(const worker *w, const fw_row *rows, int64_t row_count, int
     }
 }
 
-// Stores `count` items from a buffer whose items are `stride` bytes apart.
-static void store_items(const worker *w, char *target, const char *sums, int64_t stride,
-                        int64_t count) {
-    const int64_t width = w->state->format.width;
-    fw_tile from = {(char *)sums, fw_compute_dtype(w->state->format.storage), stride, w->lane_size};
-    fw_tile to = {target, w->state->format.storage, w->state->to.strides[FW_AXIS_W],
-                  w->state->to.strides[FW_AXIS_C]};
-    if (w->state->dense_to || width == 1) {
-        to.column_stride = w->state->dense_to ? w->size : to.row_stride;
-        fw_copy_tile(w->tier, &to, &from, 1, count * width);
-    } else {
-        fw_copy_tile(w->tier, &to, &from, count, width);
-    }
-}
-
 // Rows that follow one another in memory are stored as one.
 static void store_sums(const worker *w, const fw_row *rows, int64_t row_count) {
     const int64_t elements = w->count * w->state->format.width;
@@ -108,8 +97,10 @@ static void store_sums(const worker *w, const fw_row *rows, int64_t row_count) {
         while (next < row_count && w->state->dense_to &&
                rows[next].to == rows[next - 1].to + elements * w->size)
             next++;
-        store_items(w, rows[i].to, w->sums + i * elements * w->lane_size,
-                    w->state->format.width * w->lane_size, (next - i) * w->count);
+        const fw_tile to = row_tile(&w->state->to, rows[i].to),
+                      sums = {w->sums + i * elements * w->lane_size, fw_compute_dtype(to.dtype),
+                              w->state->format.width * w->lane_size, w->lane_size};
+        fw_copy_tile(w->tier, &to, &sums, (next - i) * w->count, w->state->format.width);
     }
 }
 
@@ -186,59 +177,56 @@ static void run_batch(worker *w) {
 }
 
 static void clear_row(const worker *w, char *target) {
-    const fw_row_format *format = &w->state->format;
-    double zero = 0;
-    const fw_tile from = {(char *)&zero, format->storage, 0, 0};
-    const fw_tile to = {target, format->storage, w->state->to.strides[FW_AXIS_W],
-                        w->state->to.strides[FW_AXIS_C]};
+    const fw_tile to = row_tile(&w->state->to, target),
+                  zero = {(char *)&(double){0}, to.dtype, 0, 0};
     if (w->state->dense_to)
-        memset(target, 0, w->count * format->width * w->size);
+        memset(target, 0, w->count * to.row_stride);
     else
-        fw_copy_tile(w->tier, &to, &from, w->count, format->width);
+        fw_copy_tile(w->tier, &to, &zero, w->count, w->state->format.width);
 }
 
-// The gradients that add up to a position along D or H.
-typedef struct {
-    int64_t position, begin, end;
-} box;
-
-FW_INLINE void find_box(box *found, const fw_index_map *map, int64_t position) {
-    if (position == found->position)
-        return;
-    found->begin = position == found->position + 1 ? found->end : fw_first_copy(map, position);
-    found->end = fw_first_copy(map, position + 1);
-    found->position = position;
+// Queues `count` rows along the innermost of their axes. `place` has the first one's offsets.
+static void queue_rows(worker *w, const char *from, char *to, const int64_t *place, int64_t count) {
+    const fw_nearest_backward *state = w->state;
+    const fw_axis inner = state->rows.axes[0];
+    // The box along D and H. Its end along the one that moves, if any, is the next box's start.
+    int64_t begins[2], sizes[2];
+    for (int i = 0; i < 2; i++) {
+        begins[i] = fw_first_copy(&state->maps[i], place[FW_FIRST_MAPPED + i]);
+        sizes[i] = fw_first_copy(&state->maps[i], place[FW_FIRST_MAPPED + i] + 1) - begins[i];
+    }
+    from += place[FW_FROM] + begins[0] * state->format.depth_stride +
+            begins[1] * state->format.height_stride;
+    const bool deep = inner.strides[FW_FIRST_MAPPED], high = inner.strides[FW_FIRST_MAPPED + 1];
+    const fw_index_map map = deep || high ? state->maps[high] : fw_identity_map(inner.size);
+    const int64_t first = deep || high ? place[FW_FIRST_MAPPED + high] : 0,
+                  origin = fw_first_copy(&map, first),
+                  stride =
+                      deep || high ? state->from.strides[FW_AXIS_D + high] : inner.strides[FW_FROM];
+    for (int64_t i = 0, begin = origin, end = 0; i < count; i++, begin = end) {
+        end = fw_first_copy(&map, first + i + 1);
+        const int64_t depth = deep ? end - begin : sizes[0], height = high ? end - begin : sizes[1];
+        char *target = to + (place[FW_TO] + i * inner.strides[FW_TO]);
+        if (depth == 0 || height == 0 || w->begin == w->end)
+            clear_row(w, target);
+        else
+            w->rows[w->row_count++] =
+                (fw_row){from + (begin - origin) * stride, depth, height, target};
+        if (w->row_count == state->batch)
+            run_batch(w);
+    }
 }
 
 static void run_rows(worker *w, char *const *data, int64_t begin, int64_t end) {
-    enum { ALONG_D = FW_FIRST_MAPPED, ALONG_H };
     const fw_nearest_backward *state = w->state;
-    const fw_index_map depth_map = state->maps[0], height_map = state->maps[1];
-    const fw_axis inner = state->rows.axes[0], outer = state->rows.axes[1];
-    const char *from = data[0] + w->begin * state->from.strides[FW_AXIS_W];
-    char *to = data[1] + w->first * state->to.strides[FW_AXIS_W];
-    box depth = {.position = -1}, height = {.position = -1};
     fw_cursor at;
     for (fw_seek_elements(&at, &state->rows, begin, end); fw_next_tile(&at);) {
         for (int64_t row = 0; row < at.rows; row++) {
-            for (int64_t column = 0; column < at.columns; column++) {
-                int64_t place[ALONG_H + 1];
-#pragma GCC unroll 4
-                for (int i = 0; i <= ALONG_H; i++)
-                    place[i] = at.offsets[i] + row * outer.strides[i] + column * inner.strides[i];
-                find_box(&depth, &depth_map, place[ALONG_D]);
-                find_box(&height, &height_map, place[ALONG_H]);
-                if (depth.begin == depth.end || height.begin == height.end || w->begin == w->end) {
-                    clear_row(w, to + place[FW_TO]);
-                    continue;
-                }
-                w->rows[w->row_count++] =
-                    (fw_row){from + (place[FW_FROM] + depth.begin * state->format.depth_stride +
-                                     height.begin * state->format.height_stride),
-                             depth.end - depth.begin, height.end - height.begin, to + place[FW_TO]};
-                if (w->row_count == state->batch)
-                    run_batch(w);
-            }
+            int64_t place[FW_MAX_OPERANDS];
+            for (int i = 0; i < FW_MAX_OPERANDS; i++)
+                place[i] = at.offsets[i] + row * state->rows.axes[1].strides[i];
+            queue_rows(w, data[0] + w->begin * state->from.strides[FW_AXIS_W],
+                       data[1] + w->first * state->to.strides[FW_AXIS_W], place, at.columns);
         }
     }
     run_batch(w);

@@ -11,7 +11,7 @@ enum {
     EVEN_CHUNK = 16384,  // Even runs need no buffer.
     SHORT_ROW = 16,    // Elements, below which transposing planes costs less than a row's overhead.
     GROUP_PLANES = 32, // As many floats as AVX2 sums at once.
-    LARGEST_GROUPED = 4096, // Elements in a plane, if a group is to stay in L2.
+    LARGEST_GROUPED = 8192, // Elements in a plane: it bounds a worker's workspace.
 };
 
 fw_status fw_schedule_nearest(fw_job *job) {
@@ -129,6 +129,9 @@ fw_status fw_schedule_nearest_backward(fw_job *job) {
                                        from.strides[FW_AXIS_D], from.strides[FW_AXIS_H]};
     backward->dense_from = fw_has_dense_rows(&from, channels_last);
     backward->dense_to = fw_has_dense_rows(&to, channels_last);
+    // Dense rows may be stored as one, even if they have one item.
+    if (backward->dense_to)
+        backward->to.strides[FW_AXIS_W] = backward->format.width * fw_size_of(to.dtype);
     find_rows(backward);
     size_buffers(job, backward, along);
     backward->even_length = find_even_length(backward, along);
