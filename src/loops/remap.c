@@ -155,16 +155,21 @@ static void run(const fw_job *job, char *const *data, fw_tasks *tasks, char *wor
     const int64_t lines = fw_iterator_count(&remap->lines);
     line_queue queue;
     queue.tier = job->tier;
-    queue.from = data[0] + remap->origin;
     queue.count = 0;
+    // Along an axis with no map, whole chunks differ only in where they start.
+    const mapped_axis *last = &remap->line_axes[remap->line_rank - 1];
     for (int64_t current = -1; fw_claim_tasks(tasks);) {
         for (int64_t task = tasks->begin, count = 0; task < tasks->end; task += count) {
             const int64_t first = task / lines * remap->chunk, line = task % lines;
-            if (first != current) {
-                current = first;
-                queue.to = data[1] + first * remap->line_axes[remap->line_rank - 1].to_stride;
-                queue.gather = make_pattern(remap, first, workspace);
-                fw_gather_compile(job->tier, &queue.gather, fw_min(lines - line, tasks->expected));
+            const bool shifts = !last->map && first + remap->chunk <= last->size;
+            const int64_t start = shifts ? 0 : first;
+            queue.to = data[1] + first * last->to_stride;
+            queue.from = data[0] + (remap->origin + (first - start) * last->from_stride);
+            if (start != current) {
+                current = start;
+                queue.gather = make_pattern(remap, start, workspace);
+                fw_gather_compile(job->tier, &queue.gather,
+                                  shifts ? tasks->expected : fw_min(lines - line, tasks->expected));
             }
             count = fw_min(lines - line, tasks->end - task);
             run_lines(remap, &queue, line, line + count);

@@ -51,7 +51,14 @@ typedef void tile_function(fw_tier tier, const fw_tile *to, const fw_tile *from,
                            int64_t columns);
 
 FW_INLINE void for_each_tile(tile_function *function, fw_tier tier, const fw_volume *to,
-                             const fw_volume *from, const fw_iterator *iterator) {
+                             const fw_volume *from, fw_iterator *iterator) {
+    // A tile of a few elements is mostly overhead, so a longer axis gives it more rows. Axes along
+    // which `to` does not move keep their order.
+    enum { FEW_ELEMENTS = 32 };
+    const fw_axis *axes = iterator->axes;
+    for (int axis = 2; axis < iterator->rank && axes[0].size * axes[1].size < FEW_ELEMENTS; axis++)
+        if (axes[axis].size > axes[1].size && axes[axis].strides[FW_TO] != 0)
+            fw_promote_axis(iterator, axis, 1);
     fw_cursor at;
     for (fw_seek_all(&at, iterator); fw_next_tile(&at);) {
         const fw_tile target = fw_tile_at(&at, FW_TO, to->data, to->dtype),

@@ -8,6 +8,7 @@
 enum {
     TILE_BYTES = 256 << 10,        // Stays in L2 while the boxes at its edges are added.
     LAYERED_TILE_BYTES = 64 << 10, // The same, where every layer passes over it.
+    NARROW_PATCH = 4,              // Columns. Wider patches are transposed in registers.
     TRANSPOSED_CHANNELS = 16,      // A cache line of floats.
     MOST_STAGED = 1 << 18,         // Elements: it bounds a worker's workspace.
 };
@@ -241,11 +242,36 @@ static void classify(segments_state *state) {
                      (!state->what.transposed || state->disjoint);
 }
 
+// Patches that cover an image only permute it.
+static fw_status schedule_patches(fw_job *job, const fw_segments *given) {
+    const int wide = given->transposed ? FW_FROM : FW_TO, narrow = FW_TO + FW_FROM - wide;
+    FW_TRY(fw_job_allocate(job, sizeof(fw_iterator), &job->state));
+    fw_iterator *axes = job->state;
+    axes->rank = 0;
+    for (int axis = 0; axis < FW_VOLUME_RANK; axis++) {
+        fw_axis blocks = {.size = given->wide.sizes[axis]}, layers = {.size = 1};
+        if (axis >= FW_AXIS_H) {
+            layers.size = given->axes[axis - FW_AXIS_D].layers;
+            layers.strides[wide] = given->axes[axis - FW_AXIS_D].layer_stride;
+            layers.strides[narrow] = given->narrow.strides[axis];
+        }
+        blocks.strides[wide] = given->wide.strides[axis];
+        blocks.strides[narrow] = given->narrow.strides[axis] * layers.size;
+        fw_iterator_add(axes, &layers, FW_TO);
+        fw_iterator_add(axes, &blocks, FW_TO);
+    }
+    fw_iterator_finish(axes);
+    return fw_schedule_shuffle(job);
+}
+
 fw_status fw_schedule_segments(fw_job *job) {
     const fw_segments *given = job->state;
     FW_TRY(fw_job_allocate(job, sizeof(segments_state), &job->state));
     segments_state *state = job->state;
     state->what = *given;
+    classify(state);
+    if (state->patches && state->covered && given->axes[2].layers <= NARROW_PATCH)
+        return schedule_patches(job, given);
     const fw_volume *result = given->transposed ? &given->narrow : &given->wide;
     const bool last = fw_has_channels_last(result);
     const bool turns = fw_has_channels_last(&given->narrow) != fw_has_channels_last(&given->wide);
@@ -262,7 +288,6 @@ fw_status fw_schedule_segments(fw_job *job) {
     state->tiling = fw_start_tiling(result->sizes);
     const int64_t tiles = fw_limit_tiles(&state->tiling, cuts, FW_COUNT(cuts), most);
 
-    classify(state);
     state->source = stage_source(job);
     state->sums = given->transposed && !state->disjoint && fw_is_half(result->dtype)
                       ? fw_reserve_volume(&job->workspace_size, FW_FLOAT32,

@@ -184,25 +184,32 @@ static void down_and_across(const fw_volume *to, const fw_volume *from,
     }
 }
 
+FW_INLINE void spread_taps(lane *sums, lane x, const weight *weights, int step, int64_t count,
+                           int64_t width) {
+    int64_t tap = 0;
+    for (; count > 2 && width == 1 && tap + LANES <= count; tap += LANES)
+        store(REAL_DTYPE, sums + tap,
+              multiply_add(step ? load(REAL_DTYPE, weights + tap) : splat(*weights), splat(x),
+                           load(REAL_DTYPE, sums + tap)));
+#pragma GCC unroll 2
+    for (; tap < count; tap++)
+        sums[tap * width] = multiply_add_lane(weights[tap * step], x, sums[tap * width]);
+}
+
 // Each sum gets its terms in the same order as from the transposed table.
 FW_INLINE void spread_as(fw_dtype storage, lane *to, const char *from, int64_t count, int64_t width,
                          fw_tap_table table, fw_range range) {
     for (int64_t i = 0; i < count; i++) {
         const lane x = load_lane(storage, from + i * width * fw_size_of(storage));
-        const int64_t first = table.taps[i].first - range.first;
-        const int64_t end = fw_min(table.taps[i].count, range.count - first);
+        const int64_t first = table.taps[i].first - range.first, end = first + table.taps[i].count;
         const weight *weights = (const weight *)table.weights + table.taps[i].weights;
-        int64_t tap = fw_max(-first, 0);
-        for (; width == 1 && tap + LANES <= end; tap += LANES) {
-            const real factors =
-                table.weight_step ? load(REAL_DTYPE, weights + tap) : splat(*weights);
-            store(REAL_DTYPE, to + first + tap,
-                  multiply_add(factors, splat(x), load(REAL_DTYPE, to + first + tap)));
-        }
-        for (; tap < end; tap++) {
-            lane *sum = to + (first + tap) * width;
-            *sum = multiply_add_lane(weights[tap * table.weight_step], x, *sum);
-        }
+        const int64_t begin = fw_max(first, 0), taps = fw_min(end, range.count) - begin;
+        // Linear interpolation is mostly overhead unless its loop unrolls.
+        if (end == first + 2 && first >= 0 && end <= range.count)
+            spread_taps(to + first * width, x, weights, table.weight_step, 2, width);
+        else if (taps > 0)
+            spread_taps(to + begin * width, x, weights + (begin - first) * table.weight_step,
+                        table.weight_step, taps, width);
     }
 }
 

@@ -40,13 +40,11 @@ static void cross_turned(const worker *w, fw_tile to, fw_tile from, int64_t rows
 }
 
 static void cross_rows(const worker *w, fw_tile to, fw_tile from, int64_t rows) {
-    // Beyond this, most of what was transposed would not be read.
-    enum { SPARSE = 8 };
     const fw_separable *state = w->state;
     const int64_t count = w->tile.result.sizes[FW_AXIS_W], lanes = state->kernels->lanes;
     const bool sparse =
         !state->walk.transposed &&
-        w->tile.source.sizes[FW_AXIS_W] > SPARSE * count * state->walk.rules[2].longest;
+        w->tile.source.sizes[FW_AXIS_W] > FW_SPARSE_TAPS * count * state->walk.rules[2].longest;
     if (state->walk.spreads) {
         state->kernels->spread(&to, &from, rows, w->tile.source.sizes[FW_AXIS_W], w->width,
                                &w->tile.tables[2],

@@ -131,12 +131,15 @@ static int64_t least_along_row(const fw_separable *state, int64_t bytes) {
     return fw_min(items, results_for(state, FW_AXIS_W, items));
 }
 
-// Too few for transposing to fill a vector.
+// Too few for transposing to fill a vector, or to pay where a backward leaves most results zero.
 static bool has_few_long_rows(const fw_separable *state) {
+    const fw_tap_rule *rule = &state->walk.rules[2];
     const int64_t *sizes = (state->across_first ? &state->from : &state->to)->sizes;
+    const bool sparse =
+        state->walk.transposed && rule->longest < rule->in / rule->out / FW_SPARSE_TAPS;
     return state->goes_across && fw_has_long_rows(&state->walk) &&
            state->buffer_dtype != FW_UINT8 &&
-           fw_count_of(sizes) / sizes[FW_AXIS_W] < state->kernels->lanes;
+           (sparse || fw_count_of(sizes) / sizes[FW_AXIS_W] < state->kernels->lanes);
 }
 
 static int64_t cut_tiles(fw_separable *state, int workers) {
@@ -157,7 +160,9 @@ static int64_t cut_tiles(fw_separable *state, int workers) {
         {FW_AXIS_W, state->batch ? FW_MAX_BYTES : least_along_row(state, SMALL_BUFFER / 2)}};
     const int64_t share = fw_task_size(fw_count_of(tiling->sizes), workers, 1, FW_MAX_BYTES);
     fw_cut_tiles(tiling, cheap, halos ? 2 : FW_COUNT(cheap), fits_snugly, state);
-    const int64_t count = fw_limit_tiles(tiling, cheap, 2, share);
+    // Long rows are cut along W instead, so that no two tiles make the same table.
+    const int64_t count =
+        fw_limit_tiles(tiling, cheap, fw_has_long_rows(&state->walk) ? 0 : 2, share);
     if (fw_count_of(tiling->tile) <= share && fits_at_all(state, tiling->tile))
         return count;
     const fw_halving dear[] = {

@@ -5,6 +5,9 @@
 #include "engines/resample/separable/combine.h"
 #include "loops/stage.h"
 
+// With more positions than this for each tap, most of what was transposed would not be used.
+enum { FW_SPARSE_TAPS = 8 };
+
 typedef struct {
     fw_walk walk;
     int64_t divisor;
