@@ -74,7 +74,7 @@ fw_status fw_add_node(fw_plan *plan, fw_scheduler *engine, void *state, const fw
     return append(plan, node, engine, state, job);
 }
 
-fw_status fw_begin_plan(fw_plan *plan, const fw_arg *args, size_t arg_count) {
+fw_status fw_begin_plan(fw_plan *plan, const fw_arg *args) {
     const fw_driver *driver = plan->overload->op->driver;
     plan->casts_outputs = plan->recasts_output = plan->prefers_torch = plan->torch_warns = false;
     plan->raises = FW_EXCEPTION_NONE;
@@ -82,7 +82,7 @@ fw_status fw_begin_plan(fw_plan *plan, const fw_arg *args, size_t arg_count) {
     const bool copied =
         plan->overload->form == FW_OUT && plan->overload->op->resizing == FW_COPIES_RESULT;
     plan->overlap = copied ? FW_READS_COPIES : driver->overlap;
-    FW_TRY(fw_take_inputs(plan, args, arg_count));
+    FW_TRY(fw_take_inputs(plan, args));
     const fw_status status = driver->infer(plan, args);
     const bool final = plan->raises && (status == FW_ERROR_PARAMETER || status == FW_ERROR_VALUE);
     return final ? fw_raise(plan->raises, status) : status;
@@ -131,7 +131,8 @@ fw_status fw_begin_inner(fw_plan *plan, const char *name, const fw_arg *args, si
     made->outer = plan;
     made->tier = plan->tier;
     made->state = made + 1;
-    return fw_begin_plan(made, args, arg_count);
+    FW_TRY(fw_complete_arguments(made, &args, arg_count));
+    return fw_begin_plan(made, args);
 }
 
 fw_status fw_finish_inner(fw_plan *inner, const fw_view *outputs) {

@@ -67,5 +67,5 @@ fw_status fw_require_layout(fw_plan *plan, int tensor, const fw_tensor *wanted, 
 fw_status fw_require_contiguous(fw_plan *plan, int tensor, fw_view *view);
 
 // For the core: a plan's first and last stretches.
-fw_status fw_begin_plan(fw_plan *plan, const fw_arg *args, size_t arg_count);
+fw_status fw_begin_plan(fw_plan *plan, const fw_arg *args);
 fw_status fw_lower_plan(fw_plan *plan);

@@ -157,42 +157,38 @@ static fw_status make_room(fw_plan *plan, int64_t count) {
     return FW_OK;
 }
 
-static int out_count(const fw_overload *overload) {
-    return overload->form == FW_OUT ? overload->output_count : 0;
-}
-
-fw_status fw_complete_arguments(fw_plan *plan, const fw_arg **args, size_t *arg_count) {
-    const fw_parameter *parameters = plan->overload->op->parameters;
-    const int count = plan->overload->parameter_count, outs = out_count(plan->overload);
-    plan->given_count = count;
-    if (!*args || *arg_count <= (size_t)outs || *arg_count >= (size_t)count + (size_t)outs)
+fw_status fw_complete_arguments(fw_plan *plan, const fw_arg **args, size_t arg_count) {
+    const fw_overload *overload = plan->overload;
+    const size_t count = (size_t)overload->parameter_count;
+    const size_t outs = overload->form == FW_OUT ? (size_t)overload->output_count : 0;
+    if (arg_count <= outs || arg_count > count + outs)
+        return FW_REFUSE(plan, FW_ERROR_PARAMETER, "takes %zu arguments, not %zu", count + outs,
+                         arg_count);
+    if (!*args)
+        return FW_REFUSE(plan, FW_ERROR_POINTER, "`%s` is null", "args");
+    const size_t given = arg_count - outs;
+    plan->given_count = (int)given;
+    if (given == count)
         return FW_OK;
-    const int given = plan->given_count = (int)*arg_count - outs;
     void *memory = NULL;
-    FW_TRY(fw_plan_allocate(plan, (count + outs) * (int64_t)sizeof(fw_arg), &memory));
-    fw_arg *all = memcpy(memory, *args, (size_t)given * sizeof(fw_arg));
-    for (int i = given; i < count; i++) {
-        if (!parameters[i].default_value)
+    FW_TRY(fw_plan_allocate(plan, (int64_t)((count + outs) * sizeof(fw_arg)), &memory));
+    fw_arg *all = memcpy(memory, *args, given * sizeof(fw_arg));
+    for (size_t i = given; i < count; i++) {
+        const fw_parameter *parameter = &overload->op->parameters[i];
+        if (!parameter->default_value)
             return FW_REFUSE(plan, FW_ERROR_PARAMETER,
-                             "takes %d arguments, not %zu: `%s` has no default", count + outs,
-                             *arg_count, parameters[i].name);
-        all[i] = *parameters[i].default_value;
+                             "takes %zu arguments, not %zu: `%s` has no default", count + outs,
+                             arg_count, parameter->name);
+        all[i] = *parameter->default_value;
     }
-    memcpy(all + count, *args + given, (size_t)outs * sizeof(fw_arg));
+    memcpy(all + count, *args + given, outs * sizeof(fw_arg));
     *args = all;
-    *arg_count = (size_t)count + (size_t)outs;
     return FW_OK;
 }
 
-fw_status fw_take_inputs(fw_plan *plan, const fw_arg *args, size_t arg_count) {
+fw_status fw_take_inputs(fw_plan *plan, const fw_arg *args) {
     const fw_overload *overload = plan->overload;
     const fw_parameter *parameters = overload->op->parameters;
-    const int wanted = overload->parameter_count + out_count(overload);
-    if (arg_count != (size_t)wanted)
-        return FW_REFUSE(plan, FW_ERROR_PARAMETER, "takes %d arguments, not %zu", wanted,
-                         arg_count);
-    if (!args)
-        return FW_REFUSE(plan, FW_ERROR_POINTER, "`%s` is null", "args");
     int64_t inputs = 0, outputs = overload->output_count;
     for (int i = overload->parameter_count - 1; i >= 0; i--) {
         FW_TRY(check_argument(plan, &parameters[i], &args[i]));

@@ -3,11 +3,11 @@
 
 #include "aten/plan.h"
 
-// If the caller has left arguments out, points `args` to a copy with their defaults.
-fw_status fw_complete_arguments(fw_plan *plan, const fw_arg **args, size_t *arg_count);
+// Checks their number. If some are left out, points `args` to a copy with their defaults.
+fw_status fw_complete_arguments(fw_plan *plan, const fw_arg **args, size_t arg_count);
 
-// Checks the arguments against the operator's row. In an inner plan, the tensors are fw_views.
-fw_status fw_take_inputs(fw_plan *plan, const fw_arg *args, size_t arg_count);
+// Checks the arguments against the declaration. In an inner plan, the tensors are fw_views.
+fw_status fw_take_inputs(fw_plan *plan, const fw_arg *args);
 
 // After `infer`: puts what the caller gave in the place of each natural output.
 fw_status fw_settle_outputs(fw_plan *plan, const fw_arg *args);

@@ -26,8 +26,8 @@ static fw_status apply_options(fw_plan *plan, const fw_options *options) {
 static fw_status fill_plan(fw_plan *plan, const fw_arg *args, size_t arg_count,
                            const fw_options *options) {
     FW_TRY(apply_options(plan, options));
-    FW_TRY(fw_complete_arguments(plan, &args, &arg_count));
-    FW_TRY(fw_begin_plan(plan, args, arg_count));
+    FW_TRY(fw_complete_arguments(plan, &args, arg_count));
+    FW_TRY(fw_begin_plan(plan, args));
     const fw_status status = fw_settle_outputs(plan, args);
     if (status == FW_ERROR_PARAMETER || status == FW_ERROR_OVERLAP)
         return fw_refuse_output(plan, status);
@@ -104,7 +104,7 @@ const fw_tensor *fw_plan_output(const fw_plan *plan, size_t index) {
 }
 
 bool fw_plan_updates(const fw_plan *plan, size_t argument) {
-    return plan && argument < (size_t)plan->overload->parameter_count &&
+    return plan && argument < (size_t)plan->given_count &&
            plan->overload->op->parameters[argument].updated;
 }
 

@@ -33,6 +33,8 @@ static void test_defaults_of_each_type(void **unused) {
     assert_result(call("sum", ARGS(x)), 20);
     assert_result(call("amin", ARGS(x)), -6);
     assert_result(call("avg_pool2d", ARGS(x, two)), -0.5F, 5.5F);
+    assert_refused(fw_call("sum", ARGS(x, fw_arg_generator((fw_generator){0})), NULL, NULL),
+                   FW_ERROR_PARAMETER, "`dtype` must be a dtype");
     const fw_tensor exact = call("gelu", ARGS(x, fw_arg_text("none")));
     check_result(call("gelu", ARGS(x)), exact.data, sizeof values);
     fw_free(exact.data);

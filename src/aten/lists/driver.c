@@ -41,7 +41,7 @@ static fw_status begin_item(fw_plan *plan, const fw_arg *args, int item, fw_plan
     const fw_list_rules *rules = plan->overload->op->details;
     const fw_parameter *parameters = plan->overload->op->parameters;
     fw_view views[FW_MAX_ITEM_TENSORS], *view = views;
-    fw_arg own[FW_MAX_PARAMETERS + 1];
+    fw_arg own[FW_MAX_PARAMETERS];
     int count = 0;
     for (int tensor = 0; count < plan->overload->parameter_count; count++) {
         const fw_arg *arg = &args[count];
@@ -60,8 +60,6 @@ static fw_status begin_item(fw_plan *plan, const fw_arg *args, int item, fw_plan
         own[count] = fw_arg_view(view++);
         tensor += length;
     }
-    if (rules->adds_alpha)
-        own[count++] = fw_arg_scalar(fw_int(1));
     return fw_begin_inner(plan, rules->inner, own, (size_t)count, inner);
 }
 

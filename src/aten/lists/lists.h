@@ -8,7 +8,6 @@ typedef struct {
     // It takes the same arguments, with an item in the place of each list. A list that may be empty
     // is marked optional, and then gives none.
     const char *inner;
-    bool adds_alpha;     // It also takes an `alpha`, which is 1.
     bool one_of_tensor;  // A lone tensor has rank 0,
     bool each_of_tensor; // or it has an element for each item.
 } fw_list_rules;

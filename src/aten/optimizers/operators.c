@@ -15,24 +15,30 @@ static double number(const fw_plan *plan, const fw_arg *args, fw_name name) {
     return arg && arg->kind == FW_ARG_SCALAR ? fw_real_part(arg->as.scalar) : 0;
 }
 
+static int *place_of(fw_update_state *state, fw_name name) {
+    switch (name) {
+    case FW_NAME_state_steps: return &state->step_tensor;
+    case FW_NAME_lr: return &state->lr_tensor;
+    case FW_NAME_found_inf: return &state->found_inf_tensor;
+    default: return &state->scale_tensor;
+    }
+}
+
 // Finds the tensors after the arrays, each of which holds one number.
 static fw_status find_numbers(fw_plan *plan, fw_update_state *state, int first) {
     state->step_tensor = state->lr_tensor = state->scale_tensor = state->found_inf_tensor = -1;
-    for (int i = first; i < plan->input_count; i++) {
-        const char *name = plan->tensor_names[i];
-        int *place = strcmp(name, "state_steps") == 0 ? &state->step_tensor
-                     : strcmp(name, "lr") == 0        ? &state->lr_tensor
-                     : strcmp(name, "found_inf") == 0 ? &state->found_inf_tensor
-                                                      : &state->scale_tensor;
+    const fw_parameter *parameter = &plan->overload->op->parameters[first];
+    for (int i = first; i < plan->input_count; i++, parameter++) {
+        while (parameter->kind != FW_ARG_TENSOR)
+            parameter++;
         if (!fw_is_given(plan, i))
             continue;
-        FW_TRY(fw_check_dtype(plan, i,
-                              place == &state->step_tensor || place == &state->lr_tensor
-                                  ? FW_REALS
-                                  : 1 << FW_FLOAT32));
+        const bool any_real = parameter->id == FW_NAME_state_steps || parameter->id == FW_NAME_lr;
+        FW_TRY(fw_check_dtype(plan, i, any_real ? FW_REALS : 1 << FW_FLOAT32));
         if (plan->spans[i].count != 1)
-            return FW_REFUSE(plan, FW_ERROR_PARAMETER, "`%s` must have one element", name);
-        *place = i;
+            return FW_REFUSE(plan, FW_ERROR_PARAMETER, "`%s` must have one element",
+                             parameter->name);
+        *place_of(state, parameter->id) = i;
     }
     return FW_OK;
 }
