@@ -11,15 +11,19 @@ typedef struct {
 } product_axes;
 
 // An absent axis is one of size 1.
-static fw_matrices describe(int index, const fw_tensor *tensor, const fw_tensor *shape,
-                            product_axes has) {
+static void describe(fw_plan *plan, int matrix, int index, product_axes has) {
+    const fw_tensor *tensor = &plan->tensors[index],
+                    *shape = matrix == FW_ADDEND ? fw_result_of(plan) : tensor;
     const bool present[] = {has.batches, has.rows, has.columns};
     int64_t strides[FW_COUNT(present)];
     for (int i = 0, axis = 0; i < (int)FW_COUNT(present); axis += present[i++])
         strides[i] = present[i] && shape->sizes[axis] > 1
                          ? fw_broadcast_stride(tensor, shape, axis) * fw_size_of(tensor->dtype)
                          : 0;
-    return (fw_matrices){index, tensor->dtype, strides[0], strides[1], strides[2]};
+    fw_matmul *problem = plan->state;
+    problem->tensors[matrix] = index;
+    problem->batch_strides[matrix] = strides[0];
+    problem->each.matrices[matrix] = (fw_tile){NULL, tensor->dtype, strides[1], strides[2]};
 }
 
 static fw_status take_scale(const fw_plan *plan, const fw_arg *args, fw_name name, double *scale) {
@@ -32,7 +36,7 @@ static fw_status take_scale(const fw_plan *plan, const fw_arg *args, fw_name nam
     return FW_OK;
 }
 
-static fw_status take_addend(fw_plan *plan, const fw_arg *args, fw_matmul *state) {
+static fw_status take_addend(fw_plan *plan, const fw_arg *args, fw_gemm *each) {
     const fw_tensor *result = &plan->tensors[3];
     fw_tensor both;
     fw_copy_shape(&both, result);
@@ -41,11 +45,11 @@ static fw_status take_addend(fw_plan *plan, const fw_arg *args, fw_matmul *state
                          "`self` has shape %s, which does not broadcast to %s",
                          fw_show_shape(&plan->tensors[0]).text, fw_show_shape(result).text);
     FW_TRY(fw_check_same_dtype(plan, 1, 0));
-    FW_TRY(take_scale(plan, args, FW_NAME_beta, &state->beta));
-    FW_TRY(take_scale(plan, args, FW_NAME_alpha, &state->alpha));
+    FW_TRY(take_scale(plan, args, FW_NAME_beta, &each->beta));
+    FW_TRY(take_scale(plan, args, FW_NAME_alpha, &each->alpha));
     // As in BLAS, which PyTorch does not use for halves.
-    if (state->alpha == 0 && !fw_is_half(result->dtype))
-        state->depth = 0;
+    if (each->alpha == 0 && !fw_is_half(result->dtype))
+        each->depth = 0;
     return FW_OK;
 }
 
@@ -54,27 +58,26 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
     const int left = plan->input_count - 2, right = left + 1;
     const fw_tensor *a = &plan->tensors[left], *b = &plan->tensors[right];
     fw_tensor *result = &plan->tensors[plan->input_count], wanted;
-    fw_matmul *state = plan->state;
+    fw_matmul *problem = plan->state;
+    fw_gemm *each = &problem->each;
     FW_TRY(fw_check_dtype(plan, left, FW_FLOATS));
     FW_TRY(fw_check_same_dtype(plan, right, left));
     FW_TRY(fw_check_rank(plan, left, has.batches + has.rows + 1, has.batches + has.rows + 1));
     FW_TRY(
         fw_check_rank(plan, right, has.batches + has.columns + 1, has.batches + has.columns + 1));
-    state->batches = has.batches ? a->sizes[0] : 1;
-    state->rows = has.rows ? a->sizes[has.batches] : 1;
-    state->columns = has.columns ? b->sizes[b->rank - 1] : 1;
-    state->depth = a->sizes[a->rank - 1];
+    problem->batches = has.batches ? a->sizes[0] : 1;
+    *each = (fw_gemm){.rows = has.rows ? a->sizes[has.batches] : 1, .alpha = 1};
+    each->columns = has.columns ? b->sizes[b->rank - 1] : 1;
+    each->depth = a->sizes[a->rank - 1];
     fw_copy_shape(&wanted, b);
-    wanted.sizes[0] = state->batches;
-    wanted.sizes[has.batches] = state->depth;
+    wanted.sizes[0] = problem->batches;
+    wanted.sizes[has.batches] = each->depth;
     FW_TRY(fw_check_shape(plan, right, &wanted));
     fw_copy_shape(result, a);
-    result->sizes[a->rank - 1] = state->columns;
+    result->sizes[a->rank - 1] = each->columns;
     result->rank -= !has.columns;
     fw_set_contiguous_strides(result);
-    state->alpha = 1;
-    state->beta = 0;
-    return left > 0 ? take_addend(plan, args, state) : FW_OK;
+    return left > 0 ? take_addend(plan, args, each) : FW_OK;
 }
 
 static fw_status scale_addend(fw_plan *plan, double beta) {
@@ -87,10 +90,10 @@ static fw_status scale_addend(fw_plan *plan, double beta) {
 }
 
 // As measured on Zen 3, Zen 5 and Sapphire Rapids. Elsewhere than on x86 it has not been.
-static bool torch_is_faster(const fw_job *job, const fw_matmul *state) {
+static bool torch_is_faster(const fw_job *job, const fw_gemm *each) {
     enum { FEWEST_TERMS = 4096 };
     const fw_dtype dtype = job->tensors[0].dtype;
-    if ((double)job->spans[job->input_count].count * (double)state->depth <= FEWEST_TERMS)
+    if ((double)job->spans[job->input_count].count * (double)each->depth <= FEWEST_TERMS)
         return false;
     const fw_processor processor = fw_describe_processor();
     if (job->tier < FW_TIER_AVX2)
@@ -99,29 +102,25 @@ static bool torch_is_faster(const fw_job *job, const fw_matmul *state) {
     if (!fw_is_half(dtype))
         return processor.is_intel;
     // Instructions for halves are no help to a product that is bound by memory.
-    const bool thin = fw_min(fw_min(state->rows, state->columns), state->depth) == 1;
+    const bool thin = fw_min(fw_min(each->rows, each->columns), each->depth) == 1;
     return !thin &&
            (dtype == FW_BFLOAT16 ? processor.multiplies_bfloat16 : processor.multiplies_float16);
 }
 
 static fw_status lower(fw_plan *plan) {
-    fw_matmul *state = plan->state;
-    if (state->depth == 0)
-        return scale_addend(plan, state->beta);
+    fw_matmul *problem = plan->state;
+    fw_gemm *each = &problem->each;
+    if (each->depth == 0)
+        return scale_addend(plan, each->beta);
     const product_axes has = *(const product_axes *)plan->overload->op->details;
     const int left = plan->input_count - 2, right = left + 1, result = right + 1;
-    const fw_tensor *tensors = plan->tensors;
-    fw_matrices *matrices = state->matrices;
-    matrices[FW_LEFT] =
-        describe(left, &tensors[left], &tensors[left], (product_axes){has.batches, has.rows, true});
-    matrices[FW_RIGHT] = describe(right, &tensors[right], &tensors[right],
-                                  (product_axes){has.batches, true, has.columns});
-    matrices[FW_RESULT] = describe(result, &tensors[result], &tensors[result], has);
-    matrices[FW_ADDEND] =
-        left > 0 ? describe(0, tensors, &tensors[result], has) : matrices[FW_RESULT];
+    describe(plan, FW_LEFT, left, (product_axes){has.batches, has.rows, true});
+    describe(plan, FW_RIGHT, right, (product_axes){has.batches, true, has.columns});
+    describe(plan, FW_ADDEND, left > 0 ? 0 : result, has);
+    describe(plan, FW_RESULT, result, has);
     const fw_job *job = NULL;
-    FW_TRY(fw_add_node(plan, fw_schedule_matmul, state, &job));
-    plan->prefers_torch = torch_is_faster(job, state);
+    FW_TRY(fw_add_node(plan, fw_schedule_matmul, problem, &job));
+    plan->prefers_torch = torch_is_faster(job, each);
     return FW_OK;
 }
 

@@ -1,67 +1,150 @@
-// Products with a few rows, which read `b` once and where it lies, and tiny ones.
+// The kernels for a few rows and for batches of tiny matrices, and the table of all.
 #include "engines/gemm/panels.h"
 
-enum { SWEPT = 4 };
+static real *sums_of_row(const fw_product *product, int64_t row) {
+    return (real *)(product->sums + row * product->sums_pitch);
+}
 
-// Adds `count` rows of `b` to one row of sums. They are summed first, which halves the error. A
-// last vector steps back to end at the edge.
-FW_INLINE void sweep_rows(fw_dtype storage, int count, const fw_product *product, int64_t row,
-                          int64_t k, real *sums) {
-    const int64_t step = product->b.row_stride, size = size_in(storage),
-                  last = (product->columns - LANES) * size;
-    const char *b = product->b.data + k * step;
-    real factors[SWEPT];
-    EACH(i, count)
-    factors[i] = splat(((const loose_lane *)fw_shift_tile(product->a, row, k).data)[i]);
-    for (int64_t next = 0; next < last + LANES * size; next += LANES * size, sums++) {
-        const int64_t at = fw_min(next, last);
-        real sum = splat(0);
-        EACH(i, count) {
-            __builtin_prefetch(b + (i + 2 * SWEPT) * step + at, 0, 2);
-            const real term = load(storage, b + i * step + at);
-            sum = i ? multiply_add(factors[i], term, sum) : factors[i] * term;
+static __attribute__((noinline)) void finish_sums(const fw_product *restrict product) {
+    enum { AT_ONCE = 4 };
+    const int64_t bytes = product->columns * (int64_t)sizeof(lane),
+                  whole = bytes & -(AT_ONCE * (int64_t)sizeof(real));
+    for (int64_t row = 0; row < product->rows; row++) {
+        const real *from = sums_of_row(product, row);
+        real sums[AT_ONCE];
+        for (int64_t at = 0; at < whole; at += sizeof sums) {
+            EACH(i, AT_ONCE) sums[i] = *from++;
+            finish_tile(1, AT_ONCE, product, row, 1, at, LANES, sums);
         }
-        *sums += sum;
+        for (int64_t at = whole; at < bytes; at += sizeof(real)) {
+            sums[0] = *from++;
+            finish_tile(1, 1, product, row, 1, at, (bytes - at) / (int64_t)sizeof(lane), sums);
+        }
     }
+}
+
+enum { SWEPT = 4 }; // Rows of `b` that are summed before they are added, which halves the error.
+
+FW_INLINE void load_factors(int count, const fw_product *product, int64_t row, int64_t k,
+                            real *factors) {
+    EACH(i, count)
+    factors[i] = splat(load_lane(REAL_DTYPE, fw_shift_tile(product->a, row, k + i).data));
+}
+
+FW_INLINE real sum_rows(fw_dtype storage, int count, const real *factors, const char *b,
+                        int64_t step, int64_t width) {
+    real sum = factors[0] * load_first(storage, b, width);
+    EACH(i, count - 1)
+    sum = multiply_add(factors[i + 1], load_first(storage, b + (i + 1) * step, width), sum);
+    return sum;
+}
+
+// Adds `count` rows of `b` to the whole groups of each row of sums.
+FW_INLINE void sweep_across(fw_dtype storage, int count, const fw_product *product, int64_t k) {
+    const int64_t step = product->b.row_stride, size = LANES * size_in(storage);
+    for (int64_t row = 0; row < product->rows; row++) {
+        const char *b = product->b.data + k * step;
+        real factors[SWEPT], *sums = sums_of_row(product, row);
+        load_factors(count, product, row, k, factors);
+        for (int64_t groups = product->columns / GROUP; groups > 0;
+             groups--, b += REALS * size, sums += REALS) {
+            EACH(i, count) __builtin_prefetch(b + (i + 2 * SWEPT) * step, 0, 2);
+            EACH(j, REALS)
+            sums[j] = (k ? sums[j] : splat(0)) +
+                      sum_rows(storage, count, factors, b + j * size, step, LANES);
+        }
+    }
+}
+
+// The same sums for one vector of columns, which stay in a register.
+FW_INLINE real sweep_down(fw_dtype storage, const fw_product *product, int64_t row, int64_t left,
+                          int64_t width) {
+    const int64_t step = product->b.row_stride;
+    const char *b = product->b.data + left * size_in(storage);
+    real sum = splat(0), factors[SWEPT];
+    int64_t k = 0;
+    for (; k + SWEPT <= product->depth; k += SWEPT) {
+        __builtin_prefetch(b + (k + 16 * SWEPT) * step);
+        load_factors(SWEPT, product, row, k, factors);
+        sum += sum_rows(storage, SWEPT, factors, b + k * step, step, width);
+    }
+    for (; k < product->depth; k++) {
+        load_factors(1, product, row, k, factors);
+        sum += sum_rows(storage, 1, factors, b + k * step, step, width);
+    }
+    return sum;
 }
 
 FW_INLINE void sweep_in(fw_dtype storage, const fw_product *product) {
-    const int64_t whole = product->columns / LANES, extra = product->columns % LANES;
-    const int64_t vectors = whole + (extra > 0);
-    real *sums = memset(product->scratch, 0, product->rows * vectors * sizeof(real));
+    const int64_t columns = product->columns, whole = columns & -GROUP;
     int64_t k = 0;
-    for (; k + SWEPT <= product->depth; k += SWEPT)
+    for (; whole > 0 && k + SWEPT <= product->depth; k += SWEPT)
+        sweep_across(storage, SWEPT, product, k);
+    for (; whole > 0 && k < product->depth; k++)
+        sweep_across(storage, 1, product, k);
+    for (int64_t left = whole; left < columns; left += LANES)
         for (int64_t row = 0; row < product->rows; row++)
-            sweep_rows(storage, SWEPT, product, row, k, sums + row * vectors);
-    for (; k < product->depth; k++)
-        for (int64_t row = 0; row < product->rows; row++)
-            sweep_rows(storage, 1, product, row, k, sums + row * vectors);
-    for (int64_t row = 0; row < product->rows; row++, sums += vectors) {
-        finish_row(product, row, 0, (const lane *)sums, whole * LANES);
-        if (extra)
-            finish_row(product, row, whole * LANES, (const lane *)(sums + vectors) - extra, extra);
-    }
+            sums_of_row(product, row)[left / LANES] =
+                sweep_down(storage, product, row, left, columns - left);
 }
 
-static void sweep(const fw_product *product) {
+static void sweep(const fw_product *restrict product) {
     FOR_VECTOR_STORAGE(product->b.dtype, sweep_in, product);
+    finish_sums(product);
 }
 
-// The side of a tile of dots whose sums fit the registers, and the most lines of one factor in any.
-enum { DOT_SIDE = REALS == 1 ? 4 : 2, MOST_LINES = 4, MOST_DOTS = DOT_SIDE * DOT_SIDE };
+// The tile of dots whose sums fit the registers, and the most lines of one factor in any.
+enum {
+    DOT_ROWS = REALS == 1 ? 4 : 2,
+    DOT_COLUMNS = REALS == 1 ? 4 : 3,
+    MOST_LINES = 4,
+    MOST_DOTS = DOT_ROWS * DOT_COLUMNS
+};
 
-// Takes in one group of each line. Lanes before the place `skipped` are left out.
+// Takes in `count` terms of each line, a group at most.
 FW_INLINE void add_groups(fw_dtype storage, int rows, int columns, const char *const *a,
-                          const char *const *b, int64_t k, int64_t skipped, real sums[][REALS]) {
+                          const char *const *b, int64_t k, int64_t count, real sums[][REALS]) {
     EACH(part, REALS) {
-        EACH(dot, rows * columns) {
-            const real sum = multiply_add(
-                load_part(REAL_DTYPE, a[dot / columns] + k * sizeof(lane), part),
-                load_part(storage, b[dot % columns] + k * size_in(storage), part), sums[dot][part]);
-            sums[dot][part] =
-                skipped ? choose(lanes_from(skipped, part), sum, sums[dot][part]) : sum;
+        const int64_t first = k + (int64_t)part * LANES, width = count - (int64_t)part * LANES;
+        real terms[MOST_LINES];
+        EACH(j, columns) {
+            terms[j] = load_first(storage, b[j] + first * size_in(storage), width);
+#ifdef FW_ISA_avx2
+            if (rows > 1)
+                __asm__("" : "+x"(terms[j])); // Or gcc would load it again for each row.
+#endif
+        }
+        EACH(i, rows) {
+            const real factor = load_first(REAL_DTYPE, a[i] + first * sizeof(lane), width);
+            EACH(j, columns)
+            sums[i * columns + j][part] =
+                multiply_add(factor, terms[j], sums[i * columns + j][part]);
         }
     }
+}
+
+// Lane i of the result is the total of x[i], added by halves as in fold_group(). Each step folds
+// two vectors into one.
+FW_INLINE real fold_vectors(real *x, int count) {
+#if VECTOR_BYTES
+    EACH(step, LANES - 1) {
+        const int half = half_at(LANES, step), i = step - (LANES - 2 * half),
+                  bytes = half * (int)sizeof(lane);
+        if (i >= count)
+            continue;
+        const real p = x[i], q = x[i + half < count ? i + half : i];
+        if (bytes < LANE128_BYTES) {
+            x[i] = (real)zip_low((vec_bytes)p, (vec_bytes)q, sizeof(lane)) +
+                   (real)zip_high((vec_bytes)p, (vec_bytes)q, sizeof(lane));
+            continue;
+        }
+        mask upper;
+        EACH(place, LANES) upper[place] = place & half ? -1 : 0;
+        x[i] = choose(upper, q, p) + (real)swap_lanes128((vec_bytes)choose(upper, p, q), bytes);
+    }
+#endif
+    (void)count;
+    return x[0];
 }
 
 // Lines beyond the edges repeat the last.
@@ -74,28 +157,49 @@ FW_INLINE void dot_tile(fw_dtype storage, int rows, int columns, const fw_produc
     EACH(j, columns)
     b[j] = fw_shift_tile(product->b, 0, fw_min(left + j, product->columns - 1)).data;
     EACH(dot, rows * columns) { EACH(part, REALS) sums[dot][part] = splat(0); }
-    for (int64_t k = 0; k + GROUP <= depth; k += GROUP) {
+    int64_t k = 0;
+    // With enough tiles down the same columns, each fetches just one of the next, which spreads the
+    // traffic.
+    if (rows > 1 && product->rows > rows * (columns - 1)) {
+        const char *next = b[0] + ahead + top / rows % columns * product->b.column_stride;
+        for (; k + GROUP <= depth; k += GROUP) {
+            __builtin_prefetch(next + k * size_in(storage), 0, 2);
+            add_groups(storage, rows, columns, a, b, k, GROUP, sums);
+        }
+    }
+    for (; k + GROUP <= depth; k += GROUP) {
         EACH(j, columns - (columns == 1))
         __builtin_prefetch(b[j] + k * size_in(storage) + ahead, 0, 2);
-        add_groups(storage, rows, columns, a, b, k, 0, sums);
+        add_groups(storage, rows, columns, a, b, k, GROUP, sums);
     }
     if (depth % GROUP)
-        add_groups(storage, rows, columns, a, b, depth - GROUP, GROUP - depth % GROUP, sums);
-    lane totals[MOST_DOTS];
-    EACH(dot, rows * columns) totals[dot] = fold_group(sums[dot], plus);
-    for (int64_t i = 0; i < fw_min(rows, product->rows - top); i++)
-        finish_row(product, top + i, left, totals + i * columns,
-                   fw_min(columns, product->columns - left));
+        add_groups(storage, rows, columns, a, b, depth & -GROUP, depth & (GROUP - 1), sums);
+    real folded[MOST_DOTS], totals[MOST_DOTS];
+    EACH(dot, rows * columns) {
+        EACH(step, REALS - 1) {
+            const int half = half_at(REALS, step), i = step - (REALS - 2 * half);
+            sums[dot][i] += sums[dot][i + half];
+        }
+        folded[dot] = sums[dot][0];
+    }
+    EACH(i, (rows * columns + LANES - 1) / LANES)
+    totals[i] = fold_vectors(folded + (ptrdiff_t)i * LANES, rows * columns - i * LANES);
+    // Columns beyond the edge land in the padding.
+    EACH(i, rows) {
+        if (top + i < product->rows)
+            memcpy((lane *)sums_of_row(product, top + i) + left,
+                   (lane *)totals + (ptrdiff_t)i * columns, columns * sizeof(lane));
+    }
 }
 
 FW_INLINE void dots_in(fw_dtype storage, const fw_product *product) {
     if (product->rows > 1)
-        for (int64_t left = 0; left < product->columns; left += DOT_SIDE)
-            for (int64_t top = 0; top < product->rows; top += DOT_SIDE)
-                if (DOT_SIDE > 2 && product->rows - top > 2)
-                    dot_tile(storage, DOT_SIDE, DOT_SIDE, product, top, left);
+        for (int64_t left = 0; left < product->columns; left += DOT_COLUMNS)
+            for (int64_t top = 0; top < product->rows; top += DOT_ROWS)
+                if (DOT_ROWS > 2 && product->rows - top > 2)
+                    dot_tile(storage, DOT_ROWS, DOT_COLUMNS, product, top, left);
                 else
-                    dot_tile(storage, 2, DOT_SIDE, product, top, left);
+                    dot_tile(storage, 2, DOT_COLUMNS, product, top, left);
     else if (product->columns > 1)
         for (int64_t left = 0; left < product->columns; left += MOST_LINES)
             dot_tile(storage, 1, MOST_LINES, product, 0, left);
@@ -103,26 +207,51 @@ FW_INLINE void dots_in(fw_dtype storage, const fw_product *product) {
         dot_tile(storage, 1, 1, product, 0, 0);
 }
 
-static void dots(const fw_product *product) {
+static void dots(const fw_product *restrict product) {
     FOR_VECTOR_STORAGE(product->b.dtype, dots_in, product);
+    finish_sums(product);
 }
 
-FW_INLINE void elements_in(fw_dtype storage, const fw_product *given) {
-    const fw_product product = *given; // The stores cannot alias a copy.
+static void interleaved(const fw_product *given, int64_t count) {
+    const fw_product product = *given;
     for (int64_t row = 0; row < product.rows; row++) {
         for (int64_t column = 0; column < product.columns; column++) {
-            lane sum = 0;
-            for (int64_t k = 0; k < product.depth; k++)
-                sum = fused(load_lane(storage, fw_shift_tile(product.a, row, k).data),
-                            load_lane(storage, fw_shift_tile(product.b, k, column).data), sum);
-            finish_element(storage, &product, row, column, sum);
+            fw_product element = product;
+            element.to = fw_shift_tile(product.to, 0, column);
+            if (product.addend.data)
+                element.addend = fw_shift_tile(product.addend, 0, column);
+            for (int64_t at = 0; at < count * (int64_t)sizeof(lane); at += GROUP_BYTES) {
+                real sums[REALS];
+                EACH(j, REALS) sums[j] = splat(0);
+                for (int64_t k = 0; k < product.depth; k++)
+                    EACH(j, REALS)
+                sums[j] = multiply_add(
+                    load_part(REAL_DTYPE, fw_shift_tile(product.a, row, k).data + at, j),
+                    load_part(REAL_DTYPE, fw_shift_tile(product.b, k, column).data + at, j),
+                    sums[j]);
+                finish_tile(1, REALS, &element, row, 1, at, LANES, sums);
+            }
         }
     }
 }
 
-static void elements(const fw_product *product) {
-    FOR_VECTOR_STORAGE(product->b.dtype, elements_in, product);
-}
-
-const fw_product_kernels FW_VARIANT(fw_products) = {panels, sweep, dots, elements,
-                                                    pack,   LANES, PANEL};
+const fw_gemm_config FW_VARIANT(fw_gemm_config) = {
+    .dtype = REAL_DTYPE,
+    .lanes = LANES,
+    .mr = MR,
+    .nr = NR,
+    .tall_mr = TALL_MR,
+    .kc = 384, // A tile's rows of `a` fit the L1 cache, and its sums stay short.
+    .dot_columns = DOT_COLUMNS,
+    .microkernels = {{tile_2x1, tile_4x1, tile_6x1, tile_8x1},
+                     {tile_2x2, tile_4x2, tile_6x2},
+#if PANEL_VECTORS == 4
+                     {tile_2x3, tile_4x3, tile_6x3},
+                     {tile_2x4, tile_4x4, tile_6x4}
+#endif
+    },
+    .pack_rows = pack_rows,
+    .sweep = sweep,
+    .dots = dots,
+    .interleaved = interleaved,
+};

@@ -1,21 +1,13 @@
-// Products of batches of matrices with any strides: alpha * left right + beta * addend.
+// The engine of matrix products: batches of them, shared among threads.
 #pragma once
 
-#include "runtime/job.h"
-
-enum { FW_LEFT, FW_RIGHT, FW_ADDEND, FW_RESULT, FW_MATRICES };
-
-// A batch of matrices. Strides are in bytes.
-typedef struct {
-    int tensor;
-    fw_dtype dtype;
-    int64_t batch_stride, row_stride, column_stride;
-} fw_matrices;
+#include "engines/gemm/gemm.h"
 
 typedef struct {
-    fw_matrices matrices[FW_MATRICES];
-    int64_t batches, rows, columns, depth; // None is 0.
-    double alpha, beta;                    // There is an addend unless beta is 0.
+    fw_gemm each; // Its matrices, sizes and scales, and nothing else. They have one dtype.
+    int64_t batches;
+    int tensors[FW_MATRICES];           // Which of the job's holds each matrix.
+    int64_t batch_strides[FW_MATRICES]; // In bytes.
 } fw_matmul;
 
 // The job's state is an fw_matmul, which it only reads.

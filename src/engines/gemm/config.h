@@ -1,0 +1,47 @@
+// What an instruction set gives the GEMM library for one compute dtype: block sizes and kernels.
+#pragma once
+
+#include "loops/tile.h"
+
+// What a kernel does: to = alpha * a b + beta * addend. All but `b` are in the compute dtype, and
+// `to` and `addend` have dense rows.
+typedef struct {
+    fw_tile a, b, to;
+    fw_tile addend;     // With no data if there is none. It may be `to`.
+    int64_t panel_step; // Bytes from one panel of `b` to the next.
+    int64_t rows, columns, depth;
+    double alpha, beta;
+    char *sums; // Scratch for `sweep` and `dots`: aligned rows, with room for 3 more columns.
+    int64_t sums_pitch;
+    // A microkernel prefetches a column of this for each tile, to have it at hand for packing.
+    fw_tile next;
+} fw_product;
+
+typedef void fw_product_kernel(const fw_product *product);
+
+// Computes `rows` rows from `top` on, between two columns. `panel` is the panel of `b` at `left`:
+// `depth` dense rows in the compute dtype. `a` may have any strides.
+typedef void fw_microkernel(const fw_product *product, const char *panel, int64_t top, int64_t rows,
+                            int64_t left, int64_t right);
+
+enum { FW_MOST_VECTORS = 4, FW_MOST_ROWS = 8 }; // In a microkernel's tile.
+
+typedef struct {
+    fw_dtype dtype;
+    int lanes;
+    int mr, nr;      // The tile that stays in registers. A panel has `nr` columns.
+    int tall_mr;     // The height of a tile of one vector, which needs more rows to hide latency.
+    int kc;          // The most terms that a microkernel adds. It is the same on every tier.
+    int dot_columns; // In a tile of several rows of dots.
+    // By vectors across and by pairs of rows, each less one.
+    fw_microkernel *microkernels[FW_MOST_VECTORS][FW_MOST_ROWS / 2];
+    // Makes the panels of the product's `b` from a tile with dense rows, of any float dtype.
+    void (*pack_rows)(const fw_product *product, const fw_tile *from);
+    fw_product_kernel *sweep; // The rows of `b` are dense.
+    fw_product_kernel *dots;  // The rows of `a` and the columns of `b` are dense.
+    // Many products at once. Each element is a run of `count` lanes, padded to a cache line.
+    void (*interleaved)(const fw_product *product, int64_t count);
+} fw_gemm_config;
+
+// For matrices of this float dtype.
+const fw_gemm_config *fw_gemm_config_for(fw_tier tier, fw_dtype dtype);

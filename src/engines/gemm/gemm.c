@@ -1,0 +1,306 @@
+// Goto's algorithm. A block of the right factor, kc by nc, is packed into panels that stay in the
+// L2 cache. A microkernel runs mr rows of the left factor, which stay in L1, along those panels.
+// The left factor is read where it lies if it can be. The depth's blocks are added in order.
+#include "engines/gemm/gemm.h"
+
+#include "base/dtype.h"
+#include "base/tier.h"
+
+FW_DECLARE_FLOAT_VARIANTS(fw_gemm_config, fw_gemm_config)
+
+enum {
+    L1_BYTES = 32 << 10,     // The smallest in use.
+    LEAST_BLOCK = 256 << 10, // Bytes of packed panels. They get half of the L2 cache, within these.
+    MOST_BLOCK = 512 << 10,
+    SHALLOWEST = 32,       // A shallower product is bound by writing, and gains no more from nc.
+    COLUMN_MULTIPLE = 64,  // Every nr divides it.
+    DEPTH_MULTIPLE = 16,   // Whole cache lines.
+    STRIP = 48,            // Every tile's height divides it.
+    MC = 22 * STRIP,       // Enough rows to repay packing, whose sums still stay in a cache.
+    STAGED_MC = 6 * STRIP, // If those sums have to be kept in the workspace.
+    THIN_ROW_BYTES = 2048, // Of a row of sums for `sweep` and `dots`, so that four fit L1.
+    SWEEP_KC = 192,        // Short, so that many threads can share a depth.
+    DOT_KC = 4096,         // Long, since a dot has a sum in each lane.
+    SHARED_DOT_KC = 512,   // Several rows of the left factor stay in L1.
+};
+
+const fw_gemm_config *fw_gemm_config_for(fw_tier tier, fw_dtype dtype) {
+    static const fw_gemm_config *const configs[FW_DTYPE_COUNT][FW_TIER_COUNT] = {
+        FW_FLOAT_VARIANTS(fw_gemm_config)};
+    return configs[fw_compute_dtype(dtype)][tier];
+}
+
+// Whether a matrix has dense rows of the compute dtype.
+static bool is_plain(const fw_gemm_plan *plan, int matrix) {
+    const fw_tile *own = &plan->gemm.matrices[matrix];
+    return own->dtype == plan->config->dtype &&
+           fw_lie_densely(own->column_stride,
+                          matrix == FW_LEFT ? plan->gemm.depth : plan->gemm.columns, own->dtype);
+}
+
+static void choose_blocks(fw_gemm_plan *plan) {
+    const fw_gemm *gemm = &plan->gemm;
+    const int64_t size = fw_size_of(plan->config->dtype);
+    const int64_t deepest[] = {[FW_BY_PANELS] = plan->config->kc,
+                               [FW_BY_SWEEP] = SWEEP_KC,
+                               [FW_BY_DOTS] = gemm->rows > 1 ? SHARED_DOT_KC : DOT_KC};
+    plan->kc =
+        fw_min(fw_even_length(gemm->depth, deepest[gemm->method], DEPTH_MULTIPLE), gemm->depth);
+    int64_t widest = THIN_ROW_BYTES / size;
+    if (gemm->method == FW_BY_PANELS) {
+        const int64_t bytes =
+            fw_max(fw_min(fw_describe_processor().l2_bytes / 2, MOST_BLOCK), LEAST_BLOCK);
+        widest = fw_round_up(bytes / size / fw_max(plan->kc, SHALLOWEST) - COLUMN_MULTIPLE / 2,
+                             COLUMN_MULTIPLE);
+    }
+    plan->nc = fw_even_length(gemm->columns, widest, plan->config->nr);
+    const bool keeps_sums = gemm->depth > plan->kc && !is_plain(plan, FW_RESULT);
+    plan->mc = fw_even_length(gemm->rows, keeps_sums ? STAGED_MC : MC, STRIP / 2);
+    // A narrow and shallow product takes more rows at a time, to repay the calls.
+    const int64_t in_cache = L1_BYTES / 2 / size / (plan->nc + (gemm->epilogue ? 0 : plan->kc));
+    plan->strip = fw_max(in_cache / STRIP * STRIP, STRIP);
+    if (gemm->epilogue && in_cache < STRIP)
+        plan->strip = fw_max(in_cache / plan->config->mr, 1) * plan->config->mr;
+}
+
+// Staging costs more than it saves on a factor that the L1 cache holds anyway.
+static void reserve_stages(fw_gemm_plan *plan, int64_t strip, int64_t columns) {
+    const fw_gemm *gemm = &plan->gemm;
+    const fw_tile *a = &gemm->matrices[FW_LEFT], *b = &gemm->matrices[FW_RIGHT];
+    const fw_dtype dtype = plan->config->dtype;
+    const int64_t kc = plan->kc, longest_step = L1_BYTES / kc;
+    int64_t *total = &plan->workspace_size;
+    const bool steps_through =
+        gemm->method != FW_BY_DOTS && a->dtype == dtype && fw_abs(a->column_stride) <= longest_step;
+    const bool crowded =
+        gemm->method == FW_BY_DOTS && gemm->rows > 4 && a->row_stride % FW_SET_PERIOD == 0;
+    if (gemm->packers[FW_LEFT] || !(is_plain(plan, FW_LEFT) || steps_through) || crowded)
+        plan->left = fw_reserve_tile(total, dtype, strip, kc, false);
+    if (gemm->method == FW_BY_DOTS && !fw_lie_densely(b->row_stride, gemm->depth, b->dtype))
+        plan->right = fw_reserve_tile(total, b->dtype, columns, kc, false);
+    if (gemm->method == FW_BY_SWEEP && !fw_lie_densely(b->column_stride, gemm->columns, b->dtype))
+        plan->right = fw_reserve_tile(total, b->dtype, kc, columns, false);
+    if (gemm->method == FW_BY_PANELS) {
+        const int64_t width = fw_min(fw_round_up(columns, plan->config->lanes), plan->config->nr);
+        plan->right = (fw_stage){.dtype = dtype, .pitch = width * fw_size_of(dtype)};
+        // An odd number of rows keeps the panels out of each other's cache sets.
+        plan->panel_step = (kc | 1) * plan->right.pitch;
+        plan->right.used =
+            !gemm->prepacked && (gemm->packers[FW_RIGHT] || !is_plain(plan, FW_RIGHT) ||
+                                 fw_abs(b->row_stride) > longest_step);
+        plan->prefetches_right =
+            plan->right.used && !gemm->packers[FW_RIGHT] && b->row_stride == fw_size_of(b->dtype);
+        if (plan->right.used)
+            plan->right.offset = fw_reserve(total, fw_ceil_div(columns, width) * plan->panel_step);
+    }
+    if (!is_plain(plan, FW_RESULT))
+        plan->result =
+            fw_reserve_tile(total, dtype, gemm->depth > kc ? plan->mc : strip, columns, false);
+}
+
+void fw_plan_gemm(fw_gemm_plan *plan, const fw_gemm *gemm, fw_tier tier) {
+    *plan = (fw_gemm_plan){*gemm, tier,
+                           .config = fw_gemm_config_for(tier, gemm->matrices[FW_RESULT].dtype)};
+    choose_blocks(plan);
+    const int64_t strip = fw_min(plan->strip, gemm->rows),
+                  columns = fw_min(plan->nc, gemm->columns);
+    int64_t *total = &plan->workspace_size;
+    reserve_stages(plan, strip, columns);
+    if (gemm->method != FW_BY_PANELS)
+        plan->sums = fw_reserve_tile(total, plan->config->dtype, strip, columns + 3, false);
+    if (gemm->epilogue) {
+        plan->operands =
+            fw_reserve(total, gemm->epilogue->operand_count * (int64_t)sizeof(fw_tile));
+        plan->chain_scratch = fw_reserve(total, gemm->epilogue->scratch_size);
+    }
+}
+
+static inline fw_tile tile_at(const fw_gemm_plan *plan, const fw_gemm_block *block, int matrix,
+                              int64_t row, int64_t column) {
+    fw_tile tile = plan->gemm.matrices[matrix];
+    tile.data = block->data[matrix];
+    return fw_shift_tile(tile, row, column);
+}
+
+static void pack(const fw_gemm_plan *plan, const fw_gemm_block *block, int factor,
+                 const fw_tile *to, int64_t top, int64_t left, int64_t rows, int64_t columns) {
+    if (plan->gemm.packers[factor]) {
+        plan->gemm.packers[factor](block->context, to, top, left, rows, columns);
+        return;
+    }
+    const fw_tile from = tile_at(plan, block, factor, top, left);
+    fw_copy_tile(plan->tier, to, &from, rows, columns);
+}
+
+// Fills the product's `b` with the right factor from (front, left) on.
+static void pack_panels(const fw_gemm_plan *plan, const fw_gemm_block *block, int64_t front,
+                        int64_t left, const fw_product *product) {
+    const fw_tile *b = &plan->gemm.matrices[FW_RIGHT];
+    const int64_t nr = plan->config->nr;
+    if (!plan->gemm.packers[FW_RIGHT] && b->column_stride == fw_size_of(b->dtype)) {
+        const fw_tile from = tile_at(plan, block, FW_RIGHT, front, left);
+        plan->config->pack_rows(product, &from);
+        return;
+    }
+    fw_tile panel = product->b;
+    for (int64_t done = 0; done < product->columns; done += nr, panel.data += product->panel_step)
+        pack(plan, block, FW_RIGHT, &panel, front, left + done, product->depth,
+             fw_min(nr, product->columns - done));
+}
+
+// The panels of each block of the depth lie together.
+static int64_t packed_offset(const fw_gemm_plan *plan, int64_t front, int64_t left) {
+    const int64_t nr = plan->config->nr;
+    return (fw_ceil_div(front, plan->kc) * fw_ceil_div(plan->gemm.columns, nr) + left / nr) *
+           plan->panel_step;
+}
+
+static fw_tile panels_at(const fw_gemm_plan *plan, char *data) {
+    return (fw_tile){data, plan->right.dtype, plan->right.pitch, fw_size_of(plan->right.dtype)};
+}
+
+int64_t fw_packed_size(const fw_gemm_plan *plan) {
+    return packed_offset(plan, plan->gemm.depth, 0);
+}
+
+void fw_pack_right(const fw_gemm_plan *plan, const fw_gemm_block *block, char *packed) {
+    fw_product product = {.panel_step = plan->panel_step, .columns = block->columns};
+    for (int64_t front = block->front, back = front + block->depth; front < back;
+         front += plan->kc) {
+        product.b = panels_at(plan, packed + packed_offset(plan, front, block->left));
+        product.depth = fw_min(plan->kc, back - front);
+        pack_panels(plan, block, front, block->left, &product);
+    }
+}
+
+// Sets the product's `b` to the right factor from (front, left) on.
+static void provide_right(const fw_gemm_plan *plan, const fw_gemm_block *block, int64_t front,
+                          int64_t left, fw_product *product) {
+    product->panel_step = plan->panel_step;
+    if (plan->gemm.prepacked) {
+        product->b = panels_at(plan, block->data[FW_RIGHT] + packed_offset(plan, front, left));
+    } else if (!plan->right.used) {
+        product->b = tile_at(plan, block, FW_RIGHT, front, left);
+        product->panel_step = plan->config->nr * product->b.column_stride;
+    } else if (plan->gemm.method == FW_BY_SWEEP) {
+        product->b = fw_stage_tile_in(plan->tier, &plan->right, block->workspace,
+                                      tile_at(plan, block, FW_RIGHT, front, left), product->depth,
+                                      product->columns);
+    } else if (plan->gemm.method == FW_BY_DOTS) {
+        const fw_tile columns = fw_flip_tile(tile_at(plan, block, FW_RIGHT, front, left));
+        product->b = fw_flip_tile(fw_stage_tile_in(plan->tier, &plan->right, block->workspace,
+                                                   columns, product->columns, product->depth));
+    } else {
+        product->b = panels_at(plan, block->workspace + plan->right.offset);
+        if (!block->same_right || block->columns > plan->nc || block->depth > plan->kc)
+            pack_panels(plan, block, front, left, product);
+    }
+}
+
+// `next` is the block of the right factor that is likely to be packed after `below` more rows, or
+// has no data. The last nr rows of tiles prefetch it, a column of each panel apiece.
+static void multiply_panels(const fw_gemm_config *config, fw_product *product, fw_tile next,
+                            int64_t below) {
+    const int columns = (int)product->columns, edge = columns % config->nr;
+    const int edge_vectors = (edge + config->lanes - 1) / config->lanes;
+    // An edge that needs as many vectors as a panel goes with the panels.
+    const int wide = edge_vectors * config->lanes == config->nr ? columns : columns - edge;
+    const char *last_panel = product->b.data + wide / config->nr * product->panel_step;
+    fw_microkernel *const *by_height = config->microkernels[config->nr / config->lanes - 1];
+    // Eight rows that share a cache set would leave no way for `b`.
+    const int64_t tallest = columns <= config->lanes && product->a.row_stride % FW_SET_PERIOD
+                                ? config->tall_mr
+                                : config->mr;
+    for (int64_t top = 0, rows = 0; top < product->rows; top += rows) {
+        // A tile of one or two rows would wait on its own sums, so the one above gives up two.
+        const int64_t left_over = product->rows - top - tallest;
+        rows = left_over == 1 || left_over == 2 ? tallest - 2 : tallest + fw_min(left_over, 0);
+        const int64_t column = next.data ? (below - top - 1) / config->mr : config->nr;
+        product->next = (fw_tile){.data = product->b.data};
+        if (column < config->nr)
+            product->next = fw_shift_tile(next, 0, column);
+        if (wide > 0)
+            by_height[(rows - 1) / 2](product, product->b.data, top, rows, 0, wide);
+        if (wide < columns)
+            config->microkernels[edge_vectors - 1][(rows - 1) / 2](product, last_panel, top, rows,
+                                                                   wide, columns);
+    }
+}
+
+static void run_epilogue(const fw_gemm_plan *plan, const fw_gemm_block *block, int64_t top,
+                         int64_t left, const fw_product *product) {
+    fw_tile *operands = (fw_tile *)(block->workspace + plan->operands);
+    operands[0] = product->to;
+    operands[0].column_stride = fw_size_of(product->to.dtype); // Even for one column.
+    for (int i = 1; i < plan->gemm.epilogue->operand_count; i++)
+        operands[i] = fw_shift_tile(block->operands[i - 1], top, left);
+    fw_run_chain(plan->gemm.epilogue, operands, product->rows, product->columns,
+                 block->workspace + plan->chain_scratch);
+}
+
+// Takes one strip through one block of the depth. The caller has set the product's sizes and `b`.
+static void multiply_strip(const fw_gemm_plan *plan, const fw_gemm_block *block, int64_t top,
+                           int64_t left, int64_t front, fw_product *product) {
+    const fw_gemm *gemm = &plan->gemm;
+    if (plan->left.used) {
+        product->a = fw_staged_tile(&plan->left, block->workspace, gemm->matrices[FW_LEFT]);
+        pack(plan, block, FW_LEFT, &product->a, top, front, product->rows, product->depth);
+    } else {
+        product->a = tile_at(plan, block, FW_LEFT, top, front);
+    }
+    const fw_tile result = tile_at(plan, block, FW_RESULT, top, left);
+    product->to = fw_staged_tile(&plan->result, block->workspace, result);
+    if (plan->result.used && block->depth > plan->kc)
+        product->to = fw_shift_tile(product->to, (top - block->top) % plan->mc, 0);
+    product->addend = product->to;
+    product->beta = front == block->front ? gemm->beta : 1;
+    if (front == block->front && (gemm->beta == 0 || !block->data[FW_ADDEND])) {
+        product->addend.data = NULL;
+    } else if (front == block->front) {
+        const fw_tile addend = tile_at(plan, block, FW_ADDEND, top, left);
+        if (is_plain(plan, FW_ADDEND))
+            product->addend = addend;
+        else
+            fw_copy_tile(plan->tier, &product->to, &addend, product->rows, product->columns);
+    }
+    const bool is_last = front + product->depth == block->front + block->depth;
+    fw_tile next = {.data = NULL};
+    if (plan->prefetches_right)
+        next = is_last ? tile_at(plan, block, FW_RIGHT, block->front, left + product->columns)
+                       : tile_at(plan, block, FW_RIGHT, front + product->depth, left);
+    switch (gemm->method) {
+    case FW_BY_PANELS:
+        multiply_panels(plan->config, product, next, block->top + block->rows - top);
+        break;
+    case FW_BY_SWEEP: plan->config->sweep(product); break;
+    case FW_BY_DOTS: plan->config->dots(product); break;
+    }
+    if (!is_last)
+        return;
+    if (gemm->epilogue)
+        run_epilogue(plan, block, top, left, product);
+    fw_stage_tile_out(plan->tier, result, product->to, product->rows, product->columns);
+}
+
+void fw_run_gemm(const fw_gemm_plan *plan, const fw_gemm_block *block) {
+    const int64_t bottom = block->top + block->rows, right = block->left + block->columns,
+                  back = block->front + block->depth;
+    fw_product product;
+    product.alpha = plan->gemm.alpha;
+    product.sums = plan->sums.used ? block->workspace + plan->sums.offset : NULL;
+    product.sums_pitch = plan->sums.pitch;
+    for (int64_t left = block->left; left < right; left += plan->nc) {
+        product.columns = fw_min(plan->nc, right - left);
+        for (int64_t first = block->top; first < bottom; first += plan->mc) {
+            const int64_t end = fw_min(first + plan->mc, bottom);
+            for (int64_t front = block->front; front < back; front += plan->kc) {
+                product.depth = fw_min(plan->kc, back - front);
+                provide_right(plan, block, front, left, &product);
+                for (int64_t top = first; top < end; top += plan->strip) {
+                    product.rows = fw_min(plan->strip, end - top);
+                    multiply_strip(plan, block, top, left, front, &product);
+                }
+            }
+        }
+    }
+}
