@@ -13,6 +13,8 @@ static const int64_t shapes[][4] = {
     {1, 4, 40, 700},  {1, 700, 9, 2},  {1, 2, 6200, 70}, {1, 9, 4200, 11}, {1, 8, 1024, 50},
     {1, 50, 400, 21}, {1, 1100, 5, 9}, {1, 7, 390, 300}, {1, 310, 390, 6}, {1, 6, 3, 4300},
     {1, 5, 0, 7},     {0, 5, 4, 7},    {2, 1, 4500, 17}, {1, 6, 520, 23},  {1, 23, 1100, 7},
+    {300, 3, 3, 3},   {70, 1, 40, 1},  {90, 9, 2, 10},   {40, 1, 334, 6},  {33, 7, 30, 9},
+    {1, 900, 3, 1},   {1, 600, 11, 1}, {1, 1, 3000, 70}, {1, 5, 13000, 6}, {3, 20, 1200, 18},
 };
 
 static void check_product(const buffer *t, const int64_t *sizes, double alpha, double beta) {
@@ -44,16 +46,20 @@ static void check_product(const buffer *t, const int64_t *sizes, double alpha, d
 static void products_are_within_their_bound(void **state) {
     (void)state;
     static const double scales[] = {1, 1, 0, -0.5, 3};
-    for (uint64_t seed = 0; seed < case_count(330); seed++) {
+    for (uint64_t seed = 0; seed < case_count(450); seed++) {
         seed_random(seed);
         int64_t s[] = {1 + random_below(2), 1 + random_below(random_below(2) ? 6 : 60),
                        1 + random_below(50), 1 + random_below(80)};
+        for (int i = 0; i < 4 && seed % 5 == 1; i++)
+            s[i] = 1 + random_below(i ? 6 : 80);
         if (seed % 5 == 0)
             memcpy(s, shapes[seed / 5 % COUNT(shapes)], sizeof s);
         const fw_dtype dtype = random_below(2) ? FW_FLOAT32 : FW_FLOAT16 + random_below(4);
         const int usual = (int)random_below(3);
-        const buffer t[TENSORS] = {
-            make_buffer(dtype, SIZES(random_below(2) ? s[1] : 1, random_below(4) ? s[3] : 1),
+        buffer t[TENSORS] = {
+            make_buffer(dtype,
+                        SIZES(random_below(3) ? 1 : s[0], random_below(2) ? s[1] : 1,
+                              random_below(4) ? s[3] : 1),
                         random_below(LAYOUT_COUNT)),
             make_buffer(dtype, SIZES(s[0], s[1], s[2]),
                         random_below(usual ? PERMUTED : LAYOUT_COUNT)),
@@ -61,6 +67,9 @@ static void products_are_within_their_bound(void **state) {
                         random_below(usual ? PERMUTED : LAYOUT_COUNT)),
             make_buffer(dtype, SIZES(s[0], s[1], s[3]),
                         usual ? CONTIGUOUS : random_below(EXPANDED))};
+        // Batches that share a factor may be joined.
+        if (random_below(4) == 0)
+            t[LEFT + random_below(2)].tensor.strides[0] = 0;
         const double alpha = PICK(scales), beta = PICK(scales);
         // A beta of 0 ignores whatever is there.
         if (beta == 0)
