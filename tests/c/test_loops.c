@@ -1,6 +1,8 @@
-// The loop layer from within: the iterator, the cursor, and tile copies on every tier.
+// The loop layer from within: the iterator, the cursor, tile copies on every tier, and the tasks
+// that images are cut into.
 #include <string.h>
 
+#include "aten/plan.h"
 #include "harness.h"
 #include "loops/cursor.h"
 #include "loops/stage.h"
@@ -134,8 +136,70 @@ static void test_tiles_with_a_short_side(void **unused) {
             check_copy(tier, seed);
 }
 
+static void never_run(void *context, int workers, fw_work *work, void *job) {
+    (void)context, (void)workers, (void)work, (void)job;
+    fail();
+}
+
+static void assert_divisible(const char *name, const fw_arg *args, size_t count) {
+    enum { THREADS = 192, MOST_WORKSPACE = 2 << 20 };
+    const fw_runner runner = {.run = never_run, .threads = THREADS};
+    fw_plan *plan = NULL;
+    assert_int_equal(fw_plan_create(name, args, count, &(fw_options){.runner = &runner}, &plan),
+                     FW_OK);
+    const fw_program *program = fw_program_of(plan);
+    for (const fw_step *step = program->steps; step; step = step->next)
+        if (step->pass->task_count < THREADS)
+            fail_msg("%s has %ld tasks", name, step->pass->task_count);
+    assert_in_range(program->workspace_size, 0, MOST_WORKSPACE);
+    fw_plan_destroy(plan);
+}
+
+static fw_tensor image(fw_dtype dtype, const int64_t *sizes, bool last) {
+    const int64_t c = sizes[1], h = sizes[2], w = sizes[3];
+    return (fw_tensor){.dtype = dtype,
+                       .rank = 4,
+                       .sizes = {sizes[0], c, h, w},
+                       .strides = {c * h * w, last ? 1 : h * w, last ? w * c : w, last ? c : 1}};
+}
+
+#define INTS(...) fw_arg_ints((int64_t[]){__VA_ARGS__}, COUNT(((int64_t[]){__VA_ARGS__})))
+
+static void test_large_images_make_a_task_for_every_thread(void **unused) {
+    (void)unused;
+    static const int64_t shapes[][4] = {
+        {1, 4, 1024, 1024}, {1, 64, 256, 256}, {4, 256, 64, 64}, {256, 256, 8, 8}};
+    const fw_arg no = fw_arg_scalar(fw_bool(false)), none = fw_arg_none(),
+                 zero = fw_arg_scalar(fw_int(0));
+    for (size_t i = 0; i < 2 * COUNT(shapes); i++) {
+        const int64_t *sizes = shapes[i / 2], n = sizes[0], c = sizes[1], h = sizes[2],
+                      w = sizes[3];
+        const fw_tensor whole = image(FW_FLOAT32, sizes, i % 2),
+                        half = image(FW_FLOAT32, (int64_t[]){n, c, h / 2, w / 2}, i % 2),
+                        indices = image(FW_INT64, half.sizes, i % 2),
+                        grid = image(FW_FLOAT32, (int64_t[]){n, h, w, 2}, false);
+        const fw_arg x = fw_arg_tensor(&whole), y = fw_arg_tensor(&half), two = INTS(2, 2),
+                     ones = INTS(1, 1), zeros = INTS(0, 0), halved = INTS(h / 2, w / 2),
+                     shape = INTS(n, c, h, w);
+        assert_divisible("upsample_nearest2d", ARGS(y, INTS(h, w), none, none));
+        assert_divisible("upsample_nearest2d_backward", ARGS(y, halved, shape, none, none));
+        assert_divisible("upsample_bilinear2d", ARGS(x, halved, no, none, none));
+        assert_divisible("upsample_bicubic2d_backward", ARGS(y, halved, shape, no, none, none));
+        assert_divisible("avg_pool2d", ARGS(x, two, two, zeros, no, no, none));
+        assert_divisible("max_pool2d_with_indices", ARGS(x, two, two, zeros, ones, no));
+        assert_divisible("max_pool2d_with_indices_backward",
+                         ARGS(y, x, two, two, zeros, ones, no, fw_arg_tensor(&indices)));
+        assert_divisible("reflection_pad2d", ARGS(x, INTS(1, 1, 1, 1)));
+        assert_divisible("im2col", ARGS(x, INTS(3, 3), ones, ones, ones));
+        assert_divisible("pixel_shuffle", ARGS(x, fw_arg_scalar(fw_int(2))));
+        assert_divisible("grid_sampler_2d", ARGS(x, fw_arg_tensor(&grid), zero, zero, no));
+    }
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(test_a_cursor_visits_each_element_once),
-                                       cmocka_unit_test(test_tiles_with_a_short_side)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_a_cursor_visits_each_element_once),
+        cmocka_unit_test(test_tiles_with_a_short_side),
+        cmocka_unit_test(test_large_images_make_a_task_for_every_thread)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -16,6 +16,7 @@ enum {
     TILE_ELEMENTS = 1 << 16, // They stay in L2 from being cleared to being added to.
     MOST_BANDS = 256,        // Which bounds the time that stray indices can take.
     LEAST_SLICE = 64,        // Thinner ones cost more to inspect one by one than bands save.
+    HALO_SHARE = 8,          // Two bands read the windows on their border: about one in this.
     SPARSE = 16, // Results for each gradient, beyond which clearing and rounding take longest.
     LAST_CHANNELS = 64, // Fewer would leave runs too short for the prefetchers.
 };
@@ -176,16 +177,19 @@ fw_status fw_schedule_max_backward(fw_job *job) {
     const bool last = fw_has_channels_last(result);
     state->slice = result->sizes[FW_AXIS_W] * (axis == FW_AXIS_D ? result->sizes[FW_AXIS_H] : 1);
     const bool banded = state->slice * (last ? result->sizes[FW_AXIS_C] : 1) >= LEAST_SLICE;
-    const int64_t thinnest =
-        fw_max(fw_ceil_div(result->sizes[axis], MOST_BANDS), 8 * (state->rule->longest - 1));
+    const int64_t thinnest = banded ? fw_ceil_div(result->sizes[axis], MOST_BANDS) : FW_MAX_BYTES,
+                  shared = state->rule->longest - 1;
+    // The last two are only for the sake of idle workers.
     const fw_halving cuts[] = {{FW_AXIS_N, 1},
                                {FW_AXIS_C, last ? LAST_CHANNELS : 1},
-                               {axis, banded ? thinnest : FW_MAX_BYTES}};
+                               {axis, fw_max(thinnest, HALO_SHARE * shared)},
+                               {axis, fw_max(thinnest, shared + 1)},
+                               {FW_AXIS_C, FW_ALIGNMENT / fw_size_of(result->dtype)}};
     const int64_t count = job->spans[output].count, cost = count + 4 * job->spans[0].count;
     state->tiling = fw_start_tiling(result->sizes);
-    const int64_t tiles =
-        fw_limit_tiles(&state->tiling, cuts, FW_COUNT(cuts),
-                       fw_task_size(count, fw_job_workers(job, cost), 1, TILE_ELEMENTS));
+    fw_limit_tiles(&state->tiling, cuts, FW_COUNT(cuts) - 2, TILE_ELEMENTS);
+    const int64_t tiles = fw_limit_tiles(&state->tiling, cuts, FW_COUNT(cuts),
+                                         fw_task_size(count, fw_job_workers(job, cost), 1, count));
     state->stage = result->dtype == compute && fw_position_step(result)
                        ? (fw_stage){.used = false}
                        : fw_reserve_volume(&job->workspace_size, compute,
