@@ -2,7 +2,6 @@
 
 #include "base/dtype.h"
 #include "base/shape.h"
-#include "base/util.h"
 
 // In each of an array of `count` iterators.
 FW_INLINE bool continues(const fw_iterator *iterators, int count, int inner, int outer) {
@@ -92,27 +91,4 @@ void fw_iterator_around(fw_iterator *others, fw_axis *line, const fw_tensor *con
             fw_iterator_add(others, &next, 0);
     }
     fw_iterator_finish(others);
-}
-
-bool fw_next_patch(fw_patch *patch) {
-    const fw_axis *axes = patch->iterator->axes;
-    const int64_t left = patch->end - patch->next;
-    if (left <= 0)
-        return false;
-    int64_t inner[2] = {0, 0};
-    for (int i = 0; i < FW_MAX_OPERANDS; i++)
-        patch->offsets[i] = 0;
-    for (int64_t axis = 0, position = patch->next; position > 0; position /= axes[axis++].size) {
-        const int64_t index = position % axes[axis].size;
-        if (axis < 2)
-            inner[axis] = index;
-        for (int i = 0; i < FW_MAX_OPERANDS; i++)
-            patch->offsets[i] += index * axes[axis].strides[i];
-    }
-    patch->columns = fw_min(left, axes[0].size - inner[0]);
-    patch->rows = inner[0] > 0 || left < 2 * patch->columns
-                      ? 1
-                      : fw_min(left / patch->columns, axes[1].size - inner[1]);
-    patch->next += patch->rows * patch->columns;
-    return true;
 }

@@ -75,19 +75,3 @@ static inline void fw_unravel(int64_t position, const int64_t *sizes, int rank, 
         position = position < sizes[axis] ? 0 : position / sizes[axis];
     }
 }
-
-// LEGACY: use fw_seek_elements() and fw_next_tile().
-typedef struct {
-    const fw_iterator *iterator;
-    int64_t next, end;
-    int64_t rows, columns;
-    int64_t offsets[FW_MAX_OPERANDS]; // Of the patch's first element.
-} fw_patch;
-
-bool fw_next_patch(fw_patch *patch);
-
-// LEGACY: use fw_seek_tiles() and fw_next_tile().
-static inline void fw_advance(const int64_t *sizes, int rank, int64_t *index) {
-    for (int axis = 0; ++index[axis] == sizes[axis] && axis + 1 < rank; axis++)
-        index[axis] = 0;
-}

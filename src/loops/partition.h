@@ -71,23 +71,3 @@ static inline bool fw_runs_along(const fw_axis *line, const fw_axis *across, int
                    other = (uint64_t)fw_abs(across->strides[0]) - 1;
     return line->size >= group && (across->size < group || own <= other);
 }
-
-// LEGACY: use fw_find_tile().
-// The offset of an operand's element at a tile's corner. The first axis is cut.
-static inline int64_t fw_corner_of(const fw_iterator *iterator, const fw_partition *cut,
-                                   const int64_t *index, int operand) {
-    int64_t offset = index[0] * cut->length * iterator->axes[0].strides[operand];
-    for (int axis = 1; axis < iterator->rank; axis++)
-        offset += index[axis] * iterator->axes[axis].strides[operand];
-    return offset;
-}
-
-// LEGACY: use fw_cut_iterator().
-// Sets the number of tiles along each axis, and returns their product.
-static inline int64_t fw_count_tiles(const fw_iterator *iterator, const fw_partition *cut,
-                                     int64_t *tiles) {
-    int64_t count = tiles[0] = cut->count;
-    for (int axis = 1; axis < iterator->rank; axis++)
-        count *= tiles[axis] = iterator->axes[axis].size;
-    return count;
-}

@@ -33,7 +33,6 @@ void fw_add_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t r
                  int64_t columns);
 
 // LEGACY: use fw_copy_tile(), which needs no scratch.
-#define fw_cast_tile fw_copy_tile
 static inline void fw_load_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,
                                 int64_t columns, const char *scratch) {
     (void)scratch;

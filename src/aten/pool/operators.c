@@ -93,7 +93,9 @@ static unsigned dtypes(const fw_operator *op) {
     const variety *kind = op->details;
     if (kind->adaptive)
         return FW_FLOATS;
-    return FW_FLOATS | (kind->average ? 1 << FW_INT64 : kind->backward ? 0 : FW_INTEGERS);
+    if (kind->average)
+        return FW_FLOATS | 1 << FW_INT64;
+    return FW_FLOATS | (kind->backward ? 0 : FW_INTEGERS);
 }
 
 // Batches may be empty. So may channels, for the adaptive pools that PyTorch lets them.

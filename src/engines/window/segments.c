@@ -274,8 +274,9 @@ fw_status fw_schedule_segments(fw_job *job) {
         return schedule_patches(job, given);
     const fw_volume *result = given->transposed ? &given->narrow : &given->wide;
     const bool last = fw_has_channels_last(result);
-    const bool turns = fw_has_channels_last(&given->narrow) != fw_has_channels_last(&given->wide);
-    const int64_t planes = turns ? TRANSPOSED_CHANNELS : 1;
+    const bool transposes =
+        fw_has_channels_last(&given->narrow) != fw_has_channels_last(&given->wide);
+    const int64_t planes = transposes ? TRANSPOSED_CHANNELS : 1;
     const fw_halving cuts[] = {{FW_AXIS_N, 1},
                                {FW_AXIS_C, last ? FW_MAX_BYTES : planes},
                                {FW_AXIS_D, 1},

@@ -14,14 +14,13 @@ enum {
     BLOCKS_PER_PART = 16,           // Neighbouring blocks read neighbouring memory.
 };
 
+// A grid is an image whose channels lie last.
 static fw_volume grid_volume(const fw_tensor *grid, int axes) {
     fw_tensor moved;
-    moved.dtype = grid->dtype;
-    moved.rank = grid->rank;
-    for (int axis = 0; axis < grid->rank; axis++) {
-        const int own = axis == 0 ? 0 : axis == 1 ? grid->rank - 1 : axis - 1;
-        moved.sizes[axis] = grid->sizes[own];
-        moved.strides[axis] = grid->strides[own];
+    fw_copy_descriptor(&moved, grid);
+    for (int axis = grid->rank - 1; axis > 1; axis--) {
+        FW_SWAP(int64_t, moved.sizes[axis], moved.sizes[axis - 1]);
+        FW_SWAP(int64_t, moved.strides[axis], moved.strides[axis - 1]);
     }
     return fw_volume_of(&moved, axes);
 }

@@ -24,9 +24,10 @@ FW_INLINE void sum_box(fw_dtype storage, real *sums, const char *from, const fw_
 #pragma GCC unroll 4
             for (int v = 0; v < vectors; v++) {
                 const char *vector = at + v * vector_size;
-                sums[v] += !paired ? load(storage, vector)
-                           : v % 2 ? load_pair(storage, vector - vector_size).second
-                                   : load_pair(storage, vector).first;
+                if (paired && v % 2)
+                    sums[v] += load_pair(storage, vector - vector_size).second;
+                else
+                    sums[v] += paired ? load_pair(storage, vector).first : load(storage, vector);
             }
             at += format->height_stride;
         } while (--height);

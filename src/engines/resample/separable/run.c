@@ -27,11 +27,11 @@ static void go_down(const worker *w, const fw_volume *to, const fw_volume *from)
 }
 
 // Items too narrow for a vector are widened by transposing: a batch of rows becomes the lanes.
-static void cross_turned(const worker *w, fw_tile to, fw_tile from, int64_t rows) {
+static void cross_transposed(const worker *w, fw_tile to, fw_tile from, int64_t rows) {
     const int64_t count = w->tile.result.sizes[FW_AXIS_W];
-    const fw_tile source = {w->workspace + w->state->turned_source, from.dtype,
+    const fw_tile source = {w->workspace + w->state->batch_source, from.dtype,
                             rows * from.column_stride, from.column_stride};
-    const fw_tile result = {w->workspace + w->state->turned_result, to.dtype,
+    const fw_tile result = {w->workspace + w->state->batch_result, to.dtype,
                             rows * to.column_stride, to.column_stride};
     const fw_tile source_rows = fw_flip_tile(from), result_rows = fw_flip_tile(result);
     fw_copy_tile(w->tier, &source, &source_rows, w->tile.source.sizes[FW_AXIS_W] * w->width, rows);
@@ -60,8 +60,8 @@ static void cross_rows(const worker *w, fw_tile to, fw_tile from, int64_t rows) 
         fw_min(rows, lanes * (fw_is_half(to.dtype) || fw_is_half(from.dtype) ? 2 : 1));
     for (int64_t next = 0; next < rows; next += state->batch) {
         const int64_t row = fw_min(next, rows - fewest);
-        cross_turned(w, fw_shift_tile(to, row, 0), fw_shift_tile(from, row, 0),
-                     fw_min(state->batch, rows - row));
+        cross_transposed(w, fw_shift_tile(to, row, 0), fw_shift_tile(from, row, 0),
+                         fw_min(state->batch, rows - row));
     }
 }
 
@@ -70,17 +70,19 @@ static void go_across(const worker *w, const fw_volume *to, const fw_volume *fro
     rows.sizes[FW_AXIS_W] = 1;
     fw_iterator iterator;
     fw_iterate_volumes(&iterator, &rows, from);
-    const fw_axis *inner = &iterator.axes[0];
-    const fw_tiles each =
-        fw_cut_iterator(&iterator, fw_partition_axis(inner->size, inner->size, 1), 1);
+    // The iterator's first axis counts the rows, and its others go from one set of them to the
+    // next.
+    const fw_axis inner = iterator.axes[0];
+    const fw_tiles sets =
+        fw_cut_iterator(&iterator, fw_partition_axis(inner.size, inner.size, 1), 1);
+    fw_tile target = {NULL, to->dtype, inner.strides[FW_TO], fw_size_of(to->dtype)},
+            source = {NULL, from->dtype, inner.strides[FW_FROM], fw_size_of(from->dtype)};
     fw_cursor at;
-    for (fw_seek_tiles(&at, &iterator, &each, 0, each.count); fw_next_tile(&at);)
-        cross_rows(w,
-                   (fw_tile){to->data + at.offsets[FW_TO], to->dtype, inner->strides[FW_TO],
-                             fw_size_of(to->dtype)},
-                   (fw_tile){from->data + at.offsets[FW_FROM], from->dtype, inner->strides[FW_FROM],
-                             fw_size_of(from->dtype)},
-                   inner->size);
+    for (fw_seek_tiles(&at, &iterator, &sets, 0, sets.count); fw_next_tile(&at);) {
+        target.data = to->data + at.offsets[FW_TO];
+        source.data = from->data + at.offsets[FW_FROM];
+        cross_rows(w, target, source, inner.size);
+    }
 }
 
 static void resample(const worker *w, const fw_volume *to, const fw_volume *from) {

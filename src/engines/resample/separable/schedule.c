@@ -150,7 +150,9 @@ static int64_t cut_tiles(fw_separable *state, int workers) {
     // Cutting channels that lie last would leave rows that are not dense.
     const bool in_place = fw_has_dense_rows(&state->from, state->channels_last) ||
                           fw_has_dense_rows(&state->to, state->channels_last);
-    const int64_t channels = !state->channels_last ? 1 : in_place ? FW_MAX_BYTES : STAGED_CHANNELS;
+    int64_t channels = 1;
+    if (state->channels_last)
+        channels = in_place ? FW_MAX_BYTES : STAGED_CHANNELS;
     const bool halos = state->across_first && state->goes_down && state->goes_across;
     const fw_halving cheap[] = {
         {FW_AXIS_N, 1},
@@ -214,9 +216,9 @@ fw_status fw_schedule_separable(fw_job *job) {
     state->source = stage(job, &state->from, source, divides && transposed);
     state->result = stage(job, &state->to, tile, (divides && !transposed) || widens);
     const needs need = needs_of(state, tile, source);
-    const int64_t turned = fw_min(need.rows, state->batch) * size;
+    const int64_t item = fw_min(need.rows, state->batch) * size;
     state->buffer = fw_reserve(&job->workspace_size, need.buffer * size);
-    state->turned_source = fw_reserve(&job->workspace_size, turned * need.source_row);
-    state->turned_result = fw_reserve(&job->workspace_size, turned * need.result_row);
+    state->batch_source = fw_reserve(&job->workspace_size, item * need.source_row);
+    state->batch_result = fw_reserve(&job->workspace_size, item * need.result_row);
     return fw_add_pass(job, (fw_pass){fw_run_separable, tiles, .cost = cost});
 }

@@ -19,7 +19,7 @@ typedef struct {
     bool fused; // Where no sum down is needed twice, the passes are one.
     fw_stage source, result;
     fw_dtype buffer_dtype;
-    int64_t buffer, turned_source, turned_result; // Offsets into the workspace.
+    int64_t buffer, batch_source, batch_result; // Offsets into the workspace.
     int64_t batch; // Rows that are transposed together, or 0 if items fill a vector without.
 } fw_separable;
 

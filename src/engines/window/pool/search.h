@@ -60,7 +60,7 @@ FW_INLINE void store_found(fw_dtype storage, lane_use use, char *value, char *in
     mask starts = {0};
 #pragma GCC unroll 16
     for (int i = 0; i < LANES; i++)
-        starts[i] = use == NEIGHBOURS ? i : use == EVERY_SECOND ? 2 * i : 0;
+        starts[i] = i * ((use == NEIGHBOURS) + 2 * (use == EVERY_SECOND));
     offsets += starts;
     store_exact(storage, value, best);
 #pragma GCC unroll 2
@@ -126,10 +126,10 @@ FW_INLINE void compare(fw_dtype storage, lane_use use, bool careful, const spaci
             sums[v] = which == BOTH && tap ? sums[v] + x : x;
         }
     }
-    const real low = where->vectors > 1 ? sums[0] + sums[1] : sums[0];
-    now->total += where->vectors > 3   ? low + (sums[2] + sums[3])
-                  : where->vectors > 2 ? low + sums[2]
-                                       : low;
+    real total = where->vectors > 1 ? sums[0] + sums[1] : sums[0];
+    if (where->vectors > 2)
+        total += where->vectors > 3 ? sums[2] + sums[3] : sums[2];
+    now->total += total;
 }
 
 // Unless it is `careful`, it stores nothing and returns false if the window may hold a NaN.
