@@ -113,6 +113,7 @@ fw_status fw_accelerator_create(const fw_backend *backend, fw_accelerator **acce
     fw_backend table = {0};
     FW_TRY(read_table(backend, &table));
     int count = 0;
+    // NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): a table without it has been refused.
     FW_TRY(fw_check_backend(&table, table.count_devices(&count), "start"));
     if (count < 1 || count > FW_MAX_DEVICES)
         return fw_set_error(FW_ERROR_VALUE, "the back end \"%s\" has %d devices, not 1 to %d",

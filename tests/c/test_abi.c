@@ -32,7 +32,8 @@ static guarded resized(const void *own, size_t own_size, size_t size, bool sets_
     const guarded memory = guard(size);
     memset(memory.start, 0, size);
     memcpy(memory.start, own, size < own_size ? size : own_size);
-    memory.start[size - 1] |= (char)sets_more;
+    if (sets_more)
+        memory.start[size - 1] = 1;
     return memory;
 }
 
