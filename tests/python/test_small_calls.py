@@ -1,5 +1,7 @@
 """The binding's short cuts for small calls, and its lists of any length."""
 
+import math
+
 import fatwood
 import pytest
 import torch
@@ -30,6 +32,14 @@ def test_copies_and_zeros_write_their_view_alone(dtype, target):
     compare(writes, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("dtype", [*DTYPES, torch.int16, torch.int64, torch.float16])
+@pytest.mark.parametrize("value", [True, -3, 0.1, 2**40 + 1, 1e5, 1e300, -math.inf, math.nan, 2j])
+def test_a_small_fill_is_stock_s(dtype, value):
+    for length in (2, 19, 64):
+        x = torch.zeros(length + 2, dtype=dtype)
+        compare(lambda x=x: (y := x.clone(), y[1:-1].fill_(value)), rtol=0, atol=0)
+
+
 @pytest.mark.parametrize(
     "call",
     [
@@ -50,7 +60,14 @@ def test_a_copy_that_is_more_than_its_bytes(call):
 
 
 @pytest.mark.parametrize(
-    "call", [lambda x: x.zero_(), lambda x: x.copy_(torch.ones(8)), lambda x: x.clone()]
+    "call",
+    [
+        torch.zero_,
+        lambda x: x.fill_(2),
+        lambda x: x.copy_(torch.ones(8)),
+        torch.clone,
+        lambda x: torch.cat([x, x]),
+    ],
 )
 def test_a_shrunken_storage_raises(enabled, call):
     x = torch.ones(16)[8:]
@@ -64,8 +81,10 @@ def test_short_cuts_are_counted(on_fatwood):
     fatwood.reset_stats()
     x.zero_()
     y.copy_(x)
+    x.fill_(2)
+    torch.cat([x, y])
     counts = {name: sum(tiers.values()) for name, tiers in fatwood.stats().items()}
-    assert sorted(counts.values()) == [1, 1]
+    assert sorted(counts.values()) == [1] * 4
 
 
 @pytest.mark.parametrize("count", [1, 5, 6, 7, 3000])
@@ -75,6 +94,29 @@ def test_cat_takes_any_number_of_pieces(on_fatwood, count):
     assert torch.cat(pieces).tolist() == whole.flatten().tolist()
     assert torch.cat(pieces, out=out) is out
     assert out.tolist() == whole.flatten().tolist()
+
+
+@pytest.mark.parametrize("axis", range(-5, 5))
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        [(3,), (5,)],
+        [(), ()],
+        [(2, 3), (4, 3), (1, 3)],
+        [(2, 3), (2, 1)],
+        [(2, 3), (0,), (2, 3)],
+        [(2, 3), (2, 3, 1)],
+        [(2, 4, 3), (2, 4, 3)],
+        [(2, 3, 1, 1), (2, 3, 1, 1)],
+    ],
+)
+def test_a_small_cat_is_stock_s(shapes, axis):
+    pieces = [torch.rand(shape) for shape in shapes]
+    variants = [pieces, [pieces[0].double(), *pieces[1:]], [x.bfloat16() for x in pieces]]
+    if pieces[0].dim() == 4:
+        variants.append([x.to(memory_format=torch.channels_last) for x in pieces])
+    for each in variants:
+        compare(lambda each=each: torch.cat(each, axis), rtol=0, atol=0)
 
 
 def test_a_list_of_ints_may_be_long(on_fatwood):

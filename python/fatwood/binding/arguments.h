@@ -173,7 +173,7 @@ class Arguments {
     }
 
     // The first argument of cat, whose only other tensor is `out`.
-    void add(const at::ITensorListRef &list) {
+    [[gnu::noinline, gnu::flatten]] void add(const at::ITensorListRef &list) {
         listed = true;
         reserve_tensors(list.size() + 1);
         for (const at::Tensor &item : list)

@@ -37,7 +37,7 @@ struct Overload {
     c10::DispatchKey key = c10::DispatchKey::CPU;
     const CudaBackEnd *cuda = nullptr; // Unless that is the CPU's.
     bool composite = false;            // PyTorch makes it of other operators, on any device.
-    // For copy_ and zero_ on the CPU: the tier under which move_bytes() is counted.
+    // For the overloads of small_moves.h on the CPU: the tier under which a short cut is counted.
     fw_tier moving_tier = torch_tier;
     std::atomic<bool> enabled = false;
     std::atomic<const c10::SafeKernelFunction *> stock = nullptr; // Null until ours replaces it.
@@ -107,6 +107,19 @@ template <class... Args>
     if (ran && !call.made.empty())
         result = std::move(call.made[0]);
     return {ran, call.raises_late};
+}
+
+template <class... Args>
+bool try_short_cut(Overload &overload, [[maybe_unused]] at::Tensor &result,
+                   [[maybe_unused]] Args... args) {
+    bool ran = false;
+    if constexpr (requires { move_bytes(args...); })
+        ran = overload.moving_tier != torch_tier && move_bytes(args...);
+    else if constexpr (requires { join_bytes(result, args...); })
+        ran = overload.moving_tier != torch_tier && join_bytes(result, args...);
+    if (ran)
+        overload.count(overload.moving_tier);
+    return ran;
 }
 
 // Hands PyTorch a call that fatwood has declined.
@@ -192,14 +205,12 @@ bool bind_unboxed(torch::Library &aten, Overload &bound, const std::string &sign
         return false;
     aten.impl(bound.name, [captured = &bound](Args... args) -> Result {
         Overload &overload = *captured;
-        if constexpr (requires { move_bytes(args...); })
-            if (overload.moving_tier != torch_tier && overload.is_active() && move_bytes(args...)) {
-                overload.count(overload.moving_tier);
-                return std::get<Out>(std::tuple<Args...>(args...));
-            }
         at::Tensor result;
-        const Outcome outcome =
-            overload.is_active() ? try_unboxed<Args...>(overload, result, args...) : Outcome{};
+        Outcome outcome;
+        if (overload.is_active())
+            outcome = try_short_cut<Args...>(overload, result, args...)
+                          ? Outcome{.ran = true}
+                          : try_unboxed<Args...>(overload, result, args...);
         if (!outcome.ran) {
             TORCH_CHECK_INDEX(!(writes && outcome.raises_late), fw_last_error());
             return call_stock<Result, c10::SafeKernelFunction, Args...>(

@@ -67,7 +67,7 @@ void take_over(Side &side, size_t index) {
         overload.form = form_of(op->schema());
         overload.key = side.key;
         overload.cuda = side.cuda;
-        if (!side.cuda && (name == "aten::copy_" || name == "aten::zero_"))
+        if (!side.cuda && fatwood::has_short_cut(overload.name))
             fw_default_tier(&overload.moving_tier);
         overload.composite = !op->hasKernelForDispatchKey(side.key);
     }

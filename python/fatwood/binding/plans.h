@@ -44,19 +44,30 @@ class PlanKey {
   private:
     static constexpr size_t longest = 65536, most_for_any_threads = 1024;
 
-    void add(int64_t word) {
-        words.push_back(word);
-        mixed = std::rotl(mixed, 7) + static_cast<uint64_t>(word);
+    static uint64_t mix(uint64_t sum, int64_t word) {
+        return std::rotl(sum, 7) + static_cast<uint64_t>(word);
     }
 
+    void add(int64_t word) {
+        words.push_back(word);
+        mixed = mix(mixed, word);
+    }
+
+    // In locals, since a store to `words` might otherwise change a member.
     void add(const fw_tensor &tensor) {
-        size_t count = 1;
+        const size_t rank = tensor.rank;
         add(tensor.dtype | tensor.rank << 8 | tensor.flags << 16);
-        for (int axis = 0; axis < tensor.rank; axis++) {
-            add(tensor.sizes[axis]);
-            add(tensor.strides[axis]);
-            count *= tensor.sizes[axis];
+        words.resize_for_overwrite(words.size() + 2 * rank);
+        int64_t *next = words.end() - 2 * rank;
+        uint64_t sum = mixed, count = 1;
+        for (size_t axis = 0; axis < rank; axis++) {
+            const int64_t size = tensor.sizes[axis], stride = tensor.strides[axis];
+            *next++ = size;
+            *next++ = stride;
+            sum = mix(mix(sum, size), stride);
+            count *= size;
         }
+        mixed = sum;
         elements += count;
     }
 
