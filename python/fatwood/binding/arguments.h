@@ -181,7 +181,7 @@ class Arguments {
         add(fw_arg_tensors(descriptors.data(), descriptors.size()));
     }
 
-    void add(const at::Tensor &tensor) {
+    [[gnu::noinline]] void add(const at::Tensor &tensor) {
         add(tensor.defined() ? fw_arg_tensor(append(tensor)) : fw_arg_none());
     }
 
@@ -189,14 +189,14 @@ class Arguments {
         add(fw_arg_scalar(convert(number)));
     }
 
-    void add(int64_t number) { add(fw_arg_scalar(fw_int(number))); }
-    void add(bool flag) { add(fw_arg_scalar(fw_bool(flag))); }
+    [[gnu::noinline]] void add(int64_t number) { add(fw_arg_scalar(fw_int(number))); }
+    [[gnu::noinline]] void add(bool flag) { add(fw_arg_scalar(fw_bool(flag))); }
     void add(double number) { add(fw_arg_scalar(fw_float(number))); }
 
     void add(at::ScalarType type) { add(fw_arg_dtype(to_dtype(type))); }
 
     // A list or text must outlive this object.
-    void add(at::IntArrayRef list) { add(fw_arg_ints(list.data(), list.size())); }
+    [[gnu::noinline]] void add(at::IntArrayRef list) { add(fw_arg_ints(list.data(), list.size())); }
 
     void add(std::string_view text) {
         fw_arg arg = fw_arg_text(nullptr);
@@ -204,7 +204,7 @@ class Arguments {
         add(arg);
     }
 
-    template <class T> void add(const std::optional<T> &value) {
+    template <class T> [[gnu::noinline]] void add(const std::optional<T> &value) {
         if (value)
             add(*value);
         else

@@ -64,12 +64,15 @@ class Call {
 
   public:
     // On the CPU, or with `cuda` on PyTorch's own CUDA tensors.
-    Call(const char *name, const Form &form, const CudaBackEnd *cuda = nullptr)
+    [[gnu::noinline]] Call(const char *name, const Form &form, const CudaBackEnd *cuda = nullptr)
         : form(form), name(name), cuda(cuda) {}
 
     // On a back end's kernel.
     Call(const char *name, const Form &form, c10::Device device, fw_stream *stream)
         : form(form), name(name), place{device}, stream(stream) {}
+
+    // Each signature in kernel.h would otherwise compile it again.
+    [[gnu::noinline]] ~Call() = default;
 
     const Form &form;
 

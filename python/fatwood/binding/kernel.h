@@ -47,8 +47,11 @@ struct Overload {
 
     void count(fw_tier tier, const Call *declined = nullptr) {
         calls[tier].fetch_add(1, std::memory_order_relaxed);
-        if (watching.load(std::memory_order_relaxed) != Watch::profile)
-            return;
+        if (watching.load(std::memory_order_relaxed) == Watch::profile)
+            report(tier, declined);
+    }
+
+    [[gnu::noinline]] void report(fw_tier tier, const Call *declined) const {
         if (declined)
             give_verdict({"torch", declined->kind_of_reason()});
         else
