@@ -66,7 +66,8 @@ FW_INLINE bool add_offset(int index_count, const row *own, int64_t item, int64_t
     for (int i = 0; i < index_count; i++) {
         const fw_index_scale *scale = &own->scales[i];
         uint64_t place = fw_load_index(
-            scale->wide, own->indices[i] + item * own->along.strides[FW_INDEX + 2 * i]);
+            scale->wide,
+            own->indices[i] + item * own->along.strides[i ? FW_SECOND_INDEX : FW_INDEX]);
         if (fw_is_stray(place, scale->last)) {
             place += scale->wrap;
             if (fw_is_stray(place, scale->last))
@@ -98,6 +99,17 @@ FW_INLINE bool move_some(method how, const row *own, int64_t bytes, char *base, 
     return true;
 }
 
+FW_INLINE bool move_row(method how, const row *own, int64_t bytes, char *base, int64_t start) {
+    const int batch = how.move == FW_MULTIPLY || how.unit == LONGEST_UNPREFETCHED ? 1 : BATCH;
+    const int64_t count = own->along.size, whole = count & -batch;
+    for (int64_t i = 0; i < whole; i += batch)
+        if (!move_some(how, own, bytes, base, start, i, batch))
+            return false;
+    if (count - whole >= 2 && !move_some(how, own, bytes, base, start, whole, 2))
+        return false;
+    return (count - whole) % 2 == 0 || move_some(how, own, bytes, base, start, count - 1, 1);
+}
+
 // A slice is a dense row with one index. The compiler vectorises its loop.
 FW_INLINE bool move_slice(method how, const row *own, char *base) {
     const int64_t size = fw_size_of(how.dtype);
@@ -112,20 +124,11 @@ FW_INLINE bool move_slice(method how, const row *own, char *base) {
 
 FW_INLINE bool move_rows(method how, row own, bool sliced, const fw_box *box) {
     const int64_t bytes = box->item_bytes;
-    const bool batched = how.move != FW_MULTIPLY && how.unit != LONGEST_UNPREFETCHED;
     const fw_axis down = box->axes[1];
     char *base = box->data[FW_INDEXED];
     for (int64_t left = down.size, start = 0; left > 0; left--) {
-        int64_t i = sliced ? own.along.size : 0;
-        if (sliced && !move_slice(how, &own, base))
+        if (!(sliced ? move_slice(how, &own, base) : move_row(how, &own, bytes, base, start)))
             return false;
-        for (; batched && i + BATCH <= own.along.size; i += BATCH)
-            if (!move_some(how, &own, bytes, base, start, i, BATCH))
-                return false;
-#pragma GCC unroll 1
-        for (; i < own.along.size; i++)
-            if (!move_some(how, &own, bytes, base, start, i, 1))
-                return false;
         own.plain += down.strides[FW_PLAIN];
         own.indices[0] += down.strides[FW_INDEX];
         own.indices[1] += down.strides[FW_SECOND_INDEX];
@@ -150,11 +153,19 @@ FW_INLINE bool move_plane(method how, const fw_box *box) {
     if (how.unit || how.move == FW_MULTIPLY || !own.scales[0].wide || !own.scales[1].wide)
         return move_rows(how, own, false, box);
     own.scales[0].wide = own.scales[1].wide = true;
-    if (how.index_count > 1 || strides[FW_PLAIN] != size || strides[FW_INDEX] != sizeof(int64_t) ||
-        strides[FW_INDEXED] != 0 || own.scales->bytes != size)
+    const bool single = how.index_count == 1,
+               dense = strides[FW_PLAIN] == size && strides[FW_INDEX] == sizeof(int64_t) &&
+                       (single || strides[FW_SECOND_INDEX] == sizeof(int64_t));
+    // Indices that pick along the rows, or across them.
+    if (dense && strides[FW_INDEXED] == 0 && (!single || own.scales->bytes == size)) {
+        own.along = (fw_axis){own.along.size, {size, sizeof(int64_t), 0, sizeof(int64_t)}};
+        own.scales->bytes = single ? size : own.scales->bytes;
         return move_rows(how, own, false, box);
-    own.along = (fw_axis){own.along.size, {size, sizeof(int64_t), 0}};
-    own.scales->bytes = size;
+    }
+    if (dense && single && size >= 4 && strides[FW_INDEXED] == size) {
+        own.along = (fw_axis){own.along.size, {size, sizeof(int64_t), size}};
+        return move_rows(how, own, false, box);
+    }
     return move_rows(how, own, false, box);
 }
 

@@ -148,7 +148,7 @@ fw_status fw_schedule_put(fw_job *job) {
             ? lines
             : fw_max(lines, fw_even_length(fw_ceil_div(width, fw_max(parts, 2)), WIDEST_PIECE, 1));
     // Two tasks do not write to one cache line, nor to a pair of them unless workers would be idle.
-    const int64_t pair = 2 * FW_ALIGNMENT / size;
+    const int64_t pair = 2 * (FW_ALIGNMENT / size);
     if (fw_abs(across->strides[TARGET]) < FW_ALIGNMENT)
         piece = fw_round_up(piece, parts > 2 && parts * pair > width ? pair / 2 : pair);
     moves->place = !along;

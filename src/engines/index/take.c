@@ -12,7 +12,7 @@ enum {
     TASK_BYTES = 32768,      // Of the result. Finding a task's place then costs under a percent,
     LEAST_TASK_BYTES = 4096, // or a few if workers would be idle.
     PATTERN_BYTES = 384,     // A pattern covers whole rows, and enough to fill several vectors,
-    LONGEST_PATTERN = 2048,  // but its offsets stay in L1.
+    LONGEST_PATTERN = 512,   // but longer rows gain nothing from one.
     FEWEST_REPEATS = 8,      // Making it costs a few uses.
     PATTERN_BATCH = 64,      // Uses in one call.
 };

@@ -108,6 +108,6 @@ fw_status fw_schedule_triangle(fw_job *job) {
                                : 1;
     state->tiles = fw_cut_iterator(
         walk, fw_partition_axis(rows.size, fw_max(TILE / state->columns.size, fewest), 1),
-        elements < SMALL_MATRIX ? TILE / elements : 1);
+        elements < SMALL_MATRIX ? fw_ceil_div(TILE, fw_max(elements, 1)) : 1);
     return fw_add_pass(job, (fw_pass){run, state->tiles.count, .cost = job->spans[1].count});
 }

@@ -84,30 +84,27 @@ static inline void fw_deal_all(fw_item *to, uint32_t *places, const fw_item *fro
 
 // For dtypes of up to four bytes.
 FW_INLINE uint32_t fw_narrow_key(fw_dtype dtype, bool descending, const char *element) {
-    const int32_t bits = dtype == FW_INT8         ? *(const int8_t *)element
-                         : fw_size_of(dtype) == 1 ? *(const uint8_t *)element
-                         : fw_size_of(dtype) == 2 ? *(const int16_t *)element
-                                                  : *(const int32_t *)element;
-    const int32_t infinity = dtype == FW_FLOAT32    ? 0x7F800000
-                             : dtype == FW_BFLOAT16 ? 0x7F80
-                                                    : 0x7C00;
-    const int32_t size = bits & (dtype == FW_FLOAT32 ? INT32_MAX : INT16_MAX);
-    const int32_t whole = dtype == FW_BOOL ? bits != 0 : bits;
-    const int32_t key = fw_is_integral(dtype) ? whole
-                        : size > infinity     ? infinity + 1
-                        : bits < 0            ? -size
-                                              : size;
+    static const int32_t infinities[FW_DTYPE_COUNT] = {
+        [FW_FLOAT16] = 0x7C00, [FW_BFLOAT16] = 0x7F80, [FW_FLOAT32] = 0x7F800000};
+    int32_t key = dtype == FW_INT8 ? *(const int8_t *)element : *(const uint8_t *)element;
+    if (fw_size_of(dtype) > 1)
+        key = fw_size_of(dtype) == 2 ? *(const int16_t *)element : *(const int32_t *)element;
+    if (dtype == FW_BOOL)
+        key = key != 0;
+    if (!fw_is_integral(dtype)) {
+        const int32_t size = key & (dtype == FW_FLOAT32 ? INT32_MAX : INT16_MAX),
+                      number = key < 0 ? -size : size;
+        key = size > infinities[dtype] ? infinities[dtype] + 1 : number;
+    }
     return (uint32_t)key ^ (descending ? (uint32_t)INT32_MAX : (uint32_t)INT32_MIN);
 }
 
 FW_INLINE uint64_t fw_wide_key(fw_dtype dtype, bool descending, const char *element) {
     const int64_t bits = *(const int64_t *)element, infinity = INT64_C(0x7FF) << 52,
-                  size = bits & INT64_MAX;
-    const int64_t key = dtype == FW_INT64 ? bits
-                        : size > infinity ? infinity + 1
-                        : bits < 0        ? -size
-                                          : size;
-    return (uint64_t)key ^ (descending ? (uint64_t)INT64_MAX : (uint64_t)INT64_MIN);
+                  size = bits & INT64_MAX, number = bits < 0 ? -size : size,
+                  of_float = size > infinity ? infinity + 1 : number;
+    return (uint64_t)(dtype == FW_INT64 ? bits : of_float) ^
+           (descending ? (uint64_t)INT64_MAX : (uint64_t)INT64_MIN);
 }
 
 enum { FW_NARROWEST_RADIX = 8, FW_WIDEST_RADIX = 11, FW_MOST_PASSES = 32 / FW_NARROWEST_RADIX };

@@ -92,7 +92,11 @@ static void find_minima(const fw_sort_line *line, int64_t first, int64_t count, 
     read_keys(line, first, count, &(request){.group = group, .minima = minima});
 }
 
-enum { MOST_RANKED = LANES > 1 ? 16 * LANES : 24 };
+enum {
+    MOST_RANKED =
+        LANES > 1 ? 16 * LANES : 24, // Ranking is quadratic, and beyond this a radix sort wins.
+    FEWEST_CHECKED = 24, // Ranking so few takes little longer than seeing if they are in order.
+};
 
 // 1 where a comparison held.
 FW_INLINE real count_of(mask held) { return VECTOR_BYTES ? -truth(held) : truth(held); }
@@ -156,25 +160,32 @@ FW_INLINE void sort_by_radix(int passes, fw_item *items, fw_sort_scratch scratch
         memcpy(items, from, count * sizeof *items);
 }
 
+// Items that are in order already, or strictly in reverse, need no sort.
+static bool order_one_run(fw_item *items, int64_t count) {
+    const bool falls = fw_digit_of(items[count - 1]) < fw_digit_of(items[0]);
+    for (int64_t i = 1; i < count; i++)
+        if ((fw_digit_of(items[i]) < fw_digit_of(items[i - 1])) != falls)
+            return false;
+    for (int64_t i = 0; i < count / 2 && falls; i++)
+        FW_SWAP(fw_item, items[i], items[count - 1 - i]);
+    return true;
+}
+
 static void sort(fw_item *items, fw_sort_scratch scratch, int64_t count) {
+    if (count >= FEWEST_CHECKED && order_one_run(items, count))
+        return;
     if (count <= MOST_RANKED) {
         sort_by_ranks(items, scratch.spare, count);
         return;
     }
-    uint32_t least = fw_digit_of(*items), most = least, falls = 0;
-    for (int64_t i = 1; i < count; i++) {
-        const uint32_t digit = fw_digit_of(items[i]);
-        least = digit < least ? digit : least;
-        most = digit > most ? digit : most;
-        falls += digit < fw_digit_of(items[i - 1]);
+    uint32_t least = UINT32_MAX, most = 0;
+    for (int64_t i = 0; i < count; i++) {
+        least = fw_digit_of(items[i]) < least ? fw_digit_of(items[i]) : least;
+        most = fw_digit_of(items[i]) > most ? fw_digit_of(items[i]) : most;
     }
-    for (int64_t i = 0; i < count / 2 && falls == count - 1; i++)
-        FW_SWAP(fw_item, items[i], items[count - 1 - i]);
-    if (falls == 0 || falls == count - 1)
-        return;
     const int bits = fw_bit_length(most - least);
     const int passes = (int)fw_ceil_div(bits, fw_widest_radix(count)),
-              width = (int)fw_ceil_div(bits, passes);
+              width = (int)fw_ceil_div(bits, fw_max(passes, 1));
     const fw_item base = fw_make_item(least, 0);
     switch (passes) {
     case 1: sort_by_radix(1, items, scratch, count, base, width); break;
@@ -251,25 +262,30 @@ FW_INLINE void insert_rows(int words, const lane *keys, int64_t rows, int64_t co
     for (int64_t row = 0; row < rows; row++) {
         for (int64_t at = 0; at < columns; at += LANES) {
             real carried[3] = {splat((lane)row)};
+#pragma GCC unroll 3
             for (int word = 1; word <= words; word++)
                 carried[word] =
                     load(REAL_DTYPE, keys + ((word - 1) * rows + row) * columns + at) ^ INT32_MIN;
             const real high = carried[1], low = carried[words];
             for (int64_t rank = 0; rank < fw_min(row, kept); rank++) {
                 real held[3];
+#pragma GCC unroll 3
                 for (int word = 0; word <= words; word++)
                     held[word] = load(REAL_DTYPE, best[rank][word] + at);
                 mask before = high < held[1];
                 if (words == 2)
                     before |= (high == held[1]) & (low < held[2]);
+#pragma GCC unroll 3
                 for (int word = 0; word <= words; word++) {
                     store(REAL_DTYPE, best[rank][word] + at,
                           choose(before, carried[word], held[word]));
                     carried[word] = choose(before, held[word], carried[word]);
                 }
             }
-            for (int word = 0; word <= words && row < kept; word++)
-                store(REAL_DTYPE, best[row][word] + at, carried[word]);
+#pragma GCC unroll 3
+            for (int word = 0; word <= words; word++)
+                if (row < kept)
+                    store(REAL_DTYPE, best[row][word] + at, carried[word]);
         }
     }
 }
@@ -293,5 +309,5 @@ static void network(const fw_sort_line *matrix, int64_t rows, int64_t columns, i
             items[rank * FW_NETWORK_LINES + at] = (uint32_t)best[rank][0][at];
 }
 
-const fw_sort_kernels FW_VARIANT(fw_sort) = {find_range, find_digits,  find_minima,
-                                             sort,       select_least, network};
+const fw_sort_kernels FW_VARIANT(fw_sorters) = {find_range, find_digits,  find_minima,
+                                                sort,       select_least, network};

@@ -14,7 +14,7 @@ typedef struct {
     int64_t items, spare; // In the workspace, or for buckets in the shared workspace.
     int64_t histograms;   // In the workspace.
 
-    fw_partition chunks;               // Of a line, if several tasks read it.
+    fw_partition chunks;               // Of a line that tasks share, or of the lines for a network.
     int64_t group, groups, candidates; // Elements in a group, and two offsets into the workspace.
     int64_t ranges, counts;            // For buckets, in the shared workspace.
 } fw_sort_state;

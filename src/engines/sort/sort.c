@@ -13,7 +13,7 @@
 #include "base/tier.h"
 #include "engines/sort/lines.h"
 
-FW_DECLARE_VARIANTS(fw_sort_kernels, fw_sort, i32)
+FW_VARIANT_TABLE(fw_sort_kernels, fw_sorters, i32);
 
 enum {
     // A network has a step for each element and result, and beyond these it loses to a rank sort.
@@ -38,13 +38,13 @@ enum {
 static void run_networks(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
     const fw_sort_state *state = job->state;
     const fw_axis *across = state->others.axes;
-    const int64_t length = state->line.size, blocks = fw_ceil_div(across->size, FW_NETWORK_LINES);
+    const int64_t length = state->line.size, blocks = state->chunks.count;
     const fw_dtype dtype = job->tensors[0].dtype;
     const int64_t size = fw_size_of(dtype);
     fw_item *items = (fw_item *)(workspace + state->items);
     for (int64_t number = 0; fw_next_task(tasks, &number);) {
         const int64_t first = number % blocks * FW_NETWORK_LINES,
-                      lines = fw_min(across->size - first, FW_NETWORK_LINES);
+                      lines = fw_piece_length(&state->chunks, number % blocks);
         const fw_sort_task task =
             fw_find_sort_task(job, data, number / blocks * across->size + first);
         const fw_tile from = {(char *)task.line.data, dtype, task.line.stride,
@@ -62,12 +62,12 @@ static fw_status schedule_networks(fw_job *job, int64_t lines) {
     fw_sort_state *state = job->state;
     const int64_t width = state->others.axes[0].size, length = state->line.size,
                   row = FW_NETWORK_LINES * (int64_t)sizeof(fw_item);
+    state->chunks = fw_partition_axis(width, FW_NETWORK_LINES, 1);
     state->candidates = fw_reserve(&job->workspace_size, length * row);
     state->items = fw_reserve(&job->workspace_size, state->kept * row);
     state->spare = fw_reserve(&job->workspace_size, (length + 2 * state->kept) * row);
-    return fw_add_pass(job,
-                       (fw_pass){run_networks, lines / width * fw_ceil_div(width, FW_NETWORK_LINES),
-                                 .cost = lines * length * (SELECTION_COST + state->kept / 2)});
+    return fw_add_pass(job, (fw_pass){run_networks, lines / width * state->chunks.count,
+                                      .cost = lines * length * (SELECTION_COST + state->kept / 2)});
 }
 
 static bool selects(int64_t count, int64_t wanted) {
@@ -185,14 +185,13 @@ static fw_status schedule_groups(fw_job *job, int64_t lines) {
 }
 
 fw_status fw_schedule_sort(fw_job *job) {
-    static const fw_sort_kernels *const variants[FW_TIER_COUNT] = FW_VARIANTS(fw_sort, i32);
     const fw_tensor *tensors = job->tensors;
     void *memory = NULL;
     FW_TRY(fw_job_allocate(job, sizeof(fw_sort_state), &memory));
     fw_sort_state *state = memory;
     state->how = *(const fw_sort *)job->state;
     job->state = state;
-    state->kernels = variants[job->tier];
+    state->kernels = fw_sorters[FW_INT32][job->tier];
     fw_iterator_around(&state->others, &state->line,
                        (const fw_tensor *[]){tensors, tensors + 1, tensors + 2}, FW_SORT_OPERANDS,
                        state->how.axis);
@@ -205,7 +204,7 @@ fw_status fw_schedule_sort(fw_job *job) {
     }
     if (length >= fw_max(SHORTEST_GROUPED, kept * GROUPS_PER_RESULT * GROUP_UNIT))
         return schedule_groups(job, lines);
-    const int workers = fw_job_workers(job, lines * length);
+    const int workers = fw_job_workers(job, lines * length * SELECTION_COST);
     const bool keeps_few = length >= FEW_KEPT * kept,
                few_lines = lines < FEW_LINES || 2 * lines < workers,
                selection_wins = keeps_few && workers < lines * (SORT_COST / SELECTION_COST);
