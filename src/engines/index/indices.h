@@ -7,6 +7,9 @@
 #include "base/dtype.h"
 #include "runtime/job.h"
 
+// What is done at each index. The first three write the indexed tensor.
+typedef enum { FW_REPLACE, FW_ADD, FW_MULTIPLY, FW_TAKE, FW_TAKE_OFFSETS } fw_move;
+
 // The load is volatile, or the compiler could repeat it between the check and the use.
 FW_INLINE int64_t fw_load_index(bool wide, const char *index) {
     return wide ? *(const volatile int64_t *)index : *(const volatile int32_t *)index;

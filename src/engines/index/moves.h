@@ -8,9 +8,6 @@
 
 enum { FW_PLAIN, FW_INDEX, FW_INDEXED, FW_SECOND_INDEX, FW_MOVE_OPERANDS };
 
-// The first three write the indexed operand, and the others the plain one.
-typedef enum { FW_REPLACE, FW_ADD, FW_MULTIPLY, FW_TAKE, FW_TAKE_OFFSETS } fw_move;
-
 typedef struct {
     fw_move move;
     fw_tier tier;

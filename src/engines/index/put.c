@@ -3,6 +3,7 @@
 #include "engines/index/put.h"
 
 #include "base/tier.h"
+#include "engines/index/moves.h"
 #include "engines/index/rows.h"
 
 FW_VARIANT_TABLE(fw_row_adder, fw_add_rows, f32, f64);

@@ -2,7 +2,7 @@
 // indices repeat, elements are combined in their order along the axis.
 #pragma once
 
-#include "engines/index/moves.h"
+#include "engines/index/indices.h"
 
 typedef struct {
     int axis;

@@ -1,4 +1,5 @@
 // Stable sorting of the lines along one axis, of which only the first results may be kept.
+// methods.c explains how.
 #pragma once
 
 #include "runtime/job.h"
