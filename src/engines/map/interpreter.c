@@ -78,29 +78,40 @@ static void pad_rows(const block *at, char *to, const char *from, int64_t row_st
     }
 }
 
-// A tail steps back over its neighbour, or if it has none is padded. Tails are computed first and
-// stored last, because a result may overwrite an argument.
+static bool overwrites_argument(const fw_chain_step *step, const fw_pointwise_rows *rows) {
+    bool same = false;
+    for (int result = 0; result < step->shape.results; result++)
+        for (int i = 0; i < step->shape.tensors; i++)
+            same |= rows->data[step->shape.tensors + result] == rows->data[i];
+    return same;
+}
+
+// A tail steps back over its neighbour, or if it has none is padded. If that would read results in
+// place of arguments, tails are computed first and stored last.
 static bool run_with_tails(const block *at, const fw_chain_step *step,
                            const fw_pointwise_rows *rows) {
     const int inputs = step->shape.tensors, slots = inputs + step->shape.results;
     const int64_t whole = at->columns >> step->pair_shift,
                   length = whole ? INT64_C(1) << step->pair_shift : at->columns,
                   start = at->columns - length;
+    const bool held = !whole || overwrites_argument(step, rows);
     fw_pointwise_rows tails;
     tails.scalars = rows->scalars;
     tails.storage = rows->storage;
     for (int i = 0; i < slots; i++) {
         const int64_t size = rows->steps[i] >> step->pair_shift;
-        const bool spare = i >= inputs || (!whole && size > 0);
+        const bool spare = i < inputs ? !whole && size > 0 : held;
         tails.data[i] = spare ? spare_of(at, i) : rows->data[i] + start * size;
         tails.steps[i] = 0;
         tails.row_steps[i] = spare ? FW_MAX_PAIR_BYTES : rows->row_steps[i];
         if (spare && i < inputs)
             pad_rows(at, tails.data[i], rows->data[i], rows->row_steps[i], length * size);
     }
-    bool fault = step->loop(&tails, at->rows, 1);
+    bool fault = held && step->loop(&tails, at->rows, 1);
     if (whole)
         fault |= step->loop(rows, at->rows, whole);
+    if (!held)
+        return step->loop(&tails, at->rows, 1) || fault;
     for (int i = inputs; i < slots; i++) {
         const int64_t size = rows->steps[i] >> step->pair_shift;
         for (int64_t row = 0; row < at->rows; row++)

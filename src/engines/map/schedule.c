@@ -4,6 +4,8 @@
 // Otherwise the two innermost axes are cut into tiles. A chain takes dense rows, or one element for
 // each row, so an operand that is anything else is staged through a buffer: by a tile copy, which
 // may transpose in registers, or for short rows and small steps by a gather of byte shuffles.
+// Where the two axes hold too few elements for a tile, the second is folded into the first, and the
+// third gives the rows.
 #include "base/overlap.h"
 #include "engines/map/steps.h"
 #include "engines/map/tiling.h"
@@ -70,35 +72,92 @@ static bool promote_transposed_axis(const fw_job *job, fw_map_tiling *tiling) {
     return false;
 }
 
+static fw_status fold_short_axes(fw_job *job, fw_map_tiling *tiling) {
+    const fw_axis *axes = tiling->iterators->axes;
+    int folded = 0;
+    tiling->groups = 1;
+    while (folded + 2 < tiling->iterators->rank) {
+        const int64_t groups = tiling->groups * axes[folded + 1].size;
+        if (groups > MAP_MOST_GROUPS || groups * axes[0].size > MAP_FOLDED_ELEMENTS)
+            break;
+        tiling->groups = groups;
+        folded++;
+    }
+    void *memory = NULL;
+    FW_TRY(fw_job_allocate(job, tiling->stream_count * tiling->groups * (int64_t)sizeof(int64_t), &memory));
+    for (int i = 0; i < tiling->stream_count; i++) {
+        int64_t *offsets = tiling->streams[i].groups = (int64_t *)memory + i * tiling->groups;
+        offsets[0] = 0;
+        for (int64_t axis = 1, inner = 1; axis <= folded; inner *= axes[axis++].size)
+            for (int64_t group = inner; group < inner * axes[axis].size; group++)
+                offsets[group] = offsets[group - inner] + fw_stride_of(tiling->iterators, (int)axis, i);
+    }
+    for (int each = 0; folded && each < fw_iterators_for(tiling->stream_count); each++) {
+        tiling->iterators[each].axes[folded] = tiling->iterators[each].axes[0];
+        fw_drop_axes(&tiling->iterators[each], folded);
+    }
+    return FW_OK;
+}
+
+// Whether the stream takes steps of this size all through a tile, row after row.
+static bool steps_evenly(const fw_map_tiling *tiling, int stream, int64_t step) {
+    const int64_t group_step = tiling->iterators->axes[0].size * step;
+    bool even = fw_stride_of(tiling->iterators, 0, stream) == step &&
+                fw_stride_of(tiling->iterators, 1, stream) == tiling->groups * group_step;
+    for (int64_t group = 1; even && group < tiling->groups; group++)
+        even = tiling->streams[stream].groups[group] == group * group_step;
+    return even;
+}
+
+// Short rows are joined if a loop cannot take them as they are, if their tails are costly, or if
+// that stages nothing new for each tile.
+static bool should_flatten(const fw_job *job, const fw_map *map, int64_t size) {
+    const fw_map_tiling *tiling = map->tiling;
+    const int64_t columns = tiling->iterators->axes[0].size;
+    if (tiling->iterators->axes[1].size == 1 || columns * size >= MAP_SHORT_ROW_BYTES)
+        return false;
+    bool worth = map->chain.traits & COSTLY, free = true;
+    for (const fw_chain_step *step = map->chain.steps; step; step = step->next)
+        worth |= columns >> step->pair_shift == 0;
+    for (int i = 0; i < tiling->stream_count; i++) {
+        const int64_t own = element_size(job, tiling, i);
+        worth |= fw_abs(fw_stride_of(tiling->iterators, 0, i)) > own;
+        free &= steps_evenly(tiling, i, own) || fw_stride_of(tiling->iterators, 1, i) == 0;
+    }
+    return worth || free;
+}
+
 static void cut_tiles(fw_map_tiling *tiling, int64_t rows, int64_t columns) {
     const fw_iterator *iterator = tiling->iterators;
     tiling->tiles =
         fw_cut_iterator(iterator, fw_partition_axis(iterator->axes[0].size, columns, 1), rows);
 }
 
-static void shape_tiles(const fw_job *job, fw_map_tiling *tiling, int64_t count) {
-    const bool transposed = promote_transposed_axis(job, tiling);
-    const int64_t columns = tiling->iterators->axes[0].size, rows = tiling->iterators->axes[1].size;
+static void shape_tiles(const fw_job *job, const fw_map *map, int64_t count, bool transposed) {
+    fw_map_tiling *tiling = map->tiling;
+    const int64_t columns = tiling->iterators->axes[0].size, rows = tiling->iterators->axes[1].size,
+                  width = tiling->groups * columns;
     int64_t size = 1;
     for (int i = 0; i < tiling->stream_count; i++)
         size = fw_max(size, element_size(job, tiling, i));
     const int64_t capacity = MAP_TILE_BYTES / size;
-    tiling->flat = rows > 1 && columns * size < MAP_SHORT_ROW_BYTES;
-    // A gather's line is a whole number of vectors.
-    tiling->period = MAP_GATHER_LINE_BYTES / size;
+    int64_t period = MAP_GATHER_LINE_BYTES / size;
+    tiling->flat = should_flatten(job, map, size);
     if (tiling->flat) {
-        tiling->period =
-            fw_min(tiling->period, FW_ALIGNMENT) >> fw_min(__builtin_ctzll(columns), 4);
-        cut_tiles(tiling, fw_max(capacity / columns / tiling->period, 1) * tiling->period, columns);
-    } else if (transposed) {
+        // A gather's line is a whole number of vectors, unless that would make it long.
+        period = fw_min(period, FW_ALIGNMENT) >> fw_min(__builtin_ctzll(width), 4);
+        while (period > 1 && period * width * size > MAP_LONGEST_GATHER_LINE)
+            period /= 2;
+        cut_tiles(tiling, fw_max(capacity / width / period, 1) * period, columns);
+    } else if (transposed && tiling->groups == 1) {
         const int64_t height = MAP_TRANSPOSED_ROWS >> (size > 4);
-        const int64_t width = fw_task_size(count / fw_min(height, rows), fw_job_workers(job, count),
-                                           MAP_LEAST_TRANSPOSED_COLUMNS, MAP_TRANSPOSED_COLUMNS);
-        cut_tiles(tiling, height,
-                  fw_even_length(columns, width / tiling->period * tiling->period, tiling->period));
+        const int64_t most = fw_task_size(count / fw_min(height, rows), fw_job_workers(job, count),
+                                          MAP_LEAST_TRANSPOSED_COLUMNS, MAP_TRANSPOSED_COLUMNS);
+        cut_tiles(tiling, height, fw_even_length(columns, most / period * period, period));
     } else {
-        cut_tiles(tiling, fw_max(capacity / columns, 1), capacity);
+        cut_tiles(tiling, fw_max(capacity / width, 1), capacity);
     }
+    tiling->period = period;
 }
 
 // Returns whether the stream needs one.
@@ -108,12 +167,11 @@ static bool reserve_stage(fw_job *job, fw_map_tiling *tiling, int i, int64_t cou
     const int64_t columns = tiling->iterators->axes[0].size, rows = tiling->iterators->axes[1].size;
     const int64_t across = fw_stride_of(tiling->iterators, 0, i),
                   down = fw_stride_of(tiling->iterators, 1, i), size = element_size(job, tiling, i);
-    const bool dense = across == size && (!tiling->flat || down == columns * size);
-    if (dense || (across == 0 && (!tiling->flat || down == 0)))
+    if ((across == size || across == 0) && (!tiling->flat || steps_evenly(tiling, i, across)))
         return false;
-    stream->stage =
-        fw_reserve_tile(workspace_size, job->tensors[stream->operand].dtype,
-                        tiling->tiles.rows.length, tiling->tiles.columns.length, tiling->flat);
+    stream->stage = fw_reserve_tile(
+        workspace_size, job->tensors[stream->operand].dtype, tiling->tiles.rows.length,
+        tiling->tiles.columns.length * (tiling->flat ? tiling->groups : 1), tiling->flat);
     // A tile copy is at its best when it moves whole vectors, one way or the other.
     const bool copies_vectors =
         columns * size >= FW_ALIGNMENT &&
@@ -143,9 +201,11 @@ static fw_status finish_chain(fw_job *job, fw_map *map, int64_t rows, int64_t co
 static fw_status schedule_tiles(fw_job *job, fw_map *map, int64_t count, int64_t *workspace_size) {
     FW_TRY(list_streams(job, map));
     fw_map_tiling *tiling = map->tiling;
-    shape_tiles(job, tiling, count);
+    const bool transposed = promote_transposed_axis(job, tiling);
+    FW_TRY(fold_short_axes(job, tiling));
+    shape_tiles(job, map, count, transposed);
     const int64_t rows = tiling->tiles.rows.length, columns = tiling->tiles.columns.length;
-    FW_TRY(tiling->flat ? finish_chain(job, map, 1, rows * columns, workspace_size)
+    FW_TRY(tiling->flat ? finish_chain(job, map, 1, rows * tiling->groups * columns, workspace_size)
                         : finish_chain(job, map, rows, columns, workspace_size));
     tiling->buffers =
         fw_reserve(workspace_size, tiling->stream_count * (int64_t)sizeof(fw_map_buffer));
@@ -153,10 +213,10 @@ static fw_status schedule_tiles(fw_job *job, fw_map *map, int64_t count, int64_t
     for (int i = 0; i < tiling->stream_count; i++)
         stages |= reserve_stage(job, tiling, i, count, workspace_size);
     tiling->copies_directly = stages && only_copies(job, map);
-    // A gather writes only dense rows.
+    // A gather, and a copy of several groups at once, write only dense rows.
     if (tiling->copies_directly && tiling->streams[1].stage.used)
-        tiling->streams[0].gathered = false;
-    if (!stages && !tiling->flat) {
+        tiling->streams[0].gathered = tiling->flat = false;
+    if (!stages && !tiling->flat && tiling->groups == 1) {
         const int64_t elements = fw_max(rows * columns, MAP_UNSTAGED_TILE),
                       width = fw_min(tiling->iterators->axes[0].size, elements);
         cut_tiles(tiling, elements / width, width);

@@ -15,6 +15,7 @@ static inline bool fw_is_stream(const fw_chain_operand *operand) {
 typedef struct {
     int operand;
     bool read, written;
+    int64_t *groups; // The offset of each of a tile's groups.
     fw_stage stage;
     bool gathered;  // Byte shuffles fill the stage, `period` rows or columns at a time.
     int64_t gather; // The offset of their pattern in the workspace.
@@ -23,6 +24,8 @@ typedef struct {
 typedef struct fw_map_tiling {
     fw_iterator *iterators; // Their operands are the streams.
     fw_tiles tiles;
+    // Short inner axes are folded into a tile: a row is then so many groups of the tile's columns.
+    int64_t groups;
     bool flat;            // Rows are too short, so the chain takes a tile as one row.
     bool copies_directly; // The chain changes nothing, so the input is staged into the output.
     int64_t period;
@@ -39,7 +42,7 @@ typedef struct {
 } fw_map_buffer;
 
 static inline int64_t fw_gather_line_items(const fw_map_tiling *tiling) {
-    return tiling->period * (tiling->flat ? tiling->tiles.columns.length : 1);
+    return tiling->period * (tiling->flat ? tiling->groups * tiling->tiles.columns.length : 1);
 }
 
 // A worker's workspace starts with the chain's scratch, and then a tile for each operand.
