@@ -76,6 +76,9 @@ FITS = [
     Fit("log2", 5, 0, 0.2, lambda s: relative(s * s, 2 * mp.atanh(s) / s / mp.ln2), np.float64),
 ]
 
+# The same functions in float64, with these counts of terms.
+DOUBLE_TERMS = {"sin": 6, "cos": 7, "tan": 15, "asin": 12, "atan": 20, "sinc": 8}
+
 
 def minimax(basis: Vector, wanted: Vector) -> Vector:
     """Lawson's iteration: least squares, with more and more weight where the error is largest."""
@@ -100,6 +103,12 @@ def solve(fit: Fit) -> tuple[list[float], float]:
     return coefficients, np.abs(left).max()
 
 
+def interpolate(fit: Fit, terms: int) -> list[float]:
+    """Chebyshev interpolation in x^2, since the least squares are too coarse for float64."""
+    terms_down = mp.chebyfit(lambda s: fit.sample(mp.sqrt(s))[1], [0, fit.high**2], terms)
+    return [float(term) for term in reversed(terms_down)]
+
+
 def main() -> None:
     mp.mp.dps = 50
     for fit in FITS:
@@ -108,6 +117,9 @@ def main() -> None:
         literals = ", ".join(f"{fit.dtype(c)!s}{suffix}" for c in coefficients)
         print(f"// Relative error {error:.1e}.")
         print(f"static const {ctype} {fit.name}_terms[] = {{{literals}}};")
+        if fit.name in DOUBLE_TERMS:
+            literals = ", ".join(map(repr, interpolate(fit, DOUBLE_TERMS[fit.name])))
+            print(f"static const double {fit.name}_terms[] = {{{literals}}};")
 
 
 if __name__ == "__main__":

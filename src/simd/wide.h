@@ -41,6 +41,16 @@ FW_INLINE wide wide_multiply_add(wide a, wide b, wide c) {
 #endif
 }
 
+#ifdef REAL_IS_FLOAT
+FW_INLINE wide round_wide(wide x) {
+#if VECTOR_BYTES
+    return round_f64(x, TO_EVEN);
+#else
+    return rint(x);
+#endif
+}
+#endif
+
 FW_INLINE wide load_wide(const wide_lane *from) {
     wide x;
     memcpy(&x, from, sizeof x);

@@ -5,9 +5,7 @@
 #include <string.h>
 
 #include "base/tier.h"
-#define CONTIGUOUS TRAIT
 #include "engines/map/map.h"
-#undef CONTIGUOUS
 #include "harness.h"
 
 enum { MOST_INPUTS = 14, MOST_OUTPUTS = 4, MOST_STEPS = 24, MOST_ARGUMENTS = 4 };

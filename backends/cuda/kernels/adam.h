@@ -5,7 +5,7 @@
 #include "simd/formulas/optimizers.h"
 
 FW_INLINE void update_item(fw_dtype storage, const fw_cuda_adam *p, int item, uint32_t block,
-                           const real *scalars, real grad_scale) {
+                           const real *scalars) {
     const fw_update_settings *update = &p->settings;
     const int width = width_of(storage), size = size_of(storage);
     char *const *arrays = p->items[item].arrays;
@@ -31,7 +31,7 @@ FW_INLINE void update_item(fw_dtype storage, const fw_cuda_adam *p, int item, ui
             for (int i = 0; i < FW_ADAM_ARRAYS; i++)
                 x[i] = values[i][k];
             if (update->unscales)
-                x[FW_GRADIENT] /= grad_scale;
+                x[FW_GRADIENT] /= scalars[FW_GRAD_SCALE];
             adam(x, update->arrays, scalars);
             UNROLLED
             for (int i = 0; i < FW_ADAM_ARRAYS; i++)
@@ -55,11 +55,11 @@ FW_INLINE void run_adam(const fw_cuda_adam *p) {
     if (load_number(&p->found_inf) == 1)
         return;
     double derived[FW_FIRST_SETTING];
-    fw_complete_update(&p->settings, load_number(&p->lr), *p->items[item].step, derived);
+    fw_complete_update(&p->settings, load_number(&p->lr), *p->items[item].step,
+                       load_number(&p->grad_scale), derived);
     real scalars[FW_UPDATE_SCALARS];
     UNROLLED
     for (int i = 0; i < FW_UPDATE_SCALARS; i++)
         scalars[i] = constant(i < FW_FIRST_SETTING ? derived[i] : p->settings.scalars[i]);
-    FOR_STORAGE(p->storage, update_item, p, item, block, scalars,
-                constant(load_number(&p->grad_scale)));
+    FOR_STORAGE(p->storage, update_item, p, item, block, scalars);
 }

@@ -80,9 +80,7 @@ static fw_status convert_scalars(fw_plan *plan, const fw_pointwise_call *call, i
                                  fw_pointwise_state *state) {
     const fw_formula_shape *shape = &fw_formula_shapes[state->formula];
     const bool checks = !(call->traits & UNCHECKED_SCALARS);
-    state->scalar_dtype = call->traits & ROUNDS_SCALARS
-                              ? state->dtype
-                              : fw_scalar_dtype_for(state->formula, state->dtype);
+    state->scalar_dtype = fw_scalar_dtype_for(state->formula, state->dtype);
     state->first_scalar = -1;
     state->checks_first = false;
     for (int i = 0, place = 0; i < shape->scalars; i++) {

@@ -86,32 +86,30 @@ static bool overwrites_argument(const fw_chain_step *step, const fw_pointwise_ro
     return same;
 }
 
-// A tail steps back over its neighbour, or if it has none is padded. If that would read results in
-// place of arguments, tails are computed first and stored last.
-static bool run_with_tails(const block *at, const fw_chain_step *step,
-                           const fw_pointwise_rows *rows) {
+// For tails that would step back over results, or that have nothing to step back over and so are
+// padded. They are computed first, and stored last.
+static bool run_tails_apart(const block *at, const fw_chain_step *step,
+                            const fw_pointwise_rows *rows) {
     const int inputs = step->shape.tensors, slots = inputs + step->shape.results;
     const int64_t whole = at->columns >> step->pair_shift,
                   length = whole ? INT64_C(1) << step->pair_shift : at->columns,
                   start = at->columns - length;
-    const bool held = !whole || overwrites_argument(step, rows);
     fw_pointwise_rows tails;
     tails.scalars = rows->scalars;
     tails.storage = rows->storage;
+    tails.overlap = 0;
     for (int i = 0; i < slots; i++) {
         const int64_t size = rows->steps[i] >> step->pair_shift;
-        const bool spare = i < inputs ? !whole && size > 0 : held;
+        const bool spare = i >= inputs || (!whole && size > 0);
         tails.data[i] = spare ? spare_of(at, i) : rows->data[i] + start * size;
         tails.steps[i] = 0;
         tails.row_steps[i] = spare ? FW_MAX_PAIR_BYTES : rows->row_steps[i];
         if (spare && i < inputs)
             pad_rows(at, tails.data[i], rows->data[i], rows->row_steps[i], length * size);
     }
-    bool fault = held && step->loop(&tails, at->rows, 1);
+    bool fault = step->loop(&tails, at->rows, 1);
     if (whole)
         fault |= step->loop(rows, at->rows, whole);
-    if (!held)
-        return step->loop(&tails, at->rows, 1) || fault;
     for (int i = inputs; i < slots; i++) {
         const int64_t size = rows->steps[i] >> step->pair_shift;
         for (int64_t row = 0; row < at->rows; row++)
@@ -166,9 +164,11 @@ static bool run_step(const block *at, const fw_chain_step *step) {
     fw_loop_scalars bound;
     rows.scalars = step->binds ? bind_scalars(at, step, &bound) : &step->constants;
     rows.storage = step->storage;
-    const int64_t whole = at->columns >> step->pair_shift;
-    return whole << step->pair_shift == at->columns ? step->loop(&rows, at->rows, whole)
-                                                    : run_with_tails(at, step, &rows);
+    const int64_t whole = at->columns >> step->pair_shift,
+                  overlap = -at->columns & ((INT64_C(1) << step->pair_shift) - 1);
+    const bool apart = overlap && (!whole || overwrites_argument(step, &rows));
+    rows.overlap = apart ? 0 : overlap;
+    return apart ? run_tails_apart(at, step, &rows) : step->loop(&rows, at->rows, whole);
 }
 
 bool fw_run_chain(const fw_chain *chain, const fw_tile *operands, int64_t rows, int64_t columns,

@@ -29,8 +29,8 @@ const fw_formula_shape fw_formula_shapes[FW_FORMULA_COUNT] = {
         tensors, scalars, !((traits)&FINDS_FAULT),                                                 \
         (traits) | (DOMAIN_##domain ^ DOMAIN_BITS ? 0 : ON_BITS), DOMAIN_##domain},
 #include "simd/formulas/table.h"
-#define UPDATE(rule, arrays, scalars, results)                                                     \
-    [FW_UPDATE(rule, arrays)] = {arrays, scalars, results, 0, FW_FLOATS},
+#define UPDATE(rule, arrays, results, scalars)                                                     \
+    [FW_UPDATE(rule, arrays, results)] = {arrays, scalars, results, 0, FW_FLOATS},
     FW_UPDATES(UPDATE)};
 
 fw_dtype fw_storage_for(fw_formula formula, fw_dtype dtype) {

@@ -8,7 +8,7 @@
 // These limit one formula, and not a chain.
 enum {
     FW_MAX_LOOP_INPUTS = 5,
-    FW_MAX_LOOP_RESULTS = 4,
+    FW_MAX_LOOP_RESULTS = 5,
     FW_MAX_LOOP_OPERANDS = FW_MAX_LOOP_INPUTS + FW_MAX_LOOP_RESULTS,
     FW_MAX_PAIR_BYTES = 128,
 };
@@ -28,6 +28,8 @@ typedef struct {
     int64_t row_steps[FW_MAX_LOOP_OPERANDS]; // Bytes from one row to the next.
     const void *scalars;                     // In the compute dtype.
     fw_dtype storage;
+    // Unless it is 0, each row ends with one more pair, which steps back by so many elements.
+    int64_t overlap;
 } fw_pointwise_rows;
 
 // Returns whether it found a fault.

@@ -22,22 +22,27 @@ FW_INLINE bool apply(fw_dtype storage, step_function *step, int tensors, int sca
                      int64_t pairs) {
     real first[FW_MAX_LOOP_INPUTS + FW_UPDATE_SCALARS], second[FW_COUNT(first)];
     mask faults = {0};
-#pragma GCC unroll 12
+#pragma GCC unroll 16
     for (int i = 0; i < scalars; i++) {
         lane value;
         memcpy(&value, (const lane *)operands->scalars + i, sizeof value);
         first[tensors + i] = second[tensors + i] = splat(value);
     }
-    for (int64_t row = 0; row < rows; row++) {
-        // Local copies, which the stores below cannot alias.
-        char *data[FW_MAX_LOOP_OPERANDS];
-        int64_t steps[FW_MAX_LOOP_OPERANDS];
-#pragma GCC unroll 9
-        for (int i = 0; i < tensors + results; i++) {
-            data[i] = operands->data[i] + row * operands->row_steps[i];
-            steps[i] = operands->steps[i];
-        }
-        for (int64_t done = 0; done < pairs; done++) {
+    // Local copies, which the stores below cannot alias.
+    char *data[FW_MAX_LOOP_OPERANDS];
+    int64_t steps[FW_MAX_LOOP_OPERANDS], backs[FW_MAX_LOOP_OPERANDS], skips[FW_MAX_LOOP_OPERANDS];
+    const int64_t overlap = operands->overlap;
+#pragma GCC unroll 10
+    for (int i = 0; i < tensors + results; i++) {
+        data[i] = operands->data[i];
+        steps[i] = i < tensors ? operands->steps[i]
+                               : (traits & GIVES_BOOL ? 1 : size_in(storage)) * 2 * LANES;
+        backs[i] = -(steps[i] * overlap >> __builtin_ctz(2 * LANES));
+        skips[i] = operands->row_steps[i] - (pairs + (overlap > 0)) * steps[i] - backs[i];
+    }
+    // A row is one run of pairs, or that and its tail. Both share the one copy of the formula.
+    for (bool tail = false;;) {
+        for (int64_t left = tail ? 1 : pairs; left > 0; left--) {
 #pragma GCC unroll 5
             for (int i = 0; i < tensors; i++) {
                 const pair loaded = fw_reads_bools(traits, i) ? load_bools(data[i])
@@ -48,7 +53,7 @@ FW_INLINE bool apply(fw_dtype storage, step_function *step, int tensors, int sca
             }
             faults |= step(first);
             faults |= step(second);
-#pragma GCC unroll 4
+#pragma GCC unroll 5
             for (int i = 0; i < results; i++) {
                 char **to = &data[tensors + i];
                 if (traits & GIVES_BOOL)
@@ -57,9 +62,15 @@ FW_INLINE bool apply(fw_dtype storage, step_function *step, int tensors, int sca
                     store_exact_pair(storage, *to, (pair){first[i], second[i]});
                 else
                     store_pair(storage, *to, (pair){first[i], second[i]});
-                *to += (traits & GIVES_BOOL ? 1 : size_in(storage)) * 2 * LANES;
+                *to += steps[tensors + i];
             }
         }
+        tail = !tail && overlap;
+        if (!tail && --rows == 0)
+            break;
+#pragma GCC unroll 10
+        for (int i = 0; i < tensors + results; i++)
+            data[i] += tail ? backs[i] : skips[i];
     }
     return any(faults);
 }
@@ -83,13 +94,18 @@ FW_INLINE mask take_result(real *x, real result, unsigned traits) {
     return traits & FINDS_FAULT ? as_mask(result) : (mask){0};
 }
 
-// An update has a result for each array but the gradient.
-FW_INLINE mask drop_gradient(real *x, int arrays, mask faults) {
+#ifdef REAL_IS_FLOAT
+FW_INLINE mask update(mask (*rule)(real *, int, const real *), real *x, int arrays, int results) {
+    const real *scalars = x + arrays;
+    if (arrays > FW_GRADIENT && results == arrays)
+        x[FW_GRADIENT] /= scalars[FW_GRAD_SCALE];
+    const mask faults = rule(x, arrays, scalars);
 #pragma GCC unroll 3
-    for (int i = FW_FIRST_STATE; i < arrays; i++)
+    for (int i = FW_FIRST_STATE; i < arrays && results < arrays; i++)
         x[i - 1] = x[i];
     return faults;
 }
+#endif
 
 // clang-format off
 #define LOOP(name, result, ...)                                                                    \
@@ -100,15 +116,15 @@ FW_INLINE mask drop_gradient(real *x, int arrays, mask faults) {
     LOOP(formula##_##tensors##_##scalars, take_result(x, formula##_##tensors##_##scalars(x), traits), \
          tensors, scalars, !((traits) & FINDS_FAULT), traits))
 #include "simd/formulas/table.h"
-#define UPDATE(rule, arrays, scalars, results) IN_FLOATS(                                          \
-    LOOP(rule##_##arrays, drop_gradient(x, arrays, rule(x, arrays, x + (arrays))), arrays, scalars, results, 0))
+#define UPDATE(rule, arrays, results, scalars) IN_FLOATS(                                          \
+    LOOP(rule##_##arrays##_##results, update(rule, x, arrays, results), arrays, scalars, results, 0))
 FW_UPDATES(UPDATE)
 
 const fw_pointwise_loops FW_VARIANT(fw_pointwise) = {.block_shift = __builtin_ctz(2 * LANES), .loops = {
 #define FORMULA(formula, tensors, scalars, domain, traits)                                         \
     IN_##domain([FW_FORMULA(formula, tensors, scalars)] = formula##_##tensors##_##scalars##_loop, )
 #include "simd/formulas/table.h"
-#define LIST_UPDATE(rule, arrays, ...) IN_FLOATS([FW_UPDATE(rule, arrays)] = rule##_##arrays##_loop, )
+#define LIST_UPDATE(rule, arrays, results, ...) IN_FLOATS([FW_UPDATE(rule, arrays, results)] = rule##_##arrays##_##results##_loop, )
 FW_UPDATES(LIST_UPDATE)
 }};
 // clang-format on

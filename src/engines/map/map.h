@@ -4,7 +4,7 @@
 
 #include "engines/map/chain.h"
 
-enum { FW_MAP_NUMBERS = 3, FW_NO_FLAG = -1 };
+enum { FW_MAP_NUMBERS = 4, FW_NO_FLAG = -1 };
 
 // Works out numbers from the job's tensors, before a worker starts. False skips the work.
 typedef bool fw_map_prologue(const fw_job *job, char *const *data, double *numbers);

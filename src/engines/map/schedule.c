@@ -84,13 +84,15 @@ static fw_status fold_short_axes(fw_job *job, fw_map_tiling *tiling) {
         folded++;
     }
     void *memory = NULL;
-    FW_TRY(fw_job_allocate(job, tiling->stream_count * tiling->groups * (int64_t)sizeof(int64_t), &memory));
+    FW_TRY(fw_job_allocate(job, tiling->stream_count * tiling->groups * (int64_t)sizeof(int64_t),
+                           &memory));
     for (int i = 0; i < tiling->stream_count; i++) {
         int64_t *offsets = tiling->streams[i].groups = (int64_t *)memory + i * tiling->groups;
         offsets[0] = 0;
         for (int64_t axis = 1, inner = 1; axis <= folded; inner *= axes[axis++].size)
             for (int64_t group = inner; group < inner * axes[axis].size; group++)
-                offsets[group] = offsets[group - inner] + fw_stride_of(tiling->iterators, (int)axis, i);
+                offsets[group] =
+                    offsets[group - inner] + fw_stride_of(tiling->iterators, (int)axis, i);
     }
     for (int each = 0; folded && each < fw_iterators_for(tiling->stream_count); each++) {
         tiling->iterators[each].axes[folded] = tiling->iterators[each].axes[0];
@@ -109,7 +111,7 @@ static bool steps_evenly(const fw_map_tiling *tiling, int stream, int64_t step) 
     return even;
 }
 
-// Short rows are joined if a loop cannot take them as they are, if their tails are costly, or if
+// Short rows are joined if they are mostly tail, if their tails are costly, or if
 // that stages nothing new for each tile.
 static bool should_flatten(const fw_job *job, const fw_map *map, int64_t size) {
     const fw_map_tiling *tiling = map->tiling;
@@ -118,7 +120,7 @@ static bool should_flatten(const fw_job *job, const fw_map *map, int64_t size) {
         return false;
     bool worth = map->chain.traits & COSTLY, free = true;
     for (const fw_chain_step *step = map->chain.steps; step; step = step->next)
-        worth |= columns >> step->pair_shift == 0;
+        worth |= columns >> step->pair_shift < 2;
     for (int i = 0; i < tiling->stream_count; i++) {
         const int64_t own = element_size(job, tiling, i);
         worth |= fw_abs(fw_stride_of(tiling->iterators, 0, i)) > own;

@@ -81,7 +81,8 @@ static fw_tile stage_in(const worker *self, int i, int64_t group) {
     fw_map_buffer *held = &self->buffers[i];
     if (!stream->stage.used || !stream->read)
         return staged;
-    if (held->source != given.data || held->rows < self->at.rows || held->columns < self->at.columns) {
+    if (held->source != given.data || held->rows < self->at.rows ||
+        held->columns < self->at.columns) {
         held->source = given.data;
         held->rows = self->at.rows;
         held->columns = self->at.columns;
@@ -102,12 +103,14 @@ static bool run_groups(const worker *self, int64_t first) {
     fw_tile *tiles = fw_map_tiles(map, self->workspace);
     for (int i = 0; i < tiling->stream_count; i++)
         tiles[streams[i].operand] = stage_in(self, i, first);
-    const bool fault = fw_run_chain(&map->chain, tiles, tiling->flat ? 1 : rows,
-                                    tiling->flat ? rows * groups * columns : columns, self->workspace);
+    const bool fault =
+        fw_run_chain(&map->chain, tiles, tiling->flat ? 1 : rows,
+                     tiling->flat ? rows * groups * columns : columns, self->workspace);
     for (int i = 0; i < tiling->stream_count; i++)
         for (int64_t k = 0; streams[i].written && streams[i].stage.used && k < groups; k++)
             fw_stage_tile_out(self->tier, tensor_tile(self, i, first + k),
-                              fw_shift_tile(tiles[streams[i].operand], 0, k * columns), rows, columns);
+                              fw_shift_tile(tiles[streams[i].operand], 0, k * columns), rows,
+                              columns);
     return fault;
 }
 

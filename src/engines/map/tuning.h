@@ -16,14 +16,14 @@ enum {
     MAP_SHORT_ROW_BYTES = 256, // Below this, a call of the loop per row costs more than staging.
 
     MAP_FOLDED_ELEMENTS = 512, // Two inner axes with fewer make tiles that are mostly overhead.
-    MAP_MOST_GROUPS = 64, // Each may take a tile copy of its own.
+    MAP_MOST_GROUPS = 64,      // Each may take a tile copy of its own.
 
     // A transposed tile lives in L2. Long rows matter most, for the other operands' prefetching.
     MAP_TRANSPOSED_COLUMNS = 2048,
     MAP_LEAST_TRANSPOSED_COLUMNS = 256,
     MAP_TRANSPOSED_ROWS = 64,
 
-    MAP_GATHER_LINE_BYTES = 256, // Enough to bury a line's overhead.
+    MAP_GATHER_LINE_BYTES = 256,    // Enough to bury a line's overhead.
     MAP_LONGEST_GATHER_LINE = 1024, // Bytes. Its tables are several times as large, and share L1.
-    MAP_GATHER_ELEMENTS = 8192,  // Fewer do not repay compiling a gather.
+    MAP_GATHER_ELEMENTS = 8192,     // Fewer do not repay compiling a gather.
 };

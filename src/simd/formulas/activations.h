@@ -153,13 +153,14 @@ FW_INLINE real log_sigmoid_backward(real grad_output, real self, real buffer) {
 }
 
 FW_INLINE real elu(real self, real alpha, real scale, real input_scale) {
-    return choose(self <= 0, exponential_minus_one(self * input_scale) * (alpha * scale),
-                  self * scale);
+    // Without negative lanes only zeros count, and expm1 keeps those.
+    const real x = self * input_scale, grown = any(self < 0) ? exponential_minus_one(x) : x;
+    return choose(self <= 0, grown * (alpha * scale), self * scale);
 }
 
 FW_INLINE real elu_backward(real grad_output, real self, real alpha, real scale, real input_scale) {
-    const real slope =
-        input_scale * (alpha * scale) * exponential(smaller_of(splat(0), self) * input_scale);
+    const real x = smaller_of(splat(0), self) * input_scale;
+    const real slope = input_scale * (alpha * scale) * (any(self < 0) ? exponential(x) : x + 1);
     return grad_output * choose(self <= 0, slope, scale);
 }
 

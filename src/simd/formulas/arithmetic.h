@@ -54,14 +54,14 @@ FORMULA(hyperbolic_tangent, 1, 0, FLOATS, COSTLY)
 FORMULA(inverse_hyperbolic_sine, 1, 0, FLOATS, COSTLY)
 FORMULA(inverse_hyperbolic_cosine, 1, 0, FLOATS, COSTLY)
 FORMULA(inverse_hyperbolic_tangent, 1, 0, FLOATS, COSTLY)
-FORMULA(sine, 1, 0, FLOATS, COSTLY | LIBM_IN_DOUBLE)
-FORMULA(cosine, 1, 0, FLOATS, COSTLY | LIBM_IN_DOUBLE)
-FORMULA(tangent, 1, 0, FLOATS, COSTLY | LIBM_IN_DOUBLE)
-FORMULA(normalised_sinc, 1, 0, FLOATS, COSTLY | LIBM_IN_DOUBLE)
-FORMULA(arc_sine, 1, 0, FLOATS, COSTLY | LIBM_IN_DOUBLE)
-FORMULA(arc_cosine, 1, 0, FLOATS, COSTLY | LIBM_IN_DOUBLE)
-FORMULA(arc_tangent, 1, 0, FLOATS, COSTLY | LIBM_IN_DOUBLE)
-FORMULA(arc_tangent2, 2, 0, FLOATS, COSTLY | LIBM_IN_DOUBLE)
+FORMULA(sine, 1, 0, FLOATS, COSTLY)
+FORMULA(cosine, 1, 0, FLOATS, COSTLY)
+FORMULA(tangent, 1, 0, FLOATS, COSTLY)
+FORMULA(normalised_sinc, 1, 0, FLOATS, COSTLY)
+FORMULA(arc_sine, 1, 0, FLOATS, COSTLY)
+FORMULA(arc_cosine, 1, 0, FLOATS, COSTLY)
+FORMULA(arc_tangent, 1, 0, FLOATS, COSTLY)
+FORMULA(arc_tangent2, 2, 0, FLOATS, COSTLY)
 FORMULA(error_function, 1, 0, FLOATS, COSTLY | LIBM_IN_DOUBLE)
 FORMULA(complementary_error_function, 1, 0, FLOATS, COSTLY | LIBM_IN_DOUBLE)
 FORMULA(inverse_error_function, 1, 0, FLOATS, COSTLY | LIBM_IN_DOUBLE)
@@ -90,9 +90,15 @@ FW_INLINE real addcdiv(real self, real tensor1, real tensor2, real value) {
 
 // Stepping from the nearer end makes both ends exact.
 FW_INLINE real lerp(real self, real end, real weight) {
+#ifdef REAL_IS_COMPLEX
+    // An index, where a choice would be a branch that is often mispredicted.
+    const int far = !(creal(weight) * creal(weight) + cimag(weight) * cimag(weight) < 0.25F);
+    return multiply_add(weight - (lane_part)far, end - self, (const real[]){self, end}[far]);
+#else
     const mask near_self = magnitude(weight) < 0.5F;
     return multiply_add(choose(near_self, weight, weight - 1), end - self,
                         choose(near_self, self, end));
+#endif
 }
 #endif
 
@@ -134,11 +140,12 @@ FW_INLINE real divide_lanes(real self, real other) {
             ((doubles)(self + (real)offset) - offset) / ((doubles)(other + (real)offset) - offset);
         return (real)(round_f64(quotient, TOWARDS_ZERO) + offset) - (real)offset;
     }
+    return self / other;
 #elif VECTOR_BYTES && defined(FW_REAL_i32)
     typedef double doubles __attribute__((vector_size(2 * VECTOR_BYTES)));
     return __builtin_convertvector(
         __builtin_convertvector(self, doubles) / __builtin_convertvector(other, doubles), real);
-#endif
+#else
     lane above[LANES], below[LANES];
     memcpy(above, &self, sizeof self);
     memcpy(below, &other, sizeof other);
@@ -148,6 +155,7 @@ FW_INLINE real divide_lanes(real self, real other) {
                                     : (lane)(int32_t)((float)above[i] / (float)below[i]);
     memcpy(&self, above, sizeof self);
     return self;
+#endif
 }
 
 // The least value over -1 wraps round, where the instruction would trap. As it is out of line, the

@@ -6,16 +6,18 @@
 // A formula's number, from its name and the counts of its arguments.
 #define FW_FORMULA(formula, tensors, scalars) FW_FORMULA_##formula##_##tensors##_##scalars
 
-// The optimizers' formulas (optimizers.h), as X(rule, arrays, scalars, results).
+// The optimizers' formulas (optimizers.h), as X(rule, arrays, results, scalars). The gradient is
+// among the results only if it is unscaled.
+// clang-format off
 #define FW_UPDATES(X)                                                                              \
-    X(adam, 4, FW_UPDATE_SCALARS, 3)                                                               \
-    X(adam, 5, FW_UPDATE_SCALARS, 4)                                                               \
-    X(sgd, 2, FW_UPDATE_SCALARS, 1)                                                                \
-    X(sgd, 3, FW_UPDATE_SCALARS, 2)                                                                \
-    X(adagrad, 3, FW_UPDATE_SCALARS, 2)                                                            \
-    X(unscale, 1, 1, 1)
-#define FW_UPDATE(rule, arrays) FW_UPDATE_##rule##_##arrays
-#define FW_NUMBER_UPDATE(rule, arrays, ...) FW_UPDATE(rule, arrays),
+    X(adam, 4, 3, FW_UPDATE_SCALARS) X(adam, 4, 4, FW_UPDATE_SCALARS)                              \
+    X(adam, 5, 4, FW_UPDATE_SCALARS) X(adam, 5, 5, FW_UPDATE_SCALARS)                              \
+    X(sgd, 2, 1, FW_UPDATE_SCALARS) X(sgd, 2, 2, FW_UPDATE_SCALARS)                                \
+    X(sgd, 3, 2, FW_UPDATE_SCALARS) X(sgd, 3, 3, FW_UPDATE_SCALARS)                                \
+    X(adagrad, 3, 2, FW_UPDATE_SCALARS) X(adagrad, 3, 3, FW_UPDATE_SCALARS) X(unscale, 1, 1, 1)
+// clang-format on
+#define FW_UPDATE(rule, arrays, results) FW_UPDATE_##rule##_##arrays##_##results
+#define FW_NUMBER_UPDATE(rule, arrays, results, scalars) FW_UPDATE(rule, arrays, results),
 
 typedef enum {
     FW_NO_FORMULA,

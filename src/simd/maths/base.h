@@ -1,4 +1,4 @@
-// What the elementary functions share. tools/fit_polynomials.py makes their float32 coefficients,
+// What the elementary functions share. tools/fit_polynomials.py makes their coefficients,
 // and `make check-maths` tries them on every float32.
 //
 // A function may branch to a slower path when any lane is unusual, but that path gives the other
@@ -36,7 +36,7 @@ FW_INLINE real polynomial(real x, const lane *terms, int count) {
     real sum = splat(terms[k]);
     if ((count - singles) % 2 == 0)
         sum = multiply_add(sum, x, splat(terms[--k]));
-#pragma GCC unroll 8
+#pragma GCC unroll 10
     for (; k > singles; k -= 2)
         sum = multiply_add(sum, x * x, multiply_add(splat(terms[k - 1]), x, splat(terms[k - 2])));
 #pragma GCC unroll 4

@@ -55,9 +55,10 @@ FW_INLINE real complementary_error_function(real x) {
     return choose(x < 0, 2 - tail, tail);
 }
 
-// A positive x counts as no more than 7, from where these are lost beside 1.
+// A positive x counts as no more than 7, from where these are lost beside 1. At the lower
+// limit `lifted` is exactly 0, which spares the slow rounding of products that underflow.
 FW_INLINE normal_point normal_below(real x) {
-    const real size = magnitude(limit(x, splat(-15), splat(7))), ratio = size / (size + 3);
+    const real size = magnitude(limit(x, splat(-16.27F), splat(7))), ratio = size / (size + 3);
     const exp_parts bell = split_bell(size, 0.5F);
     // The power of two is 2^64 too large and the terms that much too small, so both are normal.
     const real lifted = from_bits((bits_of(bell.biased) + 64) << FRACTION_BITS);

@@ -33,7 +33,10 @@ FW_INLINE real positive_power(log_parts x, real y) {
 }
 
 OUT_OF_LINE real unusual_power(real x, real y) {
-    const real size = positive_power(split_log(magnitude(x)), y);
+    // Zeros are common, and their logarithm would take two more slow paths.
+    const real of_zero = choose(y < 0, splat(INFINITY), choose(y > 0, splat(0), y));
+    const real size = choose(x == 0, of_zero,
+                             positive_power(split_log(choose(x == 0, splat(1), magnitude(x))), y));
     const mask whole = round_down(y) == y, odd = whole & (round_down(y * 0.5F) * 2 != y);
     const mask has_no_root = (x < 0) & (x > -INFINITY) & unless(whole);
     const mask is_one = (y == 0) | (x == 1) | ((x == -1) & (magnitude(y) == INFINITY));
@@ -50,11 +53,32 @@ FW_INLINE real power(real x, real y) {
 FW_INLINE real power(real x, real y) { return each_lane_pair(pow, x, y); }
 #endif
 
-// Exact. A rounded quotient is the true one or one more, while it is small enough to be whole.
+// From here on, a quotient has no room for a fraction.
+static const lane long_quotient = BY_TYPE(0x1p23F, 0x1p52);
+
+// Exact, for a quotient below that: the rounded one is then the true one or one more.
+FW_INLINE real short_remainder(real size, real divisor) {
+    const real rest = multiply_add(-round_down(size / divisor), divisor, size);
+    return choose(rest < 0, rest + divisor, rest);
+}
+
+// Long division. Each step is by the divisor times a power of two, which keeps its quotient short.
+OUT_OF_LINE real long_remainder(real size, real divisor) {
+    const lane_bits fraction = ((lane_bits)1 << FRACTION_BITS) - 1;
+    const mask finite = size < INFINITY, regular = finite & is_positive_normal(divisor);
+    mask far = regular & (size >= divisor * long_quotient);
+    for (; any(far); far &= size >= divisor * long_quotient) {
+        const real level = from_bits((bits_of(size) & ~fraction) | (bits_of(divisor) & fraction));
+        size = choose(far, short_remainder(size, level * (2 / long_quotient)), size);
+    }
+    const real rest = choose(finite & (divisor == INFINITY), size, short_remainder(size, divisor));
+    const mask subnormal = (divisor > 0) & (divisor < BY_TYPE(FLT_MIN, DBL_MIN));
+    return RARELY(subnormal) ? patch_lane_pairs(subnormal, rest, fmod, size, divisor) : rest;
+}
+
 FW_INLINE real truncated_remainder(real x, real y) {
-    const real size = magnitude(x), divisor = magnitude(y), quotient = round_down(size / divisor);
-    const real rest = multiply_add(-quotient, divisor, size);
-    const real result = add_sign(choose(rest < 0, rest + divisor, rest), x);
-    const mask hard = unless((quotient < BY_TYPE(0x1p23F, 0x1p52)) & (divisor < INFINITY));
-    return RARELY(hard) ? patch_lane_pairs(hard, result, fmod, x, y) : result;
+    const real size = magnitude(x), divisor = magnitude(y);
+    const mask hard = (size >= divisor * long_quotient) | (divisor == INFINITY);
+    return add_sign(RARELY(hard) ? long_remainder(size, divisor) : short_remainder(size, divisor),
+                    x);
 }
