@@ -12,6 +12,7 @@ FW_INLINE real from_parts(lane_part re, lane_part im) {
     return pun.value;
 }
 
+FW_INLINE lane_part magnitude(real x) { return sqrt(creal(x) * creal(x) + cimag(x) * cimag(x)); }
 FW_INLINE real conjugate(real x) { return from_parts(creal(x), -cimag(x)); }
 
 FW_INLINE real multiply(real a, real b) {

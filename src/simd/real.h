@@ -6,7 +6,7 @@
 //   multiply_add(a, b, c)  a * b + c; floats are rounded once, on every tier
 //   choose(mask, a, b)     a where a comparison held, and b elsewhere; choose_bits for two masks
 //   unless(mask)           its opposite. Masks also take &, | and ^, but not ~
-//   conjugate(x)           for floats and complex numbers
+//   magnitude, conjugate   for floats and complex numbers
 #pragma once
 
 #include <math.h>

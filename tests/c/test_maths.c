@@ -23,6 +23,11 @@ static double sinc_of(double x) {
     return x == 0 ? 1 : sign * sin(M_PI * (x - n)) / (M_PI * x);
 }
 
+static long double long_sinc_of(long double x) {
+    const long double pi = acosl(-1), n = nearbyintl(x), sign = fmodl(n, 2) == 0 ? 1 : -1;
+    return x == 0 ? 1 : sign * sinl(pi * (x - n)) / (pi * x);
+}
+
 // Newton's method, on a function that is concave, so that it converges from below.
 static double erfinv_of(double x) {
     const double size = fabs(x);
@@ -74,7 +79,7 @@ static const function functions[] = {
     LIBM(erfc, 3.5),
     LIBM(sqrt, 0.5),
     {"erfinv.out", 3.5, .exact = erfinv_of},
-    {"sinc.out", 3, .exact = sinc_of},
+    {"sinc.out", 3, sinc_of, .exact_for_double = long_sinc_of},
     {"rsqrt.out", 1.5, .exact = rsqrt_of},
     {"logit.out", 3.5, logit_of, .extra = FW_ARG_NONE, .has_extra = true},
     {"sigmoid.out", 3, .exact = sigmoid_of},
@@ -155,8 +160,8 @@ static void check_sample(const function *f, fw_dtype dtype) {
     for (int64_t i = 0; i < count && dtype == FW_FLOAT64; i++) {
         const long double wanted = f->exact_for_double(doubles[i]);
         const double got = ((double *)y.tensor.data)[i];
-        const bool same =
-            isnan(got) ? isnan(wanted) : got == (double)wanted && !signbit(got) == !signbit(wanted);
+        const bool same_sign = !signbit(got) == !signbit(wanted) || f->exact == sinc_of;
+        const bool same = isnan(got) ? isnan(wanted) : got == (double)wanted && same_sign;
         if (!same && !(fabsl(got - wanted) <= 3.5 * ulp(dtype, fabs(got)) && got != (double)wanted))
             fail_msg("%s(%a) is %a, not %La", f->name, doubles[i], got, wanted);
     }
@@ -210,6 +215,40 @@ static void binary_functions_are_within_the_bounds(void **state) {
     }
 }
 
+// Quotients of every length, and divisors down to the subnormal ones.
+static void binary_functions_hold_in_float64(void **state) {
+    (void)state;
+    const int64_t specials = 2 * COUNT(special), count = (int64_t)case_count(20001);
+    seed_random(0);
+    const buffer a = make_buffer(FW_FLOAT64, 1, &count, CONTIGUOUS), b = copy_buffer(&a),
+                 out = copy_buffer(&a);
+    double *x = a.tensor.data, *y = b.tensor.data, *got = out.tensor.data;
+    for (int64_t i = 0; i < count; i++) {
+        const bool plain = i >= specials * specials;
+        const int64_t range = i % 3 ? 3 : 2098;
+        x[i] = plain ? ldexp(random_between(-1, 1), (int)(random_below(range) - range * 41 / 80))
+                     : sample(i / specials);
+        y[i] = plain ? ldexp(random_between(-1, 1), (int)(random_below(range) - range * 41 / 80))
+                     : sample(i % specials);
+    }
+    const fw_arg args[] = {fw_arg_tensor(&a.tensor), fw_arg_tensor(&b.tensor),
+                           fw_arg_tensor(&out.tensor)};
+    for (int exact = 0; exact < 2; exact++) {
+        run_everywhere(exact ? "fmod.Tensor_out" : "atan2.out", args, COUNT(args), &out);
+        for (int64_t i = 0; i < count; i++) {
+            const long double wanted = exact ? fmod(x[i], y[i]) : atan2l(x[i], y[i]);
+            const double bound = exact ? 0 : 3.5 * ulp(FW_FLOAT64, fabs(got[i]));
+            if (isnan(wanted)
+                    ? !isnan(got[i])
+                    : !(fabsl(got[i] - wanted) <= bound) || !signbit(got[i]) != !signbit(wanted))
+                fail_msg("(%a, %a) gives %a, not %La", x[i], y[i], got[i], wanted);
+        }
+    }
+    unguard(a.memory);
+    unguard(b.memory);
+    unguard(out.memory);
+}
+
 static bool holds_everywhere(const function *f, uint32_t step) {
     enum { BATCH = 4096 };
     static float x[BATCH], y[BATCH];
@@ -232,7 +271,8 @@ static bool holds_everywhere(const function *f, uint32_t step) {
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(a_sample_is_within_the_bounds),
-                                       cmocka_unit_test(binary_functions_are_within_the_bounds)};
+                                       cmocka_unit_test(binary_functions_are_within_the_bounds),
+                                       cmocka_unit_test(binary_functions_hold_in_float64)};
     if (argc < 3)
         return cmocka_run_group_tests(tests, NULL, NULL);
     bool all_hold = true;

@@ -4,27 +4,31 @@
 #include "engines/map/steps.h"
 #include "engines/map/tiling.h"
 
-// The time to stage an element of this stream, in quarters of a scalar copy.
-static int64_t staging_cost(const fw_job *job, const fw_map_tiling *tiling, int stream) {
-    const int64_t size = fw_size_of(job->tensors[tiling->streams[stream].operand].dtype);
-    const int64_t across = fw_abs(fw_stride_of(tiling->iterators, 0, stream));
-    if (tiling->streams[stream].gathered)
-        return fw_min(fw_max(size, across) / 2, size == 8 ? 8 : 4);
-    const bool transposes = fw_stride_of(tiling->iterators, 1, stream) == size;
-    return across > size && !transposes ? 4 : 0;
-}
-
 // On strided data PyTorch runs one scalar loop. Where the arithmetic is a few instructions, that
-// beats staging which moves little at a time.
+// beats staging which moves little at a time. On many short rows of floats it has less overhead
+// too.
 static bool tiles_lose(const fw_job *job, const fw_map *map) {
     const fw_map_tiling *tiling = map->tiling;
-    if (!tiling || map->chain.traits & COSTLY || tiling->copies_directly ||
-        fw_is_half(map->chain.steps->dtype))
+    const fw_dtype dtype = map->chain.steps->dtype;
+    if (!tiling || tiling->groups > 1 || map->chain.traits & COSTLY || tiling->copies_directly ||
+        fw_is_half(dtype))
         return false;
-    int64_t cost = 0;
-    for (int i = 0; i < tiling->stream_count; i++)
-        cost += staging_cost(job, tiling, i);
-    return cost >= 8 || tiling->tiles.rows.length * tiling->tiles.columns.length < 32;
+    int64_t cost = 0; // Of staging an element, in quarters of a scalar copy.
+    bool dense_rows = true;
+    for (int i = 0; i < tiling->stream_count; i++) {
+        const int64_t size = fw_size_of(job->tensors[tiling->streams[i].operand].dtype),
+                      across = fw_abs(fw_stride_of(tiling->iterators, 0, i));
+        dense_rows &= across <= size;
+        if (tiling->streams[i].gathered)
+            cost += fw_min(fw_max(size, across) / 2, size == 8 ? 8 : 4);
+        else if (across > size && fw_stride_of(tiling->iterators, 1, i) != size)
+            cost += 4;
+    }
+    const int64_t row_bytes = tiling->tiles.columns.size * fw_size_of(dtype);
+    const bool adds_floats =
+        fw_kind_of(dtype) == FW_SCALAR_FLOAT && !(map->chain.traits & (ON_BITS | GIVES_BOOL));
+    return cost >= 8 || (adds_floats && dense_rows && tiling->tiles.rows.size >= 256 &&
+                         row_bytes > 64 && row_bytes < 512);
 }
 
 bool fw_map_prefers_torch(const fw_job *job) {
@@ -35,9 +39,7 @@ bool fw_map_prefers_torch(const fw_job *job) {
     const int64_t count = job->spans[map->shape].count;
     if (map->chain.traits & LIBM_IN_DOUBLE && step->dtype == FW_FLOAT64)
         return count > TINY_FOR_LIBM;
-    // PyTorch's vector loop for this rounds otherwise than its tail, so its bits vary with the
-    // number of threads.
-    if (count <= TINY || (step->formula == FW_FORMULA(lerp, 3, 0) && step->dtype == FW_COMPLEX64))
+    if (count <= TINY)
         return false;
     // oneDNN's GELU reads its polynomial from a table, which AVX-512 holds in registers. That takes
     // fewer steps than ours, which keeps its precision in the negative tail.
@@ -107,7 +109,10 @@ fw_status fw_pointwise_lower(fw_plan *plan) {
     if (state->guard)
         FW_TRY(add_guard(plan, state));
     fw_value *result = NULL;
-    FW_TRY(apply(plan, &state->map, state->formula, &result));
+    // PyTorch's bits for this one vary with the number of threads, so it has a vector loop here.
+    const bool packs = state->formula == FW_FORMULA(lerp, 3, 0) && state->dtype == FW_COMPLEX64;
+    FW_TRY(
+        apply(plan, &state->map, packs ? FW_FORMULA(complex_lerp, 3, 0) : state->formula, &result));
     fw_chain_output(&state->map.chain, result, plan->input_count, fw_result_of(plan)->dtype);
     const fw_job *job = NULL;
     FW_TRY(fw_add_node(plan, fw_schedule_map, &state->map, &job));

@@ -54,7 +54,7 @@ static void choose_loop(fw_chain *chain, fw_chain_step *step) {
     step->storage = fw_storage_for(step->formula, step->dtype);
     const fw_pointwise_loops *variant = fw_find_loops(fw_compute_dtype(step->storage), &tier);
     step->loop = variant->loops[step->formula];
-    step->pair_shift = variant->block_shift;
+    step->pair_shift = variant->pair_shift;
     if (tier == FW_TIER_PORTABLE)
         chain->least_tier = tier;
     if (!step->loop)

@@ -64,7 +64,7 @@ static fw_tile repeat_rows(const block *at, const fw_chain_step *step, int slot,
     return (fw_tile){spare, dtype, FW_MAX_PAIR_BYTES, 0};
 }
 
-static fw_tile cast_into(const block *at, fw_tile to, fw_tile from) {
+static fw_tile copy_into(const block *at, fw_tile to, fw_tile from) {
     fw_copy_tile(at->chain->tier, &to, &from, at->rows, at->columns);
     return to;
 }
@@ -132,6 +132,13 @@ static const void *bind_scalars(const block *at, const fw_chain_step *step,
     return scalars;
 }
 
+// A tile copy casts without a buffer, unless in place, and fills rows without tails.
+static bool copies_better(const block *at, const fw_chain_step *step, fw_tile from) {
+    if (from.dtype == step->dtype)
+        return from.column_stride == 0 && at->rows > 1 && from.dtype != FW_BOOL;
+    return step->tensors[0].buffer == FW_NO_BUFFER || tile_of(at, step->results).data != from.data;
+}
+
 static bool run_step(const block *at, const fw_chain_step *step) {
     const int inputs = step->shape.tensors;
     fw_pointwise_rows rows;
@@ -144,17 +151,14 @@ static bool run_step(const block *at, const fw_chain_step *step) {
     for (int i = 0; i < inputs; i++) {
         const fw_argument *argument = &step->tensors[i];
         fw_tile from = tile_of(at, argument->value);
-        if (from.column_stride == 0) {
+        if (from.column_stride == 0)
             from = repeat_rows(at, step, i, from);
-        } else if (from.dtype != argument->dtype) {
-            if (step->formula == FW_FORMULA(identity, 1, 0) &&
-                (argument->buffer == FW_NO_BUFFER ||
-                 tile_of(at, step->results).data != from.data)) {
-                cast_into(at, tile_of(at, step->results), from);
-                return false;
-            }
-            from = cast_into(at, buffer_tile(at, argument->buffer, argument->dtype), from);
+        if (step->formula == FW_FORMULA(identity, 1, 0) && copies_better(at, step, from)) {
+            copy_into(at, tile_of(at, step->results), from);
+            return false;
         }
+        if (from.dtype != argument->dtype)
+            from = copy_into(at, buffer_tile(at, argument->buffer, argument->dtype), from);
         rows.data[i] = from.data;
         rows.steps[i] = from.column_stride ? fw_size_of(from.dtype) << step->pair_shift : 0;
         rows.row_steps[i] = from.row_stride;

@@ -32,12 +32,12 @@ typedef struct {
     int64_t overlap;
 } fw_pointwise_rows;
 
-// Returns whether it found a fault.
+// Neither count is 0. Returns whether it found a fault.
 typedef bool fw_pointwise_loop(const fw_pointwise_rows *operands, int64_t rows, int64_t pairs);
 
 // One tier's loops for one compute dtype.
 typedef struct {
-    int block_shift;                            // log2 of the elements in a pair of vectors.
+    int pair_shift;                             // log2 of the elements in a pair of vectors.
     fw_pointwise_loop *loops[FW_FORMULA_COUNT]; // NULL outside the formula's domain.
 } fw_pointwise_loops;
 

@@ -42,7 +42,8 @@ FW_INLINE bool apply(fw_dtype storage, step_function *step, int tensors, int sca
     }
     // A row is one run of pairs, or that and its tail. Both share the one copy of the formula.
     for (bool tail = false;;) {
-        for (int64_t left = tail ? 1 : pairs; left > 0; left--) {
+        int64_t left = tail ? 1 : pairs;
+        do {
 #pragma GCC unroll 5
             for (int i = 0; i < tensors; i++) {
                 const pair loaded = fw_reads_bools(traits, i) ? load_bools(data[i])
@@ -64,7 +65,7 @@ FW_INLINE bool apply(fw_dtype storage, step_function *step, int tensors, int sca
                     store_pair(storage, *to, (pair){first[i], second[i]});
                 *to += steps[tensors + i];
             }
-        }
+        } while (--left > 0);
         tail = !tail && overlap;
         if (!tail && --rows == 0)
             break;
@@ -120,7 +121,7 @@ FW_INLINE mask update(mask (*rule)(real *, int, const real *), real *x, int arra
     LOOP(rule##_##arrays##_##results, update(rule, x, arrays, results), arrays, scalars, results, 0))
 FW_UPDATES(UPDATE)
 
-const fw_pointwise_loops FW_VARIANT(fw_pointwise) = {.block_shift = __builtin_ctz(2 * LANES), .loops = {
+const fw_pointwise_loops FW_VARIANT(fw_pointwise) = {.pair_shift = __builtin_ctz(2 * LANES), .loops = {
 #define FORMULA(formula, tensors, scalars, domain, traits)                                         \
     IN_##domain([FW_FORMULA(formula, tensors, scalars)] = formula##_##tensors##_##scalars##_loop, )
 #include "simd/formulas/table.h"

@@ -111,12 +111,20 @@ static bool steps_evenly(const fw_map_tiling *tiling, int stream, int64_t step) 
     return even;
 }
 
+static bool only_moves(const fw_map *map) {
+    return map->chain.step_count == 1 && map->chain.steps->formula == FW_FORMULA(identity, 1, 0);
+}
+
 // Short rows are joined if they are mostly tail, if their tails are costly, or if
 // that stages nothing new for each tile.
 static bool should_flatten(const fw_job *job, const fw_map *map, int64_t size) {
     const fw_map_tiling *tiling = map->tiling;
     const int64_t columns = tiling->iterators->axes[0].size;
     if (tiling->iterators->axes[1].size == 1 || columns * size >= MAP_SHORT_ROW_BYTES)
+        return false;
+    // A tile copy fills them, and needs only half a cache line.
+    if (only_moves(map) && tiling->stream_count == 1 && 2 * columns * size >= FW_ALIGNMENT &&
+        fw_stride_of(tiling->iterators, 0, 0) == size)
         return false;
     bool worth = map->chain.traits & COSTLY, free = true;
     for (const fw_chain_step *step = map->chain.steps; step; step = step->next)
@@ -187,8 +195,8 @@ static bool reserve_stage(fw_job *job, fw_map_tiling *tiling, int i, int64_t cou
 
 static bool only_copies(const fw_job *job, const fw_map *map) {
     const fw_map_stream *streams = map->tiling->streams;
-    return map->chain.step_count == 1 && map->chain.steps->formula == FW_FORMULA(identity, 1, 0) &&
-           map->tiling->stream_count == 2 && !streams[0].written && streams[1].written &&
+    return only_moves(map) && map->tiling->stream_count == 2 && !streams[0].written &&
+           streams[1].written &&
            job->tensors[streams[0].operand].dtype == job->tensors[streams[1].operand].dtype;
 }
 

@@ -33,6 +33,11 @@ typedef real formula_function(const real *x);
 #else
 #define IN_HALVES DROP
 #endif
+#ifdef FW_REAL_i64
+#define IN_WORDS KEEP
+#else
+#define IN_WORDS DROP
+#endif
 #ifdef FW_REAL_u8
 #define IN_BYTES KEEP
 #else

@@ -20,6 +20,7 @@ FORMULA(cube, 1, 0, FLOATS, 0)
 FORMULA(reciprocal_square, 1, 0, FLOATS, 0)
 FORMULA(lerp, 2, 1, INEXACT, 0)
 FORMULA(lerp, 3, 0, INEXACT, 0)
+FORMULA(complex_lerp, 3, 0, WORDS, ON_BITS)
 FORMULA(addcdiv, 3, 1, INEXACT, 0)
 FORMULA(addcmul, 3, 1, NUMBERS, 0)
 FORMULA(negative, 1, 0, REALS, EXACT)
@@ -90,15 +91,27 @@ FW_INLINE real addcdiv(real self, real tensor1, real tensor2, real value) {
 
 // Stepping from the nearer end makes both ends exact.
 FW_INLINE real lerp(real self, real end, real weight) {
-#ifdef REAL_IS_COMPLEX
-    // An index, where a choice would be a branch that is often mispredicted.
-    const int far = !(creal(weight) * creal(weight) + cimag(weight) * cimag(weight) < 0.25F);
-    return multiply_add(weight - (lane_part)far, end - self, (const real[]){self, end}[far]);
-#else
     const mask near_self = magnitude(weight) < 0.5F;
     return multiply_add(choose(near_self, weight, weight - 1), end - self,
                         choose(near_self, self, end));
+}
 #endif
+
+#ifdef FW_REAL_i64
+// Each lane holds a complex64, with its real part in the low half.
+typedef float parts __attribute__((vector_size(sizeof(real))));
+
+FW_INLINE real_bits swap_parts(real_bits x) { return x << 32 | x >> 32; }
+
+FW_INLINE real complex_lerp(real self, real end, real weight) {
+    const lane_bits low = UINT32_MAX, sign = UINT32_C(1) << 31, one = 0x3F800000;
+    const parts squares = (parts)weight * (parts)weight, step = (parts)end - (parts)self;
+    const real near = (real)(squares + (parts)swap_parts((real_bits)squares) < 0.25F);
+    const real_bits factor = (real_bits)((parts)weight - (parts)((real_bits)~near & one));
+    const parts by_real = (parts)((factor & low) | factor << 32) * step,
+                by_imaginary = (parts)((factor >> 32 | (factor & ~low)) ^ sign) *
+                               (parts)swap_parts((real_bits)step);
+    return (real)(by_real + by_imaginary + (parts)((self & near) | (end & ~near)));
 }
 #endif
 

@@ -6,7 +6,8 @@
 #include "simd/formulas/optimizer_settings.h"
 
 #ifdef REAL_IS_FLOAT
-FW_INLINE bool is_set(real scalar) { return LANE(scalar, 0) != 0; }
+// By its bits, which keeps the test out of the vector units.
+FW_INLINE bool is_set(real scalar) { return LANE(bits_of(scalar), 0) << 1 != 0; }
 
 FW_INLINE real effective_gradient(const real *x, const real *c) {
     const real grad = is_set(c[FW_MAXIMIZES]) ? -x[FW_GRADIENT] : x[FW_GRADIENT];
