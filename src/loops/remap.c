@@ -153,9 +153,7 @@ static void run_lines(const remap_state *remap, line_queue *queue, int64_t begin
 static void run(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
     const remap_state *remap = job->state;
     const int64_t lines = fw_iterator_count(&remap->lines);
-    line_queue queue;
-    queue.tier = job->tier;
-    queue.count = 0;
+    line_queue queue = {.tier = job->tier};
     // Along an axis with no map, whole chunks differ only in where they start.
     const mapped_axis *last = &remap->line_axes[remap->line_rank - 1];
     for (int64_t current = -1; fw_claim_tasks(tasks);) {

@@ -37,7 +37,7 @@ static __attribute__((noinline)) void cast_in_blocks(fw_tier tier, fw_tile to, f
     int64_t width = fw_min(columns, capacity);
     if (is_transposed(&from) || is_transposed(&to))
         width = fw_min(width, fw_round_up(fw_ceil_div(capacity, rows), TRANSPOSED_COLUMNS));
-    const int64_t height = capacity / width;
+    const int64_t height = capacity / fw_max(width, 1);
     for (int64_t row = 0; row < rows; row += height) {
         for (int64_t column = 0; column < columns; column += width) {
             const int64_t tall = fw_min(height, rows - row), wide = fw_min(width, columns - column);

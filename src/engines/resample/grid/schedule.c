@@ -18,9 +18,10 @@ enum {
 static fw_volume grid_volume(const fw_tensor *grid, int axes) {
     fw_tensor moved;
     fw_copy_descriptor(&moved, grid);
-    for (int axis = grid->rank - 1; axis > 1; axis--) {
-        FW_SWAP(int64_t, moved.sizes[axis], moved.sizes[axis - 1]);
-        FW_SWAP(int64_t, moved.strides[axis], moved.strides[axis - 1]);
+    for (int axis = 1; axis < grid->rank; axis++) {
+        const int own = (axis > 1 ? axis : grid->rank) - 1;
+        moved.sizes[axis] = grid->sizes[own];
+        moved.strides[axis] = grid->strides[own];
     }
     return fw_volume_of(&moved, axes);
 }
@@ -94,7 +95,7 @@ fw_status fw_schedule_grid(fw_job *job) {
     // Each piece of the channels finds the taps again, so they are cut only for idle workers.
     const int64_t channels = state->input.sizes[FW_AXIS_C],
                   blocks = state->input.sizes[FW_AXIS_N] * state->block_count,
-                  pieces = fw_ceil_div(fw_job_workers(job, cost), blocks);
+                  pieces = fw_max(fw_ceil_div(fw_job_workers(job, cost), blocks), 1);
     state->channels = fw_partition_axis(
         channels, fw_max(channels / pieces / WIDEST_VECTOR, 1) * WIDEST_VECTOR, WIDEST_VECTOR);
     return fw_add_pass(job, (fw_pass){fw_run_grid, blocks * state->channels.count, .cost = cost});
