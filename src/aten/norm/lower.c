@@ -18,16 +18,13 @@ static void split_channels(const fw_norm *norm, fw_view *view) {
 }
 
 // Gives the engine's operands the layouts that it needs.
-static fw_status arrange(fw_plan *plan, const fw_norm_places *at, bool by_rows, fw_view *views) {
-    fw_norm *norm = plan->state;
+static fw_status arrange(fw_plan *plan, const fw_norm_places *at, bool last, fw_view *views) {
+    const fw_norm *norm = plan->state;
     const fw_tensor *input = &plan->tensors[at->input];
-    const bool last = !by_rows && !fw_is_contiguous(input) &&
-                      (fw_is_channels_last(input) || fw_looks_channels_last(input));
     fw_tensor dense;
     fw_copy_descriptor(&dense, input);
     if (last)
         fw_set_channels_last_strides(&dense);
-    norm->channels_last = last || norm->positions == 1;
     const int statistics = norm->backward && !norm->uses_running ? at->mean : at->running_mean;
     const int tensors[FW_NORM_OPERANDS] = {at->input,
                                            at->weight,
@@ -115,12 +112,16 @@ static fw_status add_parameter_gradients(fw_plan *plan, fw_view *operands) {
 }
 
 fw_status fw_lower_norm(fw_plan *plan, const fw_norm_places *at) {
-    const fw_norm *norm = plan->state;
+    fw_norm *norm = plan->state;
+    const fw_tensor *input = &plan->tensors[at->input];
+    const bool last =
+        !fw_is_contiguous(input) && (fw_is_channels_last(input) || fw_looks_channels_last(input));
+    norm->channels_last = last || norm->positions == 1;
     const fw_span *outputs = &plan->spans[plan->input_count];
     const bool by_rows = fw_norm_suits_rows(norm),
                has_small_outputs = outputs[1].count + outputs[2].count > 0;
     fw_view operands[FW_NORM_OPERANDS];
-    FW_TRY(arrange(plan, at, by_rows, operands));
+    FW_TRY(arrange(plan, at, last && !by_rows, operands));
     if (by_rows && norm->backward && has_small_outputs)
         return add_parameter_gradients(plan, operands);
     if (by_rows)

@@ -26,51 +26,49 @@ typedef struct {
 typedef enum { INSPECTION, FORWARD, BACKWARD } purpose;
 
 // Returns false at a target that is out of bounds. `sums` has the losses' and the weights'.
-FW_INLINE bool take_tile(purpose why, const fw_job *job, char *const *data, const fw_cursor *at,
-                         double *sums) {
+FW_INLINE bool take_row(purpose why, const fw_job *job, char *const *data, const fw_cursor *at,
+                        int64_t row, double *sums) {
     const nll_state *state = job->state;
-    const int first = state->what.backward;
+    const fw_nll what = state->what;
+    const fw_axis *axes = state->walk.axes, along = axes[0];
     const fw_dtype dtype = job->tensors[0].dtype;
-    const fw_axis *axes = state->walk.axes;
-    const bool wide = job->tensors[first + 1].dtype == FW_INT64,
-               weighted = fw_has_operand(job, first + 2);
-    const double total =
-        why == BACKWARD && state->what.averages ? fw_load_float(dtype, data[4], 0) : 1;
-    for (int64_t row = 0; row < at->rows; row++) {
-        for (int64_t column = 0; column < at->columns; column++) {
-            int64_t places[OPERANDS];
-            for (int i = 0; i < OPERANDS; i++)
-                places[i] = at->offsets[i] + row * axes[1].strides[i] + column * axes[0].strides[i];
-            // Another thread may change a target, so what is used must be what was checked.
-            const volatile void *element = data[first + 1] + places[TARGETS];
-            const int64_t target =
-                wide ? *(const volatile int64_t *)element : *(const volatile uint8_t *)element;
-            const bool counts = target != state->what.ignored;
-            if (counts && (uint64_t)target >= (uint64_t)state->classes) {
-                (void)FW_FAIL(job, FW_ERROR_VALUE, "Target %" PRId64 " is out of bounds.", target);
-                return false;
-            }
-            if (why == INSPECTION)
-                continue;
-            char *each = data[state->tensors[EACH]] + places[EACH];
-            double loss = 0;
-            if (counts) {
-                char *score =
-                    data[state->tensors[SCORES]] + places[SCORES] + target * state->class_step;
-                const double weight =
-                    weighted ? fw_load_float(dtype, data[first + 2],
-                                             target * job->tensors[first + 2].strides[0])
-                             : 1;
-                loss = -weight * (why == BACKWARD ? fw_load_float(dtype, each, 0) / total
-                                                  : fw_load_float(dtype, score, 0));
-                sums[0] += loss;
-                sums[1] += weight;
-                if (why == BACKWARD)
-                    fw_store_float(dtype, score, 0, loss);
-            }
-            if (why == FORWARD && !state->what.reduces)
-                fw_store_float(dtype, each, 0, loss);
+    const int weights = what.backward + 2;
+    const bool wide = job->tensors[weights - 1].dtype == FW_INT64,
+               weighted = fw_has_operand(job, weights);
+    const double total = why == BACKWARD && what.averages ? fw_load_float(dtype, data[4], 0) : 1;
+    char *rows[OPERANDS];
+    for (int i = 0; i < (why == INSPECTION ? 1 : OPERANDS); i++)
+        rows[i] = data[state->tensors[i]]
+                      ? data[state->tensors[i]] + at->offsets[i] + row * axes[1].strides[i]
+                      : NULL;
+    for (int64_t i = 0, count = at->columns, classes = state->classes; i < count; i++) {
+        // Another thread may change a target, so what is used must be what was checked.
+        const volatile void *element = rows[TARGETS] + i * along.strides[TARGETS];
+        const int64_t target =
+            wide ? *(const volatile int64_t *)element : *(const volatile uint8_t *)element;
+        if ((uint64_t)target >= (uint64_t)classes && target != what.ignored) {
+            (void)FW_FAIL(job, FW_ERROR_VALUE, "Target %" PRId64 " is out of bounds.", target);
+            return false;
         }
+        if (why == INSPECTION)
+            continue;
+        char *each = rows[EACH] + i * along.strides[EACH];
+        double loss = 0;
+        if (target != what.ignored) {
+            char *score = rows[SCORES] + i * along.strides[SCORES] + target * state->class_step;
+            const double weight =
+                weighted
+                    ? fw_load_float(dtype, data[weights], target * job->tensors[weights].strides[0])
+                    : 1;
+            loss = -weight * (why == BACKWARD ? fw_load_float(dtype, each, 0) / total
+                                              : fw_load_float(dtype, score, 0));
+            sums[0] += loss;
+            sums[1] += weight;
+            if (why == BACKWARD)
+                fw_store_float(dtype, score, 0, loss);
+        }
+        if (why == FORWARD && !what.reduces)
+            fw_store_float(dtype, each, 0, loss);
     }
     return true;
 }
@@ -82,9 +80,11 @@ FW_INLINE void take_tasks(purpose why, const fw_job *job, char *const *data, fw_
         double sums[2] = {0, 0};
         fw_seek_elements(&at, &state->walk, task * TASK, fw_min(state->count, (task + 1) * TASK));
         while (fw_next_tile(&at)) {
-            if (!take_tile(why, job, data, &at, sums)) {
-                tasks->finding = FW_INVALID;
-                return;
+            for (int64_t row = 0; row < at.rows; row++) {
+                if (!take_row(why, job, data, &at, row, sums)) {
+                    tasks->finding = FW_INVALID;
+                    return;
+                }
             }
         }
         if (why == FORWARD)

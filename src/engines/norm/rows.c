@@ -23,6 +23,7 @@ enum {
     BATCHES = 16, // Between those limits.
     // Shorter planes, or smaller samples, do not repay the channel norm's coefficients.
     SHORT_PLANE = 32,
+    FEW_PIXELS = 4,
     SMALL_SAMPLE = 4096,
     MANY_SAMPLES = 16, // So many repay widening parameters that are halves.
 };
@@ -36,7 +37,8 @@ typedef struct {
 bool fw_norm_suits_rows(const fw_norm *what) {
     const bool small =
         what->channels * what->positions <= SMALL_SAMPLE && what->samples >= MANY_SAMPLES;
-    return what->per_sample && (what->positions < SHORT_PLANE || small);
+    return what->per_sample &&
+           (what->positions < (what->channels_last ? FEW_PIXELS : SHORT_PLANE) || small);
 }
 
 static int64_t summed_samples(const fw_norm *what) {
@@ -83,15 +85,15 @@ static void find_lines(const fw_job *job, const row_state *state, const fw_row_c
     lines->line = (fw_axis){.size = state->context.length};
     lines->others.rank = 2;
     fw_axis *samples = &lines->others.axes[0], *groups = samples + 1;
-    *samples = (fw_axis){.size = what->samples};
-    *groups = (fw_axis){.size = what->groups};
+    *samples = (fw_axis){.size = what->backward ? what->samples : what->samples * what->groups};
+    *groups = (fw_axis){.size = what->backward ? what->groups : 1};
     for (int i = 0; i < lines->count; i++) {
         lines->tensors[i] = operands[what->backward][lines->outputs][i];
         const int64_t size = fw_size_of(job->tensors[lines->tensors[i]].dtype);
         const bool large = i < lines->inputs + lines->outputs;
         lines->line.strides[i] = large ? size : 0;
         groups->strides[i] = large ? size * state->context.length : size;
-        samples->strides[i] = groups->strides[i] * what->groups;
+        samples->strides[i] = groups->strides[i] * groups->size;
     }
 }
 
@@ -178,7 +180,7 @@ fw_status fw_schedule_row_norm(fw_job *job) {
                          job->tensors[what->backward ? FW_NORM_MEAN : FW_NORM_NEW_MEAN].dtype,
                          length,
                          what->groups,
-                         sizes[0],
+                         .batches = sizes[0],
                          .pitch = sizes[3] * fw_size_of(compute),
                          .has_result = fw_norm_has(job, FW_NORM_RESULT),
                          .has_partials = what->backward && fw_norm_has(job, FW_NORM_PARTIALS)};
@@ -189,7 +191,8 @@ fw_status fw_schedule_row_norm(fw_job *job) {
     if (!context->has_result)
         return FW_OK;
     find_lines(job, state, context, &state->lines);
-    const int64_t batch = context->has_partials ? summed_samples(what) : fw_max(TILE / sizes[3], 1);
+    const int64_t batch = context->batch =
+        context->has_partials ? summed_samples(what) : fw_max(TILE / sizes[3], 1);
     context->batches = fw_ceil_div(what->samples, batch);
     fw_cut_lines(job, &state->lines, batch, piece, cost);
     return fw_add_line_passes(job, 0, cost);

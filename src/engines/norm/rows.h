@@ -1,5 +1,5 @@
-// The kernels of the row norm, which run along lines. A batch's lines are one group's, in
-// successive samples.
+// The kernels of the row norm, which run along lines. A forward's batch is of successive rows. A
+// backward's is of one group's rows, in successive samples.
 //
 // A forward's operands are the input, the result, the mean and rstd. A backward's are the gradient,
 // the input, the result if it is wanted, the mean and rstd.
@@ -11,7 +11,8 @@
 typedef struct {
     double eps;
     fw_dtype statistics;
-    int64_t length, groups, batches; // The last is of each group.
+    int64_t length, groups;
+    int64_t batch, batches; // The rows in one, and for a backward the count of each group's.
     // The weight and the bias have a row for each group, at least a group of lanes long. Those are
     // the operands' own, or `prepared` at the start of the shared workspace.
     bool given[2], prepared;

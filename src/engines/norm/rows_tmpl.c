@@ -2,39 +2,41 @@
 #include "engines/norm/moments.h"
 #include "engines/norm/rows.h"
 
-// A tile's weights or biases. If there are none, `mask` is 0 and one group serves the whole row.
+// A piece of the weights or biases. If there are none, `mask` is 0 and one group serves for all.
 typedef struct {
     const char *data;
     int64_t mask;
-} parameter_row;
+} parameter_rows;
 
-static parameter_row parameters_of(const fw_line_tile *tile, int which, lane *usual) {
+static parameter_rows parameters_of(const fw_line_tile *tile, int which, lane *usual) {
     const fw_row_context *context = tile->context;
     if (!context->given[which]) {
         for (int i = 0; i < GROUP; i++)
-            usual[i] = which == 0;
-        return (parameter_row){(const char *)usual, 0};
+            usual[i] = (lane)(which == 0);
+        return (parameter_rows){(const char *)usual, 0};
     }
     const char *all = context->prepared ? tile->shared + which * context->groups * context->pitch
                                         : tile->tensors[FW_NORM_WEIGHT + which];
-    return (parameter_row){all + tile->batch / context->batches * context->parameter_pitch +
-                               tile->first * size_in(context->parameters),
-                           -1};
+    return (parameter_rows){all + tile->first * size_in(context->parameters), -1};
 }
 
-FW_INLINE real parameters_at(fw_dtype dtype, parameter_row row, int64_t start, int part) {
-    return load_part(dtype, row.data + (start & row.mask) * size_in(dtype), part);
+// `row` is in bytes.
+FW_INLINE real parameters_at(fw_dtype dtype, parameter_rows rows, int64_t row, int64_t start,
+                             int part) {
+    return load_part(dtype, rows.data + ((row + start * size_in(dtype)) & rows.mask), part);
 }
 
 FW_INLINE void normalise(fw_dtype storage, fw_dtype parameters, const fw_line_tile *tile) {
     const fw_row_context context = *(const fw_row_context *)tile->context;
     lane usual[2][GROUP];
-    const parameter_row weight = parameters_of(tile, 0, usual[0]),
-                        bias = parameters_of(tile, 1, usual[1]);
+    const parameter_rows weight = parameters_of(tile, 0, usual[0]),
+                         bias = parameters_of(tile, 1, usual[1]);
     const row_groups groups = groups_of(tile->length);
     const double share = 1 / (double)tile->length;
     const int64_t ahead = tile->notes ? tile->length * size_in(storage) : tile->steps[0];
-    for (int64_t line = 0; line < tile->lines; line++) {
+    int64_t own = tile->batch * context.batch % context.groups * context.parameter_pitch;
+    for (int64_t line = 0; line < tile->lines; line++, own += context.parameter_pitch) {
+        own = own == context.groups * context.parameter_pitch ? 0 : own;
         const char *row = tile->data[0] + line * tile->steps[0];
         char *result = tile->data[1] + line * tile->steps[1];
         const moments found = tile->sweep == 1
@@ -54,8 +56,8 @@ FW_INLINE void normalise(fw_dtype storage, fw_dtype parameters, const fw_line_ti
             EACH(i, REALS)
             group[i] = multiply_add(
                 multiply_add(load_part(storage, row + offset, i) - found.centre, scale, shift),
-                parameters_at(parameters, weight, start, i),
-                parameters_at(parameters, bias, start, i));
+                parameters_at(parameters, weight, own, start, i),
+                parameters_at(parameters, bias, own, start, i));
             store_group(storage, result + offset, group);
         }
         if (tile->first > 0)
@@ -94,8 +96,9 @@ FW_INLINE void backward(fw_dtype storage, const fw_line_tile *tile) {
     const row_groups groups = groups_of(tile->length);
     const lane share = (lane)(1 / (double)context.length);
     lane ones[GROUP];
-    const parameter_row weights = parameters_of(tile, 0, ones);
-    const int64_t to_bias = context.groups * context.pitch;
+    const parameter_rows weights = parameters_of(tile, 0, ones);
+    const int64_t to_bias = context.groups * context.pitch,
+                  own = tile->batch / context.batches * context.parameter_pitch;
     char *partials = NULL;
     if (context.has_partials && tile->sweep == 0) {
         partials = tile->tensors[FW_NORM_PARTIALS] + tile->batch % context.batches * 2 * to_bias +
@@ -118,7 +121,7 @@ FW_INLINE void backward(fw_dtype storage, const fw_line_tile *tile) {
             EACH(i, REALS) group[i] = load_part(storage, grad + offset, i);
             drop_stale(&groups, at, group);
             EACH(i, REALS) {
-                const real weight = parameters_at(REAL_DTYPE, weights, start, i);
+                const real weight = parameters_at(REAL_DTYPE, weights, own, start, i);
                 const real product =
                     group[i] * ((load_part(storage, row + offset, i) - mean) * rstd);
                 sums[i] = multiply_add(group[i], weight, sums[i]);
@@ -146,10 +149,11 @@ FW_INLINE void backward(fw_dtype storage, const fw_line_tile *tile) {
             prefetch_group(storage, grad + tile->steps[0] + offset);
             prefetch_group(storage, row + tile->steps[1] + offset);
             EACH(i, REALS) {
-                const real own = multiply_add(load_part(storage, grad + offset, i),
-                                              parameters_at(REAL_DTYPE, weights, start, i), level);
+                const real scaled =
+                    multiply_add(load_part(storage, grad + offset, i),
+                                 parameters_at(REAL_DTYPE, weights, own, start, i), level);
                 group[i] =
-                    multiply_add(load_part(storage, row + offset, i) - mean, slope, own) * rstd;
+                    multiply_add(load_part(storage, row + offset, i) - mean, slope, scaled) * rstd;
             }
             store_group(storage, tile->data[2] + line * tile->steps[2] + offset, group);
         }
