@@ -14,6 +14,9 @@ enum {
     WIDEST_TILE = 1024, // Lines, whose running totals stay in L1.
     STAGED_LINES = 32,  // The fewest that are worth transposing through a buffer.
     TILE = 4096,        // Elements, unless the lines are dense and long.
+    // Workers on narrow strips of the same rows prefetch each other's results, which halves their
+    // speed. It takes so many to gain.
+    STRIP_WORKERS = 3,
 };
 
 static bool is_dense(const fw_job *job, const fw_axis *axis, int operand) {
@@ -52,7 +55,7 @@ fw_status fw_schedule_scan(fw_job *job) {
                apart = lines->along && is_dense(job, &lines->line, 1);
     int64_t batch = fw_round_up(fw_max(TILE / length, 1), lines->along ? BLOCK : STAGED_LINES);
     if (!lines->along && !staged)
-        batch = fw_round_up(share, STAGED_LINES);
+        batch = workers < STRIP_WORKERS ? WIDEST_TILE : fw_round_up(share, STAGED_LINES);
     // Workers that wrote interleaved lines would fight over cache lines.
     batch = fw_min(fw_min(batch, apart ? share : count), WIDEST_TILE);
     const bool whole = !staged && (apart || !lines->along);

@@ -82,12 +82,13 @@ FW_INLINE real advance(fw_dtype storage, bool multiplies, carrier *c, real x) {
 }
 
 FW_INLINE void scan_block(fw_dtype storage, bool multiplies, const char *from, int64_t from_step,
-                          char *to, int64_t to_step, int64_t length, wide_lane *carried) {
+                          char *to, int64_t to_step, int64_t length, int64_t ahead,
+                          wide_lane *carried) {
     carrier first = pick_up(carried), second = pick_up(carried + LANES);
     for (int64_t i = 0; i < length; i++) {
         const pair x = load_pair(storage, from + i * from_step);
-        __builtin_prefetch(from + (i + length) * from_step);
-        __builtin_prefetch(to + (i + length) * to_step, 1);
+        __builtin_prefetch(from + (i + ahead) * from_step);
+        __builtin_prefetch(to + (i + ahead) * to_step, 1);
         store_pair(storage, to + i * to_step,
                    (pair){advance(storage, multiplies, &first, x.first),
                           advance(storage, multiplies, &second, x.second)});
@@ -179,7 +180,8 @@ FW_INLINE void scan(fw_dtype storage, bool multiplies, const fw_line_tile *tile)
         scan_lines(storage, multiplies, tile, line, lines, 0, tile->length);
         return;
     }
-    const int64_t batch = BATCH_BYTES / size;
+    // The processor prefetches whole rows by itself.
+    const int64_t batch = BATCH_BYTES / size, ahead = from_step == lines * size ? 0 : batch;
     for (int64_t top = 0; top < tile->length; top += batch) {
         const char *from = tile->data[0] + top * from_step;
         char *to = tile->data[1] + top * to_step;
@@ -187,7 +189,7 @@ FW_INLINE void scan(fw_dtype storage, bool multiplies, const fw_line_tile *tile)
         int64_t line = 0;
         for (; line + BLOCK <= lines; line += BLOCK)
             scan_block(storage, multiplies, from + line * size, from_step, to + line * size,
-                       to_step, rows, &carried[line]);
+                       to_step, rows, ahead, &carried[line]);
         scan_lines(storage, multiplies, tile, line, lines, top, rows);
     }
 }
