@@ -113,6 +113,12 @@ def reductions(n: Extent) -> Iterator[Case]:
         yield f"sum into 3 {tag}", torch.sum, (rand(n(300000), 3, dtype=dtype), 0)
         yield f"sum of 3 rows {tag}", torch.sum, (rand(3, n(300000), dtype=dtype), 0)
         yield f"argmax of 10 {tag}", torch.argmax, (rand(n(100000), 10, dtype=dtype), 1)
+        yield f"argmax of 1 {tag}", torch.argmax, (rand(n(100000), 1, dtype=dtype), 1)
+        yield (
+            f"sum per channel of 4x4 {tag}",
+            torch.sum,
+            (rand(128, n(512), 4, 4, dtype=dtype), (0, 2, 3)),
+        )
         yield f"mean of 7x7 {tag}", torch.mean, (rand(32, n(512), 7, 7, dtype=dtype), (2, 3))
         yield (
             f"sum per channel {tag}",
@@ -208,12 +214,12 @@ def norms(n: Extent) -> Iterator[Case]:
     """Softmaxes, normalisations and losses, forward and backward."""
     for dtype in (F32, BF16):
         tag = label(dtype)
-        for rows, length in ((1024, n(1024)), (n(16384), 64), (n(65536), 10)):
+        for rows, length in ((1024, n(1024)), (n(16384), 64), (n(65536), 10), (2, n(500000))):
             x = normal(rows, length, dtype=dtype)
             yield from softmax(x, 1, f"{rows}x{length} {tag}")
             yield from layer_norm(x, f"{rows}x{length} {tag}")
         yield from softmax(normal(4, 64, n(64), n(64), dtype=dtype), 1, f"channels {tag}")
-        for shape in ((4, 64, n(64), n(64)), (32, 512, 7, 7)):
+        for shape in ((4, 64, n(64), n(64)), (32, 512, 7, 7), (n(64), 512, 4, 4)):
             for last in (False, True):
                 about = f"{'x'.join(map(str, shape))} {label(dtype, last)}"
                 yield from channel_norms(normal(*shape, dtype=dtype, last=last), about)

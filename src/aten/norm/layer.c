@@ -1,6 +1,7 @@
 // native_layer_norm and its backward.
 #include "aten/norm/lower.h"
 #include "aten/norm/parameters.h"
+#include "aten/reduce/lower.h"
 
 // The backward's tensors.
 enum { GRAD, INPUT, MEAN, RSTD, WEIGHT, BIAS, GRAD_INPUT, GRAD_WEIGHT, GRAD_BIAS };
@@ -75,11 +76,6 @@ static fw_status infer_backward(fw_plan *plan, const fw_arg *args) {
     return FW_OK;
 }
 
-static bool prefers_torch(const fw_plan *plan) {
-    enum { FEW = 256 };
-    return plan->spans[0].count > FEW && plan->tier == FW_TIER_PORTABLE;
-}
-
 static fw_status lower(fw_plan *plan) {
     static const fw_norm_places places[] = {
         {-1, 0, 1, 2, -1, -1, 4, 5, 3, -1, -1},
@@ -87,7 +83,7 @@ static fw_status lower(fw_plan *plan) {
     fw_norm *state = plan->state;
     state->samples = plan->spans[0].count / state->channels;
     FW_TRY(fw_lower_norm(plan, &places[state->backward]));
-    plan->prefers_torch = prefers_torch(plan);
+    plan->prefers_torch = fw_portable_loses(plan);
     return FW_OK;
 }
 

@@ -1,4 +1,4 @@
-// The reductions: how each one's arguments become a request to the driver.
+// The reductions: how each one's arguments become a problem for the engine.
 #include <math.h>
 
 #include "aten/arguments.h"
@@ -15,7 +15,7 @@ typedef struct {
 typedef struct variety variety;
 
 struct variety {
-    // Completes the request, whose axes, reducer and finish are set, and describes the
+    // Completes the problem, whose axes, reducer and finish are set, and describes the
     // outputs.
     fw_status (*describe)(fw_plan *plan, const fw_arg *args, reduce_state *state);
     unsigned dtypes;
@@ -169,16 +169,16 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
 }
 
 static bool prefers_torch(const fw_plan *plan, const fw_reduction *what) {
-    enum { FEW = 256, MANY = 16384 };
+    enum { LONG = 256, MANY = 16384 };
     const fw_tensor *x = &plan->tensors[0];
     const int64_t elements = plan->spans[0].count;
-    if (plan->tier == FW_TIER_PORTABLE)
-        return elements > FEW;
+    if (fw_portable_loses(plan))
+        return true;
     // PyTorch multiplies in float32, and so twice as many at once. But it shares a lone result
     // among its threads, whose number then changes the bits.
     bool long_rows = false;
     for (int axis = 0; axis < x->rank; axis++)
-        long_rows |= what->axes >> axis & 1 && x->strides[axis] == 1 && x->sizes[axis] > FEW;
+        long_rows |= what->axes >> axis & 1 && x->strides[axis] == 1 && x->sizes[axis] > LONG;
     return what->reducer == FW_PRODUCT && what->storage == FW_FLOAT32 && long_rows &&
            elements > MANY && plan->spans[1].count > 1;
 }

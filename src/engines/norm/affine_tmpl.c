@@ -14,22 +14,21 @@ FW_INLINE real affine(bool backward, const real *c, real x, real grad) {
     return backward ? multiply_add(grad, c[FW_GAINS], y) : y;
 }
 
+FW_INLINE real load_some(fw_dtype storage, const char *row, int64_t column, bool whole) {
+    const char *from = row + column * size_in(storage);
+    return whole ? load(storage, from) : splat(load_lane(storage, from));
+}
+
 // A vector of results, or only the first of them.
 FW_INLINE real result_at(fw_dtype storage, bool backward, bool per_column, const affine_row *row,
                          int64_t column, bool whole) {
     real c[FW_COEFFICIENTS];
 #pragma GCC unroll 4
-    for (int i = 0; i < FW_GAINS + backward; i++) {
-        const char *own = row->coefficients[i] + column * sizeof(lane);
-        c[i] = !per_column ? row->shared[i]
-               : whole     ? load(REAL_DTYPE, own)
-                           : splat(load_lane(REAL_DTYPE, own));
-    }
-    const char *x = row->x + column * size_in(storage),
-               *grad = row->grad + column * size_in(storage);
-    return whole
-               ? affine(backward, c, load(storage, x), load(storage, grad))
-               : affine(backward, c, splat(load_lane(storage, x)), splat(load_lane(storage, grad)));
+    for (int i = 0; i < FW_GAINS + backward; i++)
+        c[i] = per_column ? load_some(REAL_DTYPE, row->coefficients[i], column, whole)
+                          : row->shared[i];
+    return affine(backward, c, load_some(storage, row->x, column, whole),
+                  load_some(storage, row->grad, column, whole));
 }
 
 FW_INLINE void apply(fw_dtype storage, bool backward, bool per_column,

@@ -39,10 +39,11 @@ FW_INLINE void normalise(fw_dtype storage, fw_dtype parameters, const fw_line_ti
         own = own == context.groups * context.parameter_pitch ? 0 : own;
         const char *row = tile->data[0] + line * tile->steps[0];
         char *result = tile->data[1] + line * tile->steps[1];
+        const char *needed_next = tile->notes ? row + ahead : result;
         const moments found = tile->sweep == 1
                                   ? centred(tile->totals[line].first, tile->totals[line].second)
-                                  : find_moments(storage, row, tile->notes ? row + ahead : result,
-                                                 &groups, tile->length, share, context.eps);
+                                  : find_moments(storage, row, needed_next, &groups, tile->length,
+                                                 share, context.eps);
         if (tile->notes && tile->sweep == 0) {
             tile->notes[line] = (fw_line_note){found.centre + found.shift, found.variance};
             continue;

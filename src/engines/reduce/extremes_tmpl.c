@@ -99,9 +99,9 @@ FW_INLINE bool take_rows(fw_dtype storage, fw_reducer kind, bool careful, const 
     real best[REALS], other[REALS], sums[REALS], number = splat((lane)top);
     EACH(i, REALS) {
         best[i] = top ? load_part(REAL_DTYPE, first, i) : load_part(storage, x, i);
-        other[i] = top && two        ? load_part(REAL_DTYPE, second, i)
-                   : has_index(kind) ? splat(0)
-                                     : best[i];
+        other[i] = has_index(kind) ? splat(0) : best[i];
+        if (top && two)
+            other[i] = load_part(REAL_DTYPE, second, i);
         sums[i] = splat(0);
     }
     const int64_t rows = fw_min(FW_FOLD_ROWS, fold->rows - top);
@@ -110,14 +110,14 @@ FW_INLINE bool take_rows(fw_dtype storage, fw_reducer kind, bool careful, const 
     for (int64_t row = 0; row < rows; row++, number += 1) {
         EACH(i, REALS) {
             const real next = load_part(storage, x + row * fold->x_step, i);
-            const mask wins = careful   ? beats(largest, next, best[i])
-                              : largest ? next > best[i]
-                                        : next < best[i];
+            const mask better = largest ? next > best[i] : next < best[i],
+                       wins = careful ? beats(largest, next, best[i]) : better;
             best[i] =
                 careful ? choose(wins, next, best[i]) : quickly_better(largest, best[i], next);
-            other[i] = has_index(kind) ? choose(wins, number, other[i])
-                       : careful       ? maximum(other[i], next)
-                                       : larger_of(next, other[i]);
+            if (has_index(kind))
+                other[i] = choose(wins, number, other[i]);
+            else
+                other[i] = careful ? maximum(other[i], next) : larger_of(next, other[i]);
             sums[i] += next;
         }
     }

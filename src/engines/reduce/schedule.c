@@ -21,7 +21,8 @@ enum {
     LOW_TILE = INT8_MAX + 1, // Rows that a byte can number, or that float64 may add in turn.
     ENOUGH_TASKS = 128,      // To share evenly among few workers. Each leaves a partial result.
     SHORT_AXIS = 64,         // Along a shorter one, folding the lanes is much of the work.
-    JOINED_COLUMNS = 256,    // What a short kept axis is repeated to.
+    MOST_WORKERS = 192,      // That the tiles of a large reduction allow for.
+    JOINED_COLUMNS = 128,    // What a short kept axis is repeated to.
 };
 
 static int64_t byte_stride(const fw_tensor *tensor, int axis) {
@@ -155,16 +156,16 @@ static void cut_across(fw_reduce_state *state, int64_t elements, int workers, in
     int64_t width = fw_even_length(columns, WIDEST_TILE, group);
     // The height allows enough tiles for any number of workers. The width changes no bit, and is
     // cut only for those that there are, since whole rows are the quickest to read.
+    const bool takes_turns = state->width > 1 && !state->adjacent;
+    const int64_t narrowest = takes_turns ? columns : fw_min(2 * group, columns);
     while (height > LOW_TILE &&
-           elements < ENOUGH_TASKS * (height - FW_FOLD_ROWS) * fw_min(2 * group, columns))
+           height * narrowest > fw_max(elements / MOST_WORKERS, TASK_ELEMENTS / 2))
         height = fw_round_up(height / 2, FW_FOLD_ROWS);
     const int64_t most = capacity ? capacity : elements / workers + elements / workers / 5;
     while (width > 2 * group && width * fw_min(height, rows) > most)
         width = fw_round_up(width / 2, group);
     const int64_t fewest = fw_ceil_div(group, state->width),
-                  each = state->width > 1 && !state->adjacent
-                             ? results
-                             : fw_max(width / state->width, fewest);
+                  each = takes_turns ? results : fw_max(width / state->width, fewest);
     state->reduced_tiles = fw_cut_iterator(&state->reduced, fw_partition_axis(rows, height, 1), 1);
     state->kept_tiles = fw_cut_iterator(&state->kept, fw_partition_axis(results, each, fewest), 1);
 }

@@ -220,6 +220,7 @@ FW_INLINE void each_line(bool is_backward, bool of_log, const fw_line_tile *tile
     const fw_dtype storage = ANY_STORAGE(tile->storage);
     const int64_t size = size_in(storage), last = fw_max(tile->lines - GROUP, 0);
     const int output = 1 + is_backward;
+    const int64_t next = tile->along ? tile->length : GROUP; // Elements to the next piece or group.
     walk path;
     path.along = tile->along;
     path.groups = groups_of(tile->along ? tile->length : tile->length * GROUP);
@@ -231,7 +232,7 @@ FW_INLINE void each_line(bool is_backward, bool of_log, const fw_line_tile *tile
         for (int i = 0; i <= output; i++) {
             path.data[i] = tile->data[i] + first * (tile->along ? tile->steps[i] : size);
             path.steps[i] = tile->along ? GROUP * size : tile->steps[i];
-            path.ahead[i] = in_order ? tile->steps[i] : (tile->along ? tile->length : GROUP) * size;
+            path.ahead[i] = in_order ? tile->steps[i] : next * size;
             path.lasts[i] =
                 tile->along ? path.groups.last * size : (tile->length - 1) * tile->steps[i];
         }
