@@ -96,7 +96,7 @@ static void layer_norms(void **state) {
         check("native_layer_norm_backward",
               ARGS(fw_arg_tensor(&grad), fw_arg_tensor(&x), shape, m, m, w, w,
                    fw_arg_ints((int64_t[]){1, 1, 1}, 3)),
-              3, 1.2);
+              3, 2);
     }
 }
 

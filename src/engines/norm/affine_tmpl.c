@@ -47,6 +47,8 @@ FW_INLINE void apply(fw_dtype storage, bool backward, bool per_column,
         }
         int64_t column = 0;
         for (; column + block <= columns && !per_column; column += block) {
+            // The next tile, whose sums will prefetch its result.
+            __builtin_prefetch(row.x + (all.rows * all.pitch + column) * size, 0, 2);
             const pair x = load_pair(storage, row.x + column * size),
                        grad = load_pair(storage, row.grad + column * size);
             store_pair(storage, row.result + column * size,

@@ -26,6 +26,9 @@ FW_INLINE real parameters_at(fw_dtype dtype, parameter_rows rows, int64_t row, i
     return load_part(dtype, rows.data + ((row + start * size_in(dtype)) & rows.mask), part);
 }
 
+// Short rows whose moments are found before any is written, so that their latencies overlap.
+enum { BUNCH = 8, SHORT_ROW = 128 };
+
 FW_INLINE void normalise(fw_dtype storage, fw_dtype parameters, const fw_line_tile *tile) {
     const fw_row_context context = *(const fw_row_context *)tile->context;
     lane usual[2][GROUP];
@@ -33,22 +36,31 @@ FW_INLINE void normalise(fw_dtype storage, fw_dtype parameters, const fw_line_ti
                          bias = parameters_of(tile, 1, usual[1]);
     const row_groups groups = groups_of(tile->length);
     const double share = 1 / (double)tile->length;
-    const int64_t ahead = tile->notes ? tile->length * size_in(storage) : tile->steps[0];
+    const int64_t bunch = tile->length <= SHORT_ROW ? BUNCH : 1;
+    const int64_t ahead =
+        tile->notes ? tile->length * size_in(storage) : fw_min(bunch, tile->lines) * tile->steps[0];
     int64_t own = tile->batch * context.batch % context.groups * context.parameter_pitch;
+    moments all[BUNCH];
+    double rstds[BUNCH];
     for (int64_t line = 0; line < tile->lines; line++, own += context.parameter_pitch) {
         own = own == context.groups * context.parameter_pitch ? 0 : own;
         const char *row = tile->data[0] + line * tile->steps[0];
         char *result = tile->data[1] + line * tile->steps[1];
-        const char *needed_next = tile->notes ? row + ahead : result;
-        const moments found = tile->sweep == 1
-                                  ? centred(tile->totals[line].first, tile->totals[line].second)
-                                  : find_moments(storage, row, needed_next, &groups, tile->length,
-                                                 share, context.eps);
+        for (int64_t k = 0; (line & (bunch - 1)) == 0 && k < fw_min(bunch, tile->lines - line);
+             k++) {
+            const char *needed_next = tile->notes ? row + ahead : result + k * tile->steps[1];
+            all[k] = tile->sweep == 1
+                         ? centred(tile->totals[line + k].first, tile->totals[line + k].second)
+                         : find_moments(storage, row + k * tile->steps[0], needed_next, &groups,
+                                        tile->length, share, context.eps);
+            rstds[k] = 1 / sqrt(all[k].variance + context.eps);
+        }
+        const moments found = all[line & (bunch - 1)];
+        const double rstd = rstds[line & (bunch - 1)];
         if (tile->notes && tile->sweep == 0) {
             tile->notes[line] = (fw_line_note){found.centre + found.shift, found.variance};
             continue;
         }
-        const double rstd = 1 / sqrt(found.variance + context.eps);
         const real scale = splat((lane)rstd), shift = splat((lane)(-found.shift * rstd));
         for (int64_t at = 0; at < groups.count; at++) {
             const int64_t start = start_of(&groups, at), offset = start * size_in(storage);

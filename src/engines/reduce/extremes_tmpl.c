@@ -12,27 +12,30 @@ FW_INLINE mask beats(bool largest, real x, real best) {
     return unless((largest ? x <= best : x >= best) | is_nan(best));
 }
 
-// The first column of a row that holds `extreme`, or with `of_nan` a NaN. The last if there is
-// none.
+FW_INLINE real places_of(int part) {
+    real places = splat(0);
+    for (int i = 0; i < LANES; i++)
+        LANE(places, i) = (lane)(part * LANES + i);
+    return places;
+}
+
+// The first column of a row that holds `extreme`, or with `of_nan` a NaN. 0 if there is none.
 FW_INLINE int64_t find(fw_dtype storage, bool of_nan, const char *row, int64_t columns,
                        lane extreme) {
-    int64_t column = 0;
-    for (; column < columns - GROUP; column += GROUP) {
-        mask found = {0};
+    for (int64_t place = 0; place < columns; place += GROUP) {
+        const int64_t column = fw_min(place, columns - GROUP);
+        mask found[REALS], some = {0};
         EACH(i, REALS) {
             const real x = load_part(storage, row + column * size_in(storage), i);
-            found |= of_nan ? is_nan(x) : x == extreme;
+            some |= found[i] = of_nan ? is_nan(x) : x == extreme;
         }
-        if (any(found))
-            break;
+        if (any(some)) {
+            real places[REALS];
+            EACH(i, REALS) places[i] = choose(found[i], places_of(i), splat(GROUP));
+            return column + (int64_t)fold_group(places, smaller_of);
+        }
     }
-#pragma GCC unroll 1
-    for (; column + 1 < columns; column++) {
-        const lane x = load_lane(storage, row + column * size_in(storage));
-        if (of_nan ? isnan((double)x) : x == extreme)
-            break;
-    }
-    return column;
+    return 0;
 }
 
 static __attribute__((noinline)) int64_t find_nan(fw_dtype storage, const char *row,

@@ -53,12 +53,12 @@ FW_INLINE bool is_sound(double sum, double squares, double count, double sampled
            (sum * sum <= 0.6 * count * squares);
 }
 
-// Takes the parts of some neighbouring results from being about `sampled` to being about their
-// centres. Those that are not sound are made a NaN, and then start again in double.
-FW_INLINE void recentre(const fw_fold *fold, const char *x, int64_t step, int64_t count,
-                        int64_t first, int64_t results, const lane *sampled) {
-    double *sums = (double *)fold->parts[0] + first, *squares = (double *)fold->parts[1] + first;
-    const double *centres = fold->centres + first, n = (double)count;
+// Takes the results' parts from being about `sampled` to being about their centres. Those that are
+// not sound are made a NaN, and then start again in double. Their lines are `gap` bytes apart.
+FW_INLINE void recentre(const fw_fold *fold, int64_t gap, int64_t step, int64_t count,
+                        int64_t results, const lane *sampled) {
+    double *sums = (double *)fold->parts[0], *squares = (double *)fold->parts[1];
+    const double *centres = fold->centres, n = (double)count;
     int64_t unsound = 0;
     for (int64_t i = 0; i < results; i++) {
         const double shift = sampled[i] - centres[i],
@@ -69,5 +69,5 @@ FW_INLINE void recentre(const fw_fold *fold, const char *x, int64_t step, int64_
     }
     for (int64_t i = 0; i < results && unsound; i++)
         if (isnan(squares[i]))
-            moments_in_double(fold, x + i * size_in(fold->storage), step, count, first + i);
+            moments_in_double(fold, fold->x + i * gap, step, count, i);
 }

@@ -192,8 +192,8 @@ static void cut_along(fw_reduce_state *state, int64_t capacity) {
 }
 
 static void split_results(fw_reduce_state *state, int64_t elements, int workers) {
-    // A split along has few results to merge, and so can be small enough to share evenly.
-    const int64_t share = fw_max(elements / (state->along ? 64 : 16), TASK_ELEMENTS),
+    // Few splits leave little to merge on one worker.
+    const int64_t share = fw_max(elements / 16, TASK_ELEMENTS),
                   least = fw_task_size(elements, 2 * workers, 1,
                                        fw_min(share, INT64_C(4) * TASK_ELEMENTS)),
                   enough = fw_max(ENOUGH_TASKS, INT64_C(4) * workers);

@@ -119,33 +119,41 @@ FW_INLINE wide_lane fold_totals(fw_reducer kind, wide *group) {
     return LANE(group[0], 0);
 }
 
+FW_INLINE lane centre_of_row(fw_dtype storage, fw_reducer kind, const fw_fold *fold, int64_t row) {
+#ifdef FW_REAL_f32
+    if (kind == FW_MOMENTS) {
+        real means[REALS], spreads[REALS];
+        sample_means(storage, fold->x + row * fold->x_step, GROUP * size_in(storage),
+                     fold->columns / GROUP, means, spreads);
+        return LANE(coarsen(splat(fold_group(means, plus) / GROUP), spreads[0]), 0);
+    }
+#endif
+    (void)storage;
+    return has_two_parts(kind) ? (lane)fold->centres[row] : 0;
+}
+
 FW_INLINE void along(fw_dtype storage, fw_reducer kind, const fw_fold *fold) {
     const int64_t step = GROUP * size_in(storage), extra = fold->columns % GROUP,
                   last = (fold->columns - GROUP) * size_in(storage);
+    lane *centres = (lane *)fold->scratch;
+    for (int64_t row = 0; row < fold->rows && has_two_parts(kind); row++)
+        centres[row] = centre_of_row(storage, kind, fold, row);
     for (int64_t row = 0; row < fold->rows; row++) {
         const char *x = fold->x + row * fold->x_step, *y = fold->y + row * fold->y_step;
         running sums;
         start(kind, &sums);
-        lane centre = has_two_parts(kind) ? (lane)fold->centres[row] : 0;
-#ifdef FW_REAL_f32
-        if (kind == FW_MOMENTS) {
-            real spreads[REALS];
-            sample_means(storage, x, step, fold->columns / GROUP, sums.centres, spreads);
-            centre = LANE(coarsen(splat(fold_group(sums.centres, plus) / GROUP), spreads[0]), 0);
-        }
-#endif
-        EACH(i, REALS) sums.centres[i] = splat(centre);
+        EACH(i, REALS) sums.centres[i] = splat(has_two_parts(kind) ? centres[row] : 0);
         take_groups(kind, storage, &sums, x, step, y, step, fold->columns / GROUP, true);
         if (extra)
             take(kind, storage, &sums, x + last, 0, y + last, 0, 1, true, GROUP - extra);
         ((wide_lane *)fold->parts[0])[row] = fold_totals(kind, sums.first);
         if (has_two_parts(kind))
             ((wide_lane *)fold->parts[1])[row] = fold_totals(kind, sums.second);
-#ifdef FW_REAL_f32
-        if (kind == FW_MOMENTS)
-            recentre(fold, x, size_in(storage), fold->columns, row, 1, &centre);
-#endif
     }
+#ifdef FW_REAL_f32
+    if (kind == FW_MOMENTS)
+        recentre(fold, fold->x_step, size_in(storage), fold->columns, fold->rows, centres);
+#endif
 }
 
 FW_INLINE void find_centres(fw_dtype storage, fw_reducer kind, const fw_fold *fold, lane *centres) {
@@ -201,7 +209,7 @@ FW_INLINE void across(fw_dtype storage, fw_reducer kind, const fw_fold *given) {
         settle_last_group(&fold, fold.parts[part], sizeof(wide_lane));
 #ifdef FW_REAL_f32
     if (kind == FW_MOMENTS)
-        recentre(given, fold.x, fold.x_step, fold.rows, 0, fold.columns, centres);
+        recentre(given, size_in(storage), fold.x_step, fold.rows, fold.columns, centres);
 #endif
 }
 
