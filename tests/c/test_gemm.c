@@ -130,7 +130,9 @@ static void check_case(fw_tier tier, int64_t rows, int64_t depth, int64_t column
                     .depth = depth,
                     .alpha = random_below(2) ? 1 : -0.5,
                     .beta = (double)random_below(3),
-                    .method = random_below(2) ? FW_BY_PANELS : random_below(3)};
+                    .method = random_below(2) ? FW_BY_PANELS : random_below(FW_GEMM_METHODS)};
+    if (gemm.method == FW_BY_PAIRS && weights != FW_FLOAT32)
+        gemm.method = FW_BY_DOTS;
     gemm.packers[FW_LEFT] = random_below(3) ? NULL : unfold;
     gemm.packers[FW_RIGHT] = gemm.method != FW_BY_PANELS || random_below(2) ? NULL : dequantise;
     gemm.prepacked = gemm.method == FW_BY_PANELS && random_below(2);
@@ -209,8 +211,8 @@ static int64_t run_planned_for(int threads, fw_matmul problem, char *const *data
 static void thin_products_have_work_for_many_threads(void **state) {
     (void)state;
     enum { THREADS = 192 };
-    static const int64_t shapes[][3] = {
-        {1, 3072, 768}, {4, 3072, 768}, {1, 2000000, 1}, {16, 100000, 16}, {96, 3072, 128}};
+    static const int64_t shapes[][3] = {{1, 3072, 768},  {4, 3072, 768},   {8, 3072, 768},
+                                        {1, 2000000, 1}, {16, 100000, 16}, {96, 3072, 128}};
     for (size_t i = 0; i < 2 * COUNT(shapes); i++) {
         seed_random(i);
         const int64_t rows = shapes[i / 2][0], depth = shapes[i / 2][1], columns = shapes[i / 2][2];

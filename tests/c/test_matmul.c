@@ -15,6 +15,7 @@ static const int64_t shapes[][4] = {
     {1, 5, 0, 7},     {0, 5, 4, 7},    {2, 1, 4500, 17}, {1, 6, 520, 23},  {1, 23, 1100, 7},
     {300, 3, 3, 3},   {70, 1, 40, 1},  {90, 9, 2, 10},   {40, 1, 334, 6},  {33, 7, 30, 9},
     {1, 900, 3, 1},   {1, 600, 11, 1}, {1, 1, 3000, 70}, {1, 5, 13000, 6}, {3, 20, 1200, 18},
+    {1, 7, 1601, 40},
 };
 
 static void check_product(const buffer *t, const int64_t *sizes, double alpha, double beta) {
@@ -46,7 +47,7 @@ static void check_product(const buffer *t, const int64_t *sizes, double alpha, d
 static void products_are_within_their_bound(void **state) {
     (void)state;
     static const double scales[] = {1, 1, 0, -0.5, 3};
-    for (uint64_t seed = 0; seed < case_count(450); seed++) {
+    for (uint64_t seed = 0; seed < case_count(465); seed++) {
         seed_random(seed);
         int64_t s[] = {1 + random_below(2), 1 + random_below(random_below(2) ? 6 : 60),
                        1 + random_below(50), 1 + random_below(80)};

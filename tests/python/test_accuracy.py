@@ -151,6 +151,7 @@ def products(data):
         yield f"panels {depth}", torch.mm, a, b
         yield f"sweep {depth}", torch.mm, a[:2], b
         yield f"dots {depth}", F.linear, a[:2], b.T.contiguous()
+        yield f"pairs {depth}", F.linear, a[:8], b.T.contiguous()
 
 
 def scattered_sums(data):

@@ -3,6 +3,16 @@
 
 #include "loops/tile.h"
 
+// Each adds in an order of its own. All but the first are for a few rows, and read the right factor
+// once, where it lies. They stage it if it does not lie as they want.
+typedef enum {
+    FW_BY_PANELS, // Any product.
+    FW_BY_SWEEP,  // It wants dense rows.
+    FW_BY_DOTS,   // It wants dense columns.
+    FW_BY_PAIRS,  // So does this, which is for up to FW_PAIR_ROWS at a time and only for float32.
+    FW_GEMM_METHODS
+} fw_gemm_method;
+
 // What a kernel does: to = alpha * a b + beta * addend. All but `b` are in the compute dtype, and
 // `to` and `addend` have dense rows.
 typedef struct {
@@ -11,8 +21,9 @@ typedef struct {
     int64_t panel_step; // Bytes from one panel of `b` to the next.
     int64_t rows, columns, depth;
     double alpha, beta;
-    char *sums; // Scratch for `sweep` and `dots`: aligned rows, with room for 3 more columns.
+    char *sums; // Scratch for thin kernels: aligned rows, with room for 3 more columns.
     int64_t sums_pitch;
+    char *pairs; // Scratch for FW_BY_PAIRS: aligned, with room for FW_PAIR_ROWS rows of `a`.
     // A microkernel prefetches a column of this for each tile, to have it at hand for packing.
     fw_tile next;
 } fw_product;
@@ -25,6 +36,7 @@ typedef void fw_microkernel(const fw_product *product, const char *panel, int64_
                             int64_t left, int64_t right);
 
 enum { FW_MOST_VECTORS = 4, FW_MOST_ROWS = 8 }; // In a microkernel's tile.
+enum { FW_PAIR_ROWS = 8 };
 
 typedef struct {
     fw_dtype dtype;
@@ -37,8 +49,7 @@ typedef struct {
     fw_microkernel *microkernels[FW_MOST_VECTORS][FW_MOST_ROWS / 2];
     // Makes the panels of the product's `b` from a tile with dense rows, of any float dtype.
     void (*pack_rows)(const fw_product *product, const fw_tile *from);
-    fw_product_kernel *sweep; // The rows of `b` are dense.
-    fw_product_kernel *dots;  // The rows of `a` and the columns of `b` are dense.
+    fw_product_kernel *thin[FW_GEMM_METHODS]; // But for a sweep, the rows of `a` are dense.
     // Many products at once. Each element is a run of `count` lanes, padded to a cache line.
     void (*interleaved)(const fw_product *product, int64_t count);
 } fw_gemm_config;

@@ -8,12 +8,11 @@
 
 // The first `count` elements, and zeros. It touches no others.
 FW_INLINE real load_first(fw_dtype storage, const char *from, int64_t count) {
-    // A full mask costs less than a branch.
-    if (count >= LANES && (__builtin_constant_p(count) || fw_is_half(storage) || VECTOR_BYTES < 32))
+    if (count >= LANES)
         return load(storage, from);
     real part = splat(0);
 #if defined(__AVX2__) && (defined(__AVX512F__) || VECTOR_BYTES == 32)
-    const int words = (int)(fw_min(fw_max(count, 0), LANES) * size_in(storage) / 4);
+    const int words = (int)(fw_max(count, 0) * size_in(storage) / 4);
 #ifdef __AVX512F__
     part = (real)_mm512_maskz_loadu_epi32((__mmask16)((1U << words) - 1), from);
 #else
@@ -26,7 +25,7 @@ FW_INLINE real load_first(fw_dtype storage, const char *from, int64_t count) {
         part = choose(lanes_from(count - 1, 0) ^ lanes_from(count, 0),
                       splat(load_lane(storage, from + 2 * (count - 1))), part);
 #else
-    for (int64_t i = 0; i < fw_min(count, LANES); i++)
+    for (int64_t i = 0; i < count; i++)
         LANE(part, i) = load_lane(storage, from + i * size_in(storage));
 #endif
     return part;

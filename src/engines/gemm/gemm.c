@@ -18,7 +18,7 @@ enum {
     STRIP = 48,            // Every tile's height divides it.
     MC = 22 * STRIP,       // Enough rows to repay packing, whose sums still stay in a cache.
     STAGED_MC = 6 * STRIP, // If those sums have to be kept in the workspace.
-    THIN_ROW_BYTES = 2048, // Of a row of sums for `sweep` and `dots`, so that four fit L1.
+    THIN_ROW_BYTES = 2048, // Of a row of sums for a thin kernel, so that four fit L1.
     SWEEP_KC = 192,        // Short, so that many threads can share a depth.
     DOT_KC = 4096,         // Long, since a dot has a sum in each lane.
     SHARED_DOT_KC = 512,   // Several rows of the left factor stay in L1.
@@ -38,12 +38,17 @@ static bool is_plain(const fw_gemm_plan *plan, int matrix) {
                           matrix == FW_LEFT ? plan->gemm.depth : plan->gemm.columns, own->dtype);
 }
 
+static bool wants_columns(const fw_gemm *gemm) {
+    return gemm->method == FW_BY_DOTS || gemm->method == FW_BY_PAIRS;
+}
+
 static void choose_blocks(fw_gemm_plan *plan) {
     const fw_gemm *gemm = &plan->gemm;
     const int64_t size = fw_size_of(plan->config->dtype);
     const int64_t deepest[] = {[FW_BY_PANELS] = plan->config->kc,
                                [FW_BY_SWEEP] = SWEEP_KC,
-                               [FW_BY_DOTS] = gemm->rows > 1 ? SHARED_DOT_KC : DOT_KC};
+                               [FW_BY_DOTS] = gemm->rows > 1 ? SHARED_DOT_KC : DOT_KC,
+                               [FW_BY_PAIRS] = INT64_C(2) * plan->config->kc};
     plan->kc =
         fw_min(fw_even_length(gemm->depth, deepest[gemm->method], DEPTH_MULTIPLE), gemm->depth);
     int64_t widest = THIN_ROW_BYTES / size;
@@ -61,6 +66,8 @@ static void choose_blocks(fw_gemm_plan *plan) {
     plan->strip = fw_max(in_cache / STRIP * STRIP, STRIP);
     if (gemm->epilogue && in_cache < STRIP)
         plan->strip = fw_max(in_cache / plan->config->mr, 1) * plan->config->mr;
+    if (gemm->method == FW_BY_PAIRS)
+        plan->strip = FW_PAIR_ROWS;
 }
 
 // Staging costs more than it saves on a factor that the L1 cache holds anyway.
@@ -71,12 +78,10 @@ static void reserve_stages(fw_gemm_plan *plan, int64_t strip, int64_t columns) {
     const int64_t kc = plan->kc, longest_step = L1_BYTES / kc;
     int64_t *total = &plan->workspace_size;
     const bool steps_through =
-        gemm->method != FW_BY_DOTS && a->dtype == dtype && fw_abs(a->column_stride) <= longest_step;
-    const bool crowded =
-        gemm->method == FW_BY_DOTS && gemm->rows > 4 && a->row_stride % FW_SET_PERIOD == 0;
-    if (gemm->packers[FW_LEFT] || !(is_plain(plan, FW_LEFT) || steps_through) || crowded)
+        !wants_columns(gemm) && a->dtype == dtype && fw_abs(a->column_stride) <= longest_step;
+    if (gemm->packers[FW_LEFT] || !(is_plain(plan, FW_LEFT) || steps_through))
         plan->left = fw_reserve_tile(total, dtype, strip, kc, false);
-    if (gemm->method == FW_BY_DOTS && !fw_lie_densely(b->row_stride, gemm->depth, b->dtype))
+    if (wants_columns(gemm) && !fw_lie_densely(b->row_stride, gemm->depth, b->dtype))
         plan->right = fw_reserve_tile(total, b->dtype, columns, kc, false);
     if (gemm->method == FW_BY_SWEEP && !fw_lie_densely(b->column_stride, gemm->columns, b->dtype))
         plan->right = fw_reserve_tile(total, b->dtype, kc, columns, false);
@@ -108,6 +113,8 @@ void fw_plan_gemm(fw_gemm_plan *plan, const fw_gemm *gemm, fw_tier tier) {
     reserve_stages(plan, strip, columns);
     if (gemm->method != FW_BY_PANELS)
         plan->sums = fw_reserve_tile(total, plan->config->dtype, strip, columns + 3, false);
+    if (gemm->method == FW_BY_PAIRS)
+        plan->pairs = fw_reserve(total, FW_PAIR_ROWS * plan->kc * (int64_t)sizeof(float));
     if (gemm->epilogue) {
         plan->operands =
             fw_reserve(total, gemm->epilogue->operand_count * (int64_t)sizeof(fw_tile));
@@ -186,7 +193,7 @@ static void provide_right(const fw_gemm_plan *plan, const fw_gemm_block *block, 
         product->b = fw_stage_tile_in(plan->tier, &plan->right, block->workspace,
                                       tile_at(plan, block, FW_RIGHT, front, left), product->depth,
                                       product->columns);
-    } else if (plan->gemm.method == FW_BY_DOTS) {
+    } else if (wants_columns(&plan->gemm)) {
         const fw_tile columns = fw_flip_tile(tile_at(plan, block, FW_RIGHT, front, left));
         product->b = fw_flip_tile(fw_stage_tile_in(plan->tier, &plan->right, block->workspace,
                                                    columns, product->columns, product->depth));
@@ -268,13 +275,10 @@ static void multiply_strip(const fw_gemm_plan *plan, const fw_gemm_block *block,
     if (plan->prefetches_right)
         next = is_last ? tile_at(plan, block, FW_RIGHT, block->front, left + product->columns)
                        : tile_at(plan, block, FW_RIGHT, front + product->depth, left);
-    switch (gemm->method) {
-    case FW_BY_PANELS:
+    if (gemm->method == FW_BY_PANELS)
         multiply_panels(plan->config, product, next, block->top + block->rows - top);
-        break;
-    case FW_BY_SWEEP: plan->config->sweep(product); break;
-    case FW_BY_DOTS: plan->config->dots(product); break;
-    }
+    else
+        plan->config->thin[gemm->method](product);
     if (!is_last)
         return;
     if (gemm->epilogue)
@@ -287,8 +291,11 @@ void fw_run_gemm(const fw_gemm_plan *plan, const fw_gemm_block *block) {
                   back = block->front + block->depth;
     fw_product product;
     product.alpha = plan->gemm.alpha;
-    product.sums = plan->sums.used ? block->workspace + plan->sums.offset : NULL;
-    product.sums_pitch = plan->sums.pitch;
+    if (plan->sums.used) {
+        product.sums = block->workspace + plan->sums.offset;
+        product.sums_pitch = plan->sums.pitch;
+        product.pairs = block->workspace + plan->pairs;
+    }
     for (int64_t left = block->left; left < right; left += plan->nc) {
         product.columns = fw_min(plan->nc, right - left);
         for (int64_t first = block->top; first < bottom; first += plan->mc) {

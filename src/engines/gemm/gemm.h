@@ -10,14 +10,6 @@
 
 enum { FW_LEFT, FW_RIGHT, FW_ADDEND, FW_RESULT, FW_MATRICES };
 
-// Each adds in an order of its own. The last two are for a few rows, and read the right factor
-// once, where it lies.
-typedef enum {
-    FW_BY_PANELS, // Any product.
-    FW_BY_SWEEP,  // It wants the right factor's rows dense, and else stages it.
-    FW_BY_DOTS,   // The same for its columns.
-} fw_gemm_method;
-
 // Stands in for a factor that is not a plain matrix, such as quantised weights or an unfolded
 // image. It writes the elements from (top, left) on to `to`, which has dense rows of the compute
 // dtype. For the right factor, that is one panel.
@@ -47,7 +39,7 @@ typedef struct {
     fw_stage left, right, result, sums;
     int64_t panel_step;
     bool prefetches_right;
-    int64_t operands, chain_scratch; // Offsets in the workspace.
+    int64_t pairs, operands, chain_scratch; // Offsets in the workspace.
     int64_t workspace_size;
 } fw_gemm_plan;
 

@@ -64,7 +64,7 @@ FW_INLINE real sweep_down(fw_dtype storage, const fw_product *product, int64_t r
     real sum = splat(0), factors[SWEPT];
     int64_t k = 0;
     for (; k + SWEPT <= product->depth; k += SWEPT) {
-        __builtin_prefetch(b + (k + 16 * SWEPT) * step);
+
         load_factors(SWEPT, product, row, k, factors);
         sum += sum_rows(storage, SWEPT, factors, b + k * step, step, width);
     }
@@ -106,6 +106,8 @@ FW_INLINE void add_groups(fw_dtype storage, int rows, int columns, const char *c
                           const char *const *b, int64_t k, int64_t count, real sums[][REALS]) {
     EACH(part, REALS) {
         const int64_t first = k + (int64_t)part * LANES, width = count - (int64_t)part * LANES;
+        if (width <= 0)
+            break;
         real terms[MOST_LINES];
         EACH(j, columns) {
             terms[j] = load_first(storage, b[j] + first * size_in(storage), width);
@@ -157,17 +159,7 @@ FW_INLINE void dot_tile(fw_dtype storage, int rows, int columns, const fw_produc
     EACH(j, columns)
     b[j] = fw_shift_tile(product->b, 0, fw_min(left + j, product->columns - 1)).data;
     EACH(dot, rows * columns) { EACH(part, REALS) sums[dot][part] = splat(0); }
-    int64_t k = 0;
-    // With enough tiles down the same columns, each fetches just one of the next, which spreads the
-    // traffic.
-    if (rows > 1 && product->rows > rows * (columns - 1)) {
-        const char *next = b[0] + ahead + top / rows % columns * product->b.column_stride;
-        for (; k + GROUP <= depth; k += GROUP) {
-            __builtin_prefetch(next + k * size_in(storage), 0, 2);
-            add_groups(storage, rows, columns, a, b, k, GROUP, sums);
-        }
-    }
-    for (; k + GROUP <= depth; k += GROUP) {
+    for (int64_t k = 0; k + GROUP <= depth; k += GROUP) {
         EACH(j, columns - (columns == 1))
         __builtin_prefetch(b[j] + k * size_in(storage) + ahead, 0, 2);
         add_groups(storage, rows, columns, a, b, k, GROUP, sums);
@@ -182,8 +174,10 @@ FW_INLINE void dot_tile(fw_dtype storage, int rows, int columns, const fw_produc
         }
         folded[dot] = sums[dot][0];
     }
-    EACH(i, (rows * columns + LANES - 1) / LANES)
-    totals[i] = fold_vectors(folded + (ptrdiff_t)i * LANES, rows * columns - i * LANES);
+    // Adding 0 hides whether a tier added zeros to sums of -0 beyond the end.
+    const int vectors = (rows * columns + LANES - 1) / LANES;
+    EACH(i, vectors)
+    totals[i] = fold_vectors(folded + (ptrdiff_t)i * LANES, rows * columns - i * LANES) + splat(0);
     // Columns beyond the edge land in the padding.
     EACH(i, rows) {
         if (top + i < product->rows)
@@ -211,6 +205,65 @@ static void dots(const fw_product *restrict product) {
     FOR_VECTOR_STORAGE(product->b.dtype, dots_in, product);
     finish_sums(product);
 }
+
+#ifdef FW_REAL_f32
+// The two terms at `from` in turn, for one vector of a group.
+FW_INLINE real splat_pair(const char *from, int part) {
+    uint64_t both = 0;
+    memcpy(&both, from, sizeof both);
+#if VECTOR_BYTES
+    (void)part;
+    return (real)((VECTOR_OF(uint64_t)){0} + both);
+#else
+    return load(REAL_DTYPE, (char *)&both + part % 2 * sizeof(lane));
+#endif
+}
+
+// A group holds two terms of each of eight rows, so that every load from `b` serves 16 lanes. Even
+// and odd terms are summed apart. The processor prefetches `b` better by itself.
+static void pair_tile(const fw_product *product, int64_t left) {
+    const int64_t whole = (product->depth & -2) * (int64_t)sizeof(lane);
+    const char *a = product->pairs, *b[MR];
+    real sums[MR][REALS];
+    EACH(j, MR) {
+        b[j] = fw_shift_tile(product->b, 0, fw_min(left + j, product->columns - 1)).data;
+        EACH(part, REALS) sums[j][part] = splat(0);
+    }
+#pragma GCC unroll 2
+    for (int64_t at = 0; at < whole; at += 2 * sizeof(lane), a += GROUP_BYTES)
+        EACH(j, MR) {
+            EACH(part, REALS)
+            sums[j][part] = multiply_add(splat_pair(b[j] + at, part),
+                                         load_part(REAL_DTYPE, a, part), sums[j][part]);
+        }
+    real spilled[MR][REALS];
+    EACH(j, MR) { EACH(part, REALS) spilled[j][part] = sums[j][part]; }
+    for (int64_t j = 0; j < fw_min(MR, product->columns - left); j++) {
+        for (int64_t i = 0; i < product->rows; i++) {
+            const lane *both = (const lane *)spilled[j] + 2 * i;
+            lane sum = both[0] + both[1];
+            if (product->depth % 2)
+                sum =
+                    fmaf(load_lane(REAL_DTYPE, fw_shift_tile(product->a, i, 0).data + whole),
+                         load_lane(REAL_DTYPE, fw_shift_tile(product->b, 0, left + j).data + whole),
+                         sum);
+            ((lane *)sums_of_row(product, i))[left + j] = sum;
+        }
+    }
+}
+
+static void pairs(const fw_product *restrict product) {
+    enum { PAIR = 2 * sizeof(lane) };
+    char *to = product->pairs;
+    for (int64_t k = 0; k < product->depth / 2; k++, to += GROUP_BYTES)
+        EACH(i, FW_PAIR_ROWS)
+    memcpy(to + (ptrdiff_t)i * PAIR,
+           fw_shift_tile(product->a, fw_min(i, product->rows - 1), 0).data + k * PAIR, PAIR);
+    for (int64_t left = 0; left < product->columns; left += MR)
+        pair_tile(product, left);
+    finish_sums(product);
+}
+#endif
 
 static void interleaved(const fw_product *given, int64_t count) {
     const fw_product product = *given;
@@ -251,7 +304,11 @@ const fw_gemm_config FW_VARIANT(fw_gemm_config) = {
 #endif
     },
     .pack_rows = pack_rows,
-    .sweep = sweep,
-    .dots = dots,
+    .thin = {[FW_BY_SWEEP] = sweep,
+             [FW_BY_DOTS] = dots,
+#ifdef FW_REAL_f32
+             [FW_BY_PAIRS] = pairs
+#endif
+    },
     .interleaved = interleaved,
 };

@@ -13,7 +13,7 @@
 enum {
     THIN = 4, // The most rows for which reading the right factor is all the cost.
     FEW = 8,  // Up to this many, long dots in float32 still beat transposing the other factor.
-    DEPTH_PER_LINE = 64, // What makes them long.
+    DEPTH_PER_LINE = 32, // What makes them long.
     SHORTEST_DOT = 16,   // A group of lanes.
     SHORTEST_LONE_DOT =
         8,              // With one row. Transposing shorter columns costs less than folding lanes.
@@ -229,6 +229,8 @@ static fw_gemm_method choose_method(fw_matmul *problem) {
                dense_columns = fw_lie_densely(b->row_stride, each->depth, b->dtype);
     if (lines == 1 && each->depth < SHORTEST_LONE_DOT)
         return FW_BY_SWEEP;
+    if (dense_columns && lines > THIN && b->dtype == FW_FLOAT32)
+        return FW_BY_PAIRS;
     if (dense_columns && (deep || (lines == 1 && !dense_rows)))
         return FW_BY_DOTS;
     // A narrow sweep is bound by its loads, and so loses to a microkernel with more rows.
@@ -277,8 +279,16 @@ static void plan_best_way(schedule *self, fw_tier tier) {
 static int64_t column_unit(const fw_gemm_plan *plan) {
     const int64_t units[] = {[FW_BY_PANELS] = plan->config->nr,
                              [FW_BY_SWEEP] = UNIT_COLUMNS,
-                             [FW_BY_DOTS] = plan->gemm.rows > 1 ? plan->config->dot_columns : THIN};
+                             [FW_BY_DOTS] = plan->gemm.rows > 1 ? plan->config->dot_columns : THIN,
+                             [FW_BY_PAIRS] = plan->config->mr};
     return units[plan->gemm.method];
+}
+
+// The tasks that the results alone could make.
+static int64_t count_units(const schedule *self) {
+    const fw_gemm *gemm = &self->plan.gemm;
+    return self->problem.batches * fw_ceil_div(gemm->rows, UNIT_ROWS) *
+           fw_ceil_div(gemm->columns, column_unit(&self->plan));
 }
 
 // Splits of one block each are added in the very order of an unsplit depth, so they can be kept for
@@ -294,8 +304,7 @@ static fw_partition split_depth(const schedule *self, int workers) {
                               fw_ceil_div(fw_min(rows, columns), UNIT_ROWS);
         length = fw_max(blocks / fw_ceil_div(ENOUGH_TASKS, tasks),
                         fw_ceil_div(FEWEST_TERMS / plan->kc, rows * columns));
-    } else if (batches * fw_ceil_div(rows, UNIT_ROWS) * fw_ceil_div(columns, column_unit(plan)) <
-               workers) {
+    } else if (count_units(self) < workers) {
         length = 1;
     }
     return fw_partition_axis(depth, length * plan->kc, 1);
@@ -324,9 +333,11 @@ static void cut_tasks(schedule *self, int workers) {
     const bool spares_packing =
         plan->right.used && !plan->left.used && columns >= (int64_t)workers * 2 * PACKING;
     const bool by_rows = self->units_are_rows = rows >= columns && !spares_packing;
-    const int64_t side = by_rows ? columns : rows, step = by_rows ? column_unit(plan) : UNIT_ROWS,
+    const int64_t row_unit =
+        count_units(self) * self->splits.count < workers ? plan->config->mr : UNIT_ROWS;
+    const int64_t side = by_rows ? columns : rows, step = by_rows ? column_unit(plan) : row_unit,
                   broadest = by_rows ? plan->nc : plan->mc;
-    self->unit = by_rows ? UNIT_ROWS : column_unit(plan);
+    self->unit = by_rows ? row_unit : column_unit(plan);
     self->units = fw_ceil_div(by_rows ? rows : columns, self->unit);
     self->breadth = broadest;
     // Thin strips would have each of many workers fetch all of one factor. So they are cut across
@@ -369,7 +380,7 @@ static fw_status schedule_blocks(fw_job *job, schedule *self, int64_t cost) {
     const int64_t tasks = self->problem.batches * self->splits.count * self->blocks * self->units;
     const bool packs = self->units_are_rows ? plan->right.used : plan->left.used;
     const int64_t repaid =
-        (packs || plan->gemm.method == FW_BY_SWEEP ? PACKING : READING) / self->unit;
+        (packs || plan->gemm.method != FW_BY_PANELS ? PACKING : READING) / self->unit;
     FW_TRY(fw_add_pass(job, (fw_pass){multiply_blocks, tasks, cost,
                                       .least_claim = fw_min(repaid, tasks / workers)}));
     return fw_add_pass(job,

@@ -31,13 +31,15 @@ FW_INLINE void sum_tile(int height, int vectors, const fw_product *product, cons
                         real *sums) {
     enum { LINE = FW_ALIGNMENT / sizeof(lane) };
     const int64_t a_step = product->a.column_stride, b_step = product->b.row_stride;
+    // A tile of one vector is often alone in its rows, and so fetches all those below, unless they
+    // would evict its own.
+    const int fetched = vectors == 1 ? height : 1;
+    const int64_t spread = product->a.row_stride % FW_SET_PERIOD ? product->a.row_stride : 0;
     int64_t terms = product->depth, at = 0;
     EACH(i, height * vectors) sums[i] = splat(0);
     for (; terms >= LINE; terms -= LINE, next += FW_ALIGNMENT) {
-        // A tile of one vector is often alone in its rows, and so fetches all those below.
-        const int fetched = vectors == 1 ? height : 1;
-        EACH(i, fetched)
-        __builtin_prefetch(ahead + at + i * product->a.row_stride, 0, 2);
+
+        EACH(i, fetched) __builtin_prefetch(ahead + at + i * spread, 0, 2);
         __builtin_prefetch(next, 0, 2);
 #pragma GCC unroll 4
         for (int k = 0; k < LINE; k++, at += a_step, b += b_step)
