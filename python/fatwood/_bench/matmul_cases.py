@@ -40,6 +40,7 @@ def matmul(n: Extent) -> Iterator[Case]:
         (2000, 16, 16, 16),
         (5000, 8, 8, 8),
         (10000, 3, 3, 3),
+        (300, 1, 334, 6),
     ):
         left, tag = rand(n(batch), rows, depth), f"{n(batch)} of {rows}x{depth}x{columns}"
         yield f"bmm {tag}", torch.bmm, (left, rand(n(batch), depth, columns))
@@ -47,6 +48,9 @@ def matmul(n: Extent) -> Iterator[Case]:
     for length in (64, 4096, 1000000):
         yield f"dot {n(length)}", torch.dot, (rand(n(length)), rand(n(length)))
     yield "mv", torch.mv, (rand(n(1024), n(1024)), rand(n(1024)))
+    for depth, columns in ((3, 1), (3, 3), (12, 12)):
+        points = rand(n(50000), depth)
+        yield f"points {depth}x{columns}", torch.mm, (points, rand(depth, columns))
     yield "mm 4x4x4", torch.mm, (rand(4, 4), rand(4, 4))
     # Only float64 is sure to miss oneDNN.
     image, weight = (

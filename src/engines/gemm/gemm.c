@@ -256,19 +256,23 @@ static void multiply_strip(const fw_gemm_plan *plan, const fw_gemm_block *block,
         product->a = tile_at(plan, block, FW_LEFT, top, front);
     }
     const fw_tile result = tile_at(plan, block, FW_RESULT, top, left);
-    product->to = fw_staged_tile(&plan->result, block->workspace, result);
+    fw_tile to = fw_staged_tile(&plan->result, block->workspace, result);
     if (plan->result.used && block->depth > plan->kc)
-        product->to = fw_shift_tile(product->to, (top - block->top) % plan->mc, 0);
-    product->addend = product->to;
-    product->beta = front == block->front ? gemm->beta : 1;
-    if (front == block->front && (gemm->beta == 0 || !block->data[FW_ADDEND])) {
+        to = fw_shift_tile(to, (top - block->top) % plan->mc, 0);
+    const bool is_first = front == block->front;
+    product->to = to;
+    product->beta = is_first ? gemm->beta : 1;
+    if (!is_first) {
+        product->addend = to;
+    } else if (gemm->beta == 0 || !block->data[FW_ADDEND]) {
         product->addend.data = NULL;
-    } else if (front == block->front) {
-        const fw_tile addend = tile_at(plan, block, FW_ADDEND, top, left);
-        if (is_plain(plan, FW_ADDEND))
-            product->addend = addend;
-        else
-            fw_copy_tile(plan->tier, &product->to, &addend, product->rows, product->columns);
+    } else {
+        product->addend = tile_at(plan, block, FW_ADDEND, top, left);
+        if (!is_plain(plan, FW_ADDEND)) {
+            fw_copy_tile(plan->tier, &product->to, &product->addend, product->rows,
+                         product->columns);
+            product->addend = to;
+        }
     }
     const bool is_last = front + product->depth == block->front + block->depth;
     fw_tile next = {.data = NULL};
@@ -283,7 +287,7 @@ static void multiply_strip(const fw_gemm_plan *plan, const fw_gemm_block *block,
         return;
     if (gemm->epilogue)
         run_epilogue(plan, block, top, left, product);
-    fw_stage_tile_out(plan->tier, result, product->to, product->rows, product->columns);
+    fw_stage_tile_out(plan->tier, result, to, product->rows, product->columns);
 }
 
 void fw_run_gemm(const fw_gemm_plan *plan, const fw_gemm_block *block) {

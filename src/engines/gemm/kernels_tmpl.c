@@ -1,4 +1,8 @@
-// The kernels for a few rows and for batches of tiny matrices, and the table of all.
+// The thin kernels, the kernel of interleaved matrices, and the table of all kernels.
+//
+// A sweep adds multiples of the rows of `b` to rows of sums. Dots keep a sum in each lane of a
+// group, and fold those at the end. Pairs are outer products, as in a microkernel, of two terms at
+// a time.
 #include "engines/gemm/panels.h"
 
 static real *sums_of_row(const fw_product *product, int64_t row) {

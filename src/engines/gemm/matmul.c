@@ -10,24 +10,29 @@
 #include "base/dtype.h"
 #include "loops/partition.h"
 
+// Choosing a method.
 enum {
-    THIN = 4, // The most rows for which reading the right factor is all the cost.
-    FEW = 8,  // Up to this many, long dots in float32 still beat transposing the other factor.
-    DEPTH_PER_LINE = 32, // What makes them long.
-    SHORTEST_DOT = 16,   // A group of lanes.
-    SHORTEST_LONE_DOT =
-        8,              // With one row. Transposing shorter columns costs less than folding lanes.
-    UNIT_ROWS = 24,     // In a task. Every tile's height divides it.
-    UNIT_COLUMNS = 64,  // In a task of a sweep, and in the widest panel.
-    PLENTY = 16,        // Matrices for each worker, so that their shares come out even.
-    ENOUGH_TASKS = 192, // For the largest machines.
-    MOST_OPTIONAL_SPLITS = 32, // More would take too much memory.
-    FEWEST_TERMS = 8192,       // In a split, to repay its task.
-    READING = 128,          // The rows or columns that repay a claim's reading of the other factor,
-    PACKING = 192,          // and its packing.
-    TERMS_PER_COST = 16,    // Those that take as long as an element of a simple operator.
+    THIN = 4,               // The most rows for which reading the right factor is all the cost.
+    FEW = 8,                // Up to this many, long dots in float32 still beat transposing it.
+    DEPTH_PER_LINE = 32,    // What makes them long.
+    SHORTEST_DOT = 16,      // A group of lanes.
+    SHORTEST_LONE_DOT = 8,  // With one row. Shorter columns are quicker to transpose than to fold.
     MOST_INTERLEAVED = 400, // Elements in one product's matrices. More repay a call of the library.
     ELEMENTS_PER_CALL = 16, // Those that take as long as such a call, if few lanes are in use.
+};
+
+// Cutting tasks.
+enum {
+    UNIT_ROWS = 24,      // In a task. Every tile's height divides it.
+    UNIT_COLUMNS = 64,   // In a task of a sweep, and in the widest panel.
+    PLENTY = 16,         // Matrices for each worker, so that their shares come out even.
+    ENOUGH_TASKS = 192,  // For the largest machines.
+    FEWEST_TERMS = 8192, // In a split, to repay its task.
+    READING = 128,       // The rows or columns that repay a claim's reading of the other factor,
+    PACKING = 192,       // and its packing.
+    TERMS_PER_COST = 16, // Those that take as long as an element of a simple operator.
+    LONG_DEPTH = 32,     // Blocks. Beyond it, a split for each could outweigh the factors.
+    MOST_PARTIALS = 1 << 20,      // Elements of splits that only keep workers busy.
     INTERLEAVED_BYTES = 20 << 10, // At a time, so that they stay in the L1 cache.
 };
 
@@ -299,12 +304,12 @@ static fw_partition split_depth(const schedule *self, int workers) {
     const int64_t rows = plan->gemm.rows, columns = plan->gemm.columns, depth = plan->gemm.depth,
                   batches = self->problem.batches, blocks = fw_ceil_div(depth, plan->kc);
     int64_t length = blocks;
-    if (blocks > MOST_OPTIONAL_SPLITS) {
+    if (blocks > LONG_DEPTH) {
         const int64_t tasks = batches * fw_ceil_div(fw_max(rows, columns), UNIT_COLUMNS) *
                               fw_ceil_div(fw_min(rows, columns), UNIT_ROWS);
         length = fw_max(blocks / fw_ceil_div(ENOUGH_TASKS, tasks),
                         fw_ceil_div(FEWEST_TERMS / plan->kc, rows * columns));
-    } else if (count_units(self) < workers) {
+    } else if (count_units(self) < workers && batches * rows * columns <= MOST_PARTIALS / blocks) {
         length = 1;
     }
     return fw_partition_axis(depth, length * plan->kc, 1);
@@ -402,9 +407,10 @@ fw_status fw_schedule_matmul(fw_job *job) {
                         (1 + (double)each->depth /
                                  (double)fw_min(fw_min(each->rows, each->columns), TERMS_PER_COST));
     const int64_t cost = time < (double)FW_MAX_BYTES ? (int64_t)time : FW_MAX_BYTES;
-    // The factors are in memory or expanded, so only capping them avoids an overflow.
-    const int64_t elements =
-        fw_min(each->rows + each->columns, 4096) * fw_min(each->depth, 4096) + results;
+    // The caps only avoid an overflow.
+    const int64_t elements = fw_min(each->rows + each->columns, MOST_INTERLEAVED) *
+                                 fw_min(each->depth, MOST_INTERLEAVED) +
+                             results;
     if (elements > MOST_INTERLEAVED || elements / ELEMENTS_PER_CALL >= batches)
         return schedule_blocks(job, self, cost);
     self->plan.config = fw_gemm_config_for(job->tier, each->matrices[FW_RESULT].dtype);
