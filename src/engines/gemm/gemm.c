@@ -21,7 +21,7 @@ enum {
     THIN_ROW_BYTES = 2048, // Of a row of sums for a thin kernel, so that four fit L1.
     SWEEP_KC = 192,        // Short, so that many threads can share a depth.
     DOT_KC = 4096,         // Long, since a dot has a sum in each lane.
-    SHARED_DOT_KC = 512,   // Several rows of the left factor stay in L1.
+    SHARED_DOT_KC = 1024,  // Several rows of the left factor stay in L1.
 };
 
 const fw_gemm_config *fw_gemm_config_for(fw_tier tier, fw_dtype dtype) {

@@ -25,6 +25,7 @@ enum {
 enum {
     UNIT_ROWS = 24,      // In a task. Every tile's height divides it.
     UNIT_COLUMNS = 64,   // In a task of a sweep, and in the widest panel.
+    SHALLOW = 64,        // A depth at which writing the result costs more than packing.
     PLENTY = 16,         // Matrices for each worker, so that their shares come out even.
     ENOUGH_TASKS = 192,  // For the largest machines.
     FEWEST_TERMS = 8192, // In a split, to repay its task.
@@ -333,11 +334,15 @@ static double share_time(const schedule *self, int64_t breadth, int workers) {
 static void cut_tasks(schedule *self, int workers) {
     const fw_gemm_plan *plan = &self->plan;
     const int64_t rows = plan->gemm.rows, columns = plan->gemm.columns;
-    // Each claim of rows packs the right factor anew, whereas one of columns may only read the
-    // left.
-    const bool spares_packing =
-        plan->right.used && !plan->left.used && columns >= (int64_t)workers * 2 * PACKING;
-    const bool by_rows = self->units_are_rows = rows >= columns && !spares_packing;
+    // Units cut the longer side, unless the other has plenty too. Then a shallow product is bound
+    // by writing, which is quickest in whole rows. In a deep one each claim of rows would pack the
+    // right factor anew, whereas one of columns may only read the left.
+    bool by_rows = rows >= columns;
+    if (plan->gemm.depth <= SHALLOW)
+        by_rows |= rows >= (int64_t)workers * 2 * UNIT_ROWS;
+    else if (plan->right.used && !plan->left.used && columns >= (int64_t)workers * 2 * PACKING)
+        by_rows = false;
+    self->units_are_rows = by_rows;
     const int64_t row_unit =
         count_units(self) * self->splits.count < workers ? plan->config->mr : UNIT_ROWS;
     const int64_t side = by_rows ? columns : rows, step = by_rows ? column_unit(plan) : row_unit,
