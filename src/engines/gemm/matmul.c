@@ -242,7 +242,7 @@ static fw_gemm_method choose_method(fw_matmul *problem) {
     // A narrow sweep is bound by its loads, and so loses to a microkernel with more rows.
     if (dense_rows && lines <= (each->columns >= UNIT_COLUMNS ? THIN : 1))
         return FW_BY_SWEEP;
-    return deep && each->columns <= THIN ? FW_BY_DOTS : FW_BY_PANELS;
+    return deep && !dense_rows && each->columns <= THIN ? FW_BY_DOTS : FW_BY_PANELS;
 }
 
 // The time to stage an element of a matrix, in vector multiply-adds.

@@ -58,8 +58,11 @@ FW_INLINE void multiply_tiles(int height, int vectors, const fw_product *product
     real sums[MR * PANEL_VECTORS];
     EACH(i, height) a[i] = product->a.data + (top + (i + 1 < height ? i : rows - 1)) * step;
     const char *ahead = a[height - 1] + step;
+    // A shallow tile is over before its own results could be fetched.
+    enum { SHALLOW = 32, LEAD_BYTES = 512 };
+    const int lead = product->depth < SHALLOW ? LEAD_BYTES : 0;
     for (int tile = 1; left + width <= right; tile++, left += width, panel += product->panel_step) {
-        const char *to = fw_shift_tile(product->to, top, left).data;
+        const char *to = fw_shift_tile(product->to, top, left).data + lead;
         for (size_t at = 0; at < vectors * sizeof(real); at += FW_ALIGNMENT)
             EACH(i, height) __builtin_prefetch(to + i * product->to.row_stride + at, 1);
         sum_tile(height, vectors, product, a, ahead, fw_shift_tile(product->next, 0, left).data,
