@@ -122,6 +122,11 @@ static void make_recipe(recipe *r, int rank, const int64_t *sizes, bool tiles) {
         if (r->aliases[i] && fw_is_half(input->dtype))
             output->tensor.dtype = random_below(2) ? FW_FLOAT16 : FW_BFLOAT16;
     }
+    // A loop that overwrites its own argument would otherwise be rare.
+    if (r->aliases[0] && random_below(2)) {
+        r->list[r->steps - 1].arguments[0] = SCALAR_INPUTS;
+        r->list[r->steps - 1].dtype = r->tensors[r->inputs].tensor.dtype;
+    }
 }
 
 static void build(fw_chain *chain, const recipe *r) {

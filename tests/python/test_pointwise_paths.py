@@ -26,7 +26,7 @@ def test_batches_of_tiny_planes_stay_with_fatwood(plane, dtype):
         lambda: row * column,
         lambda: x + turned,
         turned.contiguous,
-        lambda: larger[crop].double(),
+        larger[crop].double,
         lambda: in_crop(lambda part: part.add_(row)),
         lambda: in_crop(lambda part: part.copy_(turned)),
         lambda: in_crop(lambda part: part.fill_(3)),

@@ -62,6 +62,7 @@ static void choose_loop(fw_chain *chain, fw_chain_step *step) {
                                 fw_dtype_name(step->dtype));
 }
 
+// NOLINTBEGIN(clang-analyzer-core.uninitialized.Assign): the formula gives their count.
 static void take_arguments(fw_chain *chain, fw_chain_step *step, fw_value *const *arguments) {
     for (int i = 0; i < step->shape.tensors; i++) {
         fw_value *value = arguments[i];
@@ -85,6 +86,7 @@ static void take_arguments(fw_chain *chain, fw_chain_step *step, fw_value *const
             chain->status = FW_FAIL(chain, FW_ERROR_PARAMETER, "%s", "a result cannot be a scalar");
     }
 }
+// NOLINTEND(clang-analyzer-core.uninitialized.Assign)
 
 fw_value *fw_chain_apply(fw_chain *chain, fw_formula formula, fw_dtype dtype,
                          fw_value *const *arguments) {

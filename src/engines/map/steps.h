@@ -1,4 +1,4 @@
-// What a chain is made of. Only the map engine's own files read this.
+// What a chain is made of. Those who build or run one need only chain.h.
 #pragma once
 
 #include "engines/map/chain.h"

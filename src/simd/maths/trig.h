@@ -104,10 +104,11 @@ FW_INLINE angle_parts split_angle(real x) {
     return usual;
 }
 
-// In float64 those are left to libm.
+// In float64, large angles are left to libm.
 FW_INLINE real patch_large_angles(real result, double (*function)(double), real x) {
     const mask large = magnitude(x) > trig_usual;
-    return BY_TYPE(false, RARELY(large)) ? patch_lanes(large, result, function, x) : result;
+    return RARELY(large) && REAL_DTYPE == FW_FLOAT64 ? patch_lanes(large, result, function, x)
+                                                     : result;
 }
 
 FW_INLINE real turned_sine(real_bits turns, real rest) {
