@@ -18,23 +18,23 @@ fw_status fw_make_temporary(fw_plan *plan, fw_dtype dtype, int rank, const int64
     return fw_new_temporary(fw_program_of(plan), view);
 }
 
-static fw_status append(fw_plan *plan, fw_node *node, fw_scheduler *engine, void *state,
-                        const fw_job **job) {
+static fw_status append(fw_plan *plan, fw_node *node, fw_scheduler *engine, void *state) {
     node->job.state = state;
     node->job.tier = plan->tier;
     node->raises = plan->raises;
     FW_TRY(fw_append_node(fw_program_of(plan), node, engine));
     plan->tier = node->job.tier;
-    if (job)
-        *job = &node->job;
+    fw_judge_node(
+        &plan->whole->verdict,
+        &(fw_judged_node){engine, state, &node->job, plan->overload->name, plan->tensors[0].dtype});
     return FW_OK;
 }
 
-fw_status fw_add_node_on(fw_plan *plan, const fw_node_request *request, const fw_job **job) {
+fw_status fw_add_node_on(fw_plan *plan, const fw_node_request *request) {
     fw_node *node = NULL;
     FW_TRY(fw_new_node(fw_program_of(plan), request->views, request->names, request->input_count,
                        request->output_count, &node));
-    return append(plan, node, request->engine, request->state, job);
+    return append(plan, node, request->engine, request->state);
 }
 
 // A temporary that stands in for one of the call's tensors.
@@ -44,8 +44,7 @@ typedef struct fw_substitute {
     fw_view view;
 } substitute;
 
-static fw_status add_node_on_substitutes(fw_plan *plan, fw_scheduler *engine, void *state,
-                                         const fw_job **job) {
+static fw_status add_node_on_substitutes(fw_plan *plan, fw_scheduler *engine, void *state) {
     void *memory = NULL;
     FW_TRY(fw_plan_allocate(plan, plan->tensor_count * (int64_t)sizeof(fw_view), &memory));
     fw_view *views = memory;
@@ -59,24 +58,24 @@ static fw_status add_node_on_substitutes(fw_plan *plan, fw_scheduler *engine, vo
                                      plan->tensor_names,
                                      plan->input_count,
                                      plan->tensor_count - plan->input_count};
-    return fw_add_node_on(plan, &request, job);
+    return fw_add_node_on(plan, &request);
 }
 
-fw_status fw_add_node(fw_plan *plan, fw_scheduler *engine, void *state, const fw_job **job) {
+fw_status fw_add_node(fw_plan *plan, fw_scheduler *engine, void *state) {
     if (plan->substitutes)
-        return add_node_on_substitutes(plan, engine, state, job);
+        return add_node_on_substitutes(plan, engine, state);
     void *memory = NULL;
     FW_TRY(fw_plan_allocate(plan, sizeof(fw_node), &memory));
     fw_node *node = memory;
     *node = (fw_node){{NULL, plan->input_count, plan->tensor_count, plan->tensors, plan->spans,
                        .tensor_names = plan->tensor_names},
                       .origins = plan->origins};
-    return append(plan, node, engine, state, job);
+    return append(plan, node, engine, state);
 }
 
 fw_status fw_begin_plan(fw_plan *plan, const fw_arg *args) {
     const fw_driver *driver = plan->overload->op->driver;
-    plan->casts_outputs = plan->recasts_output = plan->prefers_torch = plan->torch_warns = false;
+    plan->casts_outputs = plan->recasts_output = false;
     plan->raises = FW_EXCEPTION_NONE;
     plan->substitutes = NULL;
     const bool copied =
@@ -90,19 +89,11 @@ fw_status fw_begin_plan(fw_plan *plan, const fw_arg *args) {
 
 // NOLINTBEGIN(misc-no-recursion): a copy has no substitutes, so it goes one level deep.
 
-// A copy that the driver did not ask for has no say in who runs the call.
-static fw_status add_hidden_copy(fw_plan *plan, const fw_view *to, const fw_view *from) {
-    const bool prefers_torch = plan->prefers_torch;
-    const fw_status status = fw_add_copy(plan, to, from);
-    plan->prefers_torch = prefers_torch;
-    return status;
-}
-
 static fw_status copy_back(fw_plan *plan) {
     for (const substitute *each = plan->substitutes; each; each = each->next) {
         const fw_view original = fw_view_of(plan, each->tensor);
         if (original.origin.written)
-            FW_TRY(add_hidden_copy(plan, &original, &each->view));
+            FW_TRY(fw_add_copy(plan, &original, &each->view));
     }
     return FW_OK;
 }
@@ -139,8 +130,6 @@ fw_status fw_finish_inner(fw_plan *inner, const fw_view *outputs) {
     FW_TRY(fw_adopt_views(inner, outputs));
     FW_TRY(fw_lower_plan(inner));
     fw_plan *outer = inner->outer;
-    outer->prefers_torch |= inner->prefers_torch;
-    outer->torch_warns |= inner->torch_warns;
     outer->tier = inner->tier < outer->tier ? inner->tier : outer->tier;
     return FW_OK;
 }
@@ -182,7 +171,7 @@ fw_status fw_require_layout(fw_plan *plan, int tensor, const fw_tensor *wanted, 
     if (view)
         *view = stand_in->view;
     const fw_view original = fw_view_of(plan, tensor);
-    return tensor < plan->input_count ? add_hidden_copy(plan, &stand_in->view, &original) : FW_OK;
+    return tensor < plan->input_count ? fw_add_copy(plan, &stand_in->view, &original) : FW_OK;
 }
 
 fw_status fw_require_contiguous(fw_plan *plan, int tensor, fw_view *view) {

@@ -44,7 +44,7 @@ fw_status fw_add_copy(fw_plan *plan, const fw_view *to, const fw_view *from);
 fw_status fw_add_fill(fw_plan *plan, const fw_view *to, fw_scalar value);
 
 // Adds a node that an engine runs, on these views: the inputs and then the outputs. `state` must
-// last as long as the plan. `names` may be NULL. `job`, unless NULL, is set to the scheduled job.
+// last as long as the plan. `names` may be NULL.
 typedef struct {
     fw_scheduler *engine;
     void *state;
@@ -53,10 +53,10 @@ typedef struct {
     int input_count, output_count;
 } fw_node_request;
 
-fw_status fw_add_node_on(fw_plan *plan, const fw_node_request *request, const fw_job **job);
+fw_status fw_add_node_on(fw_plan *plan, const fw_node_request *request);
 
 // The same on the call's own tensors, or on what fw_require_layout() has put in their place.
-fw_status fw_add_node(fw_plan *plan, fw_scheduler *engine, void *state, const fw_job **job);
+fw_status fw_add_node(fw_plan *plan, fw_scheduler *engine, void *state);
 
 // Makes fw_add_node() see a tensor as `wanted`, which has its shape and is dense. If it is
 // otherwise, a temporary stands in for it, copied from it before and to it after as need be.

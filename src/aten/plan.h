@@ -1,6 +1,7 @@
 // A checked call, and the driver that checks and lowers it.
 #pragma once
 
+#include "aten/fallbacks.h"
 #include "aten/operator.h"
 #include "base/status.h"
 #include "program/program.h"
@@ -46,6 +47,7 @@ typedef struct {
     int torch_release;
     bool tier_forced, for_device, launch_only;
     const fw_runner *runner; // Only while it is planned.
+    fw_verdict verdict;
     bool depends_on_data;
     bool allocated; // And not in the caller's storage.
 } fw_whole;
@@ -68,13 +70,11 @@ struct fw_plan {
     // `infer` may change these.
     fw_tier tier;
     bool casts_outputs; // Whether a given output may differ in dtype from the natural one.
-    bool torch_warns;   // PyTorch has a warning or a check of its own, so it should run the call.
     fw_overlap_rule overlap;
     // For a wrong shape or value, from when PyTorch's checks cannot be trusted.
     fw_exception raises;
 
     fw_plan **items; // The inner plan of each, if the driver is `per_item`.
-    bool prefers_torch;
 
     void *state; // The driver's.
 };

@@ -50,6 +50,7 @@ static fw_plan *allocate(const fw_overload *overload, const fw_options *options)
     plan->state = whole + 1;
     whole->allocated = !fits;
     whole->depends_on_data = false;
+    whole->verdict = (fw_verdict){FW_NO_RULE, false};
     fw_start_program(&whole->program);
     whole->program.planner =
         (fw_planner){.name = overload->name,
@@ -115,7 +116,10 @@ size_t fw_plan_size(const fw_plan *plan) { return plan ? fw_program_of(plan)->pl
 fw_tier fw_plan_tier(const fw_plan *plan) { return plan ? plan->tier : FW_TIER_DEFAULT; }
 
 bool fw_plan_prefers_torch(const fw_plan *plan) {
-    return plan && (plan->torch_warns || (plan->prefers_torch && !plan->whole->tier_forced));
+    return fw_plan_torch_warns(plan) ||
+           (plan && plan->whole->verdict.falls_back && !plan->whole->tier_forced);
 }
 
-bool fw_plan_torch_warns(const fw_plan *plan) { return plan && plan->torch_warns; }
+bool fw_plan_torch_warns(const fw_plan *plan) {
+    return plan && fw_torch_warning(plan->whole->verdict);
+}

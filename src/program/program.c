@@ -98,7 +98,7 @@ static void use_temporary(fw_program *program, fw_temporary *temporary, int from
         program->last_temporary = &temporary->next;
 }
 
-static void use_operands(fw_program *program, fw_node *node) {
+static void use_operands(fw_program *program, fw_node *node, bool writes) {
     const fw_job *job = &node->job;
     for (int i = 0; i < job->tensor_count; i++) {
         const fw_origin *origin = &node->origins[i];
@@ -106,7 +106,7 @@ static void use_operands(fw_program *program, fw_node *node) {
             continue;
         if (origin->source == FW_TEMPORARY)
             use_temporary(program, origin->temporary, program->clock);
-        else if (origin->source >= 0)
+        else if (origin->source >= 0 && writes)
             program->written[origin->source] |= origin->written || i >= job->input_count;
     }
     if (job->tensor_count > FW_FEW_OPERANDS) {
@@ -141,13 +141,14 @@ fw_status fw_append_node(fw_program *program, fw_node *node, fw_scheduler *engin
     program->clock += program->fork_depth == 0;
     program->workspace_size = fw_max(program->workspace_size, job->workspace_size);
     node->shared = (fw_temporary){.bytes = job->shared_size};
-    bool early = true;
+    bool early = true, writes = false;
     for (const fw_pass *pass = job->passes; pass; pass = pass->next) {
         early = early && can_inspect_early(program, node, pass);
+        writes |= !pass->inspects;
         use_temporary(program, &node->shared, early ? EARLY : program->clock);
         FW_TRY(append_step(program, node, pass, early));
     }
-    use_operands(program, node);
+    use_operands(program, node, writes);
     return FW_OK;
 }
 

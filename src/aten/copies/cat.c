@@ -93,7 +93,7 @@ static fw_status lower(fw_plan *plan) {
     FW_TRY(fw_plan_allocate(plan, plan->tensor_count * (int64_t)sizeof(fw_band), &bands));
     state->concat.bands = bands;
     return find_bands(plan, state->axis, bands)
-               ? fw_add_node(plan, fw_schedule_concat, &state->concat, NULL)
+               ? fw_add_node(plan, fw_schedule_concat, &state->concat)
                : add_copies(plan, state->axis);
 }
 

@@ -15,7 +15,7 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
 }
 
 static fw_status lower(fw_plan *plan) {
-    return fw_add_node(plan, fw_schedule_triangle, plan->state, NULL);
+    return fw_add_node(plan, fw_schedule_triangle, plan->state);
 }
 
 static const fw_driver driver = {.state_size = sizeof(fw_triangle),

@@ -65,11 +65,11 @@ static fw_status infer_backward(fw_plan *plan, const fw_arg *args) {
 }
 
 static fw_status lower_forward(fw_plan *plan) {
-    return fw_add_node(plan, fw_schedule_grid, plan->state, NULL);
+    return fw_add_node(plan, fw_schedule_grid, plan->state);
 }
 
 static fw_status lower_backward(fw_plan *plan) {
-    return fw_add_node(plan, fw_schedule_grid_backward, plan->state, NULL);
+    return fw_add_node(plan, fw_schedule_grid_backward, plan->state);
 }
 
 static const fw_driver forward = {.state_size = sizeof(fw_grid_sampling),

@@ -60,7 +60,8 @@ static fw_status add_indexer(fw_plan *plan, int tensor, void *data, int axis, un
         memcpy(wanted.sizes, self->sizes + axis, axes * sizeof(int64_t));
         FW_TRY(fw_check_rank(plan, tensor, 1, FW_MAX_RANK));
         FW_TRY(fw_check_shape(plan, tensor, &wanted));
-        plan->torch_warns |= item->dtype == FW_UINT8;
+        if (item->dtype == FW_UINT8)
+            fw_leave_to_torch(&plan->whole->verdict, FW_BYTE_MASK);
         FW_TRY(count_mask(plan, &(fw_mask){item, data, self, axis}, added));
     } else {
         FW_TRY(fw_check_dtype(plan, tensor, FW_INDEX_DTYPES));
@@ -179,8 +180,8 @@ static fw_status add_mask_offsets(fw_plan *plan, const indexer *each, const fw_v
                                   fw_view *offsets) {
     FW_TRY(fw_make_temporary(plan, FW_INT64, 1, &each->count, offsets));
     const fw_view views[] = {*mask, *offsets};
-    return fw_add_node_on(plan, &(fw_node_request){fw_schedule_mask, each->mask, views, NULL, 1, 1},
-                          NULL);
+    return fw_add_node_on(plan,
+                          &(fw_node_request){fw_schedule_mask, each->mask, views, NULL, 1, 1});
 }
 
 // Replaces two indices with one, a temporary that has the sum of their offsets.
@@ -241,7 +242,7 @@ static fw_status infer_nonzero(fw_plan *plan, const fw_arg *args) {
 }
 
 static fw_status lower_nonzero(fw_plan *plan) {
-    return fw_add_node(plan, fw_schedule_mask, ((index_state *)plan->state)->indexers->mask, NULL);
+    return fw_add_node(plan, fw_schedule_mask, ((index_state *)plan->state)->indexers->mask);
 }
 
 // clang-format off

@@ -2,8 +2,8 @@
 
 void fw_end_index_inference(fw_plan *plan) {
     plan->raises = FW_EXCEPTION_LATE;
-    // With nothing to write no index is read here, but PyTorch checks some all the same.
-    plan->torch_warns |= fw_element_count(fw_result_of(plan)) == 0;
+    if (fw_element_count(fw_result_of(plan)) == 0)
+        fw_leave_to_torch(&plan->whole->verdict, FW_NO_INDEX_IS_READ);
 }
 
 fw_view fw_vector_view(const fw_plan *plan, int tensor) {
@@ -41,6 +41,5 @@ fw_status fw_add_take(fw_plan *plan, fw_take *take, fw_view *views) {
                                                                                      index, "out"};
     if (take->index_count == 1)
         views[FW_TAKE_SECOND_INDEX] = views[FW_TAKE_INDEX];
-    return fw_add_node_on(plan, &(fw_node_request){fw_schedule_take, take, views, names, 3, 1},
-                          NULL);
+    return fw_add_node_on(plan, &(fw_node_request){fw_schedule_take, take, views, names, 3, 1});
 }

@@ -42,8 +42,8 @@ static fw_status infer_scatter(fw_plan *plan, const fw_arg *args) {
         state->how.combination = FW_MULTIPLY;
     else if (reduce && !fw_text_is(reduce, "add"))
         return FW_REFUSE(plan, FW_ERROR_VALUE, "`%s` must be \"add\" or \"multiply\"", "reduce");
-    // PyTorch calls that overload deprecated.
-    plan->torch_warns = reduce && has_source(plan);
+    if (reduce && has_source(plan))
+        fw_leave_to_torch(&plan->whole->verdict, FW_SCATTER_REDUCE);
     if (plan->spans[INDEX].count > 0)
         FW_TRY(fw_check_fits_within(plan, INDEX, SELF, state->how.axis));
     if (plan->spans[INDEX].count > 0 && has_source(plan))
@@ -91,7 +91,7 @@ static fw_status cast_to_temporary(fw_plan *plan, fw_dtype dtype, fw_view *view)
 static fw_status add_node(fw_plan *plan, fw_scheduler *engine, const fw_view *views, int inputs) {
     const char *const names[] = {"source", plan->tensor_names[INDEX], "out", "out", "out"};
     fw_put *how = &((scatter_state *)plan->state)->how;
-    return fw_add_node_on(plan, &(fw_node_request){engine, how, views, names, inputs, 1}, NULL);
+    return fw_add_node_on(plan, &(fw_node_request){engine, how, views, names, inputs, 1});
 }
 
 // `index` has one element for each row of `source`.
@@ -127,13 +127,6 @@ static fw_status add_elements(fw_plan *plan, const fw_view *target, const fw_vie
     return widens ? fw_add_copy(plan, target, &views[2]) : FW_OK;
 }
 
-// Widening all of a target costs more than PyTorch's few updates of it.
-static bool prefers_torch(const fw_view *widened, const fw_view *source) {
-    enum { SPARSE = 16, TINY = 256 };
-    return fw_element_count(&widened->tensor) >
-           fw_max(SPARSE * fw_element_count(&source->tensor), TINY);
-}
-
 // `index` and `source` have one shape.
 static fw_status put_on_self(fw_plan *plan, fw_view *index, const fw_view *source) {
     const fw_put *how = &((const scatter_state *)plan->state)->how;
@@ -141,7 +134,6 @@ static fw_status put_on_self(fw_plan *plan, fw_view *index, const fw_view *sourc
     fw_view target = fw_vector_view(plan, plan->input_count);
     if (plan->overload->form != FW_IN_PLACE)
         FW_TRY(fw_add_copy(plan, &target, &self));
-    plan->prefers_torch = false;
     if (plan->spans[INDEX].count == 0)
         return FW_OK;
     for (int axis = 0; axis < target.tensor.rank; axis++)
@@ -155,10 +147,8 @@ static fw_status put_on_self(fw_plan *plan, fw_view *index, const fw_view *sourc
     for (int axis = 0; rows && axis < index->tensor.rank; axis++)
         if (axis != how->axis)
             index->tensor.sizes[axis] = 1;
-    FW_TRY(rows ? add_rows(plan, &target, source, index)
-                : add_elements(plan, &target, source, index, widens));
-    plan->prefers_torch = widens && prefers_torch(&target, source);
-    return FW_OK;
+    return rows ? add_rows(plan, &target, source, index)
+                : add_elements(plan, &target, source, index, widens);
 }
 
 static fw_status lower_scatter(fw_plan *plan) {
@@ -231,7 +221,6 @@ static fw_status lower_embedding(fw_plan *plan) {
     fw_reshape(&gradient, 2, (int64_t[]){plan->spans[INDEX].count, result.tensor.sizes[1]});
     if (plan->spans[INDEX].count > 0)
         FW_TRY(add_embedded(plan, &result, &gradient, fw_view_of(plan, INDEX)));
-    plan->prefers_torch = false;
     return FW_OK;
 }
 

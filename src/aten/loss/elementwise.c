@@ -101,8 +101,7 @@ static fw_status add_total(fw_plan *plan, loss_state *state) {
         apply(inner, &state->guard.chain, call->guard);
         state->guard.refusal = "`self` and `target` must be between 0 and 1";
         FW_TRY(fw_add_node_on(
-            plan, &(fw_node_request){fw_schedule_map, &state->guard, views, NULL, inputs, 0},
-            NULL));
+            plan, &(fw_node_request){fw_schedule_map, &state->guard, views, NULL, inputs, 0}));
     }
     fw_chain *chain = &state->prologue;
     FW_TRY(fw_start_chain(chain, &fw_program_of(plan)->planner, plan->tier, inputs + 1));
@@ -113,9 +112,7 @@ static fw_status add_total(fw_plan *plan, loss_state *state) {
                          FW_SUM,
                          state->reduction == FW_MEAN_REDUCTION ? FW_MEAN : FW_AS_FOLDED,
                          .prologue = chain};
-    FW_TRY(fw_add_reduction(plan, &what, views, inputs, 1));
-    plan->prefers_torch = fw_portable_loses(plan);
-    return FW_OK;
+    return fw_add_reduction(plan, &what, views, inputs, 1);
 }
 
 static fw_status lower(fw_plan *plan) {

@@ -62,9 +62,8 @@ static fw_status lower(fw_plan *plan) {
     if (state->backward) {
         const fw_view result = fw_view_of(plan, plan->input_count);
         FW_TRY(fw_add_fill(plan, &result, fw_int(0)));
-        plan->prefers_torch = false;
     }
-    return fw_add_node(plan, fw_schedule_nll, state, NULL);
+    return fw_add_node(plan, fw_schedule_nll, state);
 }
 
 static const fw_driver driver = {.state_size = sizeof(fw_nll),

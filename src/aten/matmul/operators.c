@@ -89,24 +89,6 @@ static fw_status scale_addend(fw_plan *plan, double beta) {
                         FW_ARGS(fw_arg_view(&result), fw_arg_scalar(fw_float(beta))), &result);
 }
 
-// As measured on Zen 3, Zen 5 and Sapphire Rapids. Elsewhere than on x86 it has not been.
-static bool torch_is_faster(const fw_job *job, const fw_gemm *each) {
-    enum { FEWEST_TERMS = 4096 };
-    const fw_dtype dtype = job->tensors[0].dtype;
-    if ((double)job->spans[job->input_count].count * (double)each->depth <= FEWEST_TERMS)
-        return false;
-    const fw_processor processor = fw_describe_processor();
-    if (job->tier < FW_TIER_AVX2)
-        return true;
-    // Intel's library is at the peak on Intel's processors.
-    if (!fw_is_half(dtype))
-        return processor.is_intel;
-    // Instructions for halves are no help to a product that is bound by memory.
-    const bool thin = fw_min(fw_min(each->rows, each->columns), each->depth) == 1;
-    return !thin &&
-           (dtype == FW_BFLOAT16 ? processor.multiplies_bfloat16 : processor.multiplies_float16);
-}
-
 static fw_status lower(fw_plan *plan) {
     fw_matmul *problem = plan->state;
     fw_gemm *each = &problem->each;
@@ -118,10 +100,7 @@ static fw_status lower(fw_plan *plan) {
     describe(plan, FW_RIGHT, right, (product_axes){has.batches, true, has.columns});
     describe(plan, FW_ADDEND, left > 0 ? 0 : result, has);
     describe(plan, FW_RESULT, result, has);
-    const fw_job *job = NULL;
-    FW_TRY(fw_add_node(plan, fw_schedule_matmul, problem, &job));
-    plan->prefers_torch = torch_is_faster(job, each);
-    return FW_OK;
+    return fw_add_node(plan, fw_schedule_matmul, problem);
 }
 
 static void conform(const fw_plan *plan, int tensor, fw_tensor *wanted) {

@@ -26,7 +26,7 @@ static fw_status lower(fw_plan *plan) {
     const variety *kind = plan->overload->op->details;
     return fw_add_node(plan,
                        kind->resize.backward ? fw_schedule_nearest_backward : fw_schedule_nearest,
-                       plan->state, NULL);
+                       plan->state);
 }
 
 static const fw_driver driver = {.state_size = sizeof(fw_nearest),

@@ -82,9 +82,7 @@ static fw_status lower(fw_plan *plan) {
         {GRAD, INPUT, WEIGHT, -1, -1, -1, MEAN, RSTD, GRAD_INPUT, GRAD_WEIGHT, GRAD_BIAS}};
     fw_norm *state = plan->state;
     state->samples = plan->spans[0].count / state->channels;
-    FW_TRY(fw_lower_norm(plan, &places[state->backward]));
-    plan->prefers_torch = fw_portable_loses(plan);
-    return FW_OK;
+    return fw_lower_norm(plan, &places[state->backward]);
 }
 
 static const fw_driver forward = {.state_size = sizeof(fw_norm),

@@ -82,7 +82,7 @@ static fw_status add_sums(fw_plan *plan, const fw_norm *norm, fw_view *operands)
 
 static fw_status add_node(fw_plan *plan, fw_scheduler *engine, const fw_view *operands) {
     return fw_add_node_on(
-        plan, &(fw_node_request){engine, plan->state, operands, NULL, FW_NORM_RESULT, 3}, NULL);
+        plan, &(fw_node_request){engine, plan->state, operands, NULL, FW_NORM_RESULT, 3});
 }
 
 // The row norm's backward, and then the sums of its partial sums.

@@ -143,11 +143,7 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
     return ((const variety *)plan->overload->op->details)->infer(plan, args);
 }
 
-static fw_status lower(fw_plan *plan) {
-    FW_TRY(fw_lower_norm(plan, places_of(plan)));
-    plan->prefers_torch = false; // Stock's variances can cancel, so speed has no say.
-    return FW_OK;
-}
+static fw_status lower(fw_plan *plan) { return fw_lower_norm(plan, places_of(plan)); }
 
 static const fw_driver driver = {.state_size = sizeof(fw_norm),
                                  .takes_misaligned = true,

@@ -59,5 +59,5 @@ fw_status fw_lower_update(fw_plan *plan) {
     FW_TRY(fw_start_map(&state->map, &fw_program_of(plan)->planner, plan->tier,
                         plan->tensor_count + (steps ? FW_MAP_NUMBERS : 0), plan->input_count));
     (steps ? chain_step : chain_unscaling)(plan, state);
-    return fw_add_node(plan, fw_schedule_map, state, NULL);
+    return fw_add_node(plan, fw_schedule_map, state);
 }

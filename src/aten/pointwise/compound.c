@@ -78,16 +78,12 @@ static fw_status add_both(fw_plan *plan, const fw_view *views, int inputs, resul
         fw_chain_output(&map->chain, fw_chain_apply(&map->chain, rule->formula, dtype, arguments),
                         inputs + i, dtype);
     }
-    const fw_job *job = NULL;
     const fw_node_request request = {.engine = fw_schedule_map,
                                      .state = map,
                                      .views = views,
                                      .input_count = inputs,
                                      .output_count = 2};
-    FW_TRY(views ? fw_add_node_on(plan, &request, &job)
-                 : fw_add_node(plan, fw_schedule_map, map, &job));
-    plan->prefers_torch = fw_map_prefers_torch(job);
-    return FW_OK;
+    return views ? fw_add_node_on(plan, &request) : fw_add_node(plan, fw_schedule_map, map);
 }
 
 static fw_status lower_glu_backward(fw_plan *plan) {

@@ -1,53 +1,6 @@
 // A pointwise call as a chain of one formula, after any checks of its inputs' values.
 #include "aten/lowering.h"
 #include "aten/pointwise/rules.h"
-#include "engines/map/steps.h"
-#include "engines/map/tiling.h"
-
-// On strided data PyTorch runs one scalar loop. Where the arithmetic is a few instructions, that
-// beats staging which moves little at a time. On many short rows of floats it has less overhead
-// too.
-static bool tiles_lose(const fw_job *job, const fw_map *map) {
-    const fw_map_tiling *tiling = map->tiling;
-    const fw_dtype dtype = map->chain.steps->dtype;
-    if (!tiling || tiling->groups > 1 || map->chain.traits & COSTLY || tiling->copies_directly ||
-        fw_is_half(dtype))
-        return false;
-    int64_t cost = 0; // Of staging an element, in quarters of a scalar copy.
-    bool dense_rows = true;
-    for (int i = 0; i < tiling->stream_count; i++) {
-        const int64_t size = fw_size_of(job->tensors[tiling->streams[i].operand].dtype),
-                      across = fw_abs(fw_stride_of(tiling->iterators, 0, i));
-        dense_rows &= across <= size;
-        if (tiling->streams[i].gathered)
-            cost += fw_min(fw_max(size, across) / 2, size == 8 ? 8 : 4);
-        else if (across > size && fw_stride_of(tiling->iterators, 1, i) != size)
-            cost += 4;
-    }
-    const int64_t row_bytes = tiling->tiles.columns.size * fw_size_of(dtype);
-    const bool adds_floats =
-        fw_kind_of(dtype) == FW_SCALAR_FLOAT && !(map->chain.traits & (ON_BITS | GIVES_BOOL));
-    return cost >= 8 || (adds_floats && dense_rows && tiling->tiles.rows.size >= 256 &&
-                         row_bytes > 64 && row_bytes < 512);
-}
-
-bool fw_map_prefers_torch(const fw_job *job) {
-    // Below the first two a call is mostly overhead, of which PyTorch has more.
-    enum { TINY = 256, TINY_FOR_LIBM = 32, REPAYS_ONEDNN = 65536 };
-    const fw_map *map = job->state;
-    const fw_chain_step *step = map->chain.steps;
-    const int64_t count = job->spans[map->shape].count;
-    if (map->chain.traits & LIBM_IN_DOUBLE && step->dtype == FW_FLOAT64)
-        return count > TINY_FOR_LIBM;
-    if (count <= TINY)
-        return false;
-    // oneDNN's GELU reads its polynomial from a table, which AVX-512 holds in registers. That takes
-    // fewer steps than ours, which keeps its precision in the negative tail.
-    if (step->formula == FW_FORMULA(gelu, 1, 0) && step->dtype == FW_FLOAT32 &&
-        job->tier == FW_TIER_AVX512 && count > REPAYS_ONEDNN && fw_is_contiguous(&job->tensors[0]))
-        return true;
-    return job->tier == FW_TIER_PORTABLE || tiles_lose(job, map);
-}
 
 static void check_first_scalar(const fw_job *job, char *const *data, fw_tasks *tasks,
                                char *workspace) {
@@ -99,13 +52,13 @@ static fw_status add_guard(fw_plan *plan, const fw_pointwise_state *state) {
     FW_TRY(apply(plan, map, state->guard, &none));
     map->refusal = fw_is_integral(state->dtype) ? "integer division by zero"
                                                 : "`self` and `target` must be between 0 and 1";
-    return fw_add_node(plan, fw_schedule_map, map, NULL);
+    return fw_add_node(plan, fw_schedule_map, map);
 }
 
 fw_status fw_pointwise_lower(fw_plan *plan) {
     fw_pointwise_state *state = plan->state;
     if (state->checks_first)
-        FW_TRY(fw_add_node(plan, schedule_check, state, NULL));
+        FW_TRY(fw_add_node(plan, schedule_check, state));
     if (state->guard)
         FW_TRY(add_guard(plan, state));
     fw_value *result = NULL;
@@ -114,8 +67,5 @@ fw_status fw_pointwise_lower(fw_plan *plan) {
     FW_TRY(
         apply(plan, &state->map, packs ? FW_FORMULA(complex_lerp, 3, 0) : state->formula, &result));
     fw_chain_output(&state->map.chain, result, plan->input_count, fw_result_of(plan)->dtype);
-    const fw_job *job = NULL;
-    FW_TRY(fw_add_node(plan, fw_schedule_map, &state->map, &job));
-    plan->prefers_torch = fw_map_prefers_torch(job);
-    return FW_OK;
+    return fw_add_node(plan, fw_schedule_map, &state->map);
 }

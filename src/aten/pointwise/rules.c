@@ -196,8 +196,8 @@ ADAPTER(copy) {
         call->formula = FW_FORMULA(is_nonzero, 1, 0);
         call->dtype = from;
     }
-    plan->torch_warns =
-        fw_kind_of(from) == FW_SCALAR_COMPLEX && fw_kind_of(call->dtype) != FW_SCALAR_COMPLEX;
+    if (fw_kind_of(from) == FW_SCALAR_COMPLEX && fw_kind_of(call->dtype) != FW_SCALAR_COMPLEX)
+        fw_leave_to_torch(&plan->whole->verdict, FW_DROPS_IMAGINARY_PART);
     return FW_OK;
 }
 

@@ -59,9 +59,6 @@ typedef struct {
 // Gives `result` the shape that the inputs broadcast to. Of the traits, LIKE_SELF matters.
 fw_status fw_broadcast_inputs(const fw_plan *plan, unsigned traits, fw_tensor *result);
 
-// Whether PyTorch would be quicker than this job of the map engine.
-bool fw_map_prefers_torch(const fw_job *job);
-
 fw_status fw_pointwise_infer(fw_plan *plan, const fw_arg *args);
 fw_status fw_pointwise_lower(fw_plan *plan);
 void fw_pointwise_conform(const fw_plan *plan, int tensor, fw_tensor *wanted);

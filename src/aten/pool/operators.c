@@ -166,7 +166,7 @@ static fw_status infer_max(fw_plan *plan, const fw_arg *args) {
 
 static fw_status lower_max(fw_plan *plan) {
     return fw_add_node(plan, kind_of(plan)->backward ? fw_schedule_max_backward : fw_schedule_max,
-                       plan->state, NULL);
+                       plan->state);
 }
 
 static bool is_power_of_two(int64_t x) { return x > 0 && (x & (x - 1)) == 0; }
@@ -201,7 +201,7 @@ static fw_status infer_average(fw_plan *plan, const fw_arg *args) {
 }
 
 static fw_status lower_average(fw_plan *plan) {
-    return fw_add_node(plan, fw_schedule_separable, plan->state, NULL);
+    return fw_add_node(plan, fw_schedule_separable, plan->state);
 }
 
 static const fw_driver average = {.state_size = sizeof(fw_weighted_sums),

@@ -14,7 +14,7 @@ int64_t fw_reduced_count(const fw_tensor *x, unsigned axes) {
 static fw_status add_node(fw_plan *plan, fw_reduction *what, const fw_view *views, int inputs,
                           int outputs) {
     return fw_add_node_on(
-        plan, &(fw_node_request){fw_schedule_reduction, what, views, NULL, inputs, outputs}, NULL);
+        plan, &(fw_node_request){fw_schedule_reduction, what, views, NULL, inputs, outputs});
 }
 
 // Double leaves float32 room for a result's first element to be far from the mean, but float64

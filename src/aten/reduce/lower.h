@@ -11,9 +11,3 @@ int64_t fw_reduced_count(const fw_tensor *x, unsigned axes);
 // is copied.
 fw_status fw_add_reduction(fw_plan *plan, fw_reduction *what, const fw_view *views, int inputs,
                            int outputs);
-
-// Without vector kernels, only calls that are mostly overhead are quicker than PyTorch's.
-static inline bool fw_portable_loses(const fw_plan *plan) {
-    enum { FEW = 256 };
-    return plan->tier == FW_TIER_PORTABLE && plan->spans[0].count > FEW;
-}

@@ -110,9 +110,9 @@ static fw_status describe_count(fw_plan *plan, const fw_arg *args, reduce_state 
 static fw_status describe_spread(fw_plan *plan, const fw_arg *args, reduce_state *state) {
     const fw_arg *correction = fw_named_argument(plan, args, FW_NAME_correction);
     state->what.parameter = correction ? fw_real_part(correction->as.scalar) : 1;
-    plan->torch_warns =
-        plan->spans[0].count == 0 ||
-        !((double)fw_reduced_count(plan->tensors, state->what.axes) > state->what.parameter);
+    if (plan->spans[0].count == 0 ||
+        !((double)fw_reduced_count(plan->tensors, state->what.axes) > state->what.parameter))
+        fw_leave_to_torch(&plan->whole->verdict, FW_NO_DEGREES_OF_FREEDOM);
     plan->casts_outputs = true;
     describe_outputs(plan, state->dtype, state->dtype);
     return FW_OK;
@@ -168,21 +168,6 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
     return kind->describe(plan, args, state);
 }
 
-static bool prefers_torch(const fw_plan *plan, const fw_reduction *what) {
-    enum { LONG = 256, MANY = 16384 };
-    const fw_tensor *x = &plan->tensors[0];
-    const int64_t elements = plan->spans[0].count;
-    if (fw_portable_loses(plan))
-        return true;
-    // PyTorch multiplies in float32, and so twice as many at once. But it shares a lone result
-    // among its threads, whose number then changes the bits.
-    bool long_rows = false;
-    for (int axis = 0; axis < x->rank; axis++)
-        long_rows |= what->axes >> axis & 1 && x->strides[axis] == 1 && x->sizes[axis] > LONG;
-    return what->reducer == FW_PRODUCT && what->storage == FW_FLOAT32 && long_rows &&
-           elements > MANY && plan->spans[1].count > 1;
-}
-
 static fw_status add_prologue(fw_plan *plan, reduce_state *state) {
     const fw_dtype given = plan->tensors[0].dtype, storage = state->what.storage;
     const bool casts_twice = state->dtype != given && state->dtype != storage;
@@ -215,9 +200,7 @@ static fw_status lower(fw_plan *plan) {
     fw_view views[3];
     for (int i = 0; i < plan->tensor_count; i++)
         fw_take_view(&views[i], plan, i);
-    FW_TRY(fw_add_reduction(plan, what, views, 1, plan->tensor_count - 1));
-    plan->prefers_torch = prefers_torch(plan, what);
-    return FW_OK;
+    return fw_add_reduction(plan, what, views, 1, plan->tensor_count - 1);
 }
 
 static const fw_driver driver = {.state_size = sizeof(reduce_state),

@@ -22,7 +22,7 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
 static fw_status lower(fw_plan *plan) {
     FW_TRY(fw_check_dtype(plan, 1, FW_INTEGERS | FW_FLOATS));
     ((fw_scan *)plan->state)->multiplies = *(const bool *)plan->overload->op->details;
-    return fw_add_node(plan, fw_schedule_scan, plan->state, NULL);
+    return fw_add_node(plan, fw_schedule_scan, plan->state);
 }
 
 static const fw_driver driver = {.state_size = sizeof(fw_scan),

@@ -77,7 +77,7 @@ static fw_status lower(fw_plan *plan) {
     state->transposed = kind->backward;
     state->narrow = fw_volume_of(kind->backward ? result : source, kind->axes);
     state->wide = fw_volume_of(kind->backward ? source : result, kind->axes);
-    return fw_add_node(plan, fw_schedule_segments, state, NULL);
+    return fw_add_node(plan, fw_schedule_segments, state);
 }
 
 static const fw_driver driver = {

@@ -99,7 +99,7 @@ static fw_status lower(fw_plan *plan) {
     wide->sizes[FW_AXIS_H] = rows->segments[0].count;
     wide->sizes[FW_AXIS_W] = columns->segments[0].count;
     wide->strides[FW_AXIS_H] = wide->strides[FW_AXIS_W] * wide->sizes[FW_AXIS_W];
-    return fw_add_node(plan, fw_schedule_segments, state, NULL);
+    return fw_add_node(plan, fw_schedule_segments, state);
 }
 
 static const fw_driver unfold = {

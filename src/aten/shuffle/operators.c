@@ -46,12 +46,11 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
                                                       : multiply_axis(plan, by, &sizes[axis]));
     }
     fw_set_suggested_strides(result, kind == CHANNELS || self->rank == 4 ? self : NULL);
-    // PyTorch unshuffles an empty tensor by cloning it, which may leave it the wrong shape.
-    if (kind == PIXELS_BACK && plan->spans[0].count == 0) {
-        plan->prefers_torch = !fw_same_shape(result, self);
-        for (int axis = 0; axis < self->rank && !plan->prefers_torch; axis++)
-            result->strides[axis] = self->strides[axis];
-    }
+    // PyTorch unshuffles an empty tensor by cloning it.
+    if (kind == PIXELS_BACK && plan->spans[0].count == 0 && fw_same_shape(result, self))
+        memcpy(result->strides, self->strides, self->rank * sizeof(int64_t));
+    else if (kind == PIXELS_BACK && plan->spans[0].count == 0)
+        fw_leave_to_torch(&plan->whole->verdict, FW_EMPTY_UNSHUFFLE);
     return FW_OK;
 }
 
@@ -95,7 +94,7 @@ static fw_status lower(fw_plan *plan) {
         add_pixel_axes(plan, kind == PIXELS, factor);
     }
     fw_iterator_finish(&state->axes);
-    return fw_add_node(plan, fw_schedule_shuffle, &state->axes, NULL);
+    return fw_add_node(plan, fw_schedule_shuffle, &state->axes);
 }
 
 static const fw_driver driver = {

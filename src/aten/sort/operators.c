@@ -33,9 +33,7 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
     return FW_OK;
 }
 
-static fw_status lower(fw_plan *plan) {
-    return fw_add_node(plan, fw_schedule_sort, plan->state, NULL);
-}
+static fw_status lower(fw_plan *plan) { return fw_add_node(plan, fw_schedule_sort, plan->state); }
 
 static unsigned takes_numbers(const fw_operator *op) {
     (void)op;
