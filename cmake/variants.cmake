@@ -57,9 +57,6 @@ set_source_files_properties(${combine} ${maximum} PROPERTIES COMPILE_OPTIONS -fn
 if(CMAKE_C_COMPILER_ID STREQUAL GNU)
   set_source_files_properties(${pointwise} src/engines/softmax/softmax_tmpl.c PROPERTIES
     COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
-  # Its steps are in bytes, so copies of its loops for a step of 1 would never run.
-  set_source_files_properties(src/engines/gemm/kernels_tmpl.c PROPERTIES
-    COMPILE_OPTIONS -fno-version-loops-for-strides)
 endif()
 
 foreach(tier ${tiers})

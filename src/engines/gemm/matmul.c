@@ -308,12 +308,13 @@ static fw_partition split_depth(const schedule *self, int workers) {
     if (blocks > LONG_DEPTH) {
         const int64_t tasks = batches * fw_ceil_div(fw_max(rows, columns), UNIT_COLUMNS) *
                               fw_ceil_div(fw_min(rows, columns), UNIT_ROWS);
-        length = fw_max(blocks / fw_ceil_div(ENOUGH_TASKS, tasks),
-                        fw_ceil_div(FEWEST_TERMS / plan->kc, rows * columns));
-    } else if (count_units(self) < workers && batches * rows * columns <= MOST_PARTIALS / blocks) {
+        length = fw_max(blocks / (1 + (ENOUGH_TASKS - 1) / fw_max(tasks, 1)),
+                        1 + (FEWEST_TERMS - 1) / plan->kc / fw_max(rows * columns, 1));
+    } else if (count_units(self) < workers &&
+               batches * rows * columns <= MOST_PARTIALS / fw_max(blocks, 1)) {
         length = 1;
     }
-    return fw_partition_axis(depth, length * plan->kc, 1);
+    return fw_partition_axis(depth, fw_max(length * plan->kc, 1), 1);
 }
 
 // The time, for each step along the depth, of a worker's even share if blocks are this broad.
@@ -352,7 +353,7 @@ static void cut_tasks(schedule *self, int workers) {
     self->breadth = broadest;
     // Thin strips would have each of many workers fetch all of one factor. So they are cut across
     // as well, until the workers' shares are about square.
-    const double worth_it = 0.9;
+    const double worth_it = count_units(self) * self->splits.count < workers ? 1 : 0.9;
     double least = worth_it * share_time(self, broadest, workers);
     for (int parts = 2;
          plan->gemm.method == FW_BY_PANELS && parts <= workers && (parts - 1) * step < side;
