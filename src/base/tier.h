@@ -28,26 +28,10 @@
     extern const type name##_##suffix##_##real;
 #define FW_POINT_TO_VARIANT(tier, suffix, name, real) [tier] = &name##_##suffix##_##real,
 
-// LEGACY, outside this file: use the tables.
 // Declares every tier's variant for one compute type, and lists them in an array indexed by tier.
 #define FW_DECLARE_VARIANTS(type, name, real) FW_EACH_TIER(FW_DECLARE_VARIANT, type, name, real)
 #define FW_VARIANTS(name, real)                                                                    \
     { FW_EACH_TIER(FW_POINT_TO_VARIANT, name, real) }
-
-// The same for every real compute type, as rows of an array indexed by dtype and then by tier.
-// clang-format off
-#define FW_DECLARE_REAL_VARIANTS(type, name)                                                       \
-    FW_DECLARE_VARIANTS(type, name, u8) FW_DECLARE_VARIANTS(type, name, i8)                        \
-    FW_DECLARE_VARIANTS(type, name, i16) FW_DECLARE_VARIANTS(type, name, i32)                      \
-    FW_DECLARE_VARIANTS(type, name, i64) FW_DECLARE_FLOAT_VARIANTS(type, name)
-#define FW_REAL_VARIANTS(name)                                                                     \
-    [FW_UINT8] = FW_VARIANTS(name, u8), [FW_INT8] = FW_VARIANTS(name, i8),                         \
-    [FW_INT16] = FW_VARIANTS(name, i16), [FW_INT32] = FW_VARIANTS(name, i32),                      \
-    [FW_INT64] = FW_VARIANTS(name, i64), FW_FLOAT_VARIANTS(name)
-#define FW_DECLARE_FLOAT_VARIANTS(type, name)                                                      \
-    FW_DECLARE_VARIANTS(type, name, f32) FW_DECLARE_VARIANTS(type, name, f64)
-#define FW_FLOAT_VARIANTS(name) [FW_FLOAT32] = FW_VARIANTS(name, f32), [FW_FLOAT64] = FW_VARIANTS(name, f64)
-// clang-format on
 
 // clang-format off
 #define FW_DTYPE_u8 FW_UINT8

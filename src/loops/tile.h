@@ -31,11 +31,3 @@ void fw_copy_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t 
 // Adds each element to one of its compute dtype, in row-major order. It is not for integers.
 void fw_add_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,
                  int64_t columns);
-
-// LEGACY: use fw_copy_tile(), which needs no scratch.
-static inline void fw_load_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,
-                                int64_t columns, const char *scratch) {
-    (void)scratch;
-    fw_copy_tile(tier, to, from, rows, columns);
-}
-#define fw_store_tile fw_load_tile

@@ -6,7 +6,7 @@
 #include "base/dtype.h"
 #include "base/tier.h"
 
-FW_DECLARE_FLOAT_VARIANTS(fw_gemm_config, fw_gemm_config)
+FW_VARIANT_TABLE(fw_gemm_config, fw_gemm_configs, f32, f64);
 
 enum {
     L1_BYTES = 32 << 10,     // The smallest in use.
@@ -25,9 +25,7 @@ enum {
 };
 
 const fw_gemm_config *fw_gemm_config_for(fw_tier tier, fw_dtype dtype) {
-    static const fw_gemm_config *const configs[FW_DTYPE_COUNT][FW_TIER_COUNT] = {
-        FW_FLOAT_VARIANTS(fw_gemm_config)};
-    return configs[fw_compute_dtype(dtype)][tier];
+    return fw_gemm_configs[fw_compute_dtype(dtype)][tier];
 }
 
 // Whether a matrix has dense rows of the compute dtype.

@@ -292,7 +292,7 @@ static void interleaved(const fw_product *given, int64_t count) {
     }
 }
 
-const fw_gemm_config FW_VARIANT(fw_gemm_config) = {
+const fw_gemm_config FW_VARIANT(fw_gemm_configs) = {
     .dtype = REAL_DTYPE,
     .lanes = LANES,
     .mr = MR,

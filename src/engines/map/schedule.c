@@ -186,7 +186,12 @@ static bool reserve_stage(fw_job *job, fw_map_tiling *tiling, int i, int64_t cou
     const bool copies_vectors =
         columns * size >= FW_ALIGNMENT &&
         (fw_abs(across) == size || across == 0 || (down == size && rows * size >= 16));
-    stream->gathered = stream->read && count >= MAP_GATHER_ELEMENTS && !copies_vectors;
+    // It also has ways of its own with short rows that are dense, transposed or within a shuffle.
+    const bool copies_short_rows =
+        tiling->groups == 1 && down != 0 &&
+        (across == size || (across != 0 && down == size) || (tiling->flat && columns * size <= 16));
+    stream->gathered =
+        stream->read && count >= MAP_GATHER_ELEMENTS && !copies_vectors && !copies_short_rows;
     if (stream->gathered)
         stream->gather =
             fw_reserve(workspace_size, fw_gather_size(fw_gather_line_items(tiling), size));
