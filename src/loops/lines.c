@@ -173,7 +173,7 @@ fw_status fw_add_line_passes(fw_job *job, int64_t scratch_bytes, int64_t cost) {
                   tasks = batches * (lines->spread ? lines->pieces.count : 1);
     lines->scratch = fw_reserve(&job->workspace_size, scratch_bytes);
     int sweep = 0;
-    for (; sweep < lines->sweeps && lines->spread; sweep++) {
+    for (; sweep < fw_min(lines->sweeps, FW_COUNT(sweeps) - 1) && lines->spread; sweep++) {
         FW_TRY(fw_add_pass(job, (fw_pass){sweeps[sweep], tasks, .cost = cost}));
         FW_TRY(fw_add_pass(job, (fw_pass){run_merges, batches, .cost = tasks * lines->note_pitch}));
     }

@@ -18,9 +18,9 @@ static fw_status check_shapes(fw_plan *plan, const fw_arg *args, int64_t *statis
                          x->rank);
     fw_tensor normalised;
     normalised.rank = (int)count;
-    state->channels = 1;
+    state->samples = state->channels = 1;
     for (int axis = 0, place = normalised.rank - x->rank; axis < x->rank; axis++, place++) {
-        statistics[axis] = place < 0 ? x->sizes[axis] : 1;
+        state->samples *= statistics[axis] = place < 0 ? x->sizes[axis] : 1;
         if (place >= 0 && args[input + 1].as.ints.values[place] != x->sizes[axis])
             return FW_REFUSE(plan, FW_ERROR_PARAMETER,
                              "`input` has shape %s, which does not end in `normalized_shape`",
@@ -61,7 +61,7 @@ static fw_status infer_backward(fw_plan *plan, const fw_arg *args) {
     // PyTorch would read past the end of a smaller one.
     plan->raises = FW_EXCEPTION_RUNTIME;
     FW_TRY(fw_check_counts(plan, GRAD, GRAD, plan->spans[INPUT].count));
-    FW_TRY(fw_check_counts(plan, MEAN, RSTD, plan->spans[INPUT].count / state->channels));
+    FW_TRY(fw_check_counts(plan, MEAN, RSTD, state->samples));
     plan->raises = FW_EXCEPTION_NONE;
     for (int i = 0; i < 2; i++) {
         const fw_tensor *parameter = &plan->tensors[WEIGHT + i];
@@ -81,7 +81,6 @@ static fw_status lower(fw_plan *plan) {
         {-1, 0, 1, 2, -1, -1, 4, 5, 3, -1, -1},
         {GRAD, INPUT, WEIGHT, -1, -1, -1, MEAN, RSTD, GRAD_INPUT, GRAD_WEIGHT, GRAD_BIAS}};
     fw_norm *state = plan->state;
-    state->samples = plan->spans[0].count / state->channels;
     return fw_lower_norm(plan, &places[state->backward]);
 }
 

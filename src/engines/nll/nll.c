@@ -36,14 +36,15 @@ FW_INLINE bool take_row(purpose why, const fw_job *job, char *const *data, const
     const bool wide = job->tensors[weights - 1].dtype == FW_INT64,
                weighted = fw_has_operand(job, weights);
     const double total = why == BACKWARD && what.averages ? fw_load_float(dtype, data[4], 0) : 1;
-    char *rows[OPERANDS];
-    for (int i = 0; i < (why == INSPECTION ? 1 : OPERANDS); i++)
-        rows[i] = data[state->tensors[i]]
-                      ? data[state->tensors[i]] + at->offsets[i] + row * axes[1].strides[i]
-                      : NULL;
+    int64_t starts[OPERANDS];
+    for (int i = 0; i < OPERANDS; i++)
+        starts[i] = at->offsets[i] + row * axes[1].strides[i];
+    char *const targets = data[state->tensors[TARGETS]],
+                *const scores = data[state->tensors[SCORES]],
+                *const losses = data[state->tensors[EACH]];
     for (int64_t i = 0, count = at->columns, classes = state->classes; i < count; i++) {
         // Another thread may change a target, so what is used must be what was checked.
-        const volatile void *element = rows[TARGETS] + i * along.strides[TARGETS];
+        const volatile void *element = targets + starts[TARGETS] + i * along.strides[TARGETS];
         const int64_t target =
             wide ? *(const volatile int64_t *)element : *(const volatile uint8_t *)element;
         if ((uint64_t)target >= (uint64_t)classes && target != what.ignored) {
@@ -52,10 +53,11 @@ FW_INLINE bool take_row(purpose why, const fw_job *job, char *const *data, const
         }
         if (why == INSPECTION)
             continue;
-        char *each = rows[EACH] + i * along.strides[EACH];
+        char *each = losses + starts[EACH] + i * along.strides[EACH];
         double loss = 0;
         if (target != what.ignored) {
-            char *score = rows[SCORES] + i * along.strides[SCORES] + target * state->class_step;
+            char *score =
+                scores + starts[SCORES] + i * along.strides[SCORES] + target * state->class_step;
             const double weight =
                 weighted
                     ? fw_load_float(dtype, data[weights], target * job->tensors[weights].strides[0])

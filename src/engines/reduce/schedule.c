@@ -167,7 +167,8 @@ static void cut_across(fw_reduce_state *state, int64_t elements, int workers, in
     const int64_t fewest = fw_ceil_div(group, state->width),
                   each = takes_turns ? results : fw_max(width / state->width, fewest);
     state->reduced_tiles = fw_cut_iterator(&state->reduced, fw_partition_axis(rows, height, 1), 1);
-    state->kept_tiles = fw_cut_iterator(&state->kept, fw_partition_axis(results, each, fewest), 1);
+    state->kept_tiles =
+        fw_cut_iterator(&state->kept, fw_partition_axis(results, fw_max(each, 1), fewest), 1);
 }
 
 static void cut_along(fw_reduce_state *state, int64_t capacity) {

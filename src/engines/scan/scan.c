@@ -57,7 +57,7 @@ fw_status fw_schedule_scan(fw_job *job) {
     if (!lines->along && !staged)
         batch = workers < STRIP_WORKERS ? WIDEST_TILE : fw_round_up(share, STAGED_LINES);
     // Workers that wrote interleaved lines would fight over cache lines.
-    batch = fw_min(fw_min(batch, apart ? share : count), WIDEST_TILE);
+    batch = fw_max(fw_min(fw_min(batch, apart ? share : count), WIDEST_TILE), 1);
     const bool whole = !staged && (apart || !lines->along);
     fw_cut_lines(job, lines, batch, whole ? length : fw_max(TILE / batch, 1), elements);
     return fw_add_line_passes(job, batch * (int64_t)sizeof(double), elements);

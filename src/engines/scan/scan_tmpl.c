@@ -13,13 +13,13 @@ typedef struct {
 } gaps;
 
 // One line or two, whose additions do not wait for each other.
-FW_INLINE void scan_elements(fw_dtype storage, bool multiplies, int count, const char *from,
+FW_INLINE void scan_elements(fw_dtype storage, bool multiplies, bool both, const char *from,
                              gaps in, char *to, gaps out, int64_t length, wide_lane *carried) {
-    wide_lane totals[2] = {carried[0], carried[count - 1]};
+    wide_lane totals[2] = {carried[0], carried[both]};
     lane results[2] = {(lane)totals[0], (lane)totals[1]};
     for (int64_t i = 0; i < length; i++, from += in.element, to += out.element) {
 #pragma GCC unroll 2
-        for (int k = 0; k < count; k++) {
+        for (int k = 0; k < 1 + both; k++) {
             const lane x = load_lane(storage, from + k * in.line);
             if (fw_is_half(storage))
                 totals[k] = results[k] = multiplies ? results[k] * x : results[k] + x;
@@ -29,7 +29,7 @@ FW_INLINE void scan_elements(fw_dtype storage, bool multiplies, int count, const
         }
     }
     carried[0] = totals[0];
-    carried[count - 1] = totals[count - 1];
+    carried[both] = totals[both];
 }
 
 // The lines from `line` up to `end`, and their elements from `first` on.
@@ -42,11 +42,11 @@ FW_INLINE void scan_lines(fw_dtype storage, bool multiplies, const fw_line_tile 
     char *to = tile->data[1] + first * out.element;
     wide_lane *carried = (wide_lane *)tile->scratch;
     for (; line + 2 <= end; line += 2)
-        scan_elements(storage, multiplies, 2, from + line * in.line, in, to + line * out.line, out,
-                      length, carried + line);
+        scan_elements(storage, multiplies, true, from + line * in.line, in, to + line * out.line,
+                      out, length, carried + line);
     if (line < end)
-        scan_elements(storage, multiplies, 1, from + line * in.line, in, to + line * out.line, out,
-                      length, carried + line);
+        scan_elements(storage, multiplies, false, from + line * in.line, in, to + line * out.line,
+                      out, length, carried + line);
 }
 
 // What a vector of lines carries.

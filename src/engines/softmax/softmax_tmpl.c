@@ -6,13 +6,12 @@
 #include "simd/maths/log.h"
 
 typedef struct {
-    bool along;
     row_groups groups;
     char *data[3];
     int64_t steps[3], lasts[3]; // Bytes to the next group, and from the first to the last.
     int64_t ahead[3];           // Bytes to the next line or group of lines, which is prefetched.
     int sweep;
-    bool keeps;
+    bool along, keeps;
     fw_line_note *notes; // From this line's on. NULL if it is whole.
     const fw_line_note *totals;
 } walk;
@@ -126,17 +125,17 @@ FW_INLINE void forward(fw_dtype storage, bool of_log, const walk *path, real *ke
         note(path, largest, largest);
         return;
     }
-    if (path->sweep > 0)
+    if (path->notes)
         recall(path, false, largest);
     if (path->sweep < 2 || !(of_log || path->keeps)) {
         sum_exponentials(storage, of_log, path, kept, largest, sums);
         spread(path, sums, plus);
     }
-    if (path->sweep == 1) {
+    if (path->notes && path->sweep == 1) {
         note(path, largest, sums);
         return;
     }
-    if (path->sweep == 2)
+    if (path->notes)
         recall(path, true, sums);
     EACH(i, REALS) {
         if (i > 0 && path->along)
@@ -168,7 +167,7 @@ FW_INLINE void backward(fw_dtype storage, bool of_log, const walk *path) {
         note(path, sums, sums);
         return;
     }
-    if (path->sweep == 1)
+    if (path->notes)
         recall(path, true, sums);
     for (int64_t at = 0; at < path->groups.count; at++) {
         const char *grad = place_of(path, 0, at), *output = place_of(path, 1, at);
@@ -222,6 +221,7 @@ FW_INLINE void each_line(bool is_backward, bool of_log, const fw_line_tile *tile
     const int output = 1 + is_backward;
     const int64_t next = tile->along ? tile->length : GROUP; // Elements to the next piece or group.
     walk path;
+    path.totals = tile->totals;
     path.along = tile->along;
     path.groups = groups_of(tile->along ? tile->length : tile->length * GROUP);
     path.sweep = tile->sweep;
@@ -240,7 +240,8 @@ FW_INLINE void each_line(bool is_backward, bool of_log, const fw_line_tile *tile
         if (tile->notes && !in_order && tile->sweep < 2 - is_backward)
             path.data[output] = path.data[0];
         path.notes = tile->notes ? tile->notes + first : NULL;
-        path.totals = tile->notes ? tile->totals + first : NULL;
+        if (tile->notes)
+            path.totals = tile->totals + first;
         if (is_backward && !of_log)
             FOR_VECTOR_STORAGE(storage, backward, false, &path);
         else if (is_backward)
