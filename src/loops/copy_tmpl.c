@@ -57,37 +57,34 @@ static void copy_rows(fw_tile to, fw_tile from, int64_t rows, int64_t bytes) {
 typedef struct {
     vec_bytes control;
     int64_t rows, to_step, from_step; // Of one 128-bit lane.
-    int64_t to_window, from_window;   // From the first row's start to the bytes stored and loaded.
+    int64_t window;                   // From the first one's start to the bytes that it loads.
     int64_t needed; // Rows that must be left, if the load and the store are to stay in the tiles.
 } row_shuffle;
 
-// The target's rows may run backwards. Its window, like the source's, reaches over those to come.
-static bool find_shuffle(row_shuffle *shuffle, fw_tile to, fw_tile from, int64_t columns,
-                         int64_t size) {
-    const int64_t bytes = columns * size, step = from.row_stride,
+static bool find_shuffle(row_shuffle *shuffle, fw_tile from, int64_t columns, int64_t size) {
+    const int64_t bytes = columns * size, step = fw_abs(from.row_stride),
                   across = (columns - 1) * from.column_stride, span = fw_abs(across) + size;
-    if (bytes > LANE128_BYTES || span > LANE128_BYTES || step <= 0 ||
-        fw_abs(to.row_stride) != bytes)
+    if (bytes > LANE128_BYTES || span > LANE128_BYTES || step == 0)
         return false;
     shuffle->rows = fw_min(LANE128_BYTES / bytes, (LANE128_BYTES - span) / step + 1);
     if (shuffle->rows * columns < LEAST_SHUFFLED)
         return false;
-    shuffle->to_step = shuffle->rows * to.row_stride;
-    shuffle->from_step = shuffle->rows * step;
-    shuffle->to_window = to.row_stride < 0 ? bytes - LANE128_BYTES : 0;
-    shuffle->from_window = fw_min(across, 0);
+    shuffle->to_step = shuffle->rows * bytes;
+    shuffle->from_step = shuffle->rows * from.row_stride;
     shuffle->needed =
         (LANES128 - 1) * shuffle->rows +
         fw_max(fw_ceil_div(LANE128_BYTES, bytes), fw_ceil_div(LANE128_BYTES - span, step) + 1);
+    // The window reaches towards the rows that follow.
+    shuffle->window = fw_min(across, 0) + (from.row_stride < 0 ? span - LANE128_BYTES : 0);
     uint8_t control[LANE128_BYTES];
-    for (int64_t i = 0, row = 0, done = 0; i < LANE128_BYTES; i++) {
-        const int64_t byte = to.row_stride < 0 ? bytes - 1 - done : done,
-                      column = byte >> __builtin_ctzll(size);
-        control[to.row_stride < 0 ? LANE128_BYTES - 1 - i : i] =
-            (uint8_t)(row * step + column * (from.column_stride - size) + byte -
-                      shuffle->from_window);
-        done = done + 1 < bytes ? done + 1 : 0;
-        row += done == 0;
+    for (int64_t i = 0, row = 0, column = 0; i < LANE128_BYTES; i++) {
+        const int64_t byte = i & (size - 1);
+        control[i] =
+            (uint8_t)(row * from.row_stride + column * from.column_stride + byte - shuffle->window);
+        if (byte == size - 1 && ++column == columns) {
+            column = 0;
+            row++;
+        }
     }
     const void *addresses[LANES128];
     for (int g = 0; g < LANES128; g++)
@@ -103,15 +100,16 @@ __attribute__((noinline)) static int64_t shuffle_rows(const row_shuffle *given, 
     const row_shuffle shuffle = *given;
     int64_t left = rows;
 #pragma GCC unroll 2
-    for (int64_t source = shuffle.from_window, target = shuffle.to_window; left >= shuffle.needed;
-         left -= LANES128 * shuffle.rows) {
+    for (int64_t source = shuffle.window; left >= shuffle.needed; left -= LANES128 * shuffle.rows) {
         const void *sources[LANES128];
         void *targets[LANES128];
 #pragma GCC unroll 4
-        for (int g = 0; g < LANES128; g++, target += shuffle.to_step, source += shuffle.from_step) {
+        for (int g = 0; g < LANES128; g++, to += shuffle.to_step, source += shuffle.from_step) {
             sources[g] = from + source;
-            targets[g] = to + target;
+            targets[g] = to;
         }
+        // The prefetchers do not follow flipped rows. What comes next probably lies above these.
+        __builtin_prefetch(from + fw_abs(source));
         store_lanes128(targets, shuffle_lanes128(load_lanes128(sources), shuffle.control));
     }
     return rows - left;
@@ -307,7 +305,7 @@ FW_INLINE bool copy_vectors(fw_tile to, fw_tile from, int64_t rows, int64_t colu
             copy_every_other(to.data + row * to.row_stride, from.data + row * from.row_stride,
                              columns, size);
     } else if (size <= 2 && wide && rows * columns >= REPAYS_SHUFFLE &&
-               find_shuffle(&shuffle, fw_flip_tile(to), fw_flip_tile(from), 1, size)) {
+               find_shuffle(&shuffle, fw_flip_tile(from), 1, size)) {
         // Each element counts as a short row.
         for (int64_t row = 0; row < rows; row++) {
             const fw_tile target = fw_shift_tile(to, row, 0), source = fw_shift_tile(from, row, 0);
@@ -357,17 +355,10 @@ static void copy(const fw_tile *target, const fw_tile *source, int64_t rows, int
         columns *= rows;
         rows = 1;
     }
-    // The source is read forwards, which suits the prefetchers.
-    if (from.row_stride < 0) {
-        to = fw_shift_tile(to, rows - 1, 0);
-        from = fw_shift_tile(from, rows - 1, 0);
-        to.row_stride *= -1;
-        from.row_stride *= -1;
-    }
 #if VECTOR_BYTES
     row_shuffle shuffle;
-    if (to.column_stride == size && rows * columns >= REPAYS_SHUFFLE &&
-        find_shuffle(&shuffle, to, from, columns, size)) {
+    if (to.column_stride == size && to.row_stride == columns * size &&
+        rows * columns >= REPAYS_SHUFFLE && find_shuffle(&shuffle, from, columns, size)) {
         const int64_t done = shuffle_rows(&shuffle, to.data, from.data, rows);
         if (done == rows)
             return;
