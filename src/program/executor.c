@@ -12,12 +12,17 @@ static int count_workers(const fw_program *program, const fw_runner *runner) {
     return (int)fw_min(fw_count_threads(runner), program->most_workers);
 }
 
+// A step needs no more in order than side by side.
 size_t fw_program_workspace(const fw_program *program, const fw_runner *runner) {
-    int64_t private_size = 0;
-    if (__builtin_mul_overflow(program->workspace_size, count_workers(program, runner),
-                               &private_size))
-        private_size = INT64_MAX;
-    return (size_t)private_size + (size_t)program->shared_size;
+    int64_t most = 0;
+    for (int i = 0; i < program->side_by_side.count; i++) {
+        const fw_phase *phase = &program->side_by_side.phases[i];
+        const int64_t workers = fw_min(fw_count_threads(runner), phase->workers);
+        int64_t size = 0;
+        most = __builtin_mul_overflow(phase->workspace_size, workers, &size) ? INT64_MAX
+                                                                             : fw_max(most, size);
+    }
+    return (size_t)most + (size_t)program->shared_size;
 }
 
 typedef struct {
@@ -35,7 +40,8 @@ static void resolve_operands(const fw_memory *memory, const fw_node *node, char 
     }
 }
 
-static void run_step(run *self, const fw_step *step, fw_tasks *tasks, int worker) {
+// `offset` is that of the worker's own workspace, among all of those.
+static void run_step(run *self, const fw_step *step, fw_tasks *tasks, int64_t offset) {
     fw_finding known = atomic_load_explicit(&self->finding, memory_order_relaxed);
     // Later steps would read what the failed one has not written.
     if (known == FW_INVALID)
@@ -49,9 +55,7 @@ static void run_step(run *self, const fw_step *step, fw_tasks *tasks, int worker
     tasks->finding = known;
     tasks->shared = workspace ? workspace + node->shared.offset : NULL;
     step->pass->kernel(&node->job, data, tasks,
-                       workspace ? workspace + self->program->shared_size +
-                                       worker * self->program->workspace_size
-                                 : NULL);
+                       workspace ? workspace + self->program->shared_size + offset : NULL);
     if (tasks->finding == FW_INVALID)
         self->failed = step;
     while (known < tasks->finding &&
@@ -71,9 +75,10 @@ static const fw_step *step_with_task(const fw_phase *phase, int64_t task) {
 }
 
 static void run_claims(run *self, const fw_phase *phase, fw_shares *shares, int worker) {
+    const int64_t offset = worker * phase->workspace_size;
     fw_tasks tasks = {.expected = shares->each + 1, .shares = shares};
     if (phase->step_count == 1)
-        run_step(self, phase->steps, &tasks, worker);
+        run_step(self, phase->steps, &tasks, offset);
     // A kernel may return without claiming all, and what it leaves must be counted as done.
     while (fw_claim_tasks(&tasks)) {
         if (phase->step_count == 1)
@@ -82,7 +87,7 @@ static void run_claims(run *self, const fw_phase *phase, fw_shares *shares, int 
              step++) {
             const int64_t begin = tasks.begin - step->start,
                           end = fw_min(tasks.end - step->start, step->pass->task_count);
-            run_step(self, step, &(fw_tasks){begin, begin, .expected = end}, worker);
+            run_step(self, step, &(fw_tasks){begin, begin, .expected = end}, offset);
             tasks.begin = step->start + end;
         }
     }
@@ -93,36 +98,51 @@ typedef struct {
     const fw_schedule *schedule;
     int workers;
     _Alignas(FW_ALIGNMENT) fw_counter done;
+    _Atomic int64_t seats; // The next that is free. A phase's are numbered as its first tasks are.
     fw_claims claims;
 } team;
 
+// A kernel is entered only with a claim in hand. Otherwise the phase could end, and its temporaries
+// and workspace be reused, while the kernel was still setting up.
 static void work_on(team *self, const fw_phase *phase, fw_shares *shares, int worker) {
-    if (!fw_has_unclaimed(shares))
-        return;
     shares->claimed = 0;
+    if (!fw_hold_tasks(shares))
+        return;
     run_claims(self->shared, phase, shares, worker);
     if (phase + 1 < self->schedule->phases + self->schedule->count)
         fw_counter_add(&self->done, shares->claimed, shares->first + phase->task_count);
+}
+
+// A phase with work for only some of the workers goes to the first that come. Returns the worker's
+// number among those, or else one that is too high.
+static int take_seat(team *self, int64_t first, int seats) {
+    int64_t taken = self->seats;
+    while (taken < first + seats &&
+           !atomic_compare_exchange_weak(&self->seats, &taken, fw_max(taken, first) + 1)) {
+    }
+    return (int)fw_min(fw_max(taken - first, 0), seats);
 }
 
 static void run_worker(void *context, int worker) {
     // Long enough for an owner that is nearly done to take its last claim itself.
     enum { PATIENCE = 64 };
     team *self = context;
-    int64_t first = 0;
+    int64_t done = 0;
     for (int i = 0; i < self->schedule->count; i++) {
         const fw_phase *phase = &self->schedule->phases[i];
-        fw_shares shares =
-            fw_divide_tasks(&self->claims, first, phase->task_count,
-                            (int)fw_min(phase->workers, self->workers), phase->least_claim, worker);
-        first += phase->task_count;
-        if (worker < phase->workers)
-            work_on(self, phase, &shares, worker);
-        if (i + 1 == self->schedule->count || fw_counter_spin(&self->done, first, PATIENCE))
+        const int seats = (int)fw_min(phase->workers, self->workers),
+                  seat = seats == self->workers ? worker : take_seat(self, done, seats);
+        fw_shares shares = fw_divide_tasks(&self->claims, done, phase->task_count, seats,
+                                           phase->least_claim, seat);
+        done += phase->task_count;
+        if (seat < seats)
+            work_on(self, phase, &shares, seat);
+        if (i + 1 == self->schedule->count || fw_counter_spin(&self->done, done, PATIENCE))
             continue;
         fw_claim_everywhere(&shares);
-        work_on(self, phase, &shares, worker);
-        fw_counter_wait(&self->done, first);
+        if (seat < seats)
+            work_on(self, phase, &shares, seat);
+        fw_counter_wait(&self->done, done);
     }
 }
 
@@ -133,6 +153,7 @@ static __attribute__((noinline)) void run_together(run *shared, const fw_schedul
     self.shared = shared;
     self.schedule = schedule;
     self.workers = workers;
+    atomic_init(&self.seats, 0);
     self.done = (fw_counter)FW_COUNTER_AT_ZERO;
     fw_start_claims(&self.claims, workers);
     fw_run_workers(runner, workers, run_worker, &self);

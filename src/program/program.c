@@ -18,7 +18,7 @@ void fw_start_program(fw_program *program) {
     program->temporaries = NULL;
     program->last_temporary = &program->temporaries;
     program->wide_nodes = NULL;
-    program->shared_size = program->workspace_size = 0;
+    program->shared_size = 0;
 }
 
 fw_status fw_new_constant(fw_program *program, fw_dtype dtype, fw_scalar value, fw_view *view) {
@@ -139,7 +139,6 @@ fw_status fw_append_node(fw_program *program, fw_node *node, fw_scheduler *engin
         program->written = memset(memory, 0, (size_t)program->argument_count);
     }
     program->clock += program->fork_depth == 0;
-    program->workspace_size = fw_max(program->workspace_size, job->workspace_size);
     node->shared = (fw_temporary){.bytes = job->shared_size};
     bool early = true, writes = false;
     for (const fw_pass *pass = job->passes; pass; pass = pass->next) {
@@ -174,11 +173,13 @@ static void measure_phase(fw_phase *phase, fw_step *steps) {
     enum { COST_PER_CLAIM = 65536 };
     int64_t cost = 0;
     phase->steps = steps;
-    phase->task_count = phase->least_claim = 0;
+    phase->task_count = phase->least_claim = phase->workspace_size = 0;
     for (fw_step *step = steps; step < steps + phase->step_count; step++) {
         step->start = phase->task_count;
         phase->task_count = fw_min(phase->task_count + step->pass->task_count, FW_MAX_BYTES);
         phase->least_claim = fw_max(phase->least_claim, step->pass->least_claim);
+        if (!step->pass->needs_no_workspace)
+            phase->workspace_size = fw_max(phase->workspace_size, step->node->job.workspace_size);
         cost = fw_min(cost + step->pass->cost, FW_MAX_BYTES);
     }
     phase->workers = fw_useful_workers(phase->task_count, cost);

@@ -38,6 +38,7 @@ typedef struct {
     const fw_step *steps;
     int step_count, workers;
     int64_t task_count, least_claim;
+    int64_t workspace_size; // For each worker.
 } fw_phase;
 
 typedef struct {
@@ -61,8 +62,8 @@ typedef struct {
     fw_schedule in_order, side_by_side;
     fw_node *wide_nodes;
     int most_workers;
-    int64_t shared_size;    // Of the workspace, for pointers and then temporaries.
-    int64_t workspace_size; // For each worker, after that.
+    int64_t
+        shared_size; // Of the workspace: pointers and temporaries. The workers' own parts follow.
 } fw_program;
 
 // The caller then sets `planner` and, before adding a node, `argument_count`.

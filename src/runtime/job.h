@@ -37,6 +37,7 @@ typedef struct fw_pass {
     // and runs as early as those inputs allow. It reports in tasks->finding, with FW_FAIL() if they
     // are invalid. Later passes start with its finding.
     uint32_t inspects;
+    bool needs_no_workspace; // Of a worker's own, although another pass of the job does.
     struct fw_pass *next;
 } fw_pass;
 

@@ -46,21 +46,27 @@ static bool find_unclaimed(fw_shares *shares, unclaimed *found) {
     return false;
 }
 
-bool fw_has_unclaimed(fw_shares *shares) { return find_unclaimed(shares, &(unclaimed){0}); }
-
 // Half of what is left at a time: few claims, and small ones at the end, where they even out.
-bool fw_claim_shared_tasks(fw_tasks *tasks) {
-    fw_shares *shares = tasks->shares;
-    for (unclaimed found; find_unclaimed(shares, &found);) {
+bool fw_hold_tasks(fw_shares *shares) {
+    for (unclaimed found; shares->held_count == 0 && find_unclaimed(shares, &found);) {
         const int64_t left = found.end - found.begin,
                       count = left / 2 < shares->least ? left : left / 2;
         if (atomic_compare_exchange_weak_explicit(found.next, &found.seen, found.begin + count,
                                                   memory_order_relaxed, memory_order_relaxed)) {
-            tasks->begin = found.begin - shares->first;
-            tasks->end = tasks->begin + count;
+            shares->held = found.begin - shares->first;
+            shares->held_count = count;
             shares->claimed += count;
-            return true;
         }
     }
-    return false;
+    return shares->held_count > 0;
+}
+
+bool fw_claim_shared_tasks(fw_tasks *tasks) {
+    fw_shares *shares = tasks->shares;
+    if (!fw_hold_tasks(shares))
+        return false;
+    tasks->begin = shares->held;
+    tasks->end = shares->held + shares->held_count;
+    shares->held_count = 0;
+    return true;
 }

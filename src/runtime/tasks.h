@@ -30,6 +30,7 @@ typedef struct {
     int64_t each, extra; // A share's tasks, and how many shares have one more.
     int64_t least;       // The fewest tasks worth claiming at once.
     int64_t claimed;     // By this worker.
+    int64_t held, held_count;
     int count, own, emptied;
     bool everywhere;
 } fw_shares;
@@ -40,8 +41,8 @@ fw_shares fw_divide_tasks(fw_claims *claims, int64_t first, int64_t task_count, 
 // Lets this worker take all that is left, from every share.
 void fw_claim_everywhere(fw_shares *shares);
 
-// Whether there is anything that it may claim.
-bool fw_has_unclaimed(fw_shares *shares);
+// Claims tasks ahead, for the next fw_claim_tasks(). False if there is nothing that it may claim.
+bool fw_hold_tasks(fw_shares *shares);
 
 // What a look at a call's data has found. The worst of all workers' findings counts.
 typedef enum { FW_USUAL, FW_UNUSUAL, FW_INVALID } fw_finding;

@@ -151,7 +151,7 @@ static void assert_divisible(const char *name, const fw_arg *args, size_t count)
     for (const fw_step *step = program->steps; step; step = step->next)
         if (step->pass->task_count < THREADS)
             fail_msg("%s has %ld tasks", name, step->pass->task_count);
-    assert_in_range(program->workspace_size, 0, MOST_WORKSPACE);
+    assert_in_range(fw_plan_workspace_size(plan, &runner) / THREADS, 0, MOST_WORKSPACE);
     fw_plan_destroy(plan);
 }
 

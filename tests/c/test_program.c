@@ -10,6 +10,8 @@ enum { LENGTH = 4096, TASK = 16, MOST_OPERANDS = 24, COST = 1 << 20 };
 // shared workspace, in two passes.
 static void add_inputs(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
     uint32_t *own = (uint32_t *)workspace;
+    // As a kernel's setting up may, this relies on its phase not being over.
+    memset(own, 0xFF, sizeof(uint32_t[TASK]));
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
         memset(own, 0, sizeof(uint32_t[TASK]));
         for (int input = 0; input < job->input_count; input++)
@@ -30,9 +32,10 @@ static void store_reversed(const fw_job *job, char *const *data, fw_tasks *tasks
 
 static fw_status schedule_sum(fw_job *job) {
     const int64_t count = job->spans[job->input_count].count;
-    job->workspace_size = FW_ALIGNMENT;
+    job->workspace_size = FW_ALIGNMENT * (1 + random_below(3));
     fw_reserve(&job->shared_size, count * (int64_t)sizeof(uint32_t));
-    FW_TRY(fw_add_pass(job, (fw_pass){add_inputs, count / TASK, .cost = COST}));
+    // Some passes have work for only a few workers.
+    FW_TRY(fw_add_pass(job, (fw_pass){add_inputs, count / TASK, .cost = COST >> random_below(7)}));
     return fw_add_pass(job, (fw_pass){store_reversed, count / TASK, .cost = COST});
 }
 

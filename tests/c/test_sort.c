@@ -166,10 +166,10 @@ static size_t workspace_of_topk(int64_t lines, int64_t length, int threads) {
     return size;
 }
 
-static void topk_takes_a_small_block_for_each_thread(void **state) {
+static void topk_takes_a_small_block_for_each_line(void **state) {
     (void)state;
-    assert_true(workspace_of_topk(64, 128000, 192) - workspace_of_topk(64, 128000, 1) < 192 << 17);
-    assert_true(workspace_of_topk(1, 1 << 21, 192) < 192 << 19);
+    assert_true(workspace_of_topk(64, 128000, 192) - workspace_of_topk(64, 128000, 1) < 64 << 17);
+    assert_int_equal(workspace_of_topk(1, 1 << 21, 192), workspace_of_topk(1, 1 << 21, 1));
 }
 
 static void limits_are_refused(void **state) {
@@ -189,7 +189,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(lines_come_out_in_order),
                                        cmocka_unit_test(many_short_lines_come_out_in_order),
                                        cmocka_unit_test(ties_and_runs_come_out_in_order),
-                                       cmocka_unit_test(topk_takes_a_small_block_for_each_thread),
+                                       cmocka_unit_test(topk_takes_a_small_block_for_each_line),
                                        cmocka_unit_test(limits_are_refused)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -3,8 +3,7 @@
 //
 // - Short lines go through an insertion network, side by side in the lanes of vectors.
 // - Another line is one task: a rank sort or a radix sort. If few results are kept, a bound is
-// found
-//   first, and only what is within it is sorted.
+//   found first, and only what is within it is sorted.
 // - If very few of a long line are kept, k say, all workers find the least key of each group of
 //   neighbours. The answer lies in the k groups that have the least, so only those are searched.
 // - Other long lines are dealt into buckets by all workers (buckets.c).
@@ -178,8 +177,8 @@ static fw_status schedule_groups(fw_job *job, int64_t lines) {
     state->candidates =
         fw_reserve(&job->workspace_size, candidates * fw_size_of(job->tensors[0].dtype));
     fw_reserve(&job->shared_size, lines * groups * (int64_t)sizeof(int64_t));
-    FW_TRY(fw_add_pass(
-        job, (fw_pass){measure_groups, lines * state->chunks.count, .cost = lines * length}));
+    FW_TRY(fw_add_pass(job, (fw_pass){measure_groups, lines * state->chunks.count,
+                                      .cost = lines * length, .needs_no_workspace = true}));
     return fw_add_pass(job,
                        (fw_pass){search_groups, lines, .cost = lines * candidates * SORT_COST});
 }
