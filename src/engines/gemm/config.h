@@ -21,7 +21,7 @@ typedef struct {
     int64_t panel_step; // Bytes from one panel of `b` to the next.
     int64_t rows, columns, depth;
     double alpha, beta;
-    char *sums; // Scratch for thin kernels: aligned rows, with room for 3 more columns.
+    char *sums; // Scratch for thin kernels: aligned rows, with room for mr more columns.
     int64_t sums_pitch;
     char *pairs; // Scratch for FW_BY_PAIRS: aligned, with room for FW_PAIR_ROWS rows of `a`.
     // A microkernel prefetches a column of this for each tile, to have it at hand for packing.

@@ -110,7 +110,8 @@ void fw_plan_gemm(fw_gemm_plan *plan, const fw_gemm *gemm, fw_tier tier) {
     int64_t *total = &plan->workspace_size;
     reserve_stages(plan, strip, columns);
     if (gemm->method != FW_BY_PANELS)
-        plan->sums = fw_reserve_tile(total, plan->config->dtype, strip, columns + 3, false);
+        plan->sums =
+            fw_reserve_tile(total, plan->config->dtype, strip, columns + plan->config->mr, false);
     if (gemm->method == FW_BY_PAIRS)
         plan->pairs = fw_reserve(total, FW_PAIR_ROWS * plan->kc * (int64_t)sizeof(float));
     if (gemm->epilogue) {

@@ -242,17 +242,12 @@ static void pair_tile(const fw_product *product, int64_t left) {
         }
     real spilled[MR][REALS];
     EACH(j, MR) { EACH(part, REALS) spilled[j][part] = sums[j][part]; }
-    for (int64_t j = 0; j < fw_min(MR, product->columns - left); j++) {
-        for (int64_t i = 0; i < product->rows; i++) {
-            const lane *both = (const lane *)spilled[j] + 2 * i;
-            lane sum = both[0] + both[1];
-            if (product->depth % 2)
-                sum =
-                    fmaf(load_lane(REAL_DTYPE, fw_shift_tile(product->a, i, 0).data + whole),
-                         load_lane(REAL_DTYPE, fw_shift_tile(product->b, 0, left + j).data + whole),
-                         sum);
-            ((lane *)sums_of_row(product, i))[left + j] = sum;
-        }
+    for (int64_t i = 0; i < product->rows; i++) {
+        lane *totals = (lane *)sums_of_row(product, i) + left;
+        EACH(j, MR) totals[j] = ((lane *)spilled[j])[2 * i] + ((lane *)spilled[j])[2 * i + 1];
+        for (int j = 0; product->depth % 2 && j < MR; j++)
+            totals[j] = fmaf(load_lane(REAL_DTYPE, fw_shift_tile(product->a, i, 0).data + whole),
+                             load_lane(REAL_DTYPE, b[j] + whole), totals[j]);
     }
 }
 
