@@ -41,6 +41,10 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER sources EXCLUDE REGEX "_tmpl\\.c$")
 add_library(fatwood_core OBJECT ${sources})
 target_compile_options(fatwood_core PRIVATE ${frame_limit})
+# gcc would clear and copy small structs with `rep`, whose start takes as long as a tiny kernel.
+if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  target_compile_options(fatwood_core PRIVATE -mstringop-strategy=libcall)
+endif()
 set(objects $<TARGET_OBJECTS:fatwood_core>)
 include(cmake/variants.cmake)
 

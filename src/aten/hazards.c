@@ -3,6 +3,9 @@
 #include "base/overlap.h"
 
 fw_status fw_check_pointer(const fw_plan *plan, int tensor, const void *pointer) {
+    // Most pointers suit any dtype.
+    if (pointer && (uintptr_t)pointer % sizeof(double) == 0)
+        return FW_OK;
     const fw_dtype dtype = plan->tensors[tensor].dtype;
     const bool loose =
         plan->overload->op->driver->takes_misaligned && fw_kind_of(dtype) == FW_SCALAR_FLOAT;
@@ -33,8 +36,8 @@ static uintptr_t address_of(const fw_plan *plan, const fw_memory *memory, int te
     return (uintptr_t)fw_resolve(memory, &plan->origins[tensor]);
 }
 
-static bool clash(const fw_plan *plan, const fw_memory *memory, int written, int other,
-                  int repeat) {
+FW_INLINE bool clash(const fw_plan *plan, const fw_memory *memory, int written, int other,
+                     int repeat) {
     const fw_span *a = &plan->spans[written], *b = &plan->spans[other];
     if (a->count == 0 || b->count == 0 ||
         (plan->tensors[written].flags ^ plan->tensors[other].flags) & FW_TENSOR_ON_HOST)
@@ -88,7 +91,7 @@ typedef struct {
 } extent;
 
 int64_t fw_extents_size(const fw_plan *plan) {
-    return plan->overload->op->driver->per_item ? plan->tensor_count * (int64_t)sizeof(extent) : 0;
+    return plan->tensor_count * (int64_t)sizeof(extent);
 }
 
 // Shell's sort, since qsort may allocate.

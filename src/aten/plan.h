@@ -74,7 +74,7 @@ struct fw_plan {
     // For a wrong shape or value, from when PyTorch's checks cannot be trusted.
     fw_exception raises;
 
-    fw_plan **items; // The inner plan of each, if the driver is `per_item`.
+    fw_plan **items; // The inner plan of each, or NULL unless the driver is `per_item`.
 
     void *state; // The driver's.
 };

@@ -10,7 +10,7 @@ size_t fw_plan_workspace_size(const fw_plan *plan, const fw_runner *runner) {
     if (!plan)
         return 0;
     // The check is over before the program starts.
-    const size_t for_check = (size_t)fw_extents_size(plan),
+    const size_t for_check = plan->items ? (size_t)fw_extents_size(plan) : 0,
                  for_program = fw_program_workspace(fw_program_of(plan), runner),
                  size = for_check > for_program ? for_check : for_program;
     return size ? size + FW_ALIGNMENT : 0;
@@ -34,7 +34,7 @@ fw_status fw_plan_run(const fw_plan *plan, void *const *data, size_t data_count,
         memory.workspace = fw_align(workspace);
     }
     FW_TRY(fw_check_overlap(plan, &memory));
-    const bool in_order = plan->overload->op->driver->per_item && fw_count_threads(runner) > 1 &&
+    const bool in_order = plan->items && fw_count_threads(runner) > 1 &&
                           fw_plan_max_threads(plan) > 1 && fw_items_interfere(plan, &memory);
     return fw_run_program(fw_program_of(plan), &memory, in_order, runner);
 }

@@ -7,30 +7,28 @@ struct fw_block {
     int64_t memory[];
 };
 
-fw_status fw_planner_allocate(fw_planner *planner, int64_t bytes, void **memory) {
-    // Small requests share a block, since the items of a long list make thousands.
-    enum { BLOCK = 32768 };
-    bytes = fw_round_up(bytes, sizeof(int64_t));
-    if (bytes > planner->spare_end - planner->spare) {
-        const bool alone = bytes > BLOCK / 4;
-        const size_t size = alone ? (size_t)bytes : BLOCK;
-        struct fw_block *block = malloc(sizeof *block + size);
-        if (!block) {
-            fw_set_error(FW_ERROR_MEMORY, "%s: no memory for a table of %zu bytes", planner->name,
-                         (size_t)bytes);
-            return FW_ERROR_MEMORY;
-        }
-        block->next = planner->blocks;
-        planner->blocks = block;
-        planner->size += size;
-        *memory = block->memory;
-        if (alone)
-            return FW_OK;
-        planner->spare = *memory;
-        planner->spare_end = planner->spare + BLOCK;
+// Small requests share a block, since the items of a long list make thousands. Blocks triple,
+// because malloc gives a long run of small ones back to the system, and the next plan would fault
+// them in.
+fw_status fw_planner_grow(fw_planner *planner, int64_t bytes, void **memory) {
+    enum { LEAST_BLOCK = 32768, LARGEST_BLOCK = 4 << 20 };
+    const bool alone = bytes > LEAST_BLOCK / 4;
+    const int64_t size =
+        alone ? bytes : fw_min(fw_max(2 * (int64_t)planner->size, LEAST_BLOCK), LARGEST_BLOCK);
+    struct fw_block *block = malloc(sizeof *block + (size_t)size);
+    if (!block) {
+        fw_set_error(FW_ERROR_MEMORY, "%s: no memory for a table of %zu bytes", planner->name,
+                     (size_t)bytes);
+        return FW_ERROR_MEMORY;
     }
-    *memory = planner->spare;
-    planner->spare += bytes;
+    block->next = planner->blocks;
+    planner->blocks = block;
+    planner->size += (size_t)size;
+    *memory = block->memory;
+    if (!alone) {
+        planner->spare = (char *)block->memory + bytes;
+        planner->spare_end = (char *)block->memory + size;
+    }
     return FW_OK;
 }
 

@@ -17,8 +17,18 @@ typedef struct {
     size_t size;             // Of those.
 } fw_planner;
 
+fw_status fw_planner_grow(fw_planner *planner, int64_t bytes, void **memory);
+
 // Memory that lasts as long as the program, aligned for any scalar.
-fw_status fw_planner_allocate(fw_planner *planner, int64_t bytes, void **memory);
+static inline fw_status fw_planner_allocate(fw_planner *planner, int64_t bytes, void **memory) {
+    bytes = (bytes + 7) & ~INT64_C(7);
+    if (bytes > planner->spare_end - planner->spare)
+        return fw_planner_grow(planner, bytes, memory);
+    *memory = planner->spare;
+    planner->spare += bytes;
+    return FW_OK;
+}
+
 void fw_planner_destroy(fw_planner *planner);
 
 typedef struct fw_job fw_job;
