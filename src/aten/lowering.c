@@ -25,7 +25,7 @@ static fw_status append(fw_plan *plan, fw_node *node, fw_scheduler *engine, void
     FW_TRY(fw_append_node(fw_program_of(plan), node, engine));
     plan->tier = node->job.tier;
     fw_judge_node(
-        &plan->whole->verdict,
+        &plan->context->verdict,
         &(fw_judged_node){engine, state, &node->job, plan->overload->name, plan->tensors[0].dtype});
     return FW_OK;
 }
@@ -105,7 +105,7 @@ fw_status fw_lower_plan(fw_plan *plan) {
     for (int i = plan->input_count; i < plan->tensor_count && !writes; i++)
         writes = plan->spans[i].count > 0;
     // A list's driver only gives its items their outputs, which a back end needs too.
-    if (!writes || (plan->whole->launch_only && !driver->per_item))
+    if (!writes || (plan->context->launch_only && !driver->per_item))
         return FW_OK;
     FW_TRY(driver->lower(plan));
     return copy_back(plan);
@@ -119,7 +119,7 @@ fw_status fw_begin_inner(fw_plan *plan, const char *name, const fw_arg *args, si
                             &memory));
     fw_plan *made = *inner = memory;
     made->overload = overload;
-    made->whole = plan->whole;
+    made->context = plan->context;
     made->outer = plan;
     made->tier = plan->tier;
     made->state = made + 1;

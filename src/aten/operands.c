@@ -111,7 +111,7 @@ static bool is_repeat(const fw_tensor *item, const fw_tensor *previous) {
 // How many items after this one of a list it stands for. A back end is given every item.
 static size_t count_repeats(const fw_plan *plan, const fw_arg *list, size_t item) {
     const fw_tensor *items = list->as.tensors.items;
-    if (!plan->overload->op->driver->takes_repeats || plan->outer || plan->whole->for_device ||
+    if (!plan->overload->op->driver->takes_repeats || plan->outer || plan->context->for_device ||
         list->as.tensors.count <= FW_FEW_OPERANDS)
         return 0;
     size_t last = item;

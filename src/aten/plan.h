@@ -50,13 +50,13 @@ typedef struct {
     fw_verdict verdict;
     bool depends_on_data;
     bool allocated; // And not in the caller's storage.
-} fw_whole;
+} fw_plan_context;
 
 struct fw_plan {
     // The core sets these. Each tensor parameter, even an absent one, and each operand has a place
     // among the inputs. So has each item of a list.
     const fw_overload *overload;
-    fw_whole *whole;
+    fw_plan_context *context;
     fw_plan *outer;  // NULL unless this is an inner plan.
     int given_count; // Of its parameters. The rest have their defaults.
     int input_count, tensor_count;
@@ -79,7 +79,7 @@ struct fw_plan {
     void *state; // The driver's.
 };
 
-static inline fw_program *fw_program_of(const fw_plan *plan) { return &plan->whole->program; }
+static inline fw_program *fw_program_of(const fw_plan *plan) { return &plan->context->program; }
 
 static inline bool fw_is_given(const fw_plan *plan, int tensor) {
     return !(plan->tensors[tensor].flags & FW_TENSOR_ABSENT);

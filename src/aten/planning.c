@@ -10,17 +10,17 @@
 
 static fw_status apply_options(fw_plan *plan, const fw_options *options) {
     const fw_options given = options ? *options : (fw_options){0};
-    fw_whole *whole = plan->whole;
-    whole->torch_release = given.torch_release ? given.torch_release : INT_MAX;
-    whole->runner = given.runner;
-    whole->for_device = given.for_device;
-    whole->program.planner.threads = fw_count_threads(given.runner);
-    whole->launch_only = given.launch_only;
-    whole->default_dtype = given.default_dtype ? given.default_dtype : FW_FLOAT32;
-    if (fw_kind_of(whole->default_dtype) != FW_SCALAR_FLOAT)
+    fw_plan_context *context = plan->context;
+    context->torch_release = given.torch_release ? given.torch_release : INT_MAX;
+    context->runner = given.runner;
+    context->for_device = given.for_device;
+    context->program.planner.threads = fw_count_threads(given.runner);
+    context->launch_only = given.launch_only;
+    context->default_dtype = given.default_dtype ? given.default_dtype : FW_FLOAT32;
+    if (fw_kind_of(context->default_dtype) != FW_SCALAR_FLOAT)
         return FW_REFUSE(plan, FW_ERROR_TYPE, "the option `default_dtype` is %s, not a float type",
-                         fw_dtype_name(whole->default_dtype));
-    return fw_choose_tier(given.tier, &plan->tier, &whole->tier_forced);
+                         fw_dtype_name(context->default_dtype));
+    return fw_choose_tier(given.tier, &plan->tier, &context->tier_forced);
 }
 
 static fw_status fill_plan(fw_plan *plan, const fw_arg *args, size_t arg_count,
@@ -37,22 +37,23 @@ static fw_status fill_plan(fw_plan *plan, const fw_arg *args, size_t arg_count,
 }
 
 static fw_plan *allocate(const fw_overload *overload, const fw_options *options) {
-    const size_t size = sizeof(fw_plan) + sizeof(fw_whole) + overload->op->driver->state_size;
+    const size_t size =
+        sizeof(fw_plan) + sizeof(fw_plan_context) + overload->op->driver->state_size;
     const bool fits = options && options->storage && options->storage_size >= size + FW_ALIGNMENT;
     const size_t room = fits ? options->storage_size : size + FW_PLAN_STORAGE / 4;
     char *memory = fits ? options->storage : malloc(room);
     if (!memory)
         return NULL;
     fw_plan *plan = fits ? fw_align(memory) : memory;
-    fw_whole *whole = plan->whole = (fw_whole *)(plan + 1);
+    fw_plan_context *context = plan->context = (fw_plan_context *)(plan + 1);
     plan->overload = overload;
     plan->outer = NULL;
-    plan->state = whole + 1;
-    whole->allocated = !fits;
-    whole->depends_on_data = false;
-    whole->verdict = (fw_verdict){FW_NO_RULE, false};
-    fw_start_program(&whole->program);
-    whole->program.planner =
+    plan->state = context + 1;
+    context->allocated = !fits;
+    context->depends_on_data = false;
+    context->verdict = (fw_verdict){FW_NO_RULE, false};
+    fw_start_program(&context->program);
+    context->program.planner =
         (fw_planner){.name = overload->name,
                      .spare = (char *)plan + fw_round_up((int64_t)size, sizeof(int64_t)),
                      .spare_end = memory + room,
@@ -95,7 +96,7 @@ void fw_plan_destroy(fw_plan *plan) {
     if (!plan)
         return;
     fw_planner_destroy(&fw_program_of(plan)->planner);
-    if (plan->whole->allocated)
+    if (plan->context->allocated)
         free(plan);
 }
 
@@ -109,7 +110,7 @@ bool fw_plan_updates(const fw_plan *plan, size_t argument) {
            plan->overload->op->parameters[argument].updated;
 }
 
-bool fw_plan_depends_on_data(const fw_plan *plan) { return plan && plan->whole->depends_on_data; }
+bool fw_plan_depends_on_data(const fw_plan *plan) { return plan && plan->context->depends_on_data; }
 
 size_t fw_plan_size(const fw_plan *plan) { return plan ? fw_program_of(plan)->planner.size : 0; }
 
@@ -117,9 +118,9 @@ fw_tier fw_plan_tier(const fw_plan *plan) { return plan ? plan->tier : FW_TIER_D
 
 bool fw_plan_prefers_torch(const fw_plan *plan) {
     return fw_plan_torch_warns(plan) ||
-           (plan && plan->whole->verdict.falls_back && !plan->whole->tier_forced);
+           (plan && plan->context->verdict.falls_back && !plan->context->tier_forced);
 }
 
 bool fw_plan_torch_warns(const fw_plan *plan) {
-    return plan && fw_torch_warning(plan->whole->verdict);
+    return plan && fw_torch_warning(plan->context->verdict);
 }

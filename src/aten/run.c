@@ -20,7 +20,7 @@ fw_status fw_plan_run(const fw_plan *plan, void *const *data, size_t data_count,
                       size_t workspace_size, const fw_runner *runner) {
     if (!plan)
         return fw_set_error(FW_ERROR_POINTER, "fw_plan_run: `plan` is null");
-    if (plan->whole->launch_only)
+    if (plan->context->launch_only)
         return FW_REFUSE(plan, FW_ERROR_PARAMETER, "it was planned with `%s`", "launch_only");
     fw_memory memory = {data, NULL};
     FW_TRY(fw_check_pointers(plan, &memory, data_count));

@@ -47,7 +47,7 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
             FW_TRY(add_piece(plan, i, state->axis, result));
         channels_last = channels_last && fw_looks_channels_last(&pieces[i]);
     }
-    result->dtype = fw_result_dtype(pieces, plan->input_count, plan->whole->default_dtype);
+    result->dtype = fw_result_dtype(pieces, plan->input_count, plan->context->default_dtype);
     fw_set_suggested_strides(result, channels_last ? model : NULL);
     plan->casts_outputs = true;
     return FW_OK;

@@ -24,7 +24,7 @@ static fw_status check_sampling(fw_plan *plan, const fw_arg *args, int first, fw
     plan->raises = FW_EXCEPTION_RUNTIME;
     FW_TRY(fw_take_int(plan, args, first + INTERPOLATION_MODE, 0, FW_SAMPLE_CUBIC, &mode));
     FW_TRY(fw_take_int(plan, args, first + PADDING_MODE, 0, FW_PAD_REFLECTION, &padding));
-    if (mode == FW_SAMPLE_CUBIC && axes == 3 && plan->whole->torch_release < 215)
+    if (mode == FW_SAMPLE_CUBIC && axes == 3 && plan->context->torch_release < 215)
         return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED,
                          "cubic sampling of a volume needs PyTorch %s", "2.15");
     FW_TRY(fw_check_dtype(plan, first, FW_FLOATS));

@@ -25,13 +25,13 @@ typedef struct {
 } index_state;
 
 static fw_status count_mask(fw_plan *plan, const fw_mask *mask, indexer *item) {
-    fw_whole *whole = plan->whole;
-    if (whole->for_device)
+    fw_plan_context *context = plan->context;
+    if (context->for_device)
         return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED, "%s cannot be counted on a device",
                          "a mask");
     FW_TRY(fw_check_pointer(plan, item->tensor, mask->data));
-    whole->depends_on_data = true;
-    return fw_count_mask(&whole->program.planner, whole->runner, plan->tier, mask, &item->mask,
+    context->depends_on_data = true;
+    return fw_count_mask(&context->program.planner, context->runner, plan->tier, mask, &item->mask,
                          &item->count);
 }
 
@@ -61,7 +61,7 @@ static fw_status add_indexer(fw_plan *plan, int tensor, void *data, int axis, un
         FW_TRY(fw_check_rank(plan, tensor, 1, FW_MAX_RANK));
         FW_TRY(fw_check_shape(plan, tensor, &wanted));
         if (item->dtype == FW_UINT8)
-            fw_leave_to_torch(&plan->whole->verdict, FW_BYTE_MASK);
+            fw_leave_to_torch(&plan->context->verdict, FW_BYTE_MASK);
         FW_TRY(count_mask(plan, &(fw_mask){item, data, self, axis}, added));
     } else {
         FW_TRY(fw_check_dtype(plan, tensor, FW_INDEX_DTYPES));

@@ -3,7 +3,7 @@
 void fw_end_index_inference(fw_plan *plan) {
     plan->raises = FW_EXCEPTION_LATE;
     if (fw_element_count(fw_result_of(plan)) == 0)
-        fw_leave_to_torch(&plan->whole->verdict, FW_NO_INDEX_IS_READ);
+        fw_leave_to_torch(&plan->context->verdict, FW_NO_INDEX_IS_READ);
 }
 
 fw_view fw_vector_view(const fw_plan *plan, int tensor) {

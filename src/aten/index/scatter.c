@@ -43,7 +43,7 @@ static fw_status infer_scatter(fw_plan *plan, const fw_arg *args) {
     else if (reduce && !fw_text_is(reduce, "add"))
         return FW_REFUSE(plan, FW_ERROR_VALUE, "`%s` must be \"add\" or \"multiply\"", "reduce");
     if (reduce && has_source(plan))
-        fw_leave_to_torch(&plan->whole->verdict, FW_SCATTER_REDUCE);
+        fw_leave_to_torch(&plan->context->verdict, FW_SCATTER_REDUCE);
     if (plan->spans[INDEX].count > 0)
         FW_TRY(fw_check_fits_within(plan, INDEX, SELF, state->how.axis));
     if (plan->spans[INDEX].count > 0 && has_source(plan))

@@ -12,7 +12,7 @@ typedef struct {
 
 // From PyTorch 2.16, a batch of one image of bytes counts as channels-last whatever its stride.
 static void follow_lone_image(fw_plan *plan) {
-    if (plan->whole->torch_release < 216 || plan->tensors[0].dtype != FW_UINT8 ||
+    if (plan->context->torch_release < 216 || plan->tensors[0].dtype != FW_UINT8 ||
         plan->tensors[0].sizes[0] != 1)
         return;
     fw_tensor image = plan->tensors[0];

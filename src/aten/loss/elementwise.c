@@ -60,7 +60,7 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
     } else if (kind->backward) {
         FW_TRY(fw_check_shape(plan, self, result));
         // Earlier releases refuse some mixtures.
-        for (int i = 0; i < plan->input_count && plan->whole->torch_release < 216; i++)
+        for (int i = 0; i < plan->input_count && plan->context->torch_release < 216; i++)
             FW_TRY(fw_check_same_dtype(plan, i, self));
         // PyTorch's functional form makes the result first, and then calls the out form.
         if (plan->overload->form == FW_FUNCTIONAL) {
@@ -128,7 +128,8 @@ static void conform(const fw_plan *plan, int tensor, fw_tensor *wanted) {
     const fw_plan *inner = ((const loss_state *)plan->state)->inner;
     if (tensor < plan->input_count)
         fw_copy_shape(wanted, fw_result_of(inner));
-    wanted->dtype = fw_result_dtype(inner->tensors, inner->input_count, plan->whole->default_dtype);
+    wanted->dtype =
+        fw_result_dtype(inner->tensors, inner->input_count, plan->context->default_dtype);
 }
 
 static const fw_driver driver = {.state_size = sizeof(loss_state),

@@ -42,12 +42,12 @@ static fw_status promote(const fw_plan *plan, fw_pointwise_call *call) {
     call->dtype = call->traits & (LIKE_SELF | DTYPE_OF_SELF)
                       ? plan->tensors[0].dtype
                       : fw_result_dtype(plan->tensors, plan->input_count - !last_has_say,
-                                        plan->whole->default_dtype);
+                                        plan->context->default_dtype);
     if (call->dtype == FW_NO_DTYPE)
         return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED, "the inputs promote to %s",
                          "a complex half");
     if (call->traits & TO_FLOAT && fw_is_integral(call->dtype))
-        call->dtype = plan->whole->default_dtype;
+        call->dtype = plan->context->default_dtype;
     return FW_OK;
 }
 

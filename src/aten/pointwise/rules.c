@@ -59,7 +59,7 @@ ADAPTER(division) {
 ADAPTER(rounded_division) {
     if (args[2].kind == FW_ARG_NONE) {
         call->formula = FW_FORMULA(divide, 2, 0);
-        call->dtype = fw_is_integral(call->dtype) ? plan->whole->default_dtype : call->dtype;
+        call->dtype = fw_is_integral(call->dtype) ? plan->context->default_dtype : call->dtype;
     } else if (fw_text_is(&args[2], "floor")) {
         call->formula = FW_FORMULA(divide_floored, 2, 0);
     } else if (!fw_text_is(&args[2], "trunc")) {
@@ -140,7 +140,7 @@ ADAPTER(bounds) {
         if (!(bound < (double)least || bound > (double)most))
             continue;
         const bool lower = strncmp(parameter->name, "min", 3) == 0;
-        if (lower != (bound < 0) || plan->whole->torch_release < 216 || fabs(bound) > 0x1p62)
+        if (lower != (bound < 0) || plan->context->torch_release < 216 || fabs(bound) > 0x1p62)
             return fw_refuse_scalar(plan, parameter->name, call->dtype);
         call->scalars[i - 1] = fw_int(lower ? least : most);
         if (parameter->operand)
@@ -197,7 +197,7 @@ ADAPTER(copy) {
         call->dtype = from;
     }
     if (fw_kind_of(from) == FW_SCALAR_COMPLEX && fw_kind_of(call->dtype) != FW_SCALAR_COMPLEX)
-        fw_leave_to_torch(&plan->whole->verdict, FW_DROPS_IMAGINARY_PART);
+        fw_leave_to_torch(&plan->context->verdict, FW_DROPS_IMAGINARY_PART);
     return FW_OK;
 }
 

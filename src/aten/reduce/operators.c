@@ -112,7 +112,7 @@ static fw_status describe_spread(fw_plan *plan, const fw_arg *args, reduce_state
     state->what.parameter = correction ? fw_real_part(correction->as.scalar) : 1;
     if (plan->spans[0].count == 0 ||
         !((double)fw_reduced_count(plan->tensors, state->what.axes) > state->what.parameter))
-        fw_leave_to_torch(&plan->whole->verdict, FW_NO_DEGREES_OF_FREEDOM);
+        fw_leave_to_torch(&plan->context->verdict, FW_NO_DEGREES_OF_FREEDOM);
     plan->casts_outputs = true;
     describe_outputs(plan, state->dtype, state->dtype);
     return FW_OK;

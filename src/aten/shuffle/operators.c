@@ -50,7 +50,7 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
     if (kind == PIXELS_BACK && plan->spans[0].count == 0 && fw_same_shape(result, self))
         memcpy(result->strides, self->strides, self->rank * sizeof(int64_t));
     else if (kind == PIXELS_BACK && plan->spans[0].count == 0)
-        fw_leave_to_torch(&plan->whole->verdict, FW_EMPTY_UNSHUFFLE);
+        fw_leave_to_torch(&plan->context->verdict, FW_EMPTY_UNSHUFFLE);
     return FW_OK;
 }
 
