@@ -172,7 +172,7 @@ static void norms_are_within_their_bounds(void **state) {
     // Rows in pieces, long groups of short planes, many small samples, and several blocks of
     // channels.
     static const int64_t shapes[][3] = {{1, 2, 34001}, {3, 1, 16411}, {1, 250, 140}, {40, 6, 9},
-                                        {90, 3, 70},   {17, 36, 1},   {2, 600, 33},  {24, 20, 4}};
+                                        {90, 3, 70},   {17, 36, 1},   {2, 600, 33},  {44, 60, 8}};
     for (uint64_t seed = 0; seed < case_count(210); seed++) {
         seed_random(seed);
         problem p = {seed % KINDS, .sizes = {1 + random_below(3), PICK(channels), PICK(positions)}};

@@ -42,7 +42,7 @@ bool fw_norm_suits_rows(const fw_norm *what) {
 }
 
 static int64_t summed_samples(const fw_norm *what) {
-    return fw_min(fw_max(what->samples * what->groups / BATCHES, FEWEST_SUMMED), MOST_SUMMED);
+    return fw_min(fw_max(what->samples / BATCHES, FEWEST_SUMMED), MOST_SUMMED);
 }
 
 void fw_size_norm_partials(const fw_norm *what, fw_dtype compute, int64_t *sizes) {
@@ -85,8 +85,8 @@ static void find_lines(const fw_job *job, const row_state *state, const fw_row_c
     lines->line = (fw_axis){.size = state->context.length};
     lines->others.rank = 2;
     fw_axis *samples = &lines->others.axes[0], *groups = samples + 1;
-    *samples = (fw_axis){.size = what->backward ? what->samples : what->samples * what->groups};
-    *groups = (fw_axis){.size = what->backward ? what->groups : 1};
+    *samples = (fw_axis){.size = context->by_group ? what->samples : what->samples * what->groups};
+    *groups = (fw_axis){.size = context->by_group ? what->groups : 1};
     for (int i = 0; i < lines->count; i++) {
         lines->tensors[i] = operands[what->backward][lines->outputs][i];
         const int64_t size = fw_size_of(job->tensors[lines->tensors[i]].dtype);
@@ -150,6 +150,8 @@ static fw_status add_strips(fw_job *job, row_state *state, int workers, int64_t 
     fw_lines *strips = &state->strips;
     state->strip_context = state->context;
     state->strip_context.has_result = state->context.has_partials = false;
+    state->strip_context.by_group = true;
+    state->context.by_group = false;
     find_lines(job, state, &state->strip_context, strips);
     const int64_t all = state->context.batches * state->what.groups * state->context.length;
     const int64_t width =
@@ -186,14 +188,17 @@ fw_status fw_schedule_row_norm(fw_job *job) {
                          .has_partials = what->backward && fw_norm_has(job, FW_NORM_PARTIALS)};
     FW_TRY(place_parameters(job, state));
     const int workers = fw_job_workers(job, cost);
-    if (context->has_partials && (!context->has_result || sizes[0] * what->groups < workers))
+    // All groups of so many samples would not fit the buffers in which short rows are padded.
+    context->by_group = context->has_partials && length * fw_size_of(compute) < FW_LINE_GROUP_BYTES;
+    const int64_t together = context->by_group ? 1 : what->groups;
+    if (context->has_partials &&
+        (!context->has_result || sizes[0] * what->groups < workers * together))
         FW_TRY(add_strips(job, state, workers, cost));
     if (!context->has_result)
         return FW_OK;
     find_lines(job, state, context, &state->lines);
-    const int64_t batch = context->batch =
-        context->has_partials ? summed_samples(what) : fw_max(TILE / sizes[3], 1);
-    context->batches = fw_ceil_div(what->samples, batch);
-    fw_cut_lines(job, &state->lines, batch, piece, cost);
+    context->batch =
+        context->has_partials ? summed_samples(what) * together : fw_max(TILE / sizes[3], 1);
+    fw_cut_lines(job, &state->lines, context->batch, piece, cost);
     return fw_add_line_passes(job, 0, cost);
 }

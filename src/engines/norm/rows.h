@@ -1,5 +1,4 @@
-// The kernels of the row norm, which run along lines. A forward's batch is of successive rows. A
-// backward's is of one group's rows, in successive samples.
+// The kernels of the row norm, which run along lines.
 //
 // A forward's operands are the input, the result, the mean and rstd. A backward's are the gradient,
 // the input, the result if it is wanted, the mean and rstd.
@@ -12,7 +11,10 @@ typedef struct {
     double eps;
     fw_dtype statistics;
     int64_t length, groups;
-    int64_t batch, batches; // The rows in one, and for a backward the count of each group's.
+    // A batch is `batch` successive rows. Or if `by_group`, it is one group's rows in successive
+    // samples, and each group has `batches` of them.
+    bool by_group;
+    int64_t batch, batches;
     // The weight and the bias have a row for each group, at least a group of lanes long. Those are
     // the operands' own, or `prepared` at the start of the shared workspace.
     bool given[2], prepared;

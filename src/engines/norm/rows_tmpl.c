@@ -110,16 +110,21 @@ FW_INLINE void backward(fw_dtype storage, const fw_line_tile *tile) {
     const lane share = (lane)(1 / (double)context.length);
     lane ones[GROUP];
     const parameter_rows weights = parameters_of(tile, 0, ones);
-    const int64_t to_bias = context.groups * context.pitch,
-                  own = tile->batch / context.batches * context.parameter_pitch;
-    char *partials = NULL;
-    if (context.has_partials && tile->sweep == 0) {
-        partials = tile->tensors[FW_NORM_PARTIALS] + tile->batch % context.batches * 2 * to_bias +
-                   tile->batch / context.batches * context.pitch + tile->first * sizeof(lane);
-        for (int which = 0; which < 2; which++)
+    // The groups that the rows go through, and the number of their row of partial sums.
+    const int64_t cycle = context.by_group ? 1 : context.groups,
+                  to_bias = context.groups * context.pitch,
+                  summed = context.by_group ? tile->batch % context.batches : tile->batch;
+    int64_t own_group =
+        context.by_group ? tile->batch / context.batches : tile->batch * context.batch % cycle;
+    for (int64_t line = 0; line < tile->lines; line++, own_group += !context.by_group) {
+        own_group = own_group == context.groups ? 0 : own_group;
+        const int64_t own = own_group * context.parameter_pitch;
+        char *partials = NULL;
+        if (context.has_partials && tile->sweep == 0)
+            partials = tile->tensors[FW_NORM_PARTIALS] + summed * 2 * to_bias +
+                       own_group * context.pitch + tile->first * sizeof(lane);
+        for (int which = 0; which < 2 && partials && line < cycle; which++)
             memset(partials + which * to_bias, 0, fw_max(tile->length, GROUP) * sizeof(lane));
-    }
-    for (int64_t line = 0; line < tile->lines; line++) {
         const char *grad = tile->data[0] + line * tile->steps[0],
                    *row = tile->data[1] + line * tile->steps[1];
         const lane mean = load_statistic(&context, tile, 0, line),
