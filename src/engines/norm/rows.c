@@ -19,7 +19,7 @@ enum {
     PIECE = 8192,
     // Samples in a batch. Fewer make the partial sums large, and more make them inexact.
     FEWEST_SUMMED = 8,
-    MOST_SUMMED = 64,
+    MOST_SUMMED = 32,
     BATCHES = 16, // Between those limits.
     // Shorter planes, or smaller samples, do not repay the channel norm's coefficients.
     SHORT_PLANE = 32,
