@@ -1,6 +1,7 @@
 // cat of long lists, in which runs of items share a layout.
 #include <stdlib.h>
 
+#include "aten/lowering.h"
 #include "harness.h"
 
 enum { RUNS = 4, LONGEST_RUN = 30, MOST_ITEMS = RUNS * LONGEST_RUN };
@@ -98,9 +99,43 @@ static void the_plan_of_a_run_is_small(void **unused) {
     free(items);
 }
 
+// out = cat([-x] * ITEMS), as two inner plans whose lists are temporaries.
+static void lists_and_cat_work_inside_a_program(void **unused) {
+    (void)unused;
+    enum { ITEMS = 20, LENGTH = 3 };
+    float x[LENGTH] = {1, 2, 3}, y[ITEMS * LENGTH];
+    const fw_tensor input = fw_contiguous(x, FW_FLOAT32, SIZES(LENGTH)),
+                    out = fw_contiguous(y, FW_FLOAT32, SIZES(ITEMS, LENGTH));
+    fw_plan *plan = NULL;
+    assert_int_equal(
+        fw_plan_create("copy_", ARGS(fw_arg_tensor(&out), fw_arg_tensor(&input)), NULL, &plan),
+        FW_OK);
+    static fw_view inputs[ITEMS], negated[ITEMS];
+    for (int i = 0; i < ITEMS; i++) {
+        inputs[i] = fw_view_of(plan, 1);
+        assert_int_equal(fw_make_temporary(plan, FW_FLOAT32, SIZES(LENGTH), &negated[i]), FW_OK);
+    }
+    fw_view result = fw_view_of(plan, 2);
+    fw_reshape(&result, SIZES(COUNT(y)));
+    assert_int_equal(
+        fw_add_inner(plan, "_foreach_neg", ARGS(fw_arg_tensors(&inputs->tensor, ITEMS)), negated),
+        FW_OK);
+    assert_int_equal(
+        fw_add_inner(plan, "cat", ARGS(fw_arg_tensors(&negated->tensor, ITEMS)), &result), FW_OK);
+    assert_int_equal(fw_finish_program(fw_program_of(plan)), FW_OK);
+    const guarded workspace = guard(fw_plan_workspace_size(plan, NULL));
+    assert_int_equal(fw_plan_run(plan, (void *[]){y, x}, 2, workspace.start, workspace.size, NULL),
+                     FW_OK);
+    for (size_t i = 0; i < COUNT(y); i++)
+        assert_true(y[i] == -x[i % LENGTH]);
+    unguard(workspace);
+    fw_plan_destroy(plan);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(each_item_lands_in_its_place),
                                        cmocka_unit_test(every_item_of_a_run_is_checked),
-                                       cmocka_unit_test(the_plan_of_a_run_is_small)};
+                                       cmocka_unit_test(the_plan_of_a_run_is_small),
+                                       cmocka_unit_test(lists_and_cat_work_inside_a_program)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

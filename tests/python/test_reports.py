@@ -19,7 +19,7 @@ for _ in range(3):
     optimizer.step()
 (torch.rand(5, 70) * 3).bfloat16().exp()  # The line with the largest error.
 torch.ones(3, dtype=torch.cfloat).tanh(), torch.eye(1).view([1] * 17).neg()
-torch.ones(999).double().sin(), torch.ones(1).var()
+torch.ones(999).double().erf(), torch.ones(1).var()
 print(__name__, sys.argv, [x.flatten()[0].item() for x in model.state_dict().values()])
 sys.exit(3)
 """
@@ -67,7 +67,7 @@ def test_profile_says_who_ran_what_and_why(runs):
         "tanh": "dtype",
         "neg": "layout",
         "convolution_backward": "no kernel",
-        "sin": "PyTorch is faster",
+        "erf": "PyTorch is faster",
         "var.correction": "PyTorch warns",
     }
     assert {name: (rows[name]["tier"], rows[name]["reason"]) for name in reasons} == {
@@ -90,7 +90,7 @@ def test_check_finds_the_worst_call_and_its_line(runs):
     for name in ("_fused_sgd_", "native_batch_norm"):
         assert rows[f"aten::{name}"]["calls"] == 3
         assert 0 < rows[f"aten::{name}"]["fatwood"]["error"] < 1e-4
-    assert "aten::sin" not in rows
+    assert "aten::erf" not in rows
 
 
 @pytest.mark.parametrize(

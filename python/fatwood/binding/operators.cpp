@@ -67,7 +67,9 @@ void take_over(Side &side, size_t index) {
         overload.form = form_of(op->schema());
         overload.key = side.key;
         overload.cuda = side.cuda;
-        if (!side.cuda && fatwood::has_short_cut(overload.name))
+        // A forced tier runs every call.
+        const char *forced = std::getenv("FATWOOD_ISA");
+        if (!side.cuda && fatwood::has_short_cut(overload.name) && !(forced && *forced))
             fw_default_tier(&overload.moving_tier);
         overload.composite = !op->hasKernelForDispatchKey(side.key);
     }

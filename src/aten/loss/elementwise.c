@@ -13,7 +13,6 @@ typedef struct {
 typedef struct {
     fw_plan *inner;
     fw_loss_reduction reduction;
-    fw_map guard;
     fw_chain prologue;
 } loss_state;
 
@@ -74,17 +73,6 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
     return FW_OK;
 }
 
-// The inner call's formula or its guard, on that call's arguments.
-static fw_value *apply(const fw_plan *inner, fw_chain *chain, fw_formula formula) {
-    const fw_pointwise_state *call = inner->state;
-    fw_value *arguments[FW_MAX_ELEMENTWISE_INPUTS];
-    for (int i = 0; i < inner->input_count; i++)
-        arguments[i] = fw_chain_input(chain, i, inner->tensors[i].dtype);
-    if (fw_formula_shapes[formula].scalars)
-        arguments[inner->input_count] = fw_chain_constant(chain, call->scalars[0]);
-    return fw_chain_apply(chain, formula, call->dtype, arguments);
-}
-
 // The formula is the reduction's prologue, so the elements' losses are never stored.
 static fw_status add_total(fw_plan *plan, loss_state *state) {
     const fw_plan *inner = state->inner;
@@ -97,15 +85,14 @@ static fw_status add_total(fw_plan *plan, loss_state *state) {
     }
     fw_take_view(&views[inputs], plan, plan->input_count);
     if (call->guard && plan->spans[0].count > 0) {
-        FW_TRY(fw_start_map(&state->guard, &fw_program_of(plan)->planner, plan->tier, inputs, 0));
-        apply(inner, &state->guard.chain, call->guard);
-        state->guard.refusal = "`self` and `target` must be between 0 and 1";
-        FW_TRY(fw_add_node_on(
-            plan, &(fw_node_request){fw_schedule_map, &state->guard, views, NULL, inputs, 0}));
+        fw_map *guard = NULL;
+        FW_TRY(fw_make_guard(state->inner, inputs, 0, &guard));
+        FW_TRY(fw_add_node_on(plan,
+                              &(fw_node_request){fw_schedule_map, guard, views, NULL, inputs, 0}));
     }
     fw_chain *chain = &state->prologue;
     FW_TRY(fw_start_chain(chain, &fw_program_of(plan)->planner, plan->tier, inputs + 1));
-    fw_chain_output(chain, apply(inner, chain, call->formula), inputs, call->dtype);
+    fw_chain_output(chain, fw_apply_to_call(inner, chain, call->formula), inputs, call->dtype);
     fw_reduction what = {~0U,
                          false,
                          call->dtype,

@@ -23,49 +23,50 @@ static fw_status schedule_check(fw_job *job) {
                        (fw_pass){check_first_scalar, 1, 1, .inspects = 1U << state->first_scalar});
 }
 
-static fw_value *input_of(const fw_plan *plan, fw_map *map, int tensor) {
-    return fw_chain_input(&map->chain, tensor, plan->tensors[tensor].dtype);
+static fw_value *input_of(const fw_plan *plan, fw_chain *chain, int tensor) {
+    return fw_chain_input(chain, tensor, plan->tensors[tensor].dtype);
 }
 
-// Starts a map with the formula, on the call's arguments.
-static fw_status apply(fw_plan *plan, fw_map *map, fw_formula formula, fw_value **result) {
+fw_value *fw_apply_to_call(const fw_plan *plan, fw_chain *chain, fw_formula formula) {
     const fw_pointwise_state *state = plan->state;
     const fw_formula_shape *shape = &fw_formula_shapes[formula];
-    FW_TRY(fw_start_map(map, &fw_program_of(plan)->planner, plan->tier, plan->tensor_count,
-                        plan->input_count));
     fw_value *arguments[FW_MAX_ELEMENTWISE_INPUTS + FW_MAX_SCALARS];
     for (int i = 0; i < shape->tensors; i++)
-        arguments[i] = input_of(plan, map, state->sources[i]);
+        arguments[i] = input_of(plan, chain, state->sources[i]);
     for (int i = 0; i < shape->scalars; i++)
         arguments[shape->tensors + i] = i == 0 && state->first_scalar >= 0
-                                            ? input_of(plan, map, state->first_scalar)
-                                            : fw_chain_constant(&map->chain, state->scalars[i]);
-    *result = fw_chain_apply(&map->chain, formula, state->dtype, arguments);
-    return FW_OK;
+                                            ? input_of(plan, chain, state->first_scalar)
+                                            : fw_chain_constant(chain, state->scalars[i]);
+    return fw_chain_apply(chain, formula, state->dtype, arguments);
 }
 
-static fw_status add_guard(fw_plan *plan, const fw_pointwise_state *state) {
+fw_status fw_make_guard(fw_plan *plan, int operand_count, int shape, fw_map **guard) {
+    const fw_pointwise_state *state = plan->state;
     void *memory = NULL;
     FW_TRY(fw_plan_allocate(plan, sizeof(fw_map), &memory));
-    fw_map *map = memory;
-    fw_value *none = NULL;
-    FW_TRY(apply(plan, map, state->guard, &none));
+    fw_map *map = *guard = memory;
+    FW_TRY(fw_start_map(map, &fw_program_of(plan)->planner, plan->tier, operand_count, shape));
+    fw_apply_to_call(plan, &map->chain, state->guard);
     map->refusal = fw_is_integral(state->dtype) ? "integer division by zero"
                                                 : "`self` and `target` must be between 0 and 1";
-    return fw_add_node(plan, fw_schedule_map, map);
+    return FW_OK;
 }
 
 fw_status fw_pointwise_lower(fw_plan *plan) {
     fw_pointwise_state *state = plan->state;
     if (state->checks_first)
         FW_TRY(fw_add_node(plan, schedule_check, state));
-    if (state->guard)
-        FW_TRY(add_guard(plan, state));
-    fw_value *result = NULL;
+    if (state->guard) {
+        fw_map *guard = NULL;
+        FW_TRY(fw_make_guard(plan, plan->tensor_count, plan->input_count, &guard));
+        FW_TRY(fw_add_node(plan, fw_schedule_map, guard));
+    }
+    FW_TRY(fw_start_map(&state->map, &fw_program_of(plan)->planner, plan->tier, plan->tensor_count,
+                        plan->input_count));
     // PyTorch's bits for this one vary with the number of threads, so it has a vector loop here.
     const bool packs = state->formula == FW_FORMULA(lerp, 3, 0) && state->dtype == FW_COMPLEX64;
-    FW_TRY(
-        apply(plan, &state->map, packs ? FW_FORMULA(complex_lerp, 3, 0) : state->formula, &result));
+    fw_value *result = fw_apply_to_call(plan, &state->map.chain,
+                                        packs ? FW_FORMULA(complex_lerp, 3, 0) : state->formula);
     fw_chain_output(&state->map.chain, result, plan->input_count, fw_result_of(plan)->dtype);
     return fw_add_node(plan, fw_schedule_map, &state->map);
 }
