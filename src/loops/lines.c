@@ -62,23 +62,26 @@ void fw_cut_lines(fw_job *job, fw_lines *lines, int64_t batch, int64_t piece, in
     lines->spread =
         workers > 1 && lines->batches.count < workers * (length > CACHED_LINE ? EVEN_SHARE : 1);
     lines->note_pitch = lines->along ? rows : columns;
-    lines->notes =
-        fw_reserve(&job->shared_size, lines->batches.count * (lines->pieces.count + 1) *
-                                          lines->note_pitch * (int64_t)sizeof(fw_line_note));
+    const int64_t bytes =
+        (lines->pieces.count + 1) * lines->note_pitch * (int64_t)sizeof(fw_line_note);
+    lines->notes = lines->spread ? fw_reserve(&job->shared_size, lines->batches.count * bytes)
+                                 : fw_reserve(&job->workspace_size, bytes);
 }
 
-// The totals come after the last piece's notes.
-static fw_line_note *notes_of(const fw_lines *lines, char *shared, int64_t batch, int64_t piece) {
+// A batch's notes are shared only if its pieces are. The totals come after the last piece's.
+static fw_line_note *notes_of(const fw_lines *lines, char *shared, char *workspace, int64_t batch) {
+    if (!lines->spread)
+        return (fw_line_note *)(workspace + lines->notes);
     return (fw_line_note *)(shared + lines->notes) +
-           (batch * (lines->pieces.count + 1) + piece) * lines->note_pitch;
+           batch * (lines->pieces.count + 1) * lines->note_pitch;
 }
 
-static void merge_notes(const fw_lines *lines, char *shared, int64_t batch) {
+static void merge_notes(const fw_lines *lines, char *shared, char *workspace, int64_t batch) {
     const fw_partition *cut = &lines->pieces, *batches = &lines->batches.columns;
     const int64_t pitch = lines->note_pitch,
                   count = fw_max(fw_piece_length(batches, batch % batches->count),
                                  lines->along ? 1 : lines->group);
-    fw_line_note *notes = notes_of(lines, shared, batch, 0);
+    fw_line_note *notes = notes_of(lines, shared, workspace, batch);
     for (int64_t gap = 1; gap < cut->count; gap *= 2) {
         for (int64_t piece = 0; piece + gap < cut->count; piece += 2 * gap) {
             const int64_t both = piece + 2 * gap < cut->count ? 2 * gap * cut->length
@@ -96,8 +99,9 @@ static void run_piece(const fw_job *job, const fw_lines *lines, const fw_cursor 
     tile->first = piece * lines->pieces.length;
     tile->length = fw_piece_length(&lines->pieces, piece);
     if (lines->sweeps) {
-        tile->notes = notes_of(lines, tile->shared, tile->batch, piece);
-        tile->totals = notes_of(lines, tile->shared, tile->batch, lines->pieces.count);
+        fw_line_note *notes = notes_of(lines, tile->shared, workspace, tile->batch);
+        tile->notes = notes + piece * lines->note_pitch;
+        tile->totals = notes + lines->pieces.count * lines->note_pitch;
     }
     const int64_t rows = lines->along ? tile->lines : tile->length,
                   columns = lines->along ? tile->length : tile->lines;
@@ -145,7 +149,7 @@ void fw_run_lines(const fw_job *job, const fw_lines *lines, int sweep, char *con
             for (int64_t piece = 0; piece < pieces; piece++)
                 run_piece(job, lines, &at, piece, workspace, &tile);
             if (tile.sweep < lines->sweeps)
-                merge_notes(lines, tile.shared, tile.batch);
+                merge_notes(lines, tile.shared, workspace, tile.batch);
         }
     }
 }
@@ -161,9 +165,9 @@ static void run_sweep_2(const fw_job *job, char *const *data, fw_tasks *tasks, c
 }
 
 static void run_merges(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
-    (void)data, (void)workspace;
+    (void)data;
     for (int64_t batch = 0; fw_next_task(tasks, &batch);)
-        merge_notes(job->state, tasks->shared, batch);
+        merge_notes(job->state, tasks->shared, workspace, batch);
 }
 
 fw_status fw_add_line_passes(fw_job *job, int64_t scratch_bytes, int64_t cost) {
