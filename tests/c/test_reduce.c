@@ -105,6 +105,24 @@ static void run_total(total kind, const problem *p, const buffer *out) {
             out);
 }
 
+static void check_total(total kind, problem *p) {
+    const fw_dtype dtype = p->x.tensor.dtype;
+    sort_into_lines(p);
+    const buffer out = make_result(p, dtype);
+    run_total(kind, p, &out);
+    double *wanted = zeros_for(&out.tensor), *magnitudes = zeros_for(&out.tensor);
+    for (int64_t i = 0; i < p->results; i++) {
+        wanted[i] = total_of(kind, p->lines + i * p->count, p->count, &magnitudes[i]);
+        // A constant line of float64 may have a mean that is rounded.
+        magnitudes[i] += 1e-14;
+    }
+    assert_near(&out.tensor, wanted, magnitudes, dtype == FW_FLOAT64 ? 32 : 3);
+    free(wanted);
+    free(magnitudes);
+    unguard(out.memory);
+    free_problem(p);
+}
+
 static void totals_are_within_their_bounds(void **state) {
     (void)state;
     for (uint64_t seed = 0; seed < case_count(400); seed++) {
@@ -112,20 +130,20 @@ static void totals_are_within_their_bounds(void **state) {
         const total kind = seed % TOTALS;
         const fw_dtype dtype = FW_FLOAT16 + random_below(4);
         problem p = make_problem(dtype, 1 + random_below(15));
-        sort_into_lines(&p);
-        const buffer out = make_result(&p, dtype);
-        run_total(kind, &p, &out);
-        double *wanted = zeros_for(&out.tensor), *magnitudes = zeros_for(&out.tensor);
-        for (int64_t i = 0; i < p.results; i++) {
-            wanted[i] = total_of(kind, p.lines + i * p.count, p.count, &magnitudes[i]);
-            // A constant line of float64 may have a mean that is rounded.
-            magnitudes[i] += 1e-14;
-        }
-        assert_near(&out.tensor, wanted, magnitudes, dtype == FW_FLOAT64 ? 32 : 3);
-        free(wanted);
-        free(magnitudes);
-        unguard(out.memory);
-        free_problem(&p);
+        check_total(kind, &p);
+    }
+}
+
+// Axes 1 and 2 are expanded, and each of them is in turn kept and reduced.
+static void expanded_axes_count_each_time(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < UINT64_C(15) * TOTALS; seed++) {
+        seed_random(seed);
+        const total kind = seed % TOTALS;
+        problem p = problem_of(FW_FLOAT32 + random_below(2), (int64_t[]){3, 11, 6, 37}, CONTIGUOUS,
+                               1 + (int64_t)seed / TOTALS);
+        p.x.tensor.strides[1] = p.x.tensor.strides[2] = 0;
+        check_total(kind, &p);
     }
 }
 
@@ -347,6 +365,7 @@ static void bad_axes_and_empty_extremes_are_refused(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(totals_are_within_their_bounds),
+                                       cmocka_unit_test(expanded_axes_count_each_time),
                                        cmocka_unit_test(integer_totals_wrap_round),
                                        cmocka_unit_test(extremes_are_the_first_and_nan_wins),
                                        cmocka_unit_test(scans_take_each_line_in_order),

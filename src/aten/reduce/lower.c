@@ -67,8 +67,8 @@ static fw_status add_pointwise(fw_plan *plan, const fw_reduction *what, const fw
     return FW_OK;
 }
 
-fw_status fw_add_reduction(fw_plan *plan, fw_reduction *what, const fw_view *views, int inputs,
-                           int outputs) {
+static fw_status add_results(fw_plan *plan, fw_reduction *what, const fw_view *views, int inputs,
+                             int outputs) {
     const int64_t count = fw_reduced_count(&views[0].tensor, what->axes);
     if (takes_one_element(what, views, count))
         return add_pointwise(plan, what, views, outputs);
@@ -80,5 +80,30 @@ fw_status fw_add_reduction(fw_plan *plan, fw_reduction *what, const fw_view *vie
     const bool one = what->reducer == FW_PRODUCT || what->reducer == FW_SMALLEST;
     for (int i = inputs; i < inputs + outputs; i++)
         FW_TRY(fw_add_fill(plan, &views[i], undefined ? fw_float(NAN) : fw_int(one)));
+    return FW_OK;
+}
+
+// Results that repeat along an expanded axis are found once, and then broadcast.
+fw_status fw_add_reduction(fw_plan *plan, fw_reduction *what, const fw_view *views, int inputs,
+                           int outputs) {
+    const fw_tensor *x = &views[0].tensor;
+    unsigned repeated = 0;
+    for (int axis = 0; axis < x->rank && inputs == 1; axis++)
+        repeated |= (unsigned)(x->strides[axis] == 0 && x->sizes[axis] > 1) << axis & ~what->axes;
+    if (!repeated)
+        return add_results(plan, what, views, inputs, outputs);
+    fw_view once[3] = {views[0]};
+    int64_t sizes[FW_MAX_RANK];
+    int rank = 0;
+    for (int axis = 0; axis < x->rank; axis++) {
+        once[0].tensor.sizes[axis] = repeated >> axis & 1 ? 1 : x->sizes[axis];
+        if (what->keepdim || !(what->axes >> axis & 1))
+            sizes[rank++] = what->axes >> axis & 1 ? 1 : once[0].tensor.sizes[axis];
+    }
+    for (int i = 1; i <= outputs; i++)
+        FW_TRY(fw_make_temporary(plan, views[i].tensor.dtype, rank, sizes, &once[i]));
+    FW_TRY(add_results(plan, what, once, 1, outputs));
+    for (int i = 1; i <= outputs; i++)
+        FW_TRY(fw_add_copy(plan, &views[i], &once[i]));
     return FW_OK;
 }

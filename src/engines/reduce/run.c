@@ -133,11 +133,31 @@ static void merge_columns(const worker *self, char **parts) {
     }
 }
 
-static void finish(const worker *self) {
+// Merges a copy of the partial result at this level into the only one on the stack.
+static void merge_copy(worker *self, int level) {
+    memcpy(part_at(self, self->depth++, 0), part_at(self, level, 0), 2 * self->state->part_bytes);
+    merge_top(self);
+}
+
+// Takes the partial result `repeats` times, as binary exponentiation does.
+static void repeat(worker *self) {
+    enum { SAVED = 2 };
+    const int64_t repeats = self->state->repeats;
+    memcpy(part_at(self, SAVED, 0), part_at(self, 0, 0), 2 * self->state->part_bytes);
+    for (int bit = 62 - __builtin_clzll(repeats); bit >= 0; bit--) {
+        merge_copy(self, 0);
+        if (repeats >> bit & 1)
+            merge_copy(self, SAVED);
+    }
+}
+
+static void finish(worker *self) {
     const fw_job *job = self->job;
     const fw_reduce_state *state = self->state;
     const fw_reduction *what = &state->what;
     char *parts[] = {part_at(self, 0, 0), part_at(self, 0, 1)};
+    if (state->repeats > 1)
+        repeat(self);
     if (state->width > 1)
         merge_columns(self, parts);
     if (what->reducer == FW_MOMENTS && (state->adjacent || state->splits > 1))

@@ -37,15 +37,20 @@ static void sort_axes(const fw_job *job, fw_reduce_state *state) {
     const fw_reduction *what = &state->what;
     const fw_tensor *x = job->tensors, *outputs = x + job->input_count;
     state->kept.rank = state->reduced.rank = 0;
-    state->count = 1;
+    state->count = state->repeats = 1;
     for (int axis = x->rank - 1, place = outputs->rank - 1; axis >= 0; axis--) {
         const bool reduced = what->axes >> axis & 1;
         fw_axis next = {.size = x->sizes[axis]};
-        for (int i = 0; i < state->streams; i++)
+        bool expanded = true;
+        for (int i = 0; i < state->streams; i++) {
             next.strides[i] = byte_stride(&x[i], axis);
+            expanded &= next.strides[i] == 0;
+        }
         if (reduced) {
             next.strides[FW_INDEX] = has_index(state) ? state->count : 0;
             state->count *= next.size;
+            state->repeats *= expanded ? next.size : 1;
+            next.size = expanded ? 1 : next.size;
         } else {
             const fw_tensor *last = outputs - 1;
             next.strides[FW_CENTRE] = fw_broadcast_stride(last, x, axis) * fw_size_of(last->dtype);
@@ -216,7 +221,8 @@ static fw_status reserve_workspace(fw_job *job, fw_reduce_state *state) {
                   runs = fw_longest_piece(&state->reduced_tiles.rows);
     const int64_t rows = state->along ? results * runs : run,
                   columns = state->along ? run : fw_max(results, state->group);
-    const int64_t levels = 65 - __builtin_clzll(fw_max(state->tiles_per_split, state->splits));
+    const int64_t levels =
+        65 - __builtin_clzll(fw_max(state->tiles_per_split, state->splits)) + (state->repeats > 1);
     int64_t *size = &job->workspace_size;
     for (int i = 0; i <= state->streams; i++) {
         const bool feeds_prologue = what->prologue && i < state->streams;
@@ -241,9 +247,6 @@ static fw_status reserve_workspace(fw_job *job, fw_reduce_state *state) {
 }
 
 fw_status fw_schedule_reduction(fw_job *job) {
-    const int64_t elements = job->spans[0].count,
-                  cost = elements * (((const fw_reduction *)job->state)->prologue ? 2 : 1);
-    const int workers = fw_job_workers(job, cost);
     void *memory = NULL;
     FW_TRY(fw_job_allocate(job, sizeof(fw_reduce_state), &memory));
     fw_reduce_state *state = memory;
@@ -253,6 +256,9 @@ fw_status fw_schedule_reduction(fw_job *job) {
     job->state = state;
     choose_kernels(job, state);
     sort_axes(job, state);
+    const int64_t elements = job->spans[0].count / state->repeats,
+                  cost = elements * (state->what.prologue ? 2 : 1);
+    const int workers = fw_job_workers(job, cost);
     join_short_axis(job, state);
     state->packed = packs(state);
     const int64_t capacity =

@@ -11,9 +11,10 @@ enum { FW_CENTRE = 2, FW_FIRST_OUTPUT, FW_INDEX = FW_FIRST_OUTPUT };
 typedef struct {
     fw_reduction what;
     const fw_folders *kernels;
-    int streams;   // The inputs that are read by tiles.
-    int64_t count; // Of the elements that make one result.
-    int64_t group; // The fewest columns that a kernel takes.
+    int streams;     // The inputs that are read by tiles.
+    int64_t count;   // Of the elements that make one result.
+    int64_t repeats; // Of each of those, along expanded axes that are left out of `reduced`.
+    int64_t group;   // The fewest columns that a kernel takes.
     fw_dtype part_dtypes[2];
 
     fw_iterator kept, reduced; // A tile lies in the first axis of each,
