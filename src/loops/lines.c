@@ -123,6 +123,18 @@ static void run_piece(const fw_job *job, const fw_lines *lines, const fw_cursor 
         fw_stage_tile_out(job->tier, own[lines->inputs], seen[lines->inputs], rows, columns);
 }
 
+// Where the batches' next axis lies inside their first, it varies fastest. Batches that share cache
+// lines then follow one another on one worker.
+static int64_t batch_of(const fw_lines *lines, int64_t task) {
+    const fw_axis *axes = lines->others.axes;
+    const int last = lines->inputs + lines->outputs - 1;
+    const int64_t inner = axes[1].size, columns = lines->batches.columns.count;
+    if (inner == 1 || fw_abs(axes[1].strides[last]) >= fw_abs(axes[0].strides[last]))
+        return task;
+    const int64_t place = task % (inner * columns);
+    return task - place + place % inner * columns + place / inner;
+}
+
 void fw_run_lines(const fw_job *job, const fw_lines *lines, int sweep, char *const *data,
                   fw_tasks *tasks, char *workspace) {
     fw_line_tile tile = {.along = lines->along,
@@ -138,7 +150,7 @@ void fw_run_lines(const fw_job *job, const fw_lines *lines, int sweep, char *con
         memset(workspace + lines->stages[i].offset, 0, rows * lines->stages[i].pitch);
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
         fw_cursor at;
-        tile.batch = lines->spread ? task / pieces : task;
+        tile.batch = lines->spread ? task / pieces : batch_of(lines, task);
         fw_find_tile(&at, &lines->others, &lines->batches, tile.batch);
         tile.lines = at.columns;
         if (lines->spread) {

@@ -13,6 +13,7 @@ enum {
     BLOCK = 16,         // The fewest lines that fill a kernel's vectors.
     WIDEST_TILE = 1024, // Lines, whose running totals stay in L1.
     STAGED_LINES = 32,  // The fewest that are worth transposing through a buffer.
+    SHORT_LINE = 64,    // It is never cut, since rounding a batch up adds little to its tile.
     TILE = 4096,        // Elements, unless the lines are dense and long.
     // Workers on narrow strips of the same rows prefetch each other's results, which halves their
     // speed. It takes so many to gain.
@@ -40,7 +41,7 @@ fw_status fw_schedule_scan(fw_job *job) {
     lines->storage = fw_is_integral(dtype) ? FW_INT64 : dtype;
     const fw_scan_kernels *kernels = fw_scan_variants[fw_compute_dtype(lines->storage)][job->tier];
     lines->kernel = what->multiplies ? kernels->product : kernels->sum;
-    lines->context = NULL;
+    lines->context = &lines->line.size;
     lines->sweeps = 0;
     lines->buffers_output = false;
     lines->group = BLOCK;
@@ -58,7 +59,7 @@ fw_status fw_schedule_scan(fw_job *job) {
         batch = workers < STRIP_WORKERS ? WIDEST_TILE : fw_round_up(share, STAGED_LINES);
     // Workers that wrote interleaved lines would fight over cache lines.
     batch = fw_max(fw_min(fw_min(batch, apart ? share : count), WIDEST_TILE), 1);
-    const bool whole = !staged && (apart || !lines->along);
+    const bool whole = length <= SHORT_LINE || (!staged && (apart || !lines->along));
     fw_cut_lines(job, lines, batch, whole ? length : fw_max(TILE / batch, 1), elements);
     return fw_add_line_passes(job, batch * (int64_t)sizeof(double), elements);
 }

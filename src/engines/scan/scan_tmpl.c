@@ -32,9 +32,10 @@ FW_INLINE void scan_elements(fw_dtype storage, bool multiplies, bool both, const
     carried[both] = totals[both];
 }
 
-// The lines from `line` up to `end`, and their elements from `first` on.
-FW_INLINE void scan_lines(fw_dtype storage, bool multiplies, const fw_line_tile *tile, int64_t line,
-                          int64_t end, int64_t first, int64_t length) {
+// The lines from `line` up to `end`, and their elements from `first` on. `whole` lines keep
+// their totals in registers, which matters if they are short.
+FW_INLINE void scan_lines(fw_dtype storage, bool multiplies, bool whole, const fw_line_tile *tile,
+                          int64_t line, int64_t end, int64_t first, int64_t length) {
     const int64_t *lines = tile->along ? tile->steps : tile->strides,
                   *elements = tile->along ? tile->strides : tile->steps;
     const gaps in = {lines[0], elements[0]}, out = {lines[1], elements[1]};
@@ -43,10 +44,10 @@ FW_INLINE void scan_lines(fw_dtype storage, bool multiplies, const fw_line_tile 
     wide_lane *carried = (wide_lane *)tile->scratch;
     for (; line + 2 <= end; line += 2)
         scan_elements(storage, multiplies, true, from + line * in.line, in, to + line * out.line,
-                      out, length, carried + line);
+                      out, length, whole ? (wide_lane[2]){multiplies, multiplies} : carried + line);
     if (line < end)
         scan_elements(storage, multiplies, false, from + line * in.line, in, to + line * out.line,
-                      out, length, carried + line);
+                      out, length, whole ? (wide_lane[2]){multiplies, multiplies} : carried + line);
 }
 
 // What a vector of lines carries.
@@ -167,17 +168,21 @@ FW_INLINE void scan(fw_dtype storage, bool multiplies, const fw_line_tile *tile)
     const int64_t size = size_in(storage), from_step = tile->steps[0], to_step = tile->steps[1],
                   lines = tile->lines;
     wide_lane *carried = (wide_lane *)tile->scratch;
+    const bool dense = sizeof(lane) == 4 && tile->strides[0] == size && tile->strides[1] == size &&
+                       tile->length * size >= FW_ALIGNMENT;
+    if (tile->along && !dense && tile->length == *(const int64_t *)tile->context) {
+        scan_lines(storage, multiplies, true, tile, 0, lines, 0, tile->length);
+        return;
+    }
     for (int64_t line = 0; line < lines && tile->first == 0; line++)
         carried[line] = multiplies;
     if (tile->along) {
-        const bool dense = sizeof(lane) == 4 && tile->strides[0] == size &&
-                           tile->strides[1] == size && tile->length * size >= FW_ALIGNMENT;
         int64_t line = 0, done = 0;
         for (; dense && line + LANES <= lines; line += LANES)
             done = scan_lines_together(storage, multiplies, tile, line);
-        scan_lines(storage, multiplies, tile, 0, done < tile->length ? line : 0, done,
+        scan_lines(storage, multiplies, false, tile, 0, done < tile->length ? line : 0, done,
                    tile->length - done);
-        scan_lines(storage, multiplies, tile, line, lines, 0, tile->length);
+        scan_lines(storage, multiplies, false, tile, line, lines, 0, tile->length);
         return;
     }
     // The processor prefetches whole rows by itself.
@@ -190,7 +195,7 @@ FW_INLINE void scan(fw_dtype storage, bool multiplies, const fw_line_tile *tile)
         for (; line + BLOCK <= lines; line += BLOCK)
             scan_block(storage, multiplies, from + line * size, from_step, to + line * size,
                        to_step, rows, ahead, &carried[line]);
-        scan_lines(storage, multiplies, tile, line, lines, top, rows);
+        scan_lines(storage, multiplies, false, tile, line, lines, top, rows);
     }
 }
 
