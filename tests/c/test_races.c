@@ -219,13 +219,19 @@ static void classes_are_checked_as_they_are_used(void **state) {
                  number = make_buffer(FW_FLOAT32, 0, NULL, CONTIGUOUS);
     const fw_arg mean = INTEGER(1), ignored = INTEGER(-100);
     race_indices("nll_loss_forward",
-                 ARGS(TENSOR(x), TENSOR(targets), TENSOR(weights), mean, ignored), &targets,
+                 ARGS(TENSOR(x), TENSOR(targets), TENSOR(weights), INTEGER(0), ignored), &targets,
                  CLASSES);
+    // A mean reads each target once, so there is no moment between the check and the use.
+    const buffer strays = make_strays(&targets);
+    race((call){"nll_loss_forward",
+                ARGS(TENSOR(x), TENSOR(targets), TENSOR(weights), mean, ignored), "out of bounds",
+                NULL},
+         &targets, &strays);
     race_indices("nll_loss_backward",
                  ARGS(TENSOR(number), TENSOR(x), TENSOR(targets), TENSOR(weights), mean, ignored,
                       TENSOR(number)),
                  &targets, CLASSES);
-    RELEASE(x, targets, weights, number);
+    RELEASE(x, targets, strays, weights, number);
 }
 
 static void max_pooling_adds_only_inside_its_result(void **state) {

@@ -159,10 +159,15 @@ fw_status fw_schedule_nll(fw_job *job) {
     state->count = job->spans[targets].count;
     plan_walk(job, state);
     const int64_t tasks = fw_ceil_div(state->count, TASK), cost = COST * state->count;
-    FW_TRY(fw_add_pass(job, (fw_pass){inspect, tasks, state->count, .inspects = 1U << targets}));
+    // A forward that reduces writes no tensor until it concludes, and so is its own inspection.
+    const bool only_sums = !what->backward && what->reduces;
+    if (!only_sums)
+        FW_TRY(
+            fw_add_pass(job, (fw_pass){inspect, tasks, state->count, .inspects = 1U << targets}));
     if (what->backward)
         return fw_add_pass(job, (fw_pass){run_backward, tasks, .cost = cost});
     fw_reserve(&job->shared_size, (tasks + 1) * 2 * (int64_t)sizeof(double));
-    FW_TRY(fw_add_pass(job, (fw_pass){run_forward, tasks, .cost = cost}));
+    FW_TRY(fw_add_pass(job, (fw_pass){run_forward, tasks, cost,
+                                      .inspects = only_sums ? (1U << job->input_count) - 1 : 0}));
     return fw_add_pass(job, (fw_pass){conclude, 1, .cost = 1});
 }
