@@ -28,11 +28,9 @@ static int64_t parameter_of(const problem *p, int64_t element) {
     return p->kind == LAYER ? element % p->sizes[2] : element / p->sizes[2] % p->sizes[1];
 }
 
-static void make_tensors(problem *p, fw_dtype dtype) {
+static void make_tensors(problem *p, fw_dtype dtype, layout from, layout to) {
     const fw_dtype small = dtype < FW_FLOAT32 && random_below(2) ? FW_FLOAT32 : dtype;
     const int64_t statistics[] = {p->sizes[0], p->groups, 1};
-    layout from = CONTIGUOUS, to = CONTIGUOUS;
-    random_layouts(&from, &to);
     for (int i = 0; i < TENSORS; i++) {
         if (i == X || i == GRAD || i == RESULT || i == GRAD_X)
             p->tensors[i] = make_buffer(dtype, 3, p->sizes, i < RESULT ? from : to);
@@ -92,13 +90,16 @@ static void run(const problem *p) {
     }
 }
 
-// Sums of terms, and of their sizes.
+// Sums of terms, and of their sizes. The first are Kahan's, since plain sums of thousands of terms
+// are coarser than the float64 results that they judge.
 typedef struct {
-    double *sums, *sizes;
+    double *sums, *sizes, *excesses;
 } totals;
 
 static void add(totals to, int64_t index, double term) {
-    to.sums[index] += term;
+    const double corrected = term - to.excesses[index], sum = to.sums[index] + corrected;
+    to.excesses[index] = sum - to.sums[index] - corrected;
+    to.sums[index] = sum;
     to.sizes[index] += fabs(term);
 }
 
@@ -147,20 +148,20 @@ static void check(problem *p) {
     for (int i = 0; i < TENSORS; i++) {
         const fw_tensor *tensor = &p->tensors[i].tensor;
         p->values[i] = read_all(tensor);
-        wanted[i] = (totals){zeros_for(tensor), zeros_for(tensor)};
+        wanted[i] = (totals){zeros_for(tensor), zeros_for(tensor), zeros_for(tensor)};
     }
     const int64_t elements = fw_element_count(&p->tensors[X].tensor),
                   statistics = fw_element_count(&p->tensors[MEAN].tensor);
     expect_forward(p, elements, statistics, wanted);
     expect_backward(p, elements, statistics, wanted, wanted[X], wanted[GRAD]);
-    // In float64 the reference's own sums are the coarser.
     for (int i = RESULT; i < TENSORS; i++)
         assert_near(&p->tensors[i].tensor, wanted[i].sums, wanted[i].sizes,
-                    p->tensors[X].tensor.dtype == FW_FLOAT64 ? 2000 : 10);
+                    p->tensors[X].tensor.dtype == FW_FLOAT64 ? 32 : 10);
     for (int i = 0; i < TENSORS; i++) {
         free(p->values[i]);
         free(wanted[i].sums);
         free(wanted[i].sizes);
+        free(wanted[i].excesses);
         unguard(p->tensors[i].memory);
     }
 }
@@ -182,13 +183,43 @@ static void norms_are_within_their_bounds(void **state) {
             p.kind == GROUP ? 1 + random_below(random_below(2) * p.sizes[1] + 1) : p.sizes[1];
         while (p.sizes[1] % p.groups)
             p.groups--;
-        make_tensors(&p, random_below(2) ? FW_FLOAT32 : FW_FLOAT16 + random_below(4));
+        const fw_dtype dtype = random_below(2) ? FW_FLOAT32 : FW_FLOAT16 + random_below(4);
+        layout from = CONTIGUOUS, to = CONTIGUOUS;
+        random_layouts(&from, &to);
+        make_tensors(&p, dtype, from, to);
+        run(&p);
+        check(&p);
+    }
+}
+
+// Each suits one of the channel norm's ways with small planes.
+static void small_planes_are_within_their_bounds(void **state) {
+    (void)state;
+    static const struct {
+        int64_t sizes[3], groups;
+        kind kind;
+        layout layout;
+    } cases[] = {
+        // It sums pixels itself: in several blocks, and with groups that straddle its tasks.
+        {{3, 48, 9}, 16, GROUP, CHANNELS_LAST},
+        {{9, 624, 5}, 8, GROUP, CHANNELS_LAST},
+        {{1, 240, 250}, 3, GROUP, CHANNELS_LAST},
+        // Instance norms, and a batch of one.
+        {{5, 32, 4}, 32, GROUP, CHANNELS_LAST},
+        {{5, 33, 16}, 33, GROUP, CONTIGUOUS},
+        {{1, 520, 49}, 520, BATCH, CONTIGUOUS}};
+    for (uint64_t seed = 0; seed < 4 * COUNT(cases); seed++) {
+        seed_random(seed);
+        problem p = {cases[seed / 4].kind, .groups = cases[seed / 4].groups};
+        memcpy(p.sizes, cases[seed / 4].sizes, sizeof p.sizes);
+        make_tensors(&p, FW_FLOAT16 + seed % 4, cases[seed / 4].layout, cases[seed / 4].layout);
         run(&p);
         check(&p);
     }
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(norms_are_within_their_bounds)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(norms_are_within_their_bounds),
+                                       cmocka_unit_test(small_planes_are_within_their_bounds)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -117,15 +117,34 @@ static void channel_norms(void **state) {
     }
 }
 
+// One worker takes all steps for a block of channels, and many take a pass for each.
+static void group_norms_of_few_pixels(void **state) {
+    (void)state;
+    fw_tensor x = input(0, SIZES(48, 240, 10, 25)), grad = input(1, SIZES(48, 240, 10, 25));
+    x.strides[1] = grad.strides[1] = 1;
+    x.strides[2] = grad.strides[2] = 6000;
+    x.strides[3] = grad.strides[3] = 240;
+    const fw_tensor weight = input(2, SIZES(240)), mean = input(3, SIZES(48, 3));
+    const fw_arg w = fw_arg_tensor(&weight), m = fw_arg_tensor(&mean);
+    check("native_group_norm",
+          ARGS(fw_arg_tensor(&x), w, w, whole(48), whole(240), whole(250), whole(3),
+               fw_arg_scalar(fw_float(1e-5))),
+          3, 0.5);
+    check("native_group_norm_backward",
+          ARGS(fw_arg_tensor(&grad), fw_arg_tensor(&x), m, m, w, whole(48), whole(240), whole(250),
+               whole(3), fw_arg_ints((int64_t[]){1, 1, 1}, 3)),
+          3, 0.5);
+}
+
 int main(void) {
     numbers = malloc((ELEMENTS + 4) * sizeof *numbers);
     seed_random(0);
     for (int64_t i = 0; i < ELEMENTS + 4; i++)
         numbers[i] = (float)random_between(-3, 3);
-    const struct CMUnitTest tests[] = {cmocka_unit_test(reductions),
-                                       cmocka_unit_test(losses_need_no_temporary),
-                                       cmocka_unit_test(softmaxes), cmocka_unit_test(layer_norms),
-                                       cmocka_unit_test(channel_norms)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(reductions),    cmocka_unit_test(losses_need_no_temporary),
+        cmocka_unit_test(softmaxes),     cmocka_unit_test(layer_norms),
+        cmocka_unit_test(channel_norms), cmocka_unit_test(group_norms_of_few_pixels)};
     const int failures = cmocka_run_group_tests(tests, NULL, NULL);
     free(numbers);
     return failures;

@@ -99,10 +99,11 @@ static void row_moments(const fw_affine_rows *tile, double eps, double *variance
     FOR_VECTOR_STORAGE(tile->storage, measure_rows, tile, eps, variances, means);
 }
 
-FW_INLINE void sum_rows(fw_dtype storage, const fw_affine_rows *tile, lane centre, double *of_grad,
-                        double *of_products) {
+FW_INLINE void sum_rows(fw_dtype storage, const fw_affine_rows *tile, const double *centres,
+                        double *of_grad, double *of_products) {
     const row_groups groups = groups_of(tile->columns);
     for (int64_t row = 0; row < tile->rows; row++) {
+        const lane centre = (lane)centres[row];
         real sums[REALS], products[REALS], grad[REALS];
         sum_levels levels[2];
         clear(sums);
@@ -125,9 +126,9 @@ FW_INLINE void sum_rows(fw_dtype storage, const fw_affine_rows *tile, lane centr
     }
 }
 
-static void row_sums(const fw_affine_rows *tile, double centre, double *of_grad,
+static void row_sums(const fw_affine_rows *tile, const double *centres, double *of_grad,
                      double *of_products) {
-    FOR_VECTOR_STORAGE(tile->storage, sum_rows, tile, (lane)centre, of_grad, of_products);
+    FOR_VECTOR_STORAGE(tile->storage, sum_rows, tile, centres, of_grad, of_products);
 }
 
 const fw_channel_kernels FW_VARIANT(fw_channel) = {row_moments, row_sums, run};

@@ -1,6 +1,7 @@
 // The channel norm. It takes three steps:
 //
-// 1. Two sums for each channel or group: a reduction's, or its own of each long plane.
+// 1. Two sums for each channel or group: a reduction's, or its own of each long plane or of a
+//    sample's few pixels.
 // 2. Those give each channel its coefficients, and the small outputs their values.
 // 3. One pass makes (x - centre) slope + level, to which a backward adds grad gain.
 //
@@ -8,11 +9,16 @@
 // are too few of those for the workers, each step is a pass, with the same bits.
 #include "engines/norm/channels.h"
 
+#include <math.h>
+
 #include "base/element.h"
 #include "base/tier.h"
+#include "engines/reduce/folds.h"
+#include "loops/tile.h"
 
 FW_VARIANT_TABLE(fw_channel_kernels, fw_channel, f32, f64);
 FW_VARIANT_TABLE(fw_coefficient_kernels, fw_coefficients, f32, f64);
+FW_VARIANT_TABLE(fw_folders, fw_totals, f32, f64);
 
 enum {
     TILE = 8192,          // Elements, which bury the cost of a block of coefficients.
@@ -20,17 +26,27 @@ enum {
     BLOCK_CHANNELS = 256, // Their arrays of doubles stay in L1.
     COST_PER_CHANNEL = 8,
     EVEN_SHARE = 4, // Tasks for each worker, with which they finish at about the same time.
-    // A plane that it sums itself. Those of a batch norm are far apart, and so must be longer.
+    // A plane that it sums itself. Those of a batch of several are far apart, and so must be
+    // longer.
     SHORTEST_PLANE = 32,
     SHORTEST_BATCH_PLANE = 128,
     // One task sums a plane or a group, so it may be longer than this only among so many.
     LONGEST_SUM = 32768,
     MANY_SUMS = 192,
+    // Pixels that it sums itself. More repay a reduction's passes.
+    MOST_PIXELS = 256,
+    PIXEL_CHANNELS = 512, // In a block of those, since whole pixels are the quickest to read.
+    // It sums their channels in multiples of this, with which a fold stays within its arrays.
+    FOLDED_CHANNELS = FW_FOLD_GROUP_BYTES / sizeof(float),
 };
 
 bool fw_norm_sums_itself(const fw_norm *what) {
-    return !what->uses_running && !what->channels_last &&
-           what->positions >= (what->per_sample ? SHORTEST_PLANE : SHORTEST_BATCH_PLANE) &&
+    if (what->channels_last)
+        return what->per_sample && what->positions <= MOST_PIXELS &&
+               what->channels % FOLDED_CHANNELS == 0;
+    const bool far_apart = !what->per_sample && what->samples > 1;
+    return !what->uses_running &&
+           what->positions >= (far_apart ? SHORTEST_BATCH_PLANE : SHORTEST_PLANE) &&
            (what->positions <= LONGEST_SUM || what->samples * what->channels >= MANY_SUMS);
 }
 
@@ -64,6 +80,63 @@ FW_INLINE fw_affine_rows tile_at(const fw_channel_block *block, int64_t sample, 
     return tile;
 }
 
+// Some channels of a sample.
+FW_INLINE fw_affine_rows channels_at(const fw_channel_block *block, int64_t sample, int64_t first,
+                                     int64_t count) {
+    const fw_norm *what = &((const fw_channel_state *)block->job->state)->what;
+    return what->channels_last ? tile_at(block, sample, 0, first, what->positions, count)
+                               : tile_at(block, sample, first, 0, count, what->positions);
+}
+
+// The forward's mean for each of those, in the workspace.
+static void load_means(const fw_channel_block *block, int64_t sample, int64_t first,
+                       int64_t count) {
+    const fw_channel_state *state = block->job->state;
+    const fw_dtype dtype = block->job->tensors[FW_NORM_MEAN].dtype;
+    const char *given = block->data[FW_NORM_MEAN];
+    const int64_t size = state->group_size,
+                  start = state->what.per_sample ? sample * state->what.groups : 0;
+    double *means = (double *)block->workspace;
+    for (int64_t i = 0, group = first / size; i < count; group++) {
+        const double mean = fw_load_float(dtype, given, start + group);
+        for (const int64_t end = fw_min((group + 1) * size - first, count); i < end; i++)
+            means[i] = mean;
+    }
+}
+
+// Folds some channels across a sample's pixels with a reduction's kernels. A backward's centres are
+// in the workspace. Moments are about the first pixel, and in float64 then again about the mean.
+static void sum_pixels(const fw_channel_block *block, int64_t sample, int64_t first, int64_t count,
+                       double *const *sums) {
+    const fw_channel_state *state = block->job->state;
+    const fw_affine_rows tile = channels_at(block, sample, first, count);
+    const fw_folders *totals = fw_totals[fw_compute_dtype(tile.storage)][block->job->tier];
+    const int64_t size = fw_size_of(tile.storage);
+    double *centres = (double *)block->workspace;
+    const fw_fold fold = {tile.x,
+                          tile.grad ? tile.grad : tile.x,
+                          tile.pitch * size,
+                          tile.pitch * size,
+                          tile.rows,
+                          count,
+                          tile.storage,
+                          centres,
+                          .parts = {(char *)sums[0], (char *)sums[1]},
+                          .scratch = (char *)(centres + count)};
+    if (state->what.backward) {
+        totals->folders[FW_COMOMENTS].across(&fold);
+        return;
+    }
+    fw_copy_tile(block->job->tier, &(fw_tile){fold.parts[1], FW_FLOAT64, 0, sizeof(double)},
+                 &(fw_tile){(char *)tile.x, tile.storage, 0, size}, 1, count);
+    for (int round = 0; round <= (tile.storage == FW_FLOAT64); round++) {
+        for (int64_t i = 0; i < count; i++)
+            centres[i] = isfinite(sums[1][i]) ? sums[1][i] : 0;
+        totals->folders[FW_MOMENTS].across(&fold);
+        totals->finish(FW_VARIANCE, (double)tile.rows, 0, centres, fold.parts, count);
+    }
+}
+
 // The first step for some parts of a sample.
 static void sum_parts(const fw_channel_block *block, int64_t sample, int64_t first, int64_t count) {
     const fw_channel_state *state = block->job->state;
@@ -71,20 +144,19 @@ static void sum_parts(const fw_channel_block *block, int64_t sample, int64_t fir
     const int64_t planes = state->group_size / state->parts,
                   place = sample * what->groups * state->parts + first;
     double *sums[] = {fw_channel_sums(block, 0) + place, fw_channel_sums(block, 1) + place};
+    if (what->backward)
+        load_means(block, sample, first, count);
+    if (what->channels_last) {
+        sum_pixels(block, sample, first, count, sums);
+        return;
+    }
     fw_affine_rows tile =
         tile_at(block, sample, first * planes, 0, count, planes * what->positions);
     tile.pitch = tile.columns;
-    if (!what->backward)
+    if (what->backward)
+        state->kernels->sums(&tile, (const double *)block->workspace, sums[0], sums[1]);
+    else
         state->kernels->moments(&tile, what->eps, sums[0], sums[1]);
-    for (int64_t done = 0; done < count && what->backward; done += tile.rows) {
-        const int64_t group = (first + done) / state->parts;
-        tile = tile_at(block, sample, first + done, 0,
-                       fw_min((group + 1) * state->parts - first, count) - done, what->positions);
-        const double mean =
-            fw_load_float(block->job->tensors[FW_NORM_MEAN].dtype, block->data[FW_NORM_MEAN],
-                          (what->per_sample ? sample * what->groups : 0) + group);
-        state->kernels->sums(&tile, mean, sums[0] + done, sums[1] + done);
-    }
 }
 
 static void run_sums(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
@@ -149,8 +221,8 @@ static void run_all_steps(const fw_job *job, char *const *data, fw_tasks *tasks,
         find_coefficients(&block);
         for (int64_t layer = state->layers; layer-- > 0;) {
             const fw_affine_rows tile =
-                tile_at(&block, block.set + layer, block.first * state->group_size, 0,
-                        block.groups * state->group_size, state->what.positions);
+                channels_at(&block, block.set + layer, block.first * state->group_size,
+                            block.groups * state->group_size);
             state->kernels->affine(&tile);
         }
     }
@@ -172,16 +244,20 @@ static fw_status add_own_sums(fw_job *job, fw_channel_state *state, bool *fused)
     const fw_norm *what = &state->what;
     const int64_t elements = job->spans[FW_NORM_INPUT].count,
                   length = state->group_size * what->positions;
-    const bool by_channel =
-        what->backward || (length > LONGEST_SUM && what->samples * what->groups < MANY_SUMS);
+    const bool by_channel = what->backward || what->channels_last ||
+                            (length > LONGEST_SUM && what->samples * what->groups < MANY_SUMS);
     state->layers = what->samples / state->sets;
     state->parts = by_channel ? state->group_size : 1;
     const int64_t parts = what->groups * state->parts;
     for (int i = 0; i < 2; i++)
         state->sums[i] =
             fw_reserve(&job->shared_size, what->samples * parts * (int64_t)sizeof(double));
-    const fw_partition blocks =
-        fw_partition_axis(what->groups, fw_max(TILE / length / state->layers, 1), 1);
+    int64_t groups = fw_max(TILE / length / state->layers, 1);
+    if (what->channels_last)
+        groups = fw_max(PIXEL_CHANNELS / state->group_size, 1);
+    while (what->channels_last && groups * state->group_size % FOLDED_CHANNELS)
+        groups++;
+    const fw_partition blocks = fw_partition_axis(what->groups, groups, 1);
     const int64_t workers = fw_job_workers(job, 2 * elements);
     *fused = workers == 1 || state->sets * blocks.count >= EVEN_SHARE * workers;
     if (*fused) {
@@ -189,7 +265,10 @@ static fw_status add_own_sums(fw_job *job, fw_channel_state *state, bool *fused)
         return fw_add_pass(
             job, (fw_pass){run_all_steps, state->sets * blocks.count, .cost = 2 * elements});
     }
-    state->part_cut = fw_partition_axis(parts, fw_max(TILE * state->parts / length, 1), 1);
+    int64_t each = fw_max(TILE * state->parts / length, 1);
+    each = what->channels_last ? fw_round_up(each, NARROWEST_TILE) : each;
+    // Their centres borrow a block's arrays, which have room for twice so many.
+    state->part_cut = fw_partition_axis(parts, fw_min(each, BLOCK_CHANNELS), 1);
     return fw_add_pass(
         job, (fw_pass){run_sums, what->samples * state->part_cut.count, .cost = elements});
 }

@@ -20,8 +20,9 @@ typedef struct {
 // The first two take rows of at least FW_LINE_GROUP_BYTES, and prefetch the result.
 typedef struct {
     void (*moments)(const fw_affine_rows *tile, double eps, double *variances, double *means);
-    // Of grad, and of grad (x - centre).
-    void (*sums)(const fw_affine_rows *tile, double centre, double *of_grad, double *of_products);
+    // Of grad, and of grad (x - centre), with a centre for each row.
+    void (*sums)(const fw_affine_rows *tile, const double *centres, double *of_grad,
+                 double *of_products);
     void (*affine)(const fw_affine_rows *tile);
 } fw_channel_kernels;
 

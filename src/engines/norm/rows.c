@@ -25,6 +25,7 @@ enum {
     SHORT_PLANE = 32,
     FEW_PIXELS = 4,
     SMALL_SAMPLE = 4096,
+    MANY_GROUPS = 32,  // Of one channel each, which fill the vectors of those coefficients.
     MANY_SAMPLES = 16, // So many repay widening parameters that are halves.
 };
 
@@ -35,6 +36,10 @@ typedef struct {
 } row_state;
 
 bool fw_norm_suits_rows(const fw_norm *what) {
+    // As rows, an instance norm's short planes would each be padded in a buffer.
+    if (what->groups == what->channels && what->groups >= MANY_GROUPS && what->positions > 1 &&
+        what->positions < SHORT_PLANE)
+        return false;
     const bool small =
         what->channels * what->positions <= SMALL_SAMPLE && what->samples >= MANY_SAMPLES;
     return what->per_sample &&
