@@ -5,6 +5,7 @@
 
 #include "fatwood/base.h"
 
+typedef struct fw_arg fw_arg;
 typedef struct fw_plan fw_plan;
 
 // A flag from fw_plan_output(): an `out` argument that PyTorch resizes without its usual warning.
@@ -30,5 +31,13 @@ FW_API bool fw_plan_prefers_torch(const fw_plan *plan);
 
 // Whether it is the second of those.
 FW_API bool fw_plan_torch_warns(const fw_plan *plan);
+
+// The argument of this overload, such as add's `alpha`, whose floats decide nothing in a plan. It
+// is -1 if there is none.
+FW_API int fw_scale_argument(const char *name);
+
+// Takes new floats for that argument, which is otherwise as it was planned. No thread may be
+// running the plan. False if one does not fit, and the plan is then spoilt.
+FW_API bool fw_plan_rescale(fw_plan *plan, const fw_arg *scale);
 
 #endif

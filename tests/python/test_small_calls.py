@@ -135,3 +135,25 @@ def test_a_long_list_s_kept_plan_serves_only_the_same_call(on_fatwood):
     items[1] = items[0]
     torch._foreach_add_(items, 1.0)
     assert items[0].tolist() == [5] * 4
+
+
+SCALED = {
+    "add": lambda x, y, scale: torch.add(x[0], y[0], alpha=scale),
+    "add out": lambda x, y, scale: torch.add(
+        x[0], y[0], alpha=scale, out=torch.empty(40).cdouble()
+    ),
+    "lerp": lambda x, y, scale: x[0].clone().lerp_(y[0], scale),
+    "addcdiv": lambda x, y, scale: torch.addcdiv(x[0], y[0], y[0], value=scale),
+    "empty": lambda x, y, scale: torch.addcmul(x[1], y[1], y[1], value=scale),
+    "list": lambda x, y, scale: torch._foreach_add(x, y, alpha=scale),
+    "scalars": lambda x, y, scale: torch._foreach_addcmul(x, y, y, [scale, scale, 2, -scale]),
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.complex128])
+@pytest.mark.parametrize("call", SCALED)
+def test_a_kept_plan_takes_each_calls_scale(call, dtype):
+    x = [(torch.arange(size) % 5).to(dtype) for size in (40, 0, 3, 7)]
+    y = [(1 + torch.arange(len(each)) % 2).to(dtype) for each in x]
+    for scale in (0.5, -0.25, 2, 0.75, 1e300, 0.75, 0.0, 4.0):
+        compare(lambda scale=scale: SCALED[call](x, y, scale))

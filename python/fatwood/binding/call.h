@@ -29,6 +29,7 @@ struct Form {
     bool resizes = false;                 // They are `out=` arguments.
     bool fills = false;                   // Every element of them is written.
     bool bumps_versions = false;          // No kernel above this one does it for them.
+    int scale = -1;                       // As from fw_scale_argument().
     std::vector<Kind> kinds;
 
     bool is_output(size_t argument) const { return argument - first_output < outputs; }
@@ -273,7 +274,7 @@ class Call {
                 arguments.allow_resize(i);
         if (stream)
             arguments.mark_host_tensors();
-        const Plan owner(name, {arguments.data(), arguments.size()},
+        const Plan owner(name, {arguments.data(), arguments.size()}, form.scale,
                          {FW_TIER_DEFAULT, to_dtype(c10::get_default_dtype_as_scalartype()),
                           nullptr, 0, TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR, nullptr,
                           stream != nullptr, cuda != nullptr});

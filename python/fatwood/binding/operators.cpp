@@ -65,6 +65,7 @@ void take_over(Side &side, size_t index) {
     if (!overload.name) {
         overload.name = fw_operator_name(index);
         overload.form = form_of(op->schema());
+        overload.form.scale = fw_scale_argument(overload.name);
         overload.key = side.key;
         overload.cuda = side.cuda;
         // A forced tier runs every call.

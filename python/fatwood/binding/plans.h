@@ -4,6 +4,7 @@
 
 #include <c10/util/SmallVector.h>
 
+#include <fatwood/binding.h>
 #include <fatwood/fatwood.h>
 
 #include <array>
@@ -18,14 +19,17 @@
 
 namespace fatwood {
 
-// All that a plan depends on, as words.
+// All that a plan depends on, as words. That leaves out the floats of the argument `scale`.
 class PlanKey {
   public:
-    PlanKey(const char *name, std::span<const fw_arg> args, const fw_options &options) {
+    PlanKey(const char *name, std::span<const fw_arg> args, const fw_arg *scale,
+            const fw_options &options) {
         add(reinterpret_cast<intptr_t>(name));
         add(options.default_dtype | options.launch_only << 8 | int64_t{fw_float_mode()} << 16);
-        for (const fw_arg &arg : args)
+        for (const fw_arg &arg : args) {
+            in_scale = &arg == scale;
             add(arg);
+        }
         // Work is cut to suit the threads. Asking for their number would slow a tiny call.
         if (elements > most_for_any_threads)
             add(torch_runner().threads);
@@ -40,6 +44,7 @@ class PlanKey {
     }
 
     c10::SmallVector<int64_t, 80> words;
+    bool omits_floats = false;
 
   private:
     static constexpr size_t longest = 65536, most_for_any_threads = 1024;
@@ -73,6 +78,10 @@ class PlanKey {
 
     void add(const fw_scalar &scalar) {
         add(scalar.kind);
+        if (in_scale && scalar.kind == FW_SCALAR_FLOAT) {
+            omits_floats = true;
+            return;
+        }
         add(scalar.kind <= FW_SCALAR_INT ? scalar.integer : std::bit_cast<int64_t>(scalar.real));
         if (scalar.kind == FW_SCALAR_COMPLEX)
             add(std::bit_cast<int64_t>(scalar.imaginary));
@@ -101,20 +110,23 @@ class PlanKey {
 
     uint64_t mixed = 0;
     size_t elements = 0;
+    bool in_scale = false;
 };
 
 // A plan, or null if the call was refused. While it lives, no other call can have it or replace it.
 class Plan {
   public:
-    Plan(const char *name, std::span<const fw_arg> args, fw_options options) {
-        const PlanKey key(name, args, options);
+    Plan(const char *name, std::span<const fw_arg> args, int scale_argument, fw_options options) {
+        const fw_arg *scale = scale_argument < 0 ? nullptr : &args[scale_argument];
+        const PlanKey key(name, args, scale, options);
         if (key.is_whole()) {
             place = &cache[key.hash() % cache.size()];
             held.reset(place->exchange(nullptr, std::memory_order_acquire));
         }
         if (!held)
             held = std::make_unique<Held>();
-        if (held->plan && key.matches(held->key))
+        if (held->plan && key.matches(held->key) &&
+            (!key.omits_floats || fw_plan_rescale(held->plan, scale)))
             return;
         held->forget();
         held->declined = false;

@@ -149,6 +149,7 @@ fw_status fw_pointwise_infer(fw_plan *plan, const fw_arg *args) {
     const bool changes_nothing = call.traits & KEEPS_INTEGERS && fw_is_integral(call.dtype);
     state->formula = changes_nothing ? FW_FORMULA(identity, 1, 0) : call.formula;
     state->guard = call.guard;
+    state->map.chain.steps = NULL; // Until it is lowered, which an empty call never is.
     state->dtype = call.dtype;
     FW_TRY(convert_scalars(plan, &call, count, state));
     plan->casts_outputs = !(call.traits & (NO_CAST | SAME_DTYPES));

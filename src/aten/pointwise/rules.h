@@ -19,6 +19,7 @@ enum {
     CONTIGUOUS = 1 << 23,
     SWAPS = 1 << 24,             // The formula takes the first two tensors in the other order.
     UNCHECKED_SCALARS = 1 << 25, // One that is too large becomes infinite, and is not refused.
+    LAST_SCALES = 1 << 26, // The last argument is the one scalar, and its value decides nothing.
 };
 
 typedef struct {
