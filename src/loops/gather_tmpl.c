@@ -73,8 +73,8 @@ static void compile(fw_gather *gather) {
     }
     if (bytes < VECTOR_BYTES || end - begin < LANE128_BYTES || begin < INT32_MIN || end > INT32_MAX)
         return;
-    // With more layers than items in a 128-bit lane, moving the items one by one is as quick.
-    const int most = (int)fw_min(FW_GATHER_MAX_LAYERS, fw_max(LANE128_BYTES / size, 2));
+    // With as many layers as items in a 128-bit lane, moving the items one by one is as quick.
+    const int most = (int)fw_min(FW_GATHER_MAX_LAYERS, fw_max(LANE128_BYTES / size - 1, 2));
     int64_t layers = 0;
     place next = {0, 0};
     for (int64_t at = 0; at < layer_size(gather) && layers <= most; at += LANE128_BYTES) {

@@ -7,6 +7,7 @@ enum {
     LONG_LINE_BYTES = 32768, // Without them. The prefetchers need long runs.
     SHORT_LINE_BYTES = 128,  // A shorter line is mostly overhead, so it takes in the next axis.
     MIN_LINE_ITEMS = 16,
+    TRANSPOSED_ITEMS = 256,      // Each may take a cache line.
     MIN_PLANE_BYTES = 1024,      // A smaller plane is gathered as quickly as it is copied.
     MAX_PLANE_BYTES = 128 << 10, // A larger one has left the cache by then.
     BATCH = 128,                 // Lines per call of the kernel.
@@ -212,7 +213,12 @@ fw_status fw_schedule_remap(fw_job *job, const fw_iterator *axes, const fw_index
         is_plain_copy(&inner, remap->item_size) && inner.size * remap->item_size >= LINE_BYTES;
     const int64_t line_bytes =
         long_copy || remap->item_size > FW_GATHER_MAX_ITEM ? LONG_LINE_BYTES : LINE_BYTES;
-    choose_line(remap, fw_max(line_bytes / remap->item_size, MIN_LINE_ITEMS));
+    // Neighbouring lines of a transposed source read the same cache lines, which should stay in L1.
+    const bool transposed =
+        axis_at(remap, 1).from_stride == remap->item_size && inner.from_stride > remap->item_size;
+    const int64_t items =
+        fw_min(line_bytes / remap->item_size, transposed ? TRANSPOSED_ITEMS : line_bytes);
+    choose_line(remap, fw_max(items, MIN_LINE_ITEMS));
     job->workspace_size = long_copy ? fw_gather_size(1, FW_GATHER_MAX_ITEM)
                                     : fw_gather_size(remap->line_items, remap->item_size);
     const int64_t chunks = fw_ceil_div(remap->line_axes[remap->line_rank - 1].size, remap->chunk);

@@ -118,10 +118,15 @@ static problem make_problem(fw_dtype dtype, buffer *tensors) {
     problem p = {2 + (int)random_below(2), random_below(3), random_below(3), random_below(2),
                  .in = {0}};
     random_image_sizes(p.axes, p.in);
+    // Tiny samples share blocks.
+    const bool tiny = !random_below(4);
+    for (int axis = 0; tiny && axis < p.axes + 2; axis++)
+        p.in[axis] = 1 + random_below(axis == 0 ? 70 : axis == 1 ? 18 : 4);
     p.out[0] = p.grid[0] = p.in[0];
     p.out[1] = p.in[1];
     p.grid[p.axes + 1] = p.axes;
     int64_t left = (random_below(8) ? 600 : 9000) / p.in[1] / (p.mode == FW_GRID_CUBIC ? 4 : 1) + 1;
+    left = tiny ? 4 : left;
     for (int axis = p.axes - 1; axis >= 0; axis--) {
         p.out[2 + axis] = p.grid[1 + axis] =
             1 + random_below(axis ? (int64_t)sqrt((double)left) * 2 : left);

@@ -183,6 +183,34 @@ static void test_max_pooling(void **unused) {
     }
 }
 
+// The lanes share each window, and must agree on the first of its ties or the last of its NaNs.
+static void test_large_windows(void **unused) {
+    (void)unused;
+    static const fw_dtype dtypes[] = {FW_FLOAT32, FW_FLOAT16, FW_BFLOAT16, FW_FLOAT64};
+    for (uint64_t seed = 0; seed < case_count(120); seed++) {
+        seed_random(seed);
+        const int64_t channels = 1 + random_below(2), count = 1 + random_below(2),
+                      width = count * (9 + random_below(200)), height = 1 + 600 / width * count;
+        const problem p = {2,
+                           true,
+                           .in = {1, channels, height, width},
+                           {1, channels, 1, count},
+                           {1, height, width},
+                           {1, 1, count}};
+        const fw_dtype dtype = PICK(dtypes);
+        const buffer self = make_buffer(dtype, 4, p.in, seed % 5 ? CONTIGUOUS : CHANNELS_LAST),
+                     outputs[] = {make_buffer(dtype, 4, p.out, CONTIGUOUS),
+                                  make_buffer(FW_INT64, 4, p.out, CONTIGUOUS)};
+        const fw_tensor *x = &self.tensor;
+        if (seed % 3 == 0)
+            spoil(x);
+        for (int64_t i = 0; seed % 3 == 1 && i < fw_element_count(x); i++)
+            memmove(element_at(x, x, i), element_at(x, x, random_below(3)), fw_dtype_size(dtype));
+        check_forward(&p, &self, outputs);
+        unguard(self.memory), unguard(outputs[0].memory), unguard(outputs[1].memory);
+    }
+}
+
 static void test_an_index_out_of_range_touches_nothing(void **unused) {
     (void)unused;
     static const int64_t bad[] = {-2, 120000, INT64_MAX, INT64_MIN};
@@ -210,6 +238,7 @@ static void test_an_index_out_of_range_touches_nothing(void **unused) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_max_pooling),
+        cmocka_unit_test(test_large_windows),
         cmocka_unit_test(test_an_index_out_of_range_touches_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

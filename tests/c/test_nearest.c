@@ -166,6 +166,15 @@ static void test_rows_longer_than_a_line(void **unused) {
                   CHANNELS_LAST, CHANNELS_LAST);
 }
 
+// The backward scatters these, in place if it can.
+static void test_shrinking_long_rows(void **unused) {
+    (void)unused;
+    const problem p = {false, 3, {2, 6, 5000}, {2, 6, 1300}, {0}};
+    check_forward(&p, FW_FLOAT32, CHANNELS_LAST, CONTIGUOUS);
+    check_backward(&p, FW_FLOAT32, CONTIGUOUS, CONTIGUOUS);
+    check_backward(&p, FW_BFLOAT16, CONTIGUOUS, CONTIGUOUS);
+}
+
 static void test_extreme_scales_stay_in_bounds(void **unused) {
     (void)unused;
     static const double scales[] = {1e-310, 1e-30, 1e30, 1e308, -1};
@@ -182,6 +191,7 @@ int main(void) {
         cmocka_unit_test(test_backward),
         cmocka_unit_test(test_axes_too_long_for_float32),
         cmocka_unit_test(test_rows_longer_than_a_line),
+        cmocka_unit_test(test_shrinking_long_rows),
         cmocka_unit_test(test_extreme_scales_stay_in_bounds),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -13,8 +13,9 @@ typedef struct {
     fw_volume input, grid, output, input_gradient, grid_gradient;
     fw_tiling blocks; // Of one sample's points.
     int64_t block_count;
+    int64_t batch;         // Small samples that share a block. They then count as one below.
     fw_partition channels; // A task of the forward is a block in one piece of them.
-    int64_t coordinates, along[3], slopes, taps[3], values, products; // Offsets into the workspace.
+    int64_t coordinates, origins, along[3], slopes, taps[3], values, products; // In the workspace.
 
     // A task of the backward is one of a sample's `parts`. Each has a share of the grid's gradient,
     // and some also have all of the input's gradient for `width` channels.

@@ -23,6 +23,7 @@ static fw_tap_arrays tap_arrays(char *workspace, const int64_t *offsets) {
 static worker start_worker(const fw_job *job, char *workspace, char *input, char *grid,
                            char *output) {
     const fw_grid *state = job->state;
+    memset(workspace + state->origins, 0, state->rule.capacity * sizeof(int32_t));
     return (worker){job->tier,
                     state,
                     workspace,
@@ -31,6 +32,7 @@ static worker start_worker(const fw_job *job, char *workspace, char *input, char
                     output,
                     fw_compute_dtype(state->input.dtype),
                     .points = {0, workspace + state->coordinates,
+                               (int32_t *)(workspace + state->origins),
                                tap_arrays(workspace, state->along), workspace + state->slopes,
                                tap_arrays(workspace, state->taps)}};
 }
@@ -46,13 +48,19 @@ static fw_volume block_of(worker *w, const fw_volume *tensor, char *data, int64_
 // The kernels' arrays, one for each of a volume's channels.
 static fw_volume arrays_like(const worker *w, void *arrays, const fw_volume *volume) {
     fw_volume dense = fw_dense_volume(arrays, w->compute, volume->sizes, false);
+    dense.strides[FW_AXIS_N] = dense.strides[FW_AXIS_C];
     dense.strides[FW_AXIS_C] = w->state->rule.capacity * fw_size_of(w->compute);
     return dense;
+}
+
+static int64_t samples_from(const fw_grid *state, int64_t sample) {
+    return fw_min(state->batch, state->input.sizes[FW_AXIS_N] - sample);
 }
 
 static void choose_block(worker *w, int64_t sample, int64_t number) {
     w->block = fw_tile_region(&w->state->blocks, number);
     w->block.begin[FW_AXIS_N] = sample;
+    w->block.sizes[FW_AXIS_N] = samples_from(w->state, sample);
     w->points.count = fw_count_of(w->block.sizes);
 }
 
@@ -72,6 +80,13 @@ static void open_block(worker *w, int64_t sample, int64_t number, const fw_volum
             strides[axis] = sampled->strides[FW_AXIS_W - axis] / fw_size_of(sampled->dtype);
     }
     fw_copy_volume(w->tier, &coordinates, &grid);
+    if (w->state->batch > 1)
+        memset(w->points.origins, 0, rule->capacity * sizeof(int32_t));
+    const int64_t each = coordinates.strides[FW_AXIS_N] / size,
+                  step = sampled->strides[FW_AXIS_N] / fw_size_of(sampled->dtype);
+    for (int64_t n = 1; n < grid.sizes[FW_AXIS_N]; n++)
+        for (int64_t i = n * each; i < (n + 1) * each; i++)
+            w->points.origins[i] = (int32_t)(n * step);
     w->state->kernels->locate(rule, &w->points, strides, slopes);
 }
 
@@ -106,7 +121,7 @@ void fw_run_grid(const fw_job *job, char *const *data, fw_tasks *tasks, char *wo
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
         int64_t index[3];
         fw_unravel(task, (int64_t[]){w.state->block_count, channels->count, INT64_MAX}, 3, index);
-        open_block(&w, index[2], index[0], &w.state->input, false);
+        open_block(&w, index[2] * w.state->batch, index[0], &w.state->input, false);
         const int64_t first = index[1] * channels->length;
         sample_block(&w, first, first + fw_piece_length(channels, index[1]));
     }
@@ -143,8 +158,9 @@ static void scatter_channels(worker *w, int64_t sample, int64_t first, char *res
     const fw_grid *state = w->state;
     const int64_t *sizes = state->input.sizes,
                   width = fw_min(state->width, sizes[FW_AXIS_C] - first);
-    const fw_region planes = {{sample, first},
-                              {1, width, sizes[FW_AXIS_D], sizes[FW_AXIS_H], sizes[FW_AXIS_W]}};
+    const fw_region planes = {
+        {sample, first},
+        {samples_from(state, sample), width, sizes[FW_AXIS_D], sizes[FW_AXIS_H], sizes[FW_AXIS_W]}};
     const fw_volume to = fw_crop(&state->input_gradient, result, &planes),
                     sums = fw_staged_volume(&state->sums, w->workspace, &to);
     fw_clear_volume(w->tier, &sums);
@@ -165,7 +181,7 @@ void fw_run_grid_backward(const fw_job *job, char *const *data, fw_tasks *tasks,
     const fw_grid *state = w.state;
     const int64_t each = fw_ceil_div(state->block_count, state->parts);
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
-        const int64_t sample = task / state->parts, part = task % state->parts;
+        const int64_t sample = task / state->parts * state->batch, part = task % state->parts;
         if (state->wants_input_gradient && part % state->parts_per_group == 0)
             scatter_channels(&w, sample, part / state->parts_per_group * state->width, data[3]);
         for (int64_t block = part * each; block < fw_min((part + 1) * each, state->block_count);

@@ -34,12 +34,13 @@ typedef struct {
 typedef struct {
     int64_t count;
     void *coordinates;   // One for each axis. Elements past `count` are read, and ignored.
+    int32_t *origins;    // The offset of each point's sample.
     fw_tap_arrays along; // `side` taps for each axis,
     void *slopes;        // and their weights' derivatives.
     fw_tap_arrays taps;
 } fw_points;
 
-// Some channels of one sample, in which a tap's offset counts elements.
+// Some channels of a block's samples, in which a tap's offset counts elements.
 typedef struct {
     const char *data;
     fw_dtype dtype;
@@ -49,7 +50,7 @@ typedef struct {
 
 typedef struct {
     int lanes;
-    // Fills in the rest of `points` from its coordinates. The slopes, only if asked.
+    // Fills in the rest of `points` from its coordinates and origins. The slopes, only if asked.
     void (*locate)(const fw_sampling *rule, const fw_points *points, const int64_t *strides,
                    bool slopes);
     // Writes an array for each channel.

@@ -96,7 +96,8 @@ FW_INLINE void combine_axes(int side, bool deep, fw_sampling rule, fw_points poi
         for (int64_t at = 0; at < points.count; at += LANES) {
             real weight = get(along.weights, &rule, h, at),
                  inside = get(along.inside, &rule, h, at);
-            integers offsets = get_offsets(along.offsets, &rule, h, at);
+            integers offsets = get_offsets(along.offsets, &rule, h, at) +
+                               get_offsets(points.origins, &rule, 0, at);
             if (deep) {
                 weight *= get(along.weights, &rule, d, at);
                 inside = keep_if(inside, get(along.inside, &rule, d, at));
@@ -213,16 +214,44 @@ FW_INLINE void sample_group(fw_dtype storage, bool paired, const fw_sampling *ru
     }
 }
 
+// The few channels of a pixel lie together, so one load gets two. An odd one steps back.
+FW_INLINE void sample_colours(fw_dtype storage, int channels, fw_sampling rule, fw_points points,
+                              const char *from, void *to) {
+    const fw_tap_arrays taps = points.taps;
+    for (int64_t at = 0; at < points.count; at += LANES) {
+        real sums[GROUP] = {0};
+        for (int tap = 0; tap < rule.taps; tap++) {
+            const real weight = get(taps.weights, &rule, tap, at),
+                       inside = get(taps.inside, &rule, tap, at);
+#pragma GCC unroll 2
+            for (int c = 0; c < channels; c += 2) {
+                const int first = c + 1 < channels ? c : c - 1;
+                const pair x = gather_taps(storage, true, from + first * fw_size_of(storage),
+                                           taps.offsets + tap * rule.capacity + at);
+                if (first == c)
+                    sums[c] = multiply_add(weight, keep_if(inside, x.first), sums[c]);
+                sums[first + 1] = multiply_add(weight, keep_if(inside, x.second), sums[first + 1]);
+            }
+        }
+#pragma GCC unroll 4
+        for (int c = 0; c < channels; c++)
+            put(to, &rule, c, at, sums[c]);
+    }
+}
+
 FW_INLINE void sample_planes_as(fw_dtype storage, bool paired, fw_sampling rule, fw_points points,
                                 fw_channels from, void *to) {
     int64_t first = 0;
     for (; first + GROUP <= from.count; first += GROUP)
         sample_group(storage, paired, &rule, &points, from, first, GROUP, to);
-    // Unpaired, they are probably the few channels of a pixel, which share a cache line.
-    if (!paired && from.count - first == 3)
+    const bool together = !paired && from.stride == fw_size_of(storage);
+    const char *rest = from.data + (together ? first * from.stride : 0);
+    if (together && from.count - first == 3)
+        sample_colours(storage, 3, rule, points, rest, array_of(to, &rule, first));
+    else if (together && from.count - first == 2)
+        sample_colours(storage, 2, rule, points, rest, array_of(to, &rule, first));
+    else if (!paired && from.count - first == 3)
         sample_group(storage, paired, &rule, &points, from, first, 3, to);
-    else if (!paired && from.count - first == 2)
-        sample_group(storage, paired, &rule, &points, from, first, 2, to);
     else
         for (; first < from.count; first++)
             sample_group(storage, paired, &rule, &points, from, first, 1, to);
@@ -402,6 +431,8 @@ static void scatter(const fw_sampling *rule, const fw_points *points, const void
         scatter_as(*rule, *points, gradients, width, stride, 1, to);
     else if (width == 1)
         scatter_as(*rule, *points, gradients, 1, 1, GROUP, to);
+    else if (width == 2)
+        scatter_as(*rule, *points, gradients, 2, stride, GROUP, to);
     else if (width == COLOURS)
         scatter_as(*rule, *points, gradients, COLOURS, stride, GROUP, to);
     else if (width == FW_SCATTERED_CHANNELS && stride == 1)

@@ -9,6 +9,7 @@ enum {
     LEAST_POINTS = 32, // Two of the widest vectors.
     MOST_POINTS = 256, // So that the channels' values stay in L1 too.
     WIDEST_VECTOR = 16,
+    BATCH_ELEMENTS = 2048,          // A sample with far fewer is mostly overhead.
     MOST_TRANSPOSED_SUMS = 1 << 20, // Elements: it bounds a worker's workspace.
     FEW_CHANNELS = 4,               // Enough to repay finding their taps.
     BLOCKS_PER_PART = 16,           // Neighbouring blocks read neighbouring memory.
@@ -43,6 +44,22 @@ static int64_t reserve_arrays(fw_job *job, int64_t count) {
                                                 fw_size_of(fw_compute_dtype(state->input.dtype)));
 }
 
+// As many samples as a block has room for, if they are small and their offsets fit 32 bits.
+static int64_t choose_batch(const fw_job *job) {
+    const fw_grid *state = job->state;
+    const int64_t samples = state->input.sizes[FW_AXIS_N];
+    if (fw_count_of(state->input.sizes) == 0)
+        return 1;
+    int64_t largest = 1;
+    for (int i = 0; i < job->tensor_count; i++) {
+        if (job->spans[i].end - job->spans[i].begin > INT32_MAX)
+            return 1;
+        largest = fw_max(largest, job->spans[i].count / samples);
+    }
+    const int64_t room = state->rule.capacity / fw_max(fw_count_of(state->blocks.sizes), 1);
+    return fw_max(fw_min(fw_min(room, samples), BATCH_ELEMENTS / largest), 1);
+}
+
 // `input` is the index of that tensor. The grid follows it.
 static fw_status schedule_points(fw_job *job, int input, int output, int64_t *cost) {
     static const fw_halving cuts[] = {{FW_AXIS_D, 1}, {FW_AXIS_H, 1}, {FW_AXIS_W, WIDEST_VECTOR}};
@@ -74,8 +91,11 @@ static fw_status schedule_points(fw_job *job, int input, int output, int64_t *co
     state->block_count = fw_count_of(state->blocks.sizes) == 0
                              ? 0
                              : fw_limit_tiles(&state->blocks, cuts, FW_COUNT(cuts), rule->capacity);
-    rule->capacity = fw_round_up(fw_max(fw_count_of(state->blocks.tile), 1), WIDEST_VECTOR);
+    state->batch = choose_batch(job);
+    rule->capacity =
+        fw_round_up(fw_max(state->batch * fw_count_of(state->blocks.tile), 1), WIDEST_VECTOR);
     state->coordinates = reserve_arrays(job, rule->axes);
+    state->origins = reserve_arrays(job, 1);
     for (int i = 0; i < 3; i++) {
         state->along[i] = reserve_arrays(job, INT64_C(3) * rule->side);
         state->taps[i] = reserve_arrays(job, rule->taps);
@@ -94,8 +114,9 @@ fw_status fw_schedule_grid(fw_job *job) {
     fw_grid *state = job->state;
     // Each piece of the channels finds the taps again, so they are cut only for idle workers.
     const int64_t channels = state->input.sizes[FW_AXIS_C],
-                  blocks = state->input.sizes[FW_AXIS_N] * state->block_count,
-                  pieces = fw_max(fw_ceil_div(fw_job_workers(job, cost), blocks), 1);
+                  blocks =
+                      fw_ceil_div(state->input.sizes[FW_AXIS_N], state->batch) * state->block_count,
+                  pieces = fw_max(fw_ceil_div(fw_job_workers(job, cost), fw_max(blocks, 1)), 1);
     state->channels = fw_partition_axis(
         channels, fw_max(channels / pieces / WIDEST_VECTOR, 1) * WIDEST_VECTOR, WIDEST_VECTOR);
     return fw_add_pass(job, (fw_pass){fw_run_grid, blocks * state->channels.count, .cost = cost});
@@ -120,9 +141,9 @@ static fw_status schedule_sums(fw_job *job, int tensor) {
     else if (in_place || plane <= MOST_TRANSPOSED_SUMS / FEW_CHANNELS)
         most = FEW_CHANNELS;
     state->width = fw_min(sizes[FW_AXIS_C], most);
-    state->sums =
-        in_place ? (fw_stage){.used = false}
-                 : fw_reserve_volume(&job->workspace_size, compute, plane * state->width, true);
+    state->sums = in_place ? (fw_stage){.used = false}
+                           : fw_reserve_volume(&job->workspace_size, compute,
+                                               state->batch * plane * state->width, true);
     return check_span(job, result, tensor);
 }
 
@@ -133,7 +154,7 @@ fw_status fw_schedule_grid_backward(fw_job *job) {
     cost += job->spans[INPUT_GRADIENT].count;
     fw_grid *state = job->state;
     const fw_sampling *rule = &state->rule;
-    const int64_t samples = state->input.sizes[FW_AXIS_N];
+    const int64_t samples = fw_ceil_div(state->input.sizes[FW_AXIS_N], state->batch);
     state->grid_gradient = grid_volume(&job->tensors[GRID_GRADIENT], rule->axes);
 
     state->slopes = reserve_arrays(job, INT64_C(3) * rule->side);

@@ -4,8 +4,10 @@
 #include "engines/resample/nearest/nearest.h"
 
 enum {
-    ROWS_PER_TABLE = 3, // Fewer do not repay making one.
-    SPARSE_RATIO = 4,   // From here on most sums are empty, and only scattering skips those.
+    ROWS_PER_TABLE = 3,    // Fewer do not repay making one.
+    ROWS_PER_SHRINK = 32,  // The same for a shrink, which is quicker to scatter.
+    SPARSE_RATIO = 4,      // From here on most sums are empty, and only scattering skips those.
+    LONG_SPARSE_RATIO = 2, // The same for long rows, which bury its overhead.
 };
 
 typedef struct {
@@ -47,12 +49,14 @@ static void start_chunk(worker *w, int64_t first, int64_t rows) {
     const int64_t gradients = w->end - w->begin;
     const bool wide = state->format.width >= state->kernels->lanes;
     const bool dense = state->dense_from && state->dense_to;
+    const int64_t least_rows = gradients < w->count ? ROWS_PER_SHRINK : ROWS_PER_TABLE;
+    const int64_t sparse_ratio = state->batch > 1 ? SPARSE_RATIO : LONG_SPARSE_RATIO;
     if (state->even_length && w->count >= state->kernels->lanes)
         w->method = BY_EVEN_RUNS;
     else if (dense && wide && gradients <= INT32_MAX)
         w->method = BY_ITEMS;
     else if (gradients <= state->capacity &&
-             (wide || (rows >= ROWS_PER_TABLE && gradients * SPARSE_RATIO > w->count)))
+             (wide || (rows >= least_rows && gradients * sparse_ratio > w->count)))
         w->method = BY_TABLE;
     else
         w->method = BY_SCATTER;
@@ -144,15 +148,20 @@ static void run_by_table(const worker *w) {
 static void run_by_scatter(const worker *w, fw_row row) {
     const int64_t width = w->state->format.width;
     const char *from = row.from;
-    memset(w->sums, 0, w->count * width * w->lane_size);
+    const bool computed = w->size == w->lane_size, to_tensor = computed && w->state->dense_to,
+               from_tensor = computed && w->state->dense_from && row.depth * row.height == 1;
+    char *sums = to_tensor ? row.to : w->sums;
+    memset(sums, 0, w->count * width * w->lane_size);
     for (int64_t at = w->begin; at < w->end; at += w->state->capacity) {
         const int64_t count = fw_min(w->state->capacity, w->end - at);
         row.from = from + (at - w->begin) * w->state->from.strides[FW_AXIS_W];
-        sum_down(w, &row, 1, count);
-        w->state->kernels->scatter(w->sums, w->items, width, &w->state->maps[2], at, count,
-                                   w->first, w->runs.starts);
+        if (!from_tensor)
+            sum_down(w, &row, 1, count);
+        w->state->kernels->scatter(sums, from_tensor ? row.from : w->items, width,
+                                   &w->state->maps[2], at, count, w->first, w->runs.starts);
     }
-    store_sums(w, &row, 1);
+    if (!to_tensor)
+        store_sums(w, &row, 1);
 }
 
 static void run_batch(worker *w) {

@@ -11,6 +11,7 @@ enum {
     EVEN_CHUNK = 16384,  // Even runs need no buffer.
     SHORT_ROW = 16,    // Elements, below which transposing planes costs less than a row's overhead.
     GROUP_PLANES = 32, // As many floats as AVX2 sums at once.
+    GROUP_ELEMENTS = 2048,  // Tiny planes come in larger groups, which else are mostly overhead.
     LARGEST_GROUPED = 8192, // Elements in a plane: it bounds a worker's workspace.
 };
 
@@ -98,7 +99,8 @@ static int64_t group_planes(fw_job *job, fw_nearest_backward *backward) {
         return 0;
     fw_merge_batch(tensors, 2);
     backward->groups = fw_start_tiling((int64_t[]){sizes[FW_AXIS_N], sizes[FW_AXIS_C], 1, 1, 1});
-    const int64_t groups = fw_limit_tiles(&backward->groups, cuts, FW_COUNT(cuts), GROUP_PLANES);
+    const int64_t groups = fw_limit_tiles(&backward->groups, cuts, FW_COUNT(cuts),
+                                          fw_max(GROUP_PLANES, GROUP_ELEMENTS / fw_max(plane, 1)));
     for (int i = 0; i < 2; i++) {
         fw_volume *staged = i ? &backward->to : &backward->from;
         staged->sizes[FW_AXIS_N] = 1;

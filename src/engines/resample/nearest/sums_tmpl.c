@@ -282,6 +282,13 @@ static void scatter(void *sums, const void *items, int64_t width, const fw_index
     sources[count] = -1;
     for (int64_t channel = 0; channel < width; channel++) {
         const lane *item = (const lane *)items + channel;
+        // In a shrink few sums have a second term to wait for.
+        if (map.out <= map.in) {
+#pragma GCC unroll 4
+            for (int64_t i = 0; i < count; i++)
+                ((lane *)sums)[sources[i] * width + channel] += item[i * width];
+            continue;
+        }
         for (int64_t i = 0; i < count;) {
             const int32_t source = sources[i];
             lane *to = (lane *)sums + source * width + channel, sum = *to;

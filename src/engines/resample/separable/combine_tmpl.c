@@ -196,18 +196,35 @@ FW_INLINE void spread_taps(lane *sums, lane x, const weight *weights, int step, 
         sums[tap * width] = multiply_add_lane(weights[tap * step], x, sums[tap * width]);
 }
 
+// Linear interpolation is mostly overhead unless it has a loop of its own. That spreads the items
+// from `i` on that have two taps within the range, and returns the next.
+FW_INLINE int64_t spread_pairs(fw_dtype storage, lane *to, const char *from, int64_t i,
+                               int64_t count, int64_t width, fw_tap_table table, fw_range range) {
+    for (; i < count; i++) {
+        const fw_taps taps = table.taps[i];
+        const int64_t first = taps.first - range.first;
+        if (taps.count != 2 || (uint64_t)first >= (uint64_t)range.count - 1)
+            break;
+        const weight *weights = (const weight *)table.weights + taps.weights;
+        const lane x = load_lane(storage, from + i * width * fw_size_of(storage));
+        lane *sums = to + first * width;
+        const lane second = multiply_add_lane(weights[table.weight_step], x, sums[width]);
+        sums[0] = multiply_add_lane(weights[0], x, sums[0]);
+        sums[width] = second;
+    }
+    return i;
+}
+
 // Each sum gets its terms in the same order as from the transposed table.
 FW_INLINE void spread_as(fw_dtype storage, lane *to, const char *from, int64_t count, int64_t width,
                          fw_tap_table table, fw_range range) {
-    for (int64_t i = 0; i < count; i++) {
+    for (int64_t i = 0;
+         (i = spread_pairs(storage, to, from, i, count, width, table, range)) < count; i++) {
         const lane x = load_lane(storage, from + i * width * fw_size_of(storage));
         const int64_t first = table.taps[i].first - range.first, end = first + table.taps[i].count;
         const weight *weights = (const weight *)table.weights + table.taps[i].weights;
         const int64_t begin = fw_max(first, 0), taps = fw_min(end, range.count) - begin;
-        // Linear interpolation is mostly overhead unless its loop unrolls.
-        if (end == first + 2 && first >= 0 && end <= range.count)
-            spread_taps(to + first * width, x, weights, table.weight_step, 2, width);
-        else if (taps > 0)
+        if (taps > 0)
             spread_taps(to + begin * width, x, weights + (begin - first) * table.weight_step,
                         table.weight_step, taps, width);
     }

@@ -4,12 +4,15 @@
 #include "loops/taps.h"
 #include "loops/volume.h"
 
+// In planes, a window with so many taps has lanes of its own, if its dense rows fill a vector.
+enum { FW_LARGE_WINDOW = 256 };
+
 typedef struct {
     int64_t dilations[FW_SPATIAL_AXES];
     int64_t index_strides[FW_SPATIAL_AXES];
     int64_t lowest; // An integer's result, if a dilated window misses the input. Its index is -1.
     // Whether windows along W are the lanes, and not channels. Rows are then dense, and these are
-    // W's.
+    // W's. The kernel is 0 if each window is searched alone.
     bool planar;
     int64_t kernel, stride;
 } fw_max_windows;

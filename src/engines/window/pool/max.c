@@ -39,7 +39,7 @@ static bool serves_as_it_is(const max_state *state, const fw_volume *volume) {
 }
 
 // Windows make better lanes than channels do if few of them are cut by the padding, or if there are
-// too few channels.
+// too few channels. Failing both, the taps of a large window do.
 static void choose_lanes(max_state *state) {
     const fw_tap_rule *rule = &state->walk.rules[2];
     const fw_volume *source = &state->volumes[SOURCE];
@@ -51,8 +51,13 @@ static void choose_lanes(max_state *state) {
     const bool pays = fw_has_channels_last(source)
                           ? 2 * channels < lanes
                           : channels < lanes || whole >= WHOLE_PER_CUT * cut;
-    state->windows.planar = state->kernel->takes_planes && suits && whole >= lanes && pays;
-    state->windows.kernel = kernel;
+    const bool side_by_side = suits && whole >= lanes && pays;
+    const int64_t taps =
+        rule->longest * state->walk.rules[1].longest * state->walk.rules[0].longest;
+    const bool large = taps >= FW_LARGE_WINDOW && rule->longest > lanes &&
+                       rule->window.dilation == 1 && 2 * channels <= lanes;
+    state->windows.planar = state->kernel->takes_planes && (side_by_side || large);
+    state->windows.kernel = side_by_side ? kernel : 0;
     state->windows.stride = stride;
 }
 

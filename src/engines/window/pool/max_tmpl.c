@@ -85,12 +85,55 @@ static void search_pixels(const plane_search *plane) {
 }
 
 #if defined(REAL_IS_FLOAT) && VECTOR_BYTES
+// Each lane searches every BLOCK-th column of one window, and then those left over. Of their
+// results, the last NaN wins, or else the first of the largest.
+FW_INLINE void search_large(fw_dtype storage, tensors data, window taps, place at) {
+    _Alignas(lane) char values[sizeof(lane) * 2 * BLOCK] = {0};
+    int64_t indices[2 * BLOCK] = {0}, count = 0, best = 0;
+    const int64_t size = fw_size_of(storage), width = taps.counts[2];
+    taps.strides[2] *= BLOCK;
+    taps.index_strides[2] *= BLOCK;
+    for (int64_t left = width; left > 0; left %= BLOCK) {
+        const int64_t lanes = fw_min(fw_max(left, LANES), BLOCK),
+                      column = width - fw_max(left, LANES);
+        taps.counts[2] = fw_max(left / BLOCK, 1);
+        search_lanes(storage, NEIGHBOURS, (tensors){data.from, values, (char *)indices}, &taps,
+                     (place){at.from + column * size, count * size,
+                             count * (int64_t)sizeof(int64_t), at.position + column},
+                     lanes);
+        count += lanes;
+        if (left < BLOCK)
+            break;
+    }
+    for (int64_t i = 1; i < count; i++) {
+        const lane x = load_lane(storage, values + i * size),
+                   most = load_lane(storage, values + best * size);
+        if (isnan(x) ? !isnan(most) || indices[i] > indices[best]
+                     : x > most || (x == most && indices[i] < indices[best]))
+            best = i;
+    }
+    memcpy(data.values + at.value, values + best * size, size);
+    *(int64_t *)(data.indices + at.index) = indices[best];
+}
+
+__attribute__((noinline)) static void search_large_window(fw_dtype storage, tensors data,
+                                                          window taps, place at) {
+    FOR_STORAGE(storage, search_large, data, taps, at);
+}
+
+FW_INLINE bool is_large(const window *taps) {
+    return taps->counts[2] >= LANES && taps->index_strides[2] == 1 &&
+           taps->counts[0] * taps->counts[1] * taps->counts[2] >= FW_LARGE_WINDOW / 2;
+}
+
 FW_INLINE void search_alone(fw_dtype storage, plane_search plane, int64_t w) {
     for (int64_t h = 0; h < plane.rows; h++) {
         start_row(&plane, h);
         const place at = find_window(&plane, w);
         if (misses(&plane.taps))
             fill_missed(storage, plane.data.values + at.value, plane.data.indices + at.index, 1, 0);
+        else if (is_large(&plane.taps))
+            search_large_window(storage, plane.data, plane.taps, at);
         else
             search(storage, ALONE, plane.data, &plane.taps, (spacing){1, at, at, at});
     }
