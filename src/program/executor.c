@@ -190,9 +190,16 @@ fw_status fw_run_program(const fw_program *program, const fw_memory *memory, boo
     for (const fw_node *node = program->wide_nodes; node; node = node->next_wide)
         resolve_operands(memory, node, (char **)(memory->workspace + node->pointers));
     const int workers = count_workers(program, runner);
-    if (workers > 1)
-        run_together(&self, in_order ? &program->in_order : &program->side_by_side, workers,
-                     runner);
+    if (workers > 1) {
+        fw_schedule schedule = in_order ? program->in_order : program->side_by_side;
+        // The runner's own join can serve as the barrier before a last phase for one worker.
+        const fw_phase *last = &schedule.phases[schedule.count - 1];
+        const bool ends_alone = last->workers == 1 && schedule.count > 1;
+        schedule.count -= ends_alone;
+        run_together(&self, &schedule, workers, runner);
+        for (int i = 0; ends_alone && i < last->step_count; i++)
+            run_alone(&self, &last->steps[i]);
+    }
     for (int i = 0; i < program->in_order.count && workers == 1; i++)
         run_alone(&self, program->in_order.phases[i].steps);
     return self.finding == FW_INVALID ? report_failure(&self, workers) : FW_OK;

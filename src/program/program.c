@@ -183,9 +183,9 @@ static void measure_phase(fw_phase *phase, fw_step *steps) {
         cost = fw_min(cost + step->pass->cost, FW_MAX_BYTES);
     }
     phase->workers = fw_useful_workers(phase->task_count, cost);
-    const int64_t worth_claiming = phase->workers == 1
-                                       ? phase->task_count
-                                       : COST_PER_CLAIM / fw_max(cost / phase->task_count, 1);
+    const int64_t worth_claiming =
+        phase->workers == 1 ? phase->task_count
+                            : COST_PER_CLAIM / fw_max(cost / fw_max(phase->task_count, 1), 1);
     phase->least_claim = fw_max(fw_max(phase->least_claim, worth_claiming), 1);
 }
 

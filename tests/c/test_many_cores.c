@@ -55,8 +55,8 @@ static void check(const char *name, const fw_arg *args, size_t count) {
     // Tasks that do not divide evenly cost up to half. Each thread may have blocks that fit its L2.
     enum { LEAST_SPEED_UP = THREADS / 2, BYTES_PER_THREAD = 1 << 20 };
     const fw_runner many = {run_in_turn, NULL, THREADS};
-    fw_plan *plans[2];
-    fw_tensor results[2][MOST_TENSORS];
+    fw_plan *plans[2] = {NULL};
+    fw_tensor results[2][MOST_TENSORS] = {{{0}}};
     for (int i = 0; i < 2; i++) {
         const fw_runner *runner = i ? &many : NULL;
         if (fw_plan_create(name, args, count, &(fw_options){.runner = runner}, &plans[i]) !=

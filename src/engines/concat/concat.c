@@ -73,13 +73,14 @@ static void run(const fw_job *job, char *const *data, fw_tasks *tasks, char *wor
 
 fw_status fw_schedule_concat(fw_job *job) {
     fw_concat *state = job->state;
-    int64_t length = 0, inputs = 0;
+    int64_t start = 0, inputs = 0;
     for (fw_band *band = state->bands; band < state->bands + job->input_count; band++) {
-        band->start = length;
-        length += band->width * (band->repeats + 1);
+        band->start = start;
+        start += band->width * (band->repeats + 1);
         inputs += band->repeats + 1;
     }
     const int64_t count = job->spans[job->input_count].count,
+                  length = state->bands[job->input_count].width,
                   tile = TILE_BYTES / fw_size_of(job->tensors[job->input_count].dtype),
                   fewest_rows = length < NARROW * inputs ? NARROW : 1;
     state->rows = fw_partition_axis(count / length, fw_max(tile / length, fewest_rows), 1);

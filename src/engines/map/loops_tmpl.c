@@ -29,8 +29,8 @@ FW_INLINE bool apply(fw_dtype storage, step_function *step, int tensors, int sca
         first[tensors + i] = second[tensors + i] = splat(value);
     }
     // Local copies, which the stores below cannot alias.
-    char *data[FW_MAX_LOOP_OPERANDS];
-    int64_t steps[FW_MAX_LOOP_OPERANDS], backs[FW_MAX_LOOP_OPERANDS], skips[FW_MAX_LOOP_OPERANDS];
+    char *data[FW_MAX_LOOP_OPERANDS] = {NULL};
+    int64_t steps[FW_COUNT(data)] = {0}, backs[FW_COUNT(data)] = {0}, skips[FW_COUNT(data)] = {0};
     const int64_t overlap = operands->overlap;
 #pragma GCC unroll 10
     for (int i = 0; i < tensors + results; i++) {

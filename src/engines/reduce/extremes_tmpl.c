@@ -15,7 +15,7 @@ FW_INLINE mask beats(bool largest, real x, real best) {
 FW_INLINE real places_of(int part) {
     real places = splat(0);
     for (int i = 0; i < LANES; i++)
-        LANE(places, i) = (lane)(part * LANES + i);
+        LANE(places, i) = (lane)((int64_t)part * LANES + i);
     return places;
 }
 

@@ -236,7 +236,7 @@ FOLDER(FW_COMOMENTS)
 
 // In float32, rounding the result hides a reciprocal's error.
 FW_INLINE double divided(double x, double count) {
-    return REAL_DTYPE == FW_FLOAT64 ? x / count : x * (1 / count);
+    return fw_size_of(REAL_DTYPE) > 4 ? x / count : x * (1 / count);
 }
 
 static void finish(fw_finish how, double count, double parameter, const double *centres,

@@ -107,8 +107,8 @@ FW_INLINE angle_parts split_angle(real x) {
 // In float64, large angles are left to libm.
 FW_INLINE real patch_large_angles(real result, double (*function)(double), real x) {
     const mask large = magnitude(x) > trig_usual;
-    return RARELY(large) && REAL_DTYPE == FW_FLOAT64 ? patch_lanes(large, result, function, x)
-                                                     : result;
+    return RARELY(large) && fw_size_of(REAL_DTYPE) > 4 ? patch_lanes(large, result, function, x)
+                                                       : result;
 }
 
 FW_INLINE real turned_sine(real_bits turns, real rest) {

@@ -60,7 +60,7 @@ FW_INLINE void store_found(fw_dtype storage, lane_use use, char *value, char *in
     mask starts = {0};
 #pragma GCC unroll 16
     for (int i = 0; i < LANES; i++)
-        starts[i] = i * ((use == NEIGHBOURS) + 2 * (use == EVERY_SECOND));
+        starts[i] = (mask_lane)i * ((use == NEIGHBOURS) + 2 * (use == EVERY_SECOND));
     offsets += starts;
     store_exact(storage, value, best);
 #pragma GCC unroll 2
