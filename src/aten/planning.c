@@ -17,7 +17,8 @@ static fw_status apply_options(fw_plan *plan, const fw_options *options) {
     context->program.planner.threads = fw_count_threads(given.runner);
     context->launch_only = given.launch_only;
     context->default_dtype = given.default_dtype ? given.default_dtype : FW_FLOAT32;
-    if (fw_kind_of(context->default_dtype) != FW_SCALAR_FLOAT)
+    if (!fw_dtype_size(context->default_dtype) ||
+        fw_kind_of(context->default_dtype) != FW_SCALAR_FLOAT)
         return FW_REFUSE(plan, FW_ERROR_TYPE, "the option `default_dtype` is %s, not a float type",
                          fw_dtype_name(context->default_dtype));
     return fw_choose_tier(given.tier, &plan->tier, &context->tier_forced);

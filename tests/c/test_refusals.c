@@ -44,6 +44,9 @@ static void test_bad_calls(void **unused) {
     assert_refused(
         fw_plan_create("sigmoid", args, 1, &(fw_options){.default_dtype = FW_INT8}, &plan),
         FW_ERROR_TYPE, "int8");
+    assert_refused(
+        fw_plan_create("sigmoid", args, 1, &(fw_options){.default_dtype = (fw_dtype)255}, &plan),
+        FW_ERROR_TYPE, "unknown");
     assert_refused(fw_plan_run(NULL, NULL, 0, NULL, 0, NULL), FW_ERROR_POINTER, "`plan`");
     assert_refused(fw_thread_pool_create(-1, &(fw_runner *){NULL}), FW_ERROR_VALUE, "`threads`");
 }

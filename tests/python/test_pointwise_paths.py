@@ -52,3 +52,8 @@ def test_a_result_does_not_depend_on_unusual_neighbours(dtype, on_fatwood):
             mixed = torch.stack([x, torch.full_like(x, neighbour)], 1).flatten()
             alone, among = function(x), function(mixed)[::2].contiguous()
             assert torch.equal(alone.view(torch.uint8), among.view(torch.uint8))
+
+
+def test_elu_keeps_the_sign_of_zero():
+    x = torch.tensor([0.0, -0.0, 2.0] * 16 + [0.0, -0.0, -2.0] * 16)
+    compare(lambda: torch.nn.functional.elu(x, alpha=-1.0).signbit())

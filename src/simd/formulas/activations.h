@@ -153,9 +153,10 @@ FW_INLINE real log_sigmoid_backward(real grad_output, real self, real buffer) {
 }
 
 FW_INLINE real elu(real self, real alpha, real scale, real input_scale) {
-    // Without negative lanes only zeros count, and expm1 keeps those.
-    const real x = self * input_scale, grown = any(self < 0) ? exponential_minus_one(x) : x;
-    return choose(self <= 0, grown * (alpha * scale), self * scale);
+    if (!any(self < 0))
+        return self * scale;
+    return choose(self < 0, exponential_minus_one(self * input_scale) * (alpha * scale),
+                  self * scale);
 }
 
 FW_INLINE real elu_backward(real grad_output, real self, real alpha, real scale, real input_scale) {
