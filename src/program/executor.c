@@ -134,10 +134,13 @@ static void run_worker(void *context, int worker) {
                   seat = seats == self->workers ? worker : take_seat(self, done, seats);
         fw_shares shares = fw_divide_tasks(&self->claims, done, phase->task_count, seats,
                                            phase->least_claim, seat);
+        const bool last = i + 1 == self->schedule->count;
+        if (last)
+            fw_claim_own_only(&shares, seats);
         done += phase->task_count;
         if (seat < seats)
             work_on(self, phase, &shares, seat);
-        if (i + 1 == self->schedule->count || fw_counter_spin(&self->done, done, PATIENCE))
+        if (last || fw_counter_spin(&self->done, done, PATIENCE))
             continue;
         fw_claim_everywhere(&shares);
         if (seat < seats)

@@ -15,6 +15,14 @@ fw_shares fw_divide_tasks(fw_claims *claims, int64_t first, int64_t task_count, 
                        least,  .count = count, .own = worker % count};
 }
 
+void fw_claim_own_only(fw_shares *shares, int workers) {
+    if (shares->each + 1 >= 2 * shares->least || workers > shares->count)
+        return;
+    shares->held = shares->own * shares->each + fw_min(shares->own, shares->extra);
+    shares->held_count = shares->each + (shares->own < shares->extra);
+    shares->emptied = shares->count;
+}
+
 void fw_claim_everywhere(fw_shares *shares) {
     shares->everywhere = true;
     shares->emptied = 0;

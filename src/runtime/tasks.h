@@ -38,6 +38,10 @@ typedef struct {
 fw_shares fw_divide_tasks(fw_claims *claims, int64_t first, int64_t task_count, int workers,
                           int64_t least, int worker);
 
+// For a phase in which no worker will claim everywhere. If shares are too small to split, each
+// worker then holds its own, and spares the cache misses of looking at the claims.
+void fw_claim_own_only(fw_shares *shares, int workers);
+
 // Lets this worker take all that is left, from every share.
 void fw_claim_everywhere(fw_shares *shares);
 

@@ -76,11 +76,11 @@ FW_INLINE bool apply(fw_dtype storage, step_function *step, int tensors, int sca
     return any(faults);
 }
 
-// A cheap formula gets a loop for each storage. A costly one hides a branch on it.
+// A cheap or brief formula gets a loop for each storage. A costly one hides a branch on it.
 FW_INLINE bool run(step_function *step, int tensors, int scalars, int results, unsigned traits,
                    const fw_pointwise_rows *x, int64_t rows, int64_t pairs) {
 #if defined(FW_REAL_f32) && VECTOR_BYTES
-    if (!(traits & (COSTLY | FINDS_FAULT)))
+    if (traits & BRIEF || !(traits & (COSTLY | FINDS_FAULT)))
         return FOR_STORAGE(x->storage, apply, step, tensors, scalars, results, traits, x, rows,
                            pairs);
 #elif defined(FW_REAL_u8)

@@ -8,7 +8,7 @@ FORMULA(leaky_relu_backward, 2, 1, FLOATS, 0)
 FORMULA(leaky_relu, 2, 0, FLOATS, 0)
 FORMULA(leaky_relu_backward, 3, 0, FLOATS, COSTLY)
 FORMULA(prelu_weight_backward, 2, 0, FLOATS, COSTLY)
-FORMULA(elu, 1, 3, FLOATS, COSTLY)
+FORMULA(elu, 1, 3, FLOATS, COSTLY | BRIEF)
 FORMULA(elu_backward, 2, 3, FLOATS, COSTLY)
 FORMULA(elu_result_backward, 2, 3, FLOATS, COSTLY)
 FORMULA(sigmoid, 1, 0, FLOATS, COSTLY)
@@ -153,7 +153,8 @@ FW_INLINE real log_sigmoid_backward(real grad_output, real self, real buffer) {
 }
 
 FW_INLINE real elu(real self, real alpha, real scale, real input_scale) {
-    if (!any(self < 0))
+    // This way round, the short path has no jump, which the long one can afford.
+    if (!RARELY(self < 0))
         return self * scale;
     return choose(self < 0, exponential_minus_one(self * input_scale) * (alpha * scale),
                   self * scale);
