@@ -132,10 +132,11 @@ static const void *bind_scalars(const block *at, const fw_chain_step *step,
     return scalars;
 }
 
-// A tile copy casts without a buffer, unless in place, and fills rows without tails.
+// A tile copy casts without a buffer, unless in place, and fills with no tails and no loads.
 static bool copies_better(const block *at, const fw_chain_step *step, fw_tile from) {
     if (from.dtype == step->dtype)
-        return from.column_stride == 0 && at->rows > 1 && from.dtype != FW_BOOL;
+        return from.column_stride == 0 && (at->rows > 1 || at->columns >= MAP_DENSE_TASK) &&
+               from.dtype != FW_BOOL;
     return step->tensors[0].buffer == FW_NO_BUFFER || tile_of(at, step->results).data != from.data;
 }
 

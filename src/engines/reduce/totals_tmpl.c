@@ -54,6 +54,9 @@ FW_INLINE void take(fw_reducer kind, fw_dtype storage, running *sums, const char
 #pragma GCC unroll 8
         for (int i = 0; i < count; i++) {
             a[i] = load_part(storage, x + i * x_step, part);
+            // gcc would load the last first, which is a tenth slower from L3.
+            if (kind == FW_SQUARES && storage == FW_FLOAT32)
+                __asm__ volatile("" ::: "memory");
             b[i] = kind == FW_COMOMENTS ? load_part(storage, y + i * y_step, part)
                                         : term_of(kind, a[i]);
             if (masked) {
