@@ -147,12 +147,14 @@ static bool scatter_tile(const fw_job *job, char *const *data, const fw_region *
 
 static void run(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
     const backward_state *state = job->state;
+    bool sparse = state->sparse; // Once two gradients have met, others are likely to.
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
         const fw_region tile = fw_tile_region(&state->tiling, task);
         const fw_volume result = fw_crop(&state->volumes[RESULT], data[job->input_count], &tile),
                         sums = fw_staged_volume(&state->stage, workspace, &result);
         const bool usual = tasks->finding == FW_USUAL;
-        if (state->sparse && scatter_tile(job, data, &tile, &result, usual))
+        sparse = sparse && scatter_tile(job, data, &tile, &result, usual);
+        if (sparse)
             continue;
         scatter_tile(job, data, &tile, &sums, usual);
         fw_stage_volume_out(job->tier, &result, &sums);
