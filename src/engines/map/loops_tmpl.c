@@ -17,6 +17,8 @@ FW_INLINE pair load_operand(fw_dtype storage, const char *from) {
 // It leaves its results at the start of `x`, and returns the lanes that are faults.
 typedef mask step_function(real *x);
 
+// The counts are positive constants, but the analyser also tries `tensors + results` below each.
+// NOLINTBEGIN(clang-analyzer-core.CallAndMessage,clang-analyzer-core.uninitialized.Assign)
 FW_INLINE bool apply(fw_dtype storage, step_function *step, int tensors, int scalars, int results,
                      unsigned traits, const fw_pointwise_rows *operands, int64_t rows,
                      int64_t pairs) {
@@ -29,8 +31,8 @@ FW_INLINE bool apply(fw_dtype storage, step_function *step, int tensors, int sca
         first[tensors + i] = second[tensors + i] = splat(value);
     }
     // Local copies, which the stores below cannot alias.
-    char *data[FW_MAX_LOOP_OPERANDS] = {NULL};
-    int64_t steps[FW_COUNT(data)] = {0}, backs[FW_COUNT(data)] = {0}, skips[FW_COUNT(data)] = {0};
+    char *data[FW_MAX_LOOP_OPERANDS];
+    int64_t steps[FW_MAX_LOOP_OPERANDS], backs[FW_MAX_LOOP_OPERANDS], skips[FW_MAX_LOOP_OPERANDS];
     const int64_t overlap = operands->overlap;
 #pragma GCC unroll 10
     for (int i = 0; i < tensors + results; i++) {
@@ -75,6 +77,7 @@ FW_INLINE bool apply(fw_dtype storage, step_function *step, int tensors, int sca
     }
     return any(faults);
 }
+// NOLINTEND(clang-analyzer-core.CallAndMessage,clang-analyzer-core.uninitialized.Assign)
 
 // A cheap or brief formula gets a loop for each storage. A costly one hides a branch on it.
 FW_INLINE bool run(step_function *step, int tensors, int scalars, int results, unsigned traits,
