@@ -31,7 +31,7 @@ static void detect_processor(void) {
     available[FW_TIER_AVX2] =
         __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && (ecx & bit_F16C);
 #if defined(FW_EMULATE_AVX512)
-    available[FW_TIER_AVX512] = available[FW_TIER_AVX2];
+    available[FW_TIER_AVX512] = processor.multiplies_bfloat16 = available[FW_TIER_AVX2];
 #elif defined(FW_HAS_avx512)
     available[FW_TIER_AVX512] = available[FW_TIER_AVX2] && __builtin_cpu_supports("avx512f") &&
                                 __builtin_cpu_supports("avx512bw") &&
@@ -39,11 +39,19 @@ static void detect_processor(void) {
                                 __builtin_cpu_supports("avx512vl");
 #endif
     processor.is_intel = __builtin_cpu_is("intel");
-    processor.multiplies_bfloat16 = __builtin_cpu_supports("avx512bf16");
+    processor.multiplies_bfloat16 |= __builtin_cpu_supports("avx512bf16") != 0;
     // With AVX512-FP16 alone, oneDNN widens float16 as we do.
-    enum { AMX_FP16 = 1 << 21 }; // Older compilers have no name for it.
-    processor.multiplies_float16 =
-        __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & AMX_FP16);
+    // Older compilers have no names for these.
+    enum { AMX_BF16 = 1 << 22, AVX512_FP16 = 1 << 23, AMX_FP16 = 1 << 21, AVX_NE_CONVERT = 1 << 5 };
+    const unsigned features = __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) ? edx : 0;
+    const bool has_more = __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx),
+               converts = has_more && edx & AVX_NE_CONVERT;
+    processor.multiplies_float16 = has_more && eax & AMX_FP16;
+    processor.has_matrix_unit = features & AMX_BF16;
+    if (converts || __builtin_cpu_supports("avx512bw"))
+        processor.onednn_dtypes |= 1U << FW_BFLOAT16;
+    if (converts || features & AVX512_FP16)
+        processor.onednn_dtypes |= 1U << FW_FLOAT16;
 #elif defined(__aarch64__)
     available[FW_TIER_NEON] = true;
 #endif

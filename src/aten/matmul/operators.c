@@ -22,6 +22,7 @@ static void describe(fw_plan *plan, int matrix, int index, product_axes has) {
                          : 0;
     fw_matmul *problem = plan->state;
     problem->tensors[matrix] = index;
+    problem->offsets[matrix] = 0;
     problem->batch_strides[matrix] = strides[0];
     problem->each.matrices[matrix] = (fw_tile){NULL, tensor->dtype, strides[1], strides[2]};
 }

@@ -1,6 +1,7 @@
 // What an instruction set gives the GEMM library for one compute dtype: block sizes and kernels.
 #pragma once
 
+#include "base/util.h"
 #include "loops/tile.h"
 
 // Each adds in an order of its own. All but the first are for a few rows, and read the right factor
@@ -35,6 +36,35 @@ typedef void fw_product_kernel(const fw_product *product);
 typedef void fw_microkernel(const fw_product *product, const char *panel, int64_t top, int64_t rows,
                             int64_t left, int64_t right);
 
+// A product whose rows and terms lie wherever two tables say, as in Dukhan's indirect convolution:
+//
+//     to[rows[i].other + j] = bias[j] + the sum over k of
+//                             a[rows[i].a + terms[k].a] * b[terms[k].other + j]
+//
+// All are in the compute dtype, and offsets are in bytes.
+typedef struct {
+    int64_t a, other;
+} fw_offsets;
+
+// Rows of memory that a kernel fetches as it goes, for the work that follows. It counts them off.
+typedef struct {
+    const char *data;
+    int64_t step, rows, bytes;
+    int64_t done; // Bytes of the first few rows.
+} fw_prefetch;
+
+typedef struct {
+    const char *a, *b, *bias; // The bias may be NULL. It and the rows of `b` fill whole vectors.
+    char *to;
+    bool accumulates; // It adds to `to`.
+    const fw_offsets *rows, *terms;
+    int64_t row_count, term_count, columns;
+    int64_t b_step, to_step; // From one panel of columns to the next.
+    fw_prefetch *next;       // It may be NULL.
+} fw_indirect_product;
+
+typedef void fw_indirect_kernel(const fw_indirect_product *product);
+
 enum { FW_MOST_VECTORS = 4, FW_MOST_ROWS = 8 }; // In a microkernel's tile.
 enum { FW_PAIR_ROWS = 8 };
 
@@ -50,9 +80,29 @@ typedef struct {
     // Makes the panels of the product's `b` from a tile with dense rows, of any float dtype.
     void (*pack_rows)(const fw_product *product, const fw_tile *from);
     fw_product_kernel *thin[FW_GEMM_METHODS]; // But for a sweep, the rows of `a` are dense.
+    fw_indirect_kernel *indirect;
     // Many products at once. Each element is a run of `count` lanes, padded to a cache line.
     void (*interleaved)(const fw_product *product, int64_t count);
 } fw_gemm_config;
 
+// The height of the next tile. One of one or two rows would wait on its own sums, so the tile above
+// gives up two.
+static inline int64_t fw_tile_height(int64_t rows_left, int64_t tallest) {
+    const int64_t left_over = rows_left - tallest;
+    return left_over == 1 || left_over == 2 ? tallest - 2 : tallest + fw_min(left_over, 0);
+}
+
 // For matrices of this float dtype.
 const fw_gemm_config *fw_gemm_config_for(fw_tier tier, fw_dtype dtype);
+
+// For processors that multiply bfloat16 in pairs, at twice the rate of float32.
+typedef struct {
+    // Rows of `count` floats that are exactly bfloat16 become rows of pairs: each even one takes in
+    // the next, or zeros if it is the last.
+    void (*pair_rows)(char *data, int64_t step, int64_t rows, int64_t count);
+    fw_indirect_kernel
+        *indirect; // The elements of `a` and `b` are such pairs. Subnormals count as 0.
+} fw_bfloat16_kernels;
+
+// NULL unless the tier and the processor have them.
+const fw_bfloat16_kernels *fw_bfloat16_kernels_for(fw_tier tier);

@@ -28,6 +28,16 @@ const fw_gemm_config *fw_gemm_config_for(fw_tier tier, fw_dtype dtype) {
     return fw_gemm_configs[fw_compute_dtype(dtype)][tier];
 }
 
+const fw_bfloat16_kernels *fw_bfloat16_kernels_for(fw_tier tier) {
+#ifdef FW_HAS_avx512
+    extern const fw_bfloat16_kernels fw_bfloat16_kernel_table_avx512_f32;
+    if (tier == FW_TIER_AVX512 && fw_describe_processor().multiplies_bfloat16)
+        return &fw_bfloat16_kernel_table_avx512_f32;
+#endif
+    (void)tier;
+    return NULL;
+}
+
 // Whether a matrix has dense rows of the compute dtype.
 static bool is_plain(const fw_gemm_plan *plan, int matrix) {
     const fw_tile *own = &plan->gemm.matrices[matrix];
@@ -218,9 +228,7 @@ static void multiply_panels(const fw_gemm_config *config, fw_product *product, f
                                 ? config->tall_mr
                                 : config->mr;
     for (int64_t top = 0, rows = 0; top < product->rows; top += rows) {
-        // A tile of one or two rows would wait on its own sums, so the one above gives up two.
-        const int64_t left_over = product->rows - top - tallest;
-        rows = left_over == 1 || left_over == 2 ? tallest - 2 : tallest + fw_min(left_over, 0);
+        rows = fw_tile_height(product->rows - top, tallest);
         const int64_t column = next.data ? (below - top - 1) / config->mr : config->nr;
         product->next = (fw_tile){.data = product->b.data};
         if (column < config->nr)

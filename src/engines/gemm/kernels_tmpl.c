@@ -3,6 +3,7 @@
 // A sweep adds multiples of the rows of `b` to rows of sums. Dots keep a sum in each lane of a
 // group, and fold those at the end. Pairs are outer products, as in a microkernel, of two terms at
 // a time.
+#include "engines/gemm/indirect.h"
 #include "engines/gemm/panels.h"
 
 static real *sums_of_row(const fw_product *product, int64_t row) {
@@ -287,6 +288,8 @@ static void interleaved(const fw_product *given, int64_t count) {
     }
 }
 
+#define LIST_TILE(height, vectors) [(vectors)-1][(height) / 2 - 1] = tile_##height##x##vectors,
+
 const fw_gemm_config FW_VARIANT(fw_gemm_configs) = {
     .dtype = REAL_DTYPE,
     .lanes = LANES,
@@ -295,13 +298,7 @@ const fw_gemm_config FW_VARIANT(fw_gemm_configs) = {
     .tall_mr = TALL_MR,
     .kc = 384, // A tile's rows of `a` fit the L1 cache, and its sums stay short.
     .dot_columns = DOT_COLUMNS,
-    .microkernels = {{tile_2x1, tile_4x1, tile_6x1, tile_8x1},
-                     {tile_2x2, tile_4x2, tile_6x2},
-#if PANEL_VECTORS == 4
-                     {tile_2x3, tile_4x3, tile_6x3},
-                     {tile_2x4, tile_4x4, tile_6x4}
-#endif
-    },
+    .microkernels = {EACH_TILE(LIST_TILE)},
     .pack_rows = pack_rows,
     .thin = {[FW_BY_SWEEP] = sweep,
              [FW_BY_DOTS] = dots,
@@ -309,5 +306,6 @@ const fw_gemm_config FW_VARIANT(fw_gemm_configs) = {
              [FW_BY_PAIRS] = pairs
 #endif
     },
+    .indirect = multiply_indirectly,
     .interleaved = interleaved,
 };

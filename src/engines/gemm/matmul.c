@@ -49,7 +49,8 @@ typedef struct {
 
 static fw_tile matrix_at(const fw_matmul *problem, char *const *data, int matrix, int64_t batch) {
     fw_tile tile = problem->each.matrices[matrix];
-    tile.data = data[problem->tensors[matrix]] + batch * problem->batch_strides[matrix];
+    tile.data = data[problem->tensors[matrix]] + problem->offsets[matrix] +
+                batch * problem->batch_strides[matrix];
     return tile;
 }
 
@@ -197,6 +198,7 @@ static void transpose(fw_matmul *problem) {
     fw_tile *matrices = problem->each.matrices;
     FW_SWAP(fw_tile, matrices[FW_LEFT], matrices[FW_RIGHT]);
     FW_SWAP(int, problem->tensors[FW_LEFT], problem->tensors[FW_RIGHT]);
+    FW_SWAP(int64_t, problem->offsets[FW_LEFT], problem->offsets[FW_RIGHT]);
     FW_SWAP(int64_t, problem->batch_strides[FW_LEFT], problem->batch_strides[FW_RIGHT]);
     FW_SWAP(int64_t, problem->each.rows, problem->each.columns);
     for (int i = 0; i < FW_MATRICES; i++)

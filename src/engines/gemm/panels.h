@@ -4,27 +4,6 @@
 
 #include "engines/gemm/finish.h"
 
-#if defined(FW_ISA_avx512) || defined(FW_ISA_neon) // They have 32 registers.
-#define PANEL_VECTORS 4
-#else
-#define PANEL_VECTORS 2
-#endif
-
-enum { NR = PANEL_VECTORS * LANES, MR = 6, TALL_MR = 8 };
-
-FW_INLINE void add_term(int height, int vectors, const char *const *a, int64_t at, const char *b,
-                        int64_t width, real *sums) {
-    __asm__("" : "+r"(at)); // Or the compiler would step a pointer for each row.
-    real terms[PANEL_VECTORS];
-    EACH(j, vectors)
-    terms[j] = load_first(REAL_DTYPE, b + j * sizeof(real), j + 1 < vectors ? LANES : width);
-    EACH(i, height) {
-        const real factor = splat(load_lane(REAL_DTYPE, a[i] + at));
-        EACH(j, vectors)
-        sums[i * vectors + j] = multiply_add(factor, terms[j], sums[i * vectors + j]);
-    }
-}
-
 // It prefetches `ahead`, a row of `a` that the tiles below will read, and `next`.
 FW_INLINE void sum_tile(int height, int vectors, const fw_product *product, const char *const *a,
                         const char *ahead, const char *next, const char *b, int64_t width,
@@ -84,16 +63,9 @@ FW_INLINE void multiply_tiles(int height, int vectors, const fw_product *product
                                           int64_t right) {                                         \
         multiply_tiles(height, vectors, product, panel, top, rows, left, right);                   \
     }
-#define MICROKERNELS(vectors)                                                                      \
-    MICROKERNEL(2, vectors) MICROKERNEL(4, vectors) MICROKERNEL(6, vectors)
-// clang-format off
-MICROKERNELS(1) MICROKERNEL(8, 1) MICROKERNELS(2)
-#if PANEL_VECTORS == 4
-MICROKERNELS(3) MICROKERNELS(4)
-#endif
-    // clang-format on
+EACH_TILE(MICROKERNEL)
 
-    FW_INLINE void pack_in(fw_dtype storage, const fw_product *product, const fw_tile *rows) {
+FW_INLINE void pack_in(fw_dtype storage, const fw_product *product, const fw_tile *rows) {
     enum { AHEAD_BYTES = 4096 };
     const int64_t size = size_in(storage), columns = product->columns,
                   panel_step = product->panel_step;
