@@ -46,7 +46,9 @@ set(for_reals ${pointwise} src/engines/reduce/extremes_tmpl.c)
 set(for_floats ${for_reals} ${totals} ${add} ${combine} ${divide} ${maximum} src/engines/resample/nearest/sums_tmpl.c
     src/engines/window/pool/scatter_tmpl.c src/engines/resample/grid/sample_tmpl.c src/engines/softmax/softmax_tmpl.c
     src/engines/norm/rows_tmpl.c src/engines/norm/coefficients_tmpl.c src/engines/norm/affine_tmpl.c
-    src/engines/gemm/kernels_tmpl.c src/engines/index/rows_tmpl.c)
+    src/engines/gemm/kernels_tmpl.c src/engines/index/rows_tmpl.c
+    src/engines/convolution/depthwise_tmpl.c src/engines/convolution/direct_tmpl.c
+    src/engines/convolution/winograd_tmpl.c)
 set(once_per_tier src/loops/cast_tmpl.c src/loops/copy_tmpl.c src/loops/gather_tmpl.c
     src/loops/interleave_tmpl.c src/engines/index/bits_tmpl.c)
 

@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "base/layout.h"
+
 fw_status fw_check_dtype(const fw_plan *plan, int tensor, unsigned allowed) {
     const fw_dtype dtype = plan->tensors[tensor].dtype;
     return allowed >> dtype & 1 || !fw_is_given(plan, tensor)
@@ -108,6 +110,28 @@ const fw_arg *fw_named_argument(const fw_plan *plan, const fw_arg *args, fw_name
         if (parameters[i].id == name)
             return args[i].kind == FW_ARG_NONE ? NULL : &args[i];
     return NULL;
+}
+
+void fw_describe_output(fw_plan *plan, int output, fw_dtype dtype, int rank, const int64_t *sizes) {
+    fw_tensor *result = &plan->tensors[plan->input_count + output];
+    result->dtype = dtype;
+    result->rank = rank;
+    for (int axis = 0; axis < rank; axis++)
+        result->sizes[axis] = sizes[axis];
+    fw_set_contiguous_strides(result);
+}
+
+fw_status fw_apply_output_mask(fw_plan *plan, const fw_arg *args, int parameter) {
+    int64_t wanted[3];
+    FW_TRY(fw_take_ints(plan, args, parameter, (fw_list_rule){3, 0, 1, false}, wanted));
+    for (int i = 0; i < 3; i++) {
+        fw_tensor *result = &plan->tensors[plan->input_count + i];
+        if (!wanted[i]) {
+            fw_describe_output(plan, i, result->dtype, 1, (int64_t[]){0});
+            result->flags = FW_TENSOR_ABSENT;
+        }
+    }
+    return FW_OK;
 }
 
 unsigned fw_takes_floats(const fw_operator *op) {

@@ -50,6 +50,12 @@ static inline bool fw_text_is(const fw_arg *arg, const char *text) {
            memcmp(arg->as.text.characters, text, strlen(text)) == 0;
 }
 
+// Marks the three outputs that an `output_mask` declines as absent.
+fw_status fw_apply_output_mask(fw_plan *plan, const fw_arg *args, int parameter);
+
+// A contiguous output.
+void fw_describe_output(fw_plan *plan, int output, fw_dtype dtype, int rank, const int64_t *sizes);
+
 // For a driver's `dtypes`.
 unsigned fw_takes_floats(const fw_operator *op);
 unsigned fw_takes_reals(const fw_operator *op);

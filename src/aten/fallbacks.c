@@ -3,6 +3,7 @@
 #include "aten/fallbacks.h"
 
 #include "base/tier.h"
+#include "engines/convolution/convolution.h"
 #include "engines/gemm/matmul.h"
 #include "engines/index/put.h"
 #include "engines/map/steps.h"
@@ -47,6 +48,18 @@ static bool product_loses(const fw_judged_node *node) {
     const bool thin = fw_min(fw_min(each->rows, each->columns), each->depth) == 1;
     return !thin &&
            (dtype == FW_BFLOAT16 ? processor.multiplies_bfloat16 : processor.multiplies_float16);
+}
+
+// As for products, only x86's vector tiers have been measured.
+static bool convolution_loses(const fw_judged_node *node) {
+    const fw_job *job = node->job;
+    const int *tensors = ((const fw_convolution *)node->problem)->tensors;
+    const int64_t channels = job->tensors[tensors[FW_WEIGHT]].sizes[0],
+                  terms = job->spans[tensors[FW_WEIGHT]].count / channels;
+    if ((double)job->spans[tensors[FW_NARROW]].count * (double)terms <= TINY_PRODUCT)
+        return false;
+    return job->tier < FW_TIER_AVX2 ||
+           (fw_is_half(node->dtype) && fw_describe_processor().has_matrix_unit);
 }
 
 // Widening all of a half target costs more than PyTorch's few updates of it.
@@ -160,7 +173,8 @@ static const struct {
     [FW_EMPTY_UNSHUFFLE] = {.warning = NULL},
 
     // PyTorch is faster. A call is judged by the first of these engines that it uses.
-    [FW_FIRST_ENGINE_RULE] = {.engine = fw_schedule_matmul, .loses = product_loses},
+    [FW_FIRST_ENGINE_RULE] = {.engine = fw_schedule_convolution, .loses = convolution_loses},
+    {.engine = fw_schedule_matmul, .loses = product_loses},
     {.engine = fw_schedule_put, .loses = put_loses},
     {.engine = fw_schedule_row_norm, .loses = norm_loses},
     {.engine = fw_schedule_channel_norm, .loses = norm_loses},

@@ -62,6 +62,10 @@ double complex round_to(fw_dtype dtype, double complex value);
 // The spacing of a dtype's values at this magnitude.
 double ulp(fw_dtype dtype, double magnitude);
 
+// For a runner. The last worker goes first, so that one that writes past its share spoils another's
+// results.
+void run_backwards(void *context, int workers, fw_work *work, void *job);
+
 // Runs an in-place or out= call from the same start on every tier, on several numbers of threads
 // and now and then misaligned, and checks that all agree to the bit and write nothing but
 // `output`'s elements. Leaves the result.

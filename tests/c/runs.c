@@ -6,8 +6,7 @@
 
 #include "harness.h"
 
-// Last worker first, so that a worker that writes past its share spoils another's results.
-static void run_backwards(void *context, int workers, fw_work *work, void *job) {
+void run_backwards(void *context, int workers, fw_work *work, void *job) {
     (void)context;
     while (workers-- > 0)
         work(job, workers);

@@ -45,16 +45,10 @@ static double speed_up(const fw_plan *plan) {
     return alone / together;
 }
 
-static void run_in_turn(void *context, int workers, fw_work *work, void *job) {
-    (void)context;
-    while (workers-- > 0)
-        work(job, workers);
-}
-
 static void check(const char *name, const fw_arg *args, size_t count) {
     // Tasks that do not divide evenly cost up to half. Each thread may have blocks that fit its L2.
     enum { LEAST_SPEED_UP = THREADS / 2, BYTES_PER_THREAD = 1 << 20 };
-    const fw_runner many = {run_in_turn, NULL, THREADS};
+    const fw_runner many = {run_backwards, NULL, THREADS};
     fw_plan *plans[2] = {NULL};
     fw_tensor results[2][MOST_TENSORS] = {{{0}}};
     for (int i = 0; i < 2; i++) {
@@ -156,10 +150,24 @@ static void images(void **unused) {
     check("reflection_pad2d", ARGS(x, INTS(1, 1, 1, 1)));
 }
 
+static void convolutions(void **unused) {
+    (void)unused;
+    const fw_arg one = INTS(1), zero = INTS(0), no = INTEGER(0), x = FLOATS(8, 32, 96, 96);
+    check("convolution", ARGS(x, FLOATS(32, 32, 3, 3), NONE, one, one, one, no, zero, INTEGER(1)));
+    check("convolution", ARGS(FLOATS(1, 256, 14, 14), FLOATS(512, 256, 3, 3), NONE, INTS(2), one,
+                              one, no, zero, INTEGER(1)));
+    check("convolution_backward", ARGS(x, x, FLOATS(32, 32, 3, 3), NONE, one, one, one, no, zero,
+                                       INTEGER(1), INTS(1, 1, 1)));
+    check("convolution_backward", ARGS(x, x, FLOATS(32, 1, 5, 5), NONE, one, INTS(2), one, no, zero,
+                                       INTEGER(32), INTS(1, 1, 1)));
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(maps_and_moves), cmocka_unit_test(products),
+    const struct CMUnitTest tests[] = {cmocka_unit_test(maps_and_moves),
+                                       cmocka_unit_test(products),
                                        cmocka_unit_test(reductions_and_norms),
                                        cmocka_unit_test(indexing_and_sorting),
-                                       cmocka_unit_test(images)};
+                                       cmocka_unit_test(images),
+                                       cmocka_unit_test(convolutions)};
     return cmocka_run_group_tests(tests, fill_inputs, NULL);
 }

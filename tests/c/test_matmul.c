@@ -1,4 +1,4 @@
-// Matrix products and the convolution made of them, against plain sums in double.
+// Matrix products, against plain sums in double.
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -119,29 +119,9 @@ static void bad_shapes_are_named(void **state) {
                    "does not broadcast to [2, 2]");
 }
 
-static void a_convolution_sums_its_window(void **state) {
-    (void)state;
-    float pixels[] = {1, 2, 3, 4, 5, 6}, taps[] = {1, 10, 100, 1000}, offset = 0.5F;
-    const fw_tensor image = fw_contiguous(pixels, FW_FLOAT32, SIZES(1, 1, 2, 3)),
-                    weight = fw_contiguous(taps, FW_FLOAT32, SIZES(1, 1, 2, 2)),
-                    bias = fw_contiguous(&offset, FW_FLOAT32, SIZES(1));
-    fw_tensor result;
-    assert_int_equal(
-        fw_call("_slow_conv2d_forward",
-                ARGS(fw_arg_tensor(&image), fw_arg_tensor(&weight),
-                     fw_arg_ints((int64_t[]){2, 2}, 2), fw_arg_tensor(&bias),
-                     fw_arg_ints((int64_t[]){1, 2}, 2), fw_arg_ints((int64_t[]){0, 1}, 2)),
-                &result, NULL),
-        FW_OK);
-    assert_int_equal(fw_element_count(&result), 2);
-    assert_memory_equal(result.data, ((float[]){4010.5F, 6532.5F}), 2 * sizeof(float));
-    fw_free(result.data);
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(products_are_within_their_bound),
                                        cmocka_unit_test(only_the_addend_may_be_the_result),
-                                       cmocka_unit_test(bad_shapes_are_named),
-                                       cmocka_unit_test(a_convolution_sums_its_window)};
+                                       cmocka_unit_test(bad_shapes_are_named)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

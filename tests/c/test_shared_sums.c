@@ -8,12 +8,6 @@
 
 enum { THREADS = 192, ELEMENTS = 3 << 20 };
 
-static void run_in_turn(void *context, int workers, fw_work *work, void *job) {
-    (void)context;
-    while (workers-- > 0)
-        work(job, workers);
-}
-
 static float *numbers;
 
 // Each is a different stretch of the same numbers.
@@ -25,7 +19,7 @@ static fw_tensor input(int which, int rank, const int64_t *sizes) {
 // argument.
 static void check(const char *name, const fw_arg *args, size_t count, int outputs,
                   double most_bytes) {
-    const fw_runner runner = {run_in_turn, NULL, THREADS};
+    const fw_runner runner = {run_backwards, NULL, THREADS};
     const fw_options options = {.runner = &runner};
     const int64_t elements = fw_element_count(args[0].as.tensor);
     fw_plan *plan = NULL;

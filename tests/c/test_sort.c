@@ -145,16 +145,10 @@ static void ties_and_runs_come_out_in_order(void **state) {
     }
 }
 
-static void run_in_turn(void *context, int workers, fw_work *work, void *job) {
-    (void)context;
-    for (int worker = 0; worker < workers; worker++)
-        work(job, worker);
-}
-
 static size_t workspace_of_topk(int64_t lines, int64_t length, int threads) {
     const fw_tensor x = fw_contiguous(NULL, FW_FLOAT32, SIZES(lines, length));
     const fw_arg one = fw_arg_scalar(fw_int(1));
-    const fw_runner runner = {.run = run_in_turn, .threads = threads};
+    const fw_runner runner = {.run = run_backwards, .threads = threads};
     fw_plan *plan = NULL;
     assert_int_equal(
         fw_plan_create("topk", ARGS(fw_arg_tensor(&x), fw_arg_scalar(fw_int(50)), one, one, one),

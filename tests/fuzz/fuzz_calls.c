@@ -109,7 +109,38 @@ static fw_tensor result_or_model(const fw_plan *plan, size_t index) {
     return like;
 }
 
+// A layer whose parts agree, which arguments chosen one by one hardly ever do.
+static void make_layer(const fw_overload *overload) {
+    const int64_t groups = below(2) ? 1 : 1 + below(20), transposed = below(2);
+    const bool depthwise = groups > 1 && below(2);
+    fw_tensor *input = &call.model,
+              weight = {.dtype = input->dtype, .rank = input->rank = 3 + (int)below(3)};
+    weight.sizes[0] = groups * (depthwise ? 1 : 1 + below(20));
+    weight.sizes[1] = depthwise ? 1 : 1 + below(20);
+    input->sizes[0] = sometimes(8) ? input->sizes[0] : 1 + below(2);
+    input->sizes[1] = transposed ? weight.sizes[0] : weight.sizes[1] * groups;
+    for (int axis = 2; axis < weight.rank; axis++)
+        weight.sizes[axis] = below(2) ? 3 : any_integer();
+    const fw_tensor bias = {.dtype = input->dtype,
+                            .rank = 1,
+                            .sizes = {transposed ? weight.sizes[1] * groups : weight.sizes[0]}};
+    const fw_tensor tensors[] = {*input, weight, bias};
+    for (call.count = 0; call.count < (size_t)overload->parameter_count; call.count++)
+        call.args[call.count] = any_argument(&overload->op->parameters[call.count],
+                                             tensors[fw_min((int64_t)call.count, 2)], call.count);
+    call.args[6] = fw_arg_scalar(fw_bool(transposed));
+    call.args[8] = sometimes(16) ? call.args[8] : fw_arg_scalar(fw_int(groups));
+    for (int axis = 0; axis < 3 && !sometimes(4); axis++)
+        call.ints[7][axis] = transposed && below(4) == 3;
+}
+
 static void make_arguments(const fw_overload *overload) {
+    if (strcmp(overload->op->names[FW_FUNCTIONAL] ? overload->op->names[FW_FUNCTIONAL] : "",
+               "convolution") == 0 &&
+        !sometimes(8)) {
+        make_layer(overload);
+        return;
+    }
     for (call.count = 0; call.count < (size_t)overload->parameter_count; call.count++) {
         const fw_parameter *parameter = &overload->op->parameters[call.count];
         call.args[call.count] = any_argument(parameter, likeness(parameter->name), call.count);

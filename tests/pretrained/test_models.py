@@ -86,9 +86,35 @@ def test_resnet_gives_the_same_classes():
         blobs = torch.nn.functional.interpolate(torch.randn(2, 3, 14, 14), 224, mode="bicubic")
         return model(blobs).logits
 
-    ours, stock = on_both(logits, "native_batch_norm", "max_pool2d_with_indices")
+    ours, stock = on_both(logits, "convolution", "native_batch_norm", "max_pool2d_with_indices")
     torch.testing.assert_close(ours, stock, rtol=1e-4, atol=1e-4)
     assert torch.equal(ours.topk(5).indices, stock.topk(5).indices)
+
+
+def test_resnet_is_fine_tuned_alike():
+    """Training magnifies any rounding. So the yardstick is how far stock's two layouts part."""
+    original = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
+
+    def losses(layout=torch.contiguous_format):
+        torch.manual_seed(0)
+        model, values = copy.deepcopy(original).to(memory_format=layout).train(), []
+        images = torch.nn.functional.interpolate(torch.randn(64, 3, 8, 8), 64, mode="bicubic")
+        labels = torch.randint(1000, (64,))
+        optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
+        for batch in torch.randint(64, (100, 8)):
+            optimizer.zero_grad()
+            loss = model(images[batch].contiguous(memory_format=layout), labels=labels[batch]).loss
+            loss.backward()
+            optimizer.step()
+            values.append(loss.item())
+        return torch.tensor(values)
+
+    ours, stock = on_both(losses, "convolution", "convolution_backward")
+    apart, usual = ((each - stock).abs().mean() for each in (ours, losses(torch.channels_last)))
+    print(f"The losses differ by {apart:.4f} on average, and stock's own by {usual:.4f}.")
+    assert ours[-10:].mean() < ours[:10].mean()
+    # Each is one draw of a chaotic process.
+    assert apart <= 2 * usual
 
 
 @torch.inference_mode()

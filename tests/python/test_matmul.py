@@ -2,14 +2,13 @@
 
 import math
 
-import fatwood
 import helpers
 import pytest
 import torch
 from fatwood._samples.accuracy import assert_within
-from helpers import FLOATS, assert_fatwood_ran, aten
+from helpers import FLOATS, assert_fatwood_ran
 
-UNDER_TEST = ["mm", "addmm", "bmm", "baddbmm", "addmv", "dot", "_slow_conv2d_forward"]
+UNDER_TEST = ["mm", "addmm", "bmm", "baddbmm", "addmv", "dot"]
 
 # Rows, depth and columns that reach each kernel, with ragged edges and split depths.
 SHAPES = [(70, 900, 50), (1, 5000, 90), (9, 20_000, 9), (300, 3, 200), (3, 41, 333), (7, 1100, 67)]
@@ -69,19 +68,3 @@ def test_a_factor_may_be_the_output(on_fatwood):
     x, w = torch.randn(2, 12, 12)
     wanted = x + x @ w
     torch.testing.assert_close(x.addmm_(x, w), wanted)
-
-
-@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_a_convolution_that_misses_onednn(layout):
-    x = torch.randn(2, 5, 20, 30, dtype=torch.float64).contiguous(memory_format=layout)
-    convolve = torch.nn.Conv2d(5, 7, 3, stride=(1, 2), padding=1).double()
-    with torch.no_grad():
-        stock = convolve(x)
-        assert "aten::_slow_conv2d_forward" in helpers.compare(lambda: convolve(x)).calls
-        x, ours = with_room(x, stock)
-        options = convolve.kernel_size, convolve.bias, convolve.stride, convolve.padding
-        fatwood.reset_stats()
-        with helpers.enable():
-            aten._slow_conv2d_forward.output(x, convolve.weight, *options, output=ours)
-    assert_fatwood_ran()
-    torch.testing.assert_close(ours, stock, rtol=0, atol=1e-14)

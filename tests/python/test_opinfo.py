@@ -66,8 +66,8 @@ WRAPPERS = {
         "mv",
         "matmul",
         "linear",
-        "conv2d",
     ),
+    *(f"conv{kind}{axes}d" for kind in ("", "_transpose") for axes in (1, 2, 3)),
 }
 
 
@@ -212,7 +212,9 @@ def test_every_operator_is_reached_by_some_opinfo(enabled):
             attempt(partial(gradients, info, sample))
     missed = OPERATORS - set(map(operator_of, fatwood.stats()))
     # test_optimizers.py, test_overloads.py and test_spatial_properties.py cover these.
-    assert all(re.search("foreach|fused|bicubic2d_aa|dropout", name) for name in missed), missed
+    assert all(
+        re.search("foreach|fused|bicubic2d_aa|dropout|slow_conv", name) for name in missed
+    ), missed
 
 
 @each_info()
@@ -283,7 +285,8 @@ def test_errors(info):
         info.supports_autograd
         and info.supports_gradgrad
         and re.search(
-            "pool|pad|sample|interpolate|fold|shuffle|lerp|sigmoid|addc|_norm|softmax", info.name
+            "pool|pad|sample|interpolate|fold|shuffle|lerp|sigmoid|addc|_norm|softmax|conv",
+            info.name,
         )
     )
 )

@@ -190,6 +190,41 @@ def product(s: Sampler) -> Given:
 
 
 def convolution(s: Sampler) -> Given:
+    def some(*choices: int) -> list[int]:
+        return s.random.choices(choices, k=axes)
+
+    axes, groups = 2 if s.large else s.random.randint(1, 3), s.random.choice([1, 1, 2, 9])
+    batch, *channels = (s.random.randint(1, most) for most in (2, *[1 if groups > 2 else 9] * 2))
+    kernel, stride, padding, dilation = some(1, 2, 3, 3), some(1, 1, 2), some(0, 1), some(1, 1, 2)
+    image, transposed = some(40, 45) if s.large else some(5, 6, 11), s.chance(0.3)
+    extra = [s.random.randrange(step) if transposed else 0 for step in stride]
+    sizes = [
+        (size - 1) * step + (taps - 1) * gap + 1 + more - 2 * pad
+        if transposed
+        else (size + 2 * pad - (taps - 1) * gap - 1) // step + 1
+        for size, taps, step, pad, gap, more in zip(
+            image, kernel, stride, padding, dilation, extra, strict=True
+        )
+    ]
+    inputs, outputs = (groups * count for count in channels)
+    weights = [inputs, channels[1]] if transposed else [outputs, channels[0]]
+    return {
+        "grad_output": s.tensor([batch, outputs, *sizes]),
+        "input": s.tensor([batch, inputs, *image]),
+        "weight": s.tensor([*weights, *kernel]),
+        "bias": s.maybe(s.tensor([outputs])),
+        "bias_sizes": [outputs],
+        "stride": stride,
+        "padding": padding,
+        "dilation": dilation,
+        "transposed": transposed,
+        "output_padding": extra,
+        "groups": groups,
+        "output_mask": [True] * 3,
+    }
+
+
+def slow_convolution(s: Sampler) -> Given:
     kernel, stride, padding = ([s.random.randint(low, 3) for _ in range(2)] for low in (1, 1, 0))
     if s.chance(0.3):
         kernel, stride, padding = [1, 1], [1, 1], [0, 0]
@@ -282,6 +317,7 @@ RECIPES = {
     "^cat$": cat,
     "^glu": glu,
     "^roll$": roll,
+    "slow_conv": slow_convolution,
     "conv": convolution,
     PRODUCTS: product,
     "gather|scatter|^index_": along_an_axis,

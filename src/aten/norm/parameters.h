@@ -10,9 +10,3 @@ fw_status fw_parameter_dtype(const fw_plan *plan, int input, int first, int last
 
 // They also have this many elements each.
 fw_status fw_check_counts(const fw_plan *plan, int first, int last, int64_t count);
-
-// Marks the three outputs that an `output_mask` declines as absent.
-fw_status fw_apply_output_mask(fw_plan *plan, const fw_arg *args, int parameter);
-
-// A contiguous output.
-void fw_describe_output(fw_plan *plan, int output, fw_dtype dtype, int rank, const int64_t *sizes);
