@@ -42,7 +42,7 @@ inline void run_on_torch_threads(void * /*context*/, int workers, fw_work *work,
     const Clock::time_point start = Clock::now();
     const bool ran = team_is_lost() ? run_on_own_threads(workers, work, job)
                                     : torch_parallel_for(0, workers, 1, run_range, &task) == 0;
-    // Running a worker again does only the tasks that are still unclaimed.
+    // Our work throws nothing, so a failure has come before any worker started.
     if (!ran)
         run_range(0, workers, &task);
     if (const Clock::time_point end = Clock::now(); task.first_took.count() > 0)
