@@ -13,6 +13,7 @@ FAMILIES = {
         ("small", "pointwise", "copies", "reductions", "norms", "optimizers"), "everyday_cases"
     ),
     "matmul": "matmul_cases",
+    "convolution": "convolution_cases",
     **dict.fromkeys(("indexing", "masks", "sorting"), "index_cases"),
 }
 

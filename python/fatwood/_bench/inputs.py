@@ -1,6 +1,7 @@
 """What the speed cases share. A case is a name, a function and its arguments."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,17 @@ Case = tuple[str, Callable[..., Any], tuple[Any, ...]]
 Extent = Callable[[int], int]
 
 F32, BF16, F16 = torch.float32, torch.bfloat16, torch.float16
+
+
+@dataclass
+class Counted:
+    """A case's function, and how many floating-point operations its definition takes."""
+
+    function: Callable[..., Any]
+    flops: int
+
+    def __call__(self, *arguments: object) -> object:
+        return self.function(*arguments)
 
 
 def rand(*shape: int, dtype: torch.dtype = F32, last: bool = False) -> torch.Tensor:

@@ -52,8 +52,3 @@ def matmul(n: Extent) -> Iterator[Case]:
         points = rand(n(50000), depth)
         yield f"points {depth}x{columns}", torch.mm, (points, rand(depth, columns))
     yield "mm 4x4x4", torch.mm, (rand(4, 4), rand(4, 4))
-    # Only float64 is sure to miss oneDNN.
-    image, weight = (
-        rand(*shape, dtype=torch.float64) for shape in ((2, 32, n(56), n(56)), (32, 32, 3, 3))
-    )
-    yield "conv2d float64", F.conv2d, (image, weight)

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from fatwood import __version__, enable, reset_stats, stats
 from fatwood._bench import FAMILIES, cases_of
-from fatwood._bench.inputs import Case, bytes_moved, floor_call
+from fatwood._bench.inputs import Case, Counted, bytes_moved, floor_call
 from fatwood._bench.timing import median_seconds
 from fatwood._library import default_tier
 from fatwood._plugin import remove_kernels
@@ -34,6 +34,7 @@ class Timing:
     fatwood_us: float
     speedup: float
     of_floor: float
+    gflops: float | None
 
 
 def _measure(case: Case, rounds: int) -> Timing:
@@ -49,7 +50,8 @@ def _measure(case: Case, rounds: int) -> Timing:
         remove_kernels()
     stock, ours, floor = map(min, zip(*times, strict=True))
     tier = ", ".join(sorted({tier for tiers in stats().values() for tier in tiers}))
-    return Timing(name, tier, stock * 1e6, ours * 1e6, stock / ours, ours / floor)
+    gflops = function.flops / ours / 1e9 if isinstance(function, Counted) else None
+    return Timing(name, tier, stock * 1e6, ours * 1e6, stock / ours, ours / floor, gflops)
 
 
 def _summarise(timings: list[Timing]) -> dict[str, float]:
@@ -108,8 +110,10 @@ def run_bench(
             _measure(case, rounds) for case in tqdm(chosen, family, leave=False, disable=None)
         ]
         if not as_json:
-            headers = (family, "tier", "stock us", "fatwood us", "speed-up", "of floor")
-            print(tabulate(map(astuple, results[family]), headers, floatfmt=".2f"))
+            headers = [family, "tier", "stock us", "fatwood us", "speed-up", "of floor"]
+            headers += ["GFLOP/s"] * any(each.gflops for each in results[family])
+            rows = [astuple(each)[: len(headers)] for each in results[family]]
+            print(tabulate(rows, headers, floatfmt=".2f"))
             print(f"{family}: {_SUMMARY.format_map(_summarise(results[family]))}\n", flush=True)
     if not results:
         raise RuntimeError(f"no case's name holds {only!r}")
