@@ -102,13 +102,13 @@ struct Outcome {
 }
 
 template <class... Args>
-[[gnu::noinline]] Outcome try_unboxed(Overload &overload, at::Tensor &result, Args... args) {
+[[gnu::noinline]] Outcome try_unboxed(Overload &overload, at::Tensor *results, Args... args) {
     Call call(overload.name, overload.form, overload.cuda);
     (call.arguments.add(args), ...);
     const bool ran = call.run();
     overload.count(call.tier, ran ? nullptr : &call);
-    if (ran && !call.made.empty())
-        result = std::move(call.made[0]);
+    for (size_t i = 0; ran && i < call.made.size(); i++)
+        results[i] = std::move(call.made[i]);
     return {ran, call.raises_late};
 }
 
@@ -170,12 +170,16 @@ using Pieces = const at::ITensorListRef &;
 using Number = const at::Scalar &;
 using Ints = at::IntArrayRef;
 using Real = std::optional<double>;
+using Maybe = const std::optional<at::Tensor> &;
+using Three = std::tuple<at::Tensor, at::Tensor, at::Tensor>;
 using Bound = const std::optional<at::Scalar> &;
 
 // Each type as a schema prints it, with "!" after an argument that is written.
 template <class T> constexpr const char *spelling = nullptr;
 template <> inline constexpr const char *spelling<In> = "Tensor,";
 template <> inline constexpr const char *spelling<Out> = "Tensor!,";
+template <> inline constexpr const char *spelling<Maybe> = "Tensor?,";
+template <> inline constexpr const char *spelling<double> = "float,";
 template <> inline constexpr const char *spelling<Pieces> = "Tensor[],";
 template <> inline constexpr const char *spelling<Number> = "Scalar,";
 template <> inline constexpr const char *spelling<Ints> = "int[],";
@@ -194,26 +198,27 @@ Result call_stock(const Stock &stock, c10::DispatchKeySet keys, Args... args) {
         stock.callBoxed(stock.opHandle(), keys, &stack);
         if constexpr (std::is_reference_v<Result>)
             return std::get<Out>(std::tuple<Args...>(args...));
+        else if constexpr (std::is_same_v<Result, Three>)
+            return {stack[0].toTensor(), stack[1].toTensor(), stack[2].toTensor()};
         else
             return std::move(stack.back()).toTensor();
     }
 }
 
 // Registers the entry for these argument types, if they are the ones that `signature` spells.
-template <class... Args>
-bool bind_unboxed(torch::Library &aten, Overload &bound, const std::string &signature) {
-    constexpr bool writes = (std::is_same_v<Args, Out> || ...);
-    using Result = std::conditional_t<writes, Out, at::Tensor>;
-    if (signature != (std::string() + ... + spelling<Args>))
+template <class Result, class... Args>
+bool bind_returning(torch::Library &aten, Overload &bound, const std::string &signature) {
+    constexpr bool writes = std::is_reference_v<Result>, has_three = std::is_same_v<Result, Three>;
+    if (signature != (std::string(has_three ? "3 " : "1 ") + ... + spelling<Args>))
         return false;
     aten.impl(bound.name, [captured = &bound](Args... args) -> Result {
         Overload &overload = *captured;
-        at::Tensor result;
+        std::array<at::Tensor, has_three ? 3 : 1> results;
         Outcome outcome;
         if (overload.is_active())
-            outcome = try_short_cut<Args...>(overload, result, args...)
+            outcome = try_short_cut<Args...>(overload, results[0], args...)
                           ? Outcome{.ran = true}
-                          : try_unboxed<Args...>(overload, result, args...);
+                          : try_unboxed<Args...>(overload, results.data(), args...);
         if (!outcome.ran) {
             TORCH_CHECK_INDEX(!(writes && outcome.raises_late), fw_last_error());
             return call_stock<Result, c10::SafeKernelFunction, Args...>(
@@ -222,9 +227,15 @@ bool bind_unboxed(torch::Library &aten, Overload &bound, const std::string &sign
         if constexpr (writes)
             return std::get<Out>(std::tuple<Args...>(args...));
         else
-            return result;
+            return std::make_from_tuple<Result>(std::move(results));
     });
     return true;
+}
+
+template <class... Args>
+bool bind_unboxed(torch::Library &aten, Overload &bound, const std::string &signature) {
+    using Result = std::conditional_t<(std::is_same_v<Args, Out> || ...), Out, at::Tensor>;
+    return bind_returning<Result, Args...>(aten, bound, signature);
 }
 
 template <class... Rest>
@@ -241,9 +252,9 @@ bool bind_resampling(torch::Library &aten, Overload &overload, const std::string
 }
 
 inline void bind(torch::Library &aten, Overload &overload, const c10::FunctionSchema &schema) {
-    // It stays empty, and matches nothing, unless the result is one tensor.
-    std::string signature;
-    if (schema.returns().size() == 1 &&
+    // The number of results, of which the first must be a tensor, and then the arguments.
+    std::string signature = std::to_string(schema.returns().size()) + " ";
+    if (!schema.returns().empty() &&
         schema.returns()[0].type()->kind() == c10::TypeKind::TensorType)
         for (const c10::Argument &argument : schema.arguments())
             signature += argument.type()->str() + (is_written(argument) ? "!," : ",");
@@ -252,26 +263,30 @@ inline void bind(torch::Library &aten, Overload &overload, const c10::FunctionSc
         (bind_unboxed<Pieces, int64_t>(aten, overload, signature) ||
          bind_unboxed<Pieces, int64_t, Out>(aten, overload, signature)))
         return;
-    for (const auto try_binding : {bind_any_form<>,
-                                   bind_any_form<In>,
-                                   bind_any_form<In, In>,
-                                   bind_any_form<In, Number>,
-                                   bind_any_form<In, In, Number>,
-                                   bind_any_form<Number>,
-                                   bind_unboxed<Out, In, bool>,
-                                   bind_unboxed<In, Number, Number>,
-                                   bind_unboxed<In, Number, Number, Number>,
-                                   bind_unboxed<In, Bound, Bound>,
-                                   bind_unboxed<In, In, In, Number, Number>,
-                                   bind_unboxed<In, int64_t, In>,
-                                   bind_unboxed<In, int64_t, In, bool>,
-                                   bind_unboxed<In, int64_t, bool>,
-                                   bind_resampling<Real>,
-                                   bind_resampling<Real, Real>,
-                                   bind_resampling<Real, Real, Real>,
-                                   bind_unboxed<In, Ints, Ints, bool, Real, Real>,
-                                   bind_unboxed<In, In, int64_t, int64_t, bool>,
-                                   bind_unboxed<In, Ints, Ints, Ints, Ints, Ints>})
+    for (const auto try_binding :
+         {bind_any_form<>,
+          bind_any_form<In>,
+          bind_any_form<In, In>,
+          bind_any_form<In, Number>,
+          bind_any_form<In, In, Number>,
+          bind_any_form<Number>,
+          bind_unboxed<Out, In, bool>,
+          bind_unboxed<In, Number, Number>,
+          bind_unboxed<In, Number, Number, Number>,
+          bind_unboxed<In, Bound, Bound>,
+          bind_unboxed<In, In, In, Number, Number>,
+          bind_unboxed<In, int64_t, In>,
+          bind_unboxed<In, int64_t, In, bool>,
+          bind_unboxed<In, int64_t, bool>,
+          bind_resampling<Real>,
+          bind_resampling<Real, Real>,
+          bind_resampling<Real, Real, Real>,
+          bind_unboxed<In, Ints, Ints, bool, Real, Real>,
+          bind_unboxed<In, In, int64_t, int64_t, bool>,
+          bind_unboxed<In, Ints, Ints, Ints, Ints, Ints>,
+          bind_unboxed<In, In, Maybe, Ints, Ints, Ints, bool, Ints, int64_t>,
+          bind_returning<Three, In, Maybe, Maybe, Maybe, Maybe, bool, double, double>,
+          bind_returning<Three, In, Ints, Maybe, Maybe, double>})
         if (try_binding(aten, overload, signature))
             return;
     bind_boxed<run_overload>(aten, overload);
