@@ -183,6 +183,29 @@ static fw_status infer_backward(fw_plan *plan, const fw_arg *args) {
     return fw_apply_output_mask(plan, args, 10);
 }
 
+// A small 1x1 layer with a stride is quicker as a product, of a copy of the pixels that it reads.
+static fw_status subsample(fw_plan *plan, fw_convolution *job, fw_view *views) {
+    enum { MOST_ELEMENTS = 1 << 18, FEWEST_CHANNELS = 64 };
+    const fw_tensor *weight = &views[job->tensors[FW_WEIGHT]].tensor,
+                    *narrow = &views[job->tensors[FW_NARROW]].tensor;
+    fw_view *wide = &views[job->tensors[FW_WIDE]], picked = *wide;
+    bool suits = job->computes != FW_WIDE && job->groups == 1 &&
+                 narrow->sizes[1] >= FEWEST_CHANNELS && wide->tensor.strides[1] != 1;
+    for (int axis = 2; axis < weight->rank; axis++) {
+        suits &= weight->sizes[axis] == 1 && job->padding[axis - 2] == 0;
+        picked.tensor.sizes[axis] = narrow->sizes[axis];
+        picked.tensor.strides[axis] *= suits && narrow->sizes[axis] > 1 ? job->stride[axis - 2] : 1;
+    }
+    if (!suits || fw_same_shape(&picked.tensor, &wide->tensor) ||
+        fw_element_count(&picked.tensor) > MOST_ELEMENTS)
+        return FW_OK;
+    for (int axis = 2; axis < weight->rank; axis++)
+        job->stride[axis - 2] = 1;
+    FW_TRY(fw_make_temporary(plan, picked.tensor.dtype, picked.tensor.rank, picked.tensor.sizes,
+                             wide));
+    return fw_add_copy(plan, wide, &picked);
+}
+
 // Adds a job on the layer's input, output, weights and bias, or their gradients. The call's tensor
 // `result` is one of the first three.
 static fw_status add_job(fw_plan *plan, fw_convolution *job, const int *tensors, int result) {
@@ -203,6 +226,7 @@ static fw_status add_job(fw_plan *plan, fw_convolution *job, const int *tensors,
     }
     job->tensors[job->computes] = inputs;
     fw_take_view(&views[inputs], plan, result);
+    FW_TRY(subsample(plan, job, views));
     return fw_add_node_on(plan,
                           &(fw_node_request){fw_schedule_convolution, job, views, NULL, inputs, 1});
 }
