@@ -113,9 +113,7 @@ static void size_channels(fw_direct *self) {
     const fw_layer *layer = self->layer;
     const int64_t line = FW_ALIGNMENT / layer->size,
                   weights = budget_of(self).weights / layer->size;
-    int64_t phases = 1;
-    for (int axis = FW_AXIS_D; axis <= FW_AXIS_W; axis++)
-        phases *= fw_max(fw_count_phases(layer, axis), 1);
+    const int64_t phases = fw_count_all_phases(layer);
     int64_t inputs = layer->gemm->kc * phases / layer->taps;
     if (phases > 1)
         inputs =

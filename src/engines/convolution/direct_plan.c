@@ -2,6 +2,8 @@
 #include "engines/convolution/direct.h"
 
 enum {
+    FEW_TAPS = 4, // In a phase.
+    MANY_OUTPUTS = 64,
     FEW_PLANES = 8,          // A kernel can read from so many where they lie.
     MOST_STAGED = 1 << 20,   // Bytes of a source that is kept for several blocks of outputs.
     MOST_IN_PLACE_PANELS = 2 // Wider rows would spread a panel over too few cache sets.
@@ -135,9 +137,12 @@ static void plan_source(fw_direct *self, int64_t *total) {
     if (!layer->for_gradient && self->outputs < layer->outputs && bytes <= MOST_STAGED)
         sizes[FW_AXIS_C] = self->staged_inputs = layer->inputs;
     self->source.paired = self->weights.paired;
+    // With few taps, each term would read a cache line of its own from the planes.
+    const bool repays_transposing = !layer->for_gradient && layer->outputs >= MANY_OUTPUTS &&
+                                    layer->taps <= FEW_TAPS * fw_count_all_phases(layer);
     const bool last = self->algorithm == FW_ALONG_CHANNELS && !self->source.paired &&
                       sizes[FW_AXIS_C] >= layer->lanes &&
-                      fw_has_channels_last(&layer->source.volume);
+                      (repays_transposing || fw_has_channels_last(&layer->source.volume));
     self->source.stage = fw_reserve_stage(layer, total, sizes, last);
 }
 

@@ -42,6 +42,13 @@ int64_t fw_tap_period(const fw_filter_axis *filter);
 // Those of the result that some tap adds to.
 int64_t fw_count_phases(const fw_layer *layer, int axis);
 
+// The same along all axes together, but at least 1.
+static inline int64_t fw_count_all_phases(const fw_layer *layer) {
+    return fw_max(fw_count_phases(layer, FW_AXIS_D) * fw_count_phases(layer, FW_AXIS_H) *
+                      fw_count_phases(layer, FW_AXIS_W),
+                  1);
+}
+
 // Its axis C has size 1.
 void fw_find_grid(const fw_layer *layer, int64_t *sizes);
 

@@ -41,16 +41,27 @@ static bool is_a_product(const fw_layer *layer) {
     return source->sizes[FW_AXIS_D] * source->sizes[FW_AXIS_H] == 1;
 }
 
-// Direct kernels do better on large planes of few channels, which they read where they lie, and
-// with instructions for bfloat16 unless few pixels leave the product bound by memory.
 static bool suits_direct_kernels(const fw_layer *layer) {
-    enum { FEW_CHANNELS = 32, FEW_WEIGHTS = 4096, LARGE_PLANE = 512, FEW_PIXELS = 32 };
+    enum {
+        FEW_CHANNELS = 32,
+        FEW_WEIGHTS = 4096,
+        LARGE_PLANE = 512,
+        FEW_PIXELS = 32,
+        MANY_PIXELS = 192
+    };
     const fw_volume *result = &layer->result.volume;
-    if (layer->bfloat16 && fw_count_pixels(result->sizes) > FEW_PIXELS)
+    const int64_t pixels = fw_count_pixels(result->sizes), plane = result->sizes[FW_AXIS_W];
+    // Few pixels leave a product bound by memory, where instructions for bfloat16 are no help.
+    if (layer->bfloat16 && pixels > FEW_PIXELS)
         return true;
-    return fw_min(layer->inputs, layer->outputs) <= FEW_CHANNELS &&
-           layer->inputs * layer->outputs <= FEW_WEIGHTS && !fw_has_channels_last(result) &&
-           result->sizes[FW_AXIS_W] >= LARGE_PLANE;
+    if (fw_has_channels_last(result))
+        return false;
+    // They join small planes that would each leave over a tenth of their lanes idle.
+    if (pixels >= MANY_PIXELS && 10 * fw_round_up(plane, layer->lanes) > 11 * plane)
+        return result->sizes[FW_AXIS_N] > 1 && !layer->for_gradient;
+    // They read a few large planes where they lie, with no packing.
+    return plane >= LARGE_PLANE && layer->inputs <= FEW_CHANNELS &&
+           layer->inputs * layer->outputs <= FEW_WEIGHTS;
 }
 
 double fw_estimate_product(const fw_layer *layer) {
