@@ -1,7 +1,7 @@
 // A row of results is a sum over lines: the source's rows that its taps along D and H reach.
 //
-// The kernels slide a window by one pixel for each result. So along W, the taps are taken a phase
-// of the stride at a time, and results that a dilation interleaves are taken as separate rows.
+// The kernels slide a window by one or two pixels for each result. So with another stride along W,
+// the taps are taken a phase at a time, and results that a dilation interleaves are separate rows.
 #include "engines/convolution/depthwise.h"
 
 #include <math.h>
@@ -17,6 +17,8 @@ enum {
     STAGED_ELEMENTS = 16384, // Of a block's larger image, so that both stages fit the L2 cache.
     STAGED_GROUPS = 128,     // More would spread a transposition over too many planes.
     WEIGHT_BYTES = 24 << 10, // They stay in L1.
+    CACHED_BYTES = 4 << 20,  // A larger source is prefetched,
+    LEAD_BYTES = 4096,       // at least so far ahead.
     UNSTAGED_PIXELS = 512,   // In a box. It only has to repay its start.
 };
 
@@ -29,7 +31,9 @@ typedef struct {
     const fw_depthwise_kernels *kernels;
     const tap_place *places[FW_VOLUME_RANK];
     int64_t period,
-        spacing;        // Along W: the taps, and the grid's positions, between those of a window.
+        spacing;   // Along W: the taps, and the grid's positions, between those of a window.
+    int64_t slide; // The stride that the kernels take.
+    bool prefetches;
     int64_t first_taps; // Those below it are the first of a phase of the result.
     fw_boxes boxes;     // Of the grid.
     int64_t groups;     // In a block.
@@ -54,12 +58,23 @@ static void run_row(const schedule *self, const operands *block, const char *sou
     const int64_t source_step = fw_source_step(layer, FW_AXIS_W),
                   result_step = fw_result_step(layer, FW_AXIS_W),
                   taps = layer->axes[FW_AXIS_W].taps, begin = block->box.begin[FW_AXIS_W],
-                  apart = self->spacing * source_step, size = block->read.sizes[FW_AXIS_W];
-    fw_depthwise_kernel *const *kernels =
-        layer->for_gradient ? self->kernels->correlate : self->kernels->convolve;
+                  apart = self->spacing * source_step / self->slide,
+                  size = block->read.sizes[FW_AXIS_W];
+    fw_depthwise_kernel *const *kernels = layer->for_gradient
+                                              ? self->kernels->correlate[self->slide - 1]
+                                              : self->kernels->convolve[self->slide - 1];
     fw_depthwise_row row = block->row;
     row.source_step = apart * block->source.strides[FW_AXIS_W];
     row.result_step = self->spacing * result_step * block->result.strides[FW_AXIS_W];
+    row.fresh = INT64_MAX;
+    if (self->prefetches && row.line_count &&
+        row.source_step == row.vectors * layer->lanes * layer->size) {
+        const int64_t tile = FW_ROW_TILE * self->slide * row.source_step,
+                      rows = fw_min(fw_source_step(layer, FW_AXIS_H), row.line_count);
+        row.ahead = tile < LEAD_BYTES ? LEAD_BYTES : tile;
+        row.fresh = fw_max(row.lines[0].a, row.lines[row.line_count - 1].a) -
+                    (rows - 1) * block->source.strides[FW_AXIS_H];
+    }
     row.tap_step = (layer->transposed ? -self->period : self->period) * self->weights.tap;
     for (int64_t phase = 0; phase < self->period; phase++) {
         for (int64_t low = phase; low < taps; low += FW_MOST_ROW_TAPS * self->period) {
@@ -215,6 +230,11 @@ static bool lies_in_vectors(const fw_layer *layer, const fw_layer_tensor *tensor
     return fw_has_vectors_along(layer, tensor, FW_AXIS_C) && layer->groups % layer->lanes == 0;
 }
 
+// Whether the kernels take the stride along W as it is.
+static bool slides_by_two(const fw_layer *layer) {
+    return fw_source_step(layer, FW_AXIS_W) == 2 && layer->axes[FW_AXIS_W].dilation == 1;
+}
+
 double fw_estimate_depthwise(const fw_layer *layer) {
     if (layer->inputs > 1 || layer->outputs > 1)
         return INFINITY;
@@ -224,9 +244,10 @@ double fw_estimate_depthwise(const fw_layer *layer) {
     const double vectors =
         (double)fw_ceil_div(layer->groups, layer->lanes) * (double)fw_count_pixels(grid);
     // Each phase of a stride loads and stores the results again.
+    const int64_t phases = slides_by_two(layer) ? 1 : fw_tap_period(&layer->axes[FW_AXIS_W]);
     const double slowness = 1.1, finishing = 1.5;
     double time = vectors * ((double)layer->taps * fw_cycles.multiplying * slowness +
-                             finishing * (double)fw_tap_period(&layer->axes[FW_AXIS_W]));
+                             finishing * (double)phases);
     const fw_layer_tensor *images[] = {&layer->source, &layer->result};
     for (size_t i = 0; i < FW_COUNT(images); i++)
         time +=
@@ -250,6 +271,11 @@ static fw_status place_taps(schedule *self, fw_job *job) {
     self->period = fw_tap_period(filter);
     self->first_taps = layer->transposed ? self->period : 1;
     self->spacing = self->period * filter->dilation / filter->stride;
+    self->slide = 1;
+    if (slides_by_two(layer)) {
+        self->slide = 2;
+        self->period = self->spacing = 1;
+    }
     // Rows shorter than a tile would gain nothing from the window.
     if (self->period == filter->taps ||
         (self->spacing > 1 && self->boxes.sizes[FW_AXIS_W] < self->spacing * FW_ROW_TILE / 2)) {
@@ -315,6 +341,8 @@ static void reserve_buffers(schedule *self, int64_t *total) {
     read[FW_AXIS_C] = written[FW_AXIS_C] = self->groups;
     if (!lies_in_vectors(layer, &layer->source))
         self->source = fw_reserve_stage(layer, total, read, true);
+    self->prefetches =
+        !self->source.used && fw_count_of(layer->source.volume.sizes) * layer->size > CACHED_BYTES;
     if (!lies_in_vectors(layer, &layer->result))
         self->result = fw_reserve_stage(layer, total, written, true);
     const bool prepacked = layer->packed != FW_NO_TENSOR;

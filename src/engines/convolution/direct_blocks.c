@@ -40,7 +40,9 @@ static double regrouping(const fw_volume *image, int64_t step) {
 
 static double estimate_along_width(const fw_layer *layer, const int64_t *grid, double arithmetic) {
     // A tile with few outputs loads more for each multiplication.
-    const double slowness[WIDTH_OUTPUTS + 1] = {0, 1.5, 1.25, 1.15, 1.12};
+    const double slowness[WIDTH_OUTPUTS + 1] = {0, 1.5, 1.25, 1.12, 1.07};
+    // With many inputs, a tile's source no longer stays in L1.
+    const double spilling = layer->inputs > 4 * WIDTH_OUTPUTS ? 1.1 : 1;
     // A gradient adds up the lanes of each sum, once in a box.
     const double folding = 16, box = 1024, row_cost = 8; // The last is in elements.
     const fw_volume *source = &layer->source.volume, *result = &layer->result.volume;
@@ -52,7 +54,8 @@ static double estimate_along_width(const fw_layer *layer, const int64_t *grid, d
                            regrouping(source, fw_source_step(layer, FW_AXIS_W)),
                  writing = (double)fw_count_of(result->sizes) *
                            regrouping(result, fw_result_step(layer, FW_AXIS_W)),
-                 time = arithmetic * padding * slowness[fw_min(layer->outputs, WIDTH_OUTPUTS)] +
+                 time = arithmetic * padding * spilling *
+                            slowness[fw_min(layer->outputs, WIDTH_OUTPUTS)] +
                         (reading + 1.5 * writing) * (1 + row_cost / (double)width);
     if (!layer->for_gradient)
         return time + weights * fw_cycles.transposing;
