@@ -52,6 +52,12 @@ set(for_floats ${for_reals} ${totals} ${add} ${combine} ${divide} ${maximum} src
 set(once_per_tier src/loops/cast_tmpl.c src/loops/copy_tmpl.c src/loops/gather_tmpl.c
     src/loops/interleave_tmpl.c src/engines/index/bits_tmpl.c)
 
+# An engine may add its own templates to those lists.
+file(GLOB engine_lists CONFIGURE_DEPENDS src/engines/*/templates.cmake)
+foreach(list ${engine_lists})
+  include(${list})
+endforeach()
+
 # These are vectors already. Vectorising their scalar tails too would double the time to compile them.
 set_source_files_properties(${combine} ${maximum} PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
 

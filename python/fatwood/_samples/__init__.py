@@ -2,6 +2,8 @@
 
 import re
 from functools import partial
+from importlib import import_module
+from pkgutil import iter_modules
 from random import Random
 from typing import Any
 
@@ -55,7 +57,11 @@ def _make_out(sampler: Sampler, like: Tensor) -> Tensor:
 
 
 def _make_inputs(sampler: Sampler, schema: Any) -> Arguments:
-    table = recipes.RECIPES | spatial.RECIPES
+    table: dict[str, Any] = {}
+    for module in iter_modules(__path__):
+        if module.name.endswith("_recipes"):
+            table |= import_module(f"{__name__}.{module.name}").RECIPES
+    table |= recipes.RECIPES | spatial.RECIPES
     recipe = next((table[key] for key in table if re.search(key, sampler.operator)), None)
     given = recipe(sampler) if recipe else {}
     values = {
