@@ -36,7 +36,8 @@ static bool takes_source_in_place(const fw_direct *self) {
     if (!fw_has_channels_last(source))
         return layer->for_gradient ? source->strides[FW_AXIS_C] % FW_CROWDED_PITCH
                                    : layer->inputs <= FEW_PLANES;
-    return !layer->for_gradient || source->strides[FW_AXIS_W] % FW_CROWDED_PITCH;
+    return !layer->for_gradient ||
+           (layer->taps == 1 && source->strides[FW_AXIS_W] % FW_CROWDED_PITCH);
 }
 
 static bool takes_result_in_place(const fw_direct *self) {
@@ -124,6 +125,17 @@ static fw_status list_phases(fw_direct *self, fw_job *job) {
     return FW_OK;
 }
 
+// A tile should read each cache line for several terms.
+static bool stages_channels_last(const fw_direct *self) {
+    const fw_layer *layer = self->layer;
+    if (self->algorithm == FW_ALONG_WIDTH || self->source.paired)
+        return false;
+    if (fw_has_channels_last(&layer->source.volume))
+        return !layer->for_gradient || layer->taps == 1;
+    return !layer->for_gradient && layer->outputs >= MANY_OUTPUTS &&
+           layer->taps <= FEW_TAPS * fw_count_all_phases(layer);
+}
+
 static void plan_source(fw_direct *self, int64_t *total) {
     const fw_layer *layer = self->layer;
     self->staged_inputs = self->inputs;
@@ -137,12 +149,7 @@ static void plan_source(fw_direct *self, int64_t *total) {
     if (!layer->for_gradient && self->outputs < layer->outputs && bytes <= MOST_STAGED)
         sizes[FW_AXIS_C] = self->staged_inputs = layer->inputs;
     self->source.paired = self->weights.paired;
-    // With few taps, each term would read a cache line of its own from the planes.
-    const bool repays_transposing = !layer->for_gradient && layer->outputs >= MANY_OUTPUTS &&
-                                    layer->taps <= FEW_TAPS * fw_count_all_phases(layer);
-    const bool last = self->algorithm == FW_ALONG_CHANNELS && !self->source.paired &&
-                      sizes[FW_AXIS_C] >= layer->lanes &&
-                      (repays_transposing || fw_has_channels_last(&layer->source.volume));
+    const bool last = sizes[FW_AXIS_C] >= layer->lanes && stages_channels_last(self);
     self->source.stage = fw_reserve_stage(layer, total, sizes, last);
 }
 
