@@ -160,7 +160,7 @@ static fw_status infer_slow(fw_plan *plan, const fw_arg *args) {
 
 static fw_status infer_backward(fw_plan *plan, const fw_arg *args) {
     const convolution_state *state = plan->state;
-    fw_tensor *tensors = plan->tensors, output;
+    fw_tensor *tensors = plan->tensors, output = {.rank = 0};
     FW_TRY(check_tensors(plan, SAVED_INPUT, 3, 5));
     FW_TRY(take_geometry(plan, args, 4, tensors[SAVED_INPUT].rank - 2));
     for (int axis = 0; axis < tensors[SAVED_INPUT].rank - 2; axis++)

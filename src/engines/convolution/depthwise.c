@@ -34,9 +34,9 @@ typedef struct {
         spacing;   // Along W: the taps, and the grid's positions, between those of a window.
     int64_t slide; // The stride that the kernels take.
     bool prefetches;
-    int64_t first_taps; // Those below it are the first of a phase of the result.
-    fw_boxes boxes;     // Of the grid.
-    int64_t groups;     // In a block.
+    int64_t first_taps;     // Those below it are the first of a phase of the result.
+    fw_boxes boxes;         // Of the grid.
+    int64_t groups, blocks; // In a block, and the number of those.
     fw_layer_stage source, result;
     fw_weight_layout weights;
     struct {
@@ -177,7 +177,7 @@ static void convolve_blocks(const fw_job *job, char *const *data, fw_tasks *task
                             char *workspace) {
     const schedule *self = job->state;
     const fw_layer *layer = &self->common.layer;
-    const int64_t blocks = fw_ceil_div(layer->groups, self->groups);
+    const int64_t blocks = self->blocks;
     const bool has_gaps = fw_count_phases(layer, FW_AXIS_W) < fw_result_step(layer, FW_AXIS_W);
     clear_padding(self, workspace);
     for (int64_t task = 0, packed = -1; fw_next_task(tasks, &task);) {
@@ -204,7 +204,7 @@ static void correlate_blocks(const fw_job *job, char *const *data, fw_tasks *tas
                              char *workspace) {
     const schedule *self = job->state;
     const fw_layer *layer = &self->common.layer;
-    const int64_t blocks = fw_ceil_div(layer->groups, self->groups);
+    const int64_t blocks = self->blocks;
     const fw_tile sums = {workspace + self->at.weights, layer->dtype, 0, layer->size},
                   totals = {workspace + self->at.totals, layer->dtype, 0, layer->size};
     clear_padding(self, workspace);
@@ -306,7 +306,7 @@ static void size_blocks(schedule *self, int workers) {
         fw_max(fw_count_of(layer->source.volume.sizes), fw_count_of(layer->result.volume.sizes)) /
             layer->groups,
         fw_count_pixels(grid));
-    const int64_t elements = STAGED_ELEMENTS / spread;
+    const int64_t elements = STAGED_ELEMENTS / fw_max(spread, 1);
     int64_t groups =
         fw_has_channels_last(&layer->source.volume)
             ? WEIGHT_BYTES / layer->size / layer->taps
@@ -367,7 +367,7 @@ fw_status fw_schedule_depthwise(fw_job *job, const fw_layer *layer, int64_t cost
     FW_TRY(place_taps(self, job));
     size_blocks(self, fw_job_workers(job, cost));
     reserve_buffers(self, &job->workspace_size);
-    const int64_t blocks = fw_ceil_div(layer->groups, self->groups);
+    const int64_t blocks = self->blocks = fw_ceil_div(layer->groups, self->groups);
     if (layer->for_gradient)
         return fw_add_gradient_passes(
             job, (fw_pass){correlate_blocks, blocks * self->common.splits.count, .cost = cost});

@@ -229,8 +229,8 @@ static void convolve_blocks(const fw_job *job, char *const *data, fw_tasks *task
     const schedule *state = job->state;
     const fw_layer *layer = &state->layer;
     const fw_direct *self = &state->direct;
-    const int64_t counts[] = {fw_ceil_div(layer->outputs, self->outputs),
-                              fw_ceil_div(layer->groups, self->groups), INT64_MAX};
+    const int64_t counts[] = {(layer->outputs - 1) / self->outputs + 1,
+                              (layer->groups - 1) / self->groups + 1, INT64_MAX};
     fw_direct_worker worker = {data, .workspace = workspace};
     fw_region whole = {{0}, {0}};
     memcpy(whole.sizes, layer->result.volume.sizes, sizeof whole.sizes);

@@ -19,22 +19,22 @@ typedef struct {
 
 typedef struct {
     const fw_layer *layer;
-    fw_convolution_algorithm algorithm;
     const fw_direct_kernels *kernels;
+    fw_convolution_algorithm algorithm;
+    bool redoes;     // It runs on regions that Winograd's algorithm has failed on.
+    bool steps_back; // Along the width, a row's last vector ends at its end.
+    bool has_gaps;   // Some phases have no tap.
+    bool prepacked;
     fw_boxes boxes;                  // Of the grid (grid.h).
     int64_t groups, inputs, outputs; // In a block.
     fw_gradient_splits splits;
-    bool redoes; // It runs on regions that Winograd's algorithm has failed on.
 
     fw_padded_source source;
     int64_t staged_inputs; // All, if several blocks of outputs can share them. Or else a block's.
     fw_layer_stage result;
-    bool steps_back; // Along the width, a row's last vector ends at its end.
     fw_weight_layout weights;
-    bool prepacked;
     const fw_phase_taps *phases;
     int64_t phase_count;
-    bool has_gaps;                // Some phases have no tap.
     int64_t packed, bias, pixels; // Offsets in the workspace.
 } fw_direct;
 

@@ -7,6 +7,7 @@ FW_VARIANT_TABLE(fw_direct_kernels, fw_direct_kernel_table, f32, f64);
 enum {
     MOST_OUTPUTS = 256,    // More would leave room for few pixels.
     WIDTH_OUTPUTS = 4,     // In a tile of the kernels along the width.
+    FEW_CHANNELS = 16,     // Of which such a tile keeps its part in L1.
     ENOUGH_OUTPUTS = 96,   // To repay reading the source, unless that leaves a phase
     FEWEST_TERMS = 64,     // too few terms to repay its finishing.
     MOST_LISTED = 1 << 16, // Taps of all phases and inputs.
@@ -42,7 +43,7 @@ static double estimate_along_width(const fw_layer *layer, const int64_t *grid, d
     // A tile with few outputs loads more for each multiplication.
     const double slowness[WIDTH_OUTPUTS + 1] = {0, 1.5, 1.25, 1.12, 1.07};
     // With many inputs, a tile's source no longer stays in L1.
-    const double spilling = layer->inputs > 4 * WIDTH_OUTPUTS ? 1.1 : 1;
+    const double spilling = layer->inputs > FEW_CHANNELS ? 1.1 : 1;
     // A gradient adds up the lanes of each sum, once in a box.
     const double folding = 16, box = 1024, row_cost = 8; // The last is in elements.
     const fw_volume *source = &layer->source.volume, *result = &layer->result.volume;
@@ -60,7 +61,7 @@ static double estimate_along_width(const fw_layer *layer, const int64_t *grid, d
     if (!layer->for_gradient)
         return time + weights * fw_cycles.transposing;
     // Both factors are vectors, and those of many outputs overflow the L1 cache.
-    return time * (layer->outputs > 4 * WIDTH_OUTPUTS ? 1.2 : 1) +
+    return time * (layer->outputs > FEW_CHANNELS ? 1.2 : 1) +
            weights * folding * (1 + (double)fw_count_pixels(grid) / box);
 }
 
@@ -167,7 +168,7 @@ void fw_size_direct(fw_direct *self, const fw_layer *layer, fw_convolution_algor
                     int workers) {
     int64_t grid[FW_VOLUME_RANK];
     fw_find_grid(layer, grid);
-    *self = (fw_direct){layer, algorithm, fw_direct_kernel_table[layer->dtype][layer->tier],
+    *self = (fw_direct){layer, fw_direct_kernel_table[layer->dtype][layer->tier], algorithm,
                         .boxes = fw_start_boxes(grid)};
     fw_find_overlaps(layer, self->boxes.overlaps);
     if (algorithm == FW_ALONG_WIDTH)

@@ -43,7 +43,8 @@ FW_INLINE void spread(int points, const real *x, real *y) {
         y[1 + 2 * k] = add_multiple(even, point(6, k), odd);
         y[2 + 2 * k] = add_multiple(even, -point(6, k), odd);
     }
-    EACH(i, 2) y[5 * i] = add_multiple(add_multiple(x[4 + i], -a2 - b2, x[2 + i]), a2 * b2, x[i]);
+    EACH(i, 2)
+    y[i ? 5 : 0] = add_multiple(add_multiple(x[4 + i], -a2 - b2, x[2 + i]), a2 * b2, x[i]);
 }
 
 // Each value is divided by that of spread()'s polynomial at its point.
@@ -191,7 +192,9 @@ FW_INLINE void run_sweep(fw_transform_kind kind, int points, int count, const sw
 
 EACH_TRANSFORM(DEFINE_SWEEP)
 
-static void (*const sweeps[FW_COMBINE + 1][2][FW_MOST_POINTS + 1])(const sweep *) = {
+typedef void sweep_kernel(const sweep *self);
+
+static sweep_kernel *const sweep_kernels[FW_COMBINE + 1][2][FW_MOST_POINTS + 1] = {
     EACH_TRANSFORM(LIST_SWEEP)};
 
 // A tile on either side, or in the scratch, with a step for each axis and then for the tiles.
@@ -229,43 +232,64 @@ static bool is_safe(const real *norms, int64_t count, real bound, int64_t positi
     return safe;
 }
 
-static void transform(const fw_transform *self) {
+// The sweeps of a batch of tiles, and for FW_COMBINE what they measure.
+typedef struct {
+    sweep sweeps[FW_TILE_AXES];
+    sweep_kernel *kernels[FW_TILE_AXES];
+    int count;
+    int64_t tiles, judged;   // The second is 1 if they are judged together.
+    int64_t positions, kept; // Of a tile. The second are its elements that exist.
+    real *bounds, *norms;
+} batch;
+
+static void size_batch(const fw_transform *self, batch *plan, layout *norms) {
+    plan->positions = plan->kept = 1;
+    for (int axis = FW_TILE_AXES - 1; axis >= 0; axis--) {
+        norms->steps[axis] = plan->kept * (int64_t)sizeof(real);
+        plan->kept *= self->axes[axis].end - self->axes[axis].begin;
+        plan->positions *= self->axes[axis].points;
+    }
+    const int64_t bytes = plan->positions * self->vectors * (int64_t)sizeof(real);
+    plan->tiles = fw_min(fw_max(FW_TRANSFORM_BATCH_BYTES / bytes, 1), self->tiles);
+    plan->judged = self->together ? 1 : plan->tiles;
+    plan->bounds = (real *)(self->scratch + plan->tiles * bytes);
+    plan->norms = plan->bounds + plan->judged;
+    norms->data = self->kind == FW_COMBINE ? (char *)plan->norms : NULL;
+    norms->steps[FW_TILE_AXES] = self->together ? 0 : plan->kept * (int64_t)sizeof(real);
+}
+
+// Each sweep goes from the scratch to the scratch, but for the start of the first and the end of
+// the last.
+static void plan_batch(const fw_transform *self, batch *plan) {
     const bool combines = self->kind == FW_COMBINE;
-    layout elements = {self->elements, {[FW_TILE_AXES] = self->element_tile_step}},
-           positions = dense_layout(self, self->positions, self->position_step),
-           norms = {NULL, {0}};
     const layout scratch = dense_layout(self, self->scratch, self->vectors * (int64_t)sizeof(real));
-    const int64_t tile_bytes = scratch.steps[FW_TILE_AXES],
-                  batch = fw_min(fw_max(FW_TRANSFORM_BATCH_BYTES / tile_bytes, 1), self->tiles);
+    layout elements = {self->elements, {[FW_TILE_AXES] = self->element_tile_step}},
+           positions = dense_layout(self, self->positions, self->position_step), norms;
     positions.steps[FW_TILE_AXES] = self->position_tile_step;
-    int64_t extents[FW_TILE_AXES], kept = 1, position_count = 1;
-    int active[FW_TILE_AXES], count = 0;
+    size_batch(self, plan, &norms);
+    int64_t extents[FW_TILE_AXES];
+    int outermost = 0;
     for (int axis = FW_TILE_AXES - 1; axis >= 0; axis--) {
         const fw_transform_axis *own = &self->axes[axis];
         elements.steps[axis] = own->step;
-        norms.steps[axis] = kept * (int64_t)sizeof(real);
-        kept *= own->end - own->begin;
-        position_count *= own->points;
         extents[axis] = combines ? own->points : own->end - own->begin;
-        if (own->points > 1)
-            active[count++] = axis;
+        outermost = own->points > 1 ? axis : outermost;
     }
-    // The same sweeps serve every batch.
-    real *bounds = (real *)(self->scratch + batch * tile_bytes);
-    const int64_t judged = self->together ? 1 : batch;
-    norms.data = (char *)(bounds + judged);
-    norms.steps[FW_TILE_AXES] = self->together ? 0 : kept * (int64_t)sizeof(real);
-    sweep all[FW_TILE_AXES];
-    for (int i = 0; i < count; i++) {
-        const int axis = active[i];
+    const layout *start = combines ? &positions : &elements,
+                 *end = combines ? &elements : &positions;
+    plan->count = 0;
+    for (int axis = FW_TILE_AXES - 1; axis >= 0; axis--) {
         const fw_transform_axis *own = &self->axes[axis];
-        const bool first = i == 0, last = i + 1 == count;
-        sweep *next = &all[i];
-        next->from = side_of(first ? (combines ? &positions : &elements) : &scratch, axis);
-        next->to = side_of(last ? (combines ? &elements : &positions) : &scratch, axis);
+        if (own->points == 1)
+            continue;
+        const bool first = plan->count == 0, last = axis == outermost;
+        plan->kernels[plan->count] = sweep_kernels[self->kind][own->points == 6][own->count];
+        sweep *next = &plan->sweeps[plan->count++];
+        next->from = side_of(first ? start : &scratch, axis);
+        next->to = side_of(last ? end : &scratch, axis);
         next->norms = side_of(&norms, axis);
-        next->norms.data = combines && last ? norms.data : NULL;
-        next->bound = combines && first ? bounds : NULL;
+        next->norms.data = last ? norms.data : NULL;
+        next->bound = combines && first ? plan->bounds : NULL;
         next->bound_step = !self->together;
         next->bias = last ? self->bias : NULL;
         next->counts[OUTER] = extents[axis == 0];
@@ -275,22 +299,28 @@ static void transform(const fw_transform *self) {
         next->end = own->end;
         extents[axis] = combines ? own->end - own->begin : own->points;
     }
-    for (int64_t done = 0; done < self->tiles; done += batch) {
-        const int64_t tiles = fw_min(batch, self->tiles - done);
+}
+
+static void transform(const fw_transform *self) {
+    const bool combines = self->kind == FW_COMBINE;
+    batch plan;
+    plan_batch(self, &plan);
+    for (int64_t done = 0; done < self->tiles; done += plan.tiles) {
+        const int64_t tiles = fw_min(plan.tiles, self->tiles - done);
         if (combines && (done == 0 || !self->together))
-            for (int64_t i = 0; i < judged * (kept + 1); i++)
-                bounds[i] = splat(0);
-        for (int i = 0; i < count; i++) {
-            const fw_transform_axis *own = &self->axes[active[i]];
-            all[i].counts[TILES] = tiles;
-            sweeps[self->kind][own->points == 6][own->count](&all[i]);
+            for (int64_t i = 0; i < plan.judged * (plan.kept + 1); i++)
+                plan.bounds[i] = splat(0);
+        for (int i = 0; i < plan.count; i++) {
+            sweep *each = &plan.sweeps[i];
+            each->counts[TILES] = tiles;
+            plan.kernels[i](each);
+            each->from.data += i == 0 ? tiles * each->from.steps[TILES] : 0;
+            each->to.data += i + 1 == plan.count ? tiles * each->to.steps[TILES] : 0;
         }
-        all[0].from.data += tiles * all[0].from.steps[TILES];
-        all[count - 1].to.data += tiles * all[count - 1].to.steps[TILES];
         const bool judges = combines && (!self->together || done + tiles == self->tiles);
-        for (int64_t i = 0; judges && i < fw_min(judged, tiles); i++)
+        for (int64_t i = 0; judges && i < fw_min(plan.judged, tiles); i++)
             self->unsafe[self->together ? 0 : done + i] |=
-                !is_safe((real *)norms.data + i * kept, kept, bounds[i], position_count);
+                !is_safe(plan.norms + i * plan.kept, plan.kept, plan.bounds[i], plan.positions);
     }
 }
 
