@@ -1,0 +1,1 @@
+list(APPEND for_floats src/engines/attention/kernels_tmpl.c)
