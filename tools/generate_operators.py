@@ -12,7 +12,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-INTERNAL = "fatwood::"
+# Of operators that ATen lacks. Only other operators call them, unless they are declared `public`.
+OWN = "fatwood::"
 FORMS = ("FW_FUNCTIONAL", "FW_IN_PLACE", "FW_OUT")
 FLAGS = {"unread", "updated", "operand", "real", "maybe_empty"}
 RESIZINGS = {
@@ -82,6 +83,7 @@ class Operator:
     line: int
     details: str = "NULL"
     resizing: str = "FW_RESIZES_NATURALLY"
+    internal: bool = False
 
 
 def split(text: str) -> list[str]:
@@ -124,7 +126,9 @@ def on_items(op: Operator, inner: str) -> Iterator[Operator]:
 
     yield replace(op, driver="fw_list_driver", details=f'&(const fw_list_rules){{"{inner}"}}')
     parameters, outputs = list(map(item_of, op.parameters)), list(map(item_of, op.outputs))
-    yield replace(op, names=[inner, None, None], parameters=parameters, outputs=outputs)
+    yield replace(
+        op, names=[inner, None, None], parameters=parameters, outputs=outputs, internal=True
+    )
 
 
 def parse_row(text: str, section: str, line: int) -> Iterator[Operator]:
@@ -137,7 +141,7 @@ def parse_row(text: str, section: str, line: int) -> Iterator[Operator]:
     op = Operator(
         [name, None, None], [*parse_parameters(parameters)], [*parse_outputs(outputs)], driver, line
     )
-    stem = name.removeprefix(INTERNAL).partition(".")[0]
+    stem = name.partition(".")[0]
     if stem.endswith("_"):
         # Its one form is in place, so its first parameter is its output.
         op.names, op.outputs = [None, name, None], op.parameters[:1]
@@ -149,14 +153,15 @@ def parse_row(text: str, section: str, line: int) -> Iterator[Operator]:
             raise ValueError("its heading has no place for details")
         op.details = template.replace("...", details)
     words = f"{shared_words} {own_words or ''}".split()
+    op.internal = name.startswith(OWN) and "public" not in words
     for word in words:
         if word[0] in "_.":
             op.names[1 if word[0] == "_" else 2] = stem + word
-        elif word != "per_item":
+        elif word not in ("per_item", "public"):
             op.resizing = RESIZINGS[word]
     for parameter in op.parameters:
         describe(parameter)  # Any error in it is then reported with its line.
-    yield from on_items(op, INTERNAL + name) if "per_item" in words else [op]
+    yield from on_items(op, OWN + name) if "per_item" in words else [op]
 
 
 def expand(text: str) -> Iterator[str]:
@@ -243,9 +248,22 @@ def table(file: Path, operators: list[Operator]) -> Iterator[str]:
     yield "#pragma GCC diagnostic pop"
 
 
+def schema(op: Operator) -> str:
+    """Return the functional form's, for PyTorch to define."""
+    parts: list[str] = []
+    for place, each in enumerate(op.parameters):
+        if each.keyword_only and "*" not in parts:
+            parts.append("*")
+        written = f"Tensor(a{place}!)" if "updated" in each.flags else "Tensor"
+        default = f"={each.default}" if each.default else ""
+        parts.append(f"{each.spelling.replace('Tensor', written)} {each.name}{default}")
+    outputs = ", ".join(f"{each.spelling} {each.name}" for each in op.outputs)
+    return f"{op.names[0]}({', '.join(parts)}) -> ({outputs})"
+
+
 def overloads(files: dict[Path, list[Operator]]) -> Iterator[str]:
     rows = [
-        (name.startswith(INTERNAL), f'"{name}", &{table_name(file)}[{place}], {FORMS[form]}', op)
+        (name, f'"{name}", &{table_name(file)}[{place}], {FORMS[form]}', op)
         for file, operators in files.items()
         for place, op in enumerate(operators)
         for form, name in enumerate(op.names)
@@ -253,9 +271,12 @@ def overloads(files: dict[Path, list[Operator]]) -> Iterator[str]:
     ]
     yield from (f"extern const fw_operator {table_name(file)}[];" for file in files)
     yield "static const fw_overload overloads[FW_OVERLOAD_COUNT] = {"
-    for index, (internal, start, op) in enumerate(sorted(rows, key=lambda row: row[0])):
+    rows.sort(key=lambda row: (row[2].internal, row[0].startswith(OWN)))
+    for index, (name, start, op) in enumerate(rows):
+        defined = name.startswith(OWN) and name == op.names[0] and not op.internal
+        text = json.dumps(schema(op)) if defined else "NULL"
         counts = f"{index}, {len(op.parameters)}, {len(op.outputs)}"
-        yield f"    {{{start}, {counts}, {json.dumps(internal)}}},"
+        yield f"    {{{start}, {counts}, {json.dumps(op.internal)}, {text}}},"
     yield "};"
 
 
@@ -288,7 +309,7 @@ def c_parameter(parameter: Parameter) -> tuple[str, str]:
 
 
 def c_name(overload: str) -> str:
-    return "fw_aten_" + overload.replace(".", "_")
+    return "fw_" + re.sub(r"::|\.", "_", overload if "::" in overload else f"aten::{overload}")
 
 
 def typed_function(op: Operator, name: str, form: str) -> Iterator[str]:
@@ -314,7 +335,7 @@ def typed_functions(operators: list[Operator]) -> Iterator[str]:
     yield '#ifndef FATWOOD_ATEN_H\n#define FATWOOD_ATEN_H\n\n#include "fatwood/call.h"'
     for op in operators:
         for name, form in zip(op.names, FORMS, strict=True):
-            if name and not name.startswith(INTERNAL):
+            if name and not op.internal:
                 yield from typed_function(op, name, form)
     yield "\n#endif"
 

@@ -11,6 +11,10 @@ typedef struct fw_plan fw_plan;
 // A flag from fw_plan_output(): an `out` argument that PyTorch resizes without its usual warning.
 enum { FW_TENSOR_RESIZED_QUIETLY = 4 };
 
+// The schema by which PyTorch is to define the overload that fw_operator_name() gives for `index`.
+// NULL unless that is the functional form of an operator of fatwood's own.
+FW_API const char *fw_operator_schema(size_t index);
+
 // The binding hands a refused call to PyTorch, so that it raises PyTorch's own error.
 typedef enum fw_exception {
     FW_EXCEPTION_NONE = 0, // That is safe.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import _fatwood_autoload
 
-from fatwood._library import TIERS, operators
+from fatwood._library import OVERLOADS, TIERS
 
 # Held for any change to PyTorch's dispatcher.
 lock = threading.RLock()
@@ -28,6 +28,8 @@ _SIGNATURES = {
     "open_cuda": (ctypes.c_char_p, ctypes.c_char_p, ctypes.c_char_p, *[ctypes.c_void_p] * 2),
     "cuda_has": (ctypes.c_bool, ctypes.c_char_p),
     "take_over": (ctypes.c_char_p, ctypes.c_bool, _SIZES, ctypes.c_size_t),
+    "take_over_composite": (ctypes.c_char_p, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_bool),
+    "bind_own": (ctypes.c_char_p,),
     "remove_kernels": (None, ctypes.c_bool),
     "watch_forks": (None, ctypes.c_bool),
     "use_pool": (None, ctypes.c_bool),
@@ -62,6 +64,12 @@ def binding() -> ctypes.CDLL:
                 function.restype, function.argtypes = result, arguments
             library.fatwood_watch(_WATCHES.index(_watched))
             library.fatwood_watch_forks(_inherited_torch())
+
+            from fatwood._composites import load
+
+            load()
+            if error := library.fatwood_bind_own():
+                raise RuntimeError(f"fatwood cannot define its operators: {error.decode()}")
             _loaded = library
         return _loaded
 
@@ -86,7 +94,7 @@ def back_end_name() -> str | None:
 
 
 def _counts(library: ctypes.CDLL) -> Iterator[tuple[str, str | None, int]]:
-    overloads, calls = operators(), (ctypes.c_uint64 * len(TIERS))()
+    overloads, calls = OVERLOADS, (ctypes.c_uint64 * len(TIERS))()
     for on_cuda in (False, True):
         index = -1
         while (index := library.fatwood_next_called(on_cuda, index + 1, calls)) < len(overloads):

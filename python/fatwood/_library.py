@@ -14,16 +14,25 @@ class _MemoryUsage(ctypes.Structure):
 
 
 _c = ctypes.CDLL(str(LIBRARY))
-for _name in ("version", "last_error", "tier_name", "dtype_name", "operator_name"):
+for _name in (
+    "version",
+    "last_error",
+    "tier_name",
+    "dtype_name",
+    "operator_name",
+    "operator_schema",
+):
     getattr(_c, f"fw_{_name}").restype = ctypes.c_char_p
 _c.fw_operator_name.argtypes = _c.fw_operator_dtypes.argtypes = (ctypes.c_size_t,)
+_c.fw_operator_schema.argtypes = (ctypes.c_size_t,)
 _c.fw_tier_available.restype = ctypes.c_bool
 _c.fw_memory_stats.restype = _MemoryUsage
 
 __version__: str = _c.fw_version().decode()
 
-_OVERLOADS = tuple(
-    f"aten::{name.decode()}"
+# By their numbers in C: ATen's, and then fatwood's own.
+OVERLOADS = tuple(
+    name.decode() if b"::" in name else f"aten::{name.decode()}"
     for name in itertools.takewhile(bool, map(_c.fw_operator_name, itertools.count()))
 )
 
@@ -34,13 +43,18 @@ TIERS = tuple(
 
 
 def operators() -> list[str]:
-    """Return the overloads that have a fatwood kernel, such as "aten::lerp_.Scalar"."""
-    return list(_OVERLOADS)
+    """Return ATen's overloads that have a fatwood kernel, such as "aten::lerp_.Scalar"."""
+    return [name for name in OVERLOADS if name.startswith("aten::")]
+
+
+def own_schemas() -> list[str]:
+    """Return the schemas of the operators in torch.ops.fatwood."""
+    return [text.decode() for text in map(_c.fw_operator_schema, range(len(OVERLOADS))) if text]
 
 
 def dtypes(overload: str) -> list[str]:
     """Return the dtypes that an overload's main input may have."""
-    bits = _c.fw_operator_dtypes(_OVERLOADS.index(overload))
+    bits = _c.fw_operator_dtypes(OVERLOADS.index(overload))
     return [_c.fw_dtype_name(n).decode() for n in range(bits.bit_length()) if bits >> n & 1]
 
 

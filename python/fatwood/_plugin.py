@@ -9,10 +9,38 @@ from fatwood._binding import binding, lock
 from fatwood._cuda import cuda_overloads
 from fatwood._library import default_tier, empty_cache, operators
 
-# The overloads taken over, as indices into operators(). None while fatwood is off.
+# The overloads taken over, as indices into _candidates(). None while fatwood is off.
 _Selection = tuple[int, ...] | None
 
 _selections: dict[str, _Selection] = {"cpu": None, "cuda": None}
+
+
+@functools.cache
+def _candidates() -> list[str]:
+    """Return all that can be taken over: operators(), and then the composite ones."""
+    from fatwood._composites import load
+
+    with lock:
+        return [*operators(), *load()]
+
+
+def _take_over(device: str, selection: tuple[int, ...]) -> bytes | None:
+    """Enable just these. If that fails, enable none and return why."""
+    from fatwood._composites import twin_of
+
+    library, first_composite = binding(), len(operators())
+    indices = [index for index in selection if index < first_composite]
+    error: bytes | None = library.fatwood_take_over(
+        device == "cuda", (ctypes.c_size_t * len(indices))(*indices), len(indices)
+    )
+    composites = _candidates()[first_composite:] if device == "cpu" else []
+    for index, name in enumerate(composites, first_composite):
+        error = error or library.fatwood_take_over_composite(
+            name.encode(), twin_of(name).encode(), index in selection
+        )
+    if error and selection:
+        _take_over(device, ())
+    return error
 
 
 def _switch_to(device: str, selection: _Selection) -> _Selection:
@@ -21,10 +49,7 @@ def _switch_to(device: str, selection: _Selection) -> _Selection:
         before = _selections[device]
         # Enabling again takes over any operator whose kernel the program has withdrawn since.
         if selection is not None or before is not None:
-            indices = selection or ()
-            error = binding().fatwood_take_over(
-                device == "cuda", (ctypes.c_size_t * len(indices))(*indices), len(indices)
-            )
+            error = _take_over(device, selection or ())
             _selections[device] = None if error else selection
             binding().fatwood_use_pool(_selections["cpu"] is not None)
             if _selections["cpu"] is None:
@@ -38,7 +63,7 @@ def _switch_to(device: str, selection: _Selection) -> _Selection:
 def _overloads_by_name() -> dict[str, set[int]]:
     """An operator's name stands for all its forms, and an overload's for itself."""
     table: dict[str, set[int]] = {}
-    for index, overload in enumerate(operators()):
+    for index, overload in enumerate(_candidates()):
         operator = overload.partition(".")[0]
         for name in (overload, operator, operator.removesuffix("_")):
             table.setdefault(name, set()).add(index)
@@ -73,12 +98,12 @@ def enable(
     side = str(device)
     if side not in _selections:
         raise ValueError(f'device= takes "cpu" or "cuda", not {device!r}')
-    chosen = set(range(len(operators()))) if only is None else _matching(only, "only")
-    chosen -= _matching(() if exclude is None else exclude, "exclude")
     default_tier()
     # Under FATWOOD=1 this import itself enables fatwood, which must be over before we do.
     import torch  # noqa: F401
 
+    chosen = set(range(len(_candidates()))) if only is None else _matching(only, "only")
+    chosen -= _matching(() if exclude is None else exclude, "exclude")
     if side == "cuda":
         chosen &= cuda_overloads()
     undo = ExitStack()

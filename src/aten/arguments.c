@@ -122,9 +122,10 @@ void fw_describe_output(fw_plan *plan, int output, fw_dtype dtype, int rank, con
 }
 
 fw_status fw_apply_output_mask(fw_plan *plan, const fw_arg *args, int parameter) {
-    int64_t wanted[3];
-    FW_TRY(fw_take_ints(plan, args, parameter, (fw_list_rule){3, 0, 1, false}, wanted));
-    for (int i = 0; i < 3; i++) {
+    const int count = plan->overload->output_count;
+    int64_t wanted[FW_MAX_OUTPUTS];
+    FW_TRY(fw_take_ints(plan, args, parameter, (fw_list_rule){count, 0, 1, false}, wanted));
+    for (int i = 0; i < count; i++) {
         fw_tensor *result = &plan->tensors[plan->input_count + i];
         if (!wanted[i]) {
             fw_describe_output(plan, i, result->dtype, 1, (int64_t[]){0});

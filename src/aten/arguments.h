@@ -50,7 +50,7 @@ static inline bool fw_text_is(const fw_arg *arg, const char *text) {
            memcmp(arg->as.text.characters, text, strlen(text)) == 0;
 }
 
-// Marks the three outputs that an `output_mask` declines as absent.
+// Marks the outputs that an `output_mask` declines as absent.
 fw_status fw_apply_output_mask(fw_plan *plan, const fw_arg *args, int parameter);
 
 // A contiguous output.

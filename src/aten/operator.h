@@ -22,7 +22,7 @@ typedef struct {
     const fw_arg *default_value; // NULL if ATen has none.
 } fw_parameter;
 
-// Names that start so are of operators that only other operators call.
+// Names that start so are not ATen's. Only other operators call them, unless they are `public`.
 #define FW_INTERNAL "fatwood::"
 
 typedef struct fw_operator fw_operator;
@@ -53,6 +53,7 @@ typedef struct {
     fw_form form;
     int index, parameter_count, output_count;
     bool internal;
+    const char *schema; // If PyTorch is to define it.
 } fw_overload;
 
 // NULL if there is none.

@@ -3,8 +3,9 @@
 #include <string.h>
 
 #include "aten/plan.h"
+#include "fatwood/binding.h"
 
-// The array `overloads`, with the internal ones last.
+// The array `overloads`: ATen's, then fatwood's own, and last the internal ones.
 #include "aten/overloads.h"
 
 enum { SLOTS = 4 * FW_OVERLOAD_COUNT };
@@ -36,6 +37,10 @@ const fw_overload *fw_find_overload(const char *name) {
 
 const char *fw_operator_name(size_t index) {
     return index < FW_OVERLOAD_COUNT && !overloads[index].internal ? overloads[index].name : NULL;
+}
+
+const char *fw_operator_schema(size_t index) {
+    return fw_operator_name(index) ? overloads[index].schema : NULL;
 }
 
 uint32_t fw_operator_dtypes(size_t index) {

@@ -17,7 +17,7 @@ OVERLOADS = {
     for file in sorted((ROOT / "src").rglob("*.ops"))
     for op in script.read_declarations(file)
     for name, form in zip(op.names, script.FORMS, strict=True)
-    if name and not name.startswith(script.INTERNAL)
+    if name and not name.startswith(script.OWN)
 }
 # ATen says that these are written, but no kernel of its own writes them.
 ONLY_READ = {("_fused_adagrad_", "state_steps")}

@@ -29,6 +29,7 @@ struct Form {
     bool resizes = false;                 // They are `out=` arguments.
     bool fills = false;                   // Every element of them is written.
     bool bumps_versions = false;          // No kernel above this one does it for them.
+    bool has_stock = true;                // PyTorch has a kernel for it too.
     int scale = -1;                       // As from fw_scale_argument().
     std::vector<Kind> kinds;
 
@@ -260,7 +261,7 @@ class Call {
         if (fw_device_node node; cuda)
             return cuda->torch_is_faster && fw_plan_node(plan, &node) &&
                    cuda->torch_is_faster(&node);
-        return !stream && fw_plan_prefers_torch(plan);
+        return !stream && form.has_stock && fw_plan_prefers_torch(plan);
     }
 
     // The binding is compiled with little optimisation, so the usual path asks to be inlined.

@@ -62,6 +62,12 @@ struct Overload {
 // Those at the CPU's key. Never destroyed, because operators may still be called during exit.
 std::vector<Overload> &overloads();
 
+inline c10::OperatorHandle find_operator(const std::string &name) {
+    const auto op = c10::Dispatcher::singleton().findOp(torch::jit::parseName(name));
+    TORCH_CHECK(op, "this PyTorch has no operator ", name);
+    return *op;
+}
+
 // Replaces the arguments on the stack with the results, unless fatwood declines the call.
 inline bool run_boxed(Call &call, const c10::OperatorHandle &op, c10::Stack *stack) {
     const Form &form = call.form;

@@ -1,8 +1,10 @@
 // Taking over PyTorch's operators, switching them on and off, and counting their calls.
 // Python calls the functions here through ctypes, one thread at a time.
 #include "allocator.h"
+#include "composites.h"
 #include "observe/check.h"
 #include "observe/profile.h"
+#include "own.h"
 
 namespace {
 
@@ -57,14 +59,13 @@ bool is_the_programs(const c10::SafeKernelFunction &kernel) {
 // one that the program registers later stays above it.
 void take_over(Side &side, size_t index) {
     Overload &overload = side.overloads[index];
-    if (overload.stock)
+    if (overload.stock || !overload.form.has_stock)
         return;
-    const std::string name = std::string("aten::") + fw_operator_name(index);
-    const auto op = c10::Dispatcher::singleton().findOp(torch::jit::parseName(name));
-    TORCH_CHECK(op, "this PyTorch has no operator ", name);
+    const c10::OperatorHandle op =
+        fatwood::find_operator(std::string("aten::") + fw_operator_name(index));
     if (!overload.name) {
         overload.name = fw_operator_name(index);
-        overload.form = form_of(op->schema());
+        overload.form = form_of(op.schema());
         overload.form.scale = fw_scale_argument(overload.name);
         overload.key = side.key;
         overload.cuda = side.cuda;
@@ -72,9 +73,9 @@ void take_over(Side &side, size_t index) {
         const char *forced = std::getenv("FATWOOD_ISA");
         if (!side.cuda && fatwood::has_short_cut(overload.name) && !(forced && *forced))
             fw_default_tier(&overload.moving_tier);
-        overload.composite = !op->hasKernelForDispatchKey(side.key);
+        overload.composite = !op.hasKernelForDispatchKey(side.key);
     }
-    c10::SafeKernelFunction stock = op->getComputedKernelForDispatchKey(side.key);
+    c10::SafeKernelFunction stock = op.getComputedKernelForDispatchKey(side.key);
     if (is_the_programs(stock))
         return;
     overload.stock = new c10::SafeKernelFunction(std::move(stock));
@@ -83,7 +84,7 @@ void take_over(Side &side, size_t index) {
     if (fatwood::watching == fatwood::Watch::check && !side.cuda)
         fatwood::bind_boxed<fatwood::Check::run>(*side.aten, overload);
     else
-        fatwood::bind(*side.aten, overload, op->schema());
+        fatwood::bind(*side.aten, overload, op.schema());
 }
 
 } // namespace
@@ -93,6 +94,42 @@ std::vector<Overload> &fatwood::overloads() { return side_of(false).overloads; }
 void fatwood::take_over_all() {
     for (size_t index = 0; index < overloads().size(); index++)
         take_over(side_of(false), index);
+}
+
+// Gives kernels to fatwood's own operators, once Python has defined them and their autograd.
+// Returns null, or what went wrong.
+FW_API const char *fatwood_bind_own() {
+    return fatwood::what_went_wrong([] {
+        for (size_t index = 0; index < fatwood::overloads().size(); index++) {
+            Overload &overload = fatwood::overloads()[index];
+            if (!std::string_view(fw_operator_name(index)).starts_with("fatwood::"))
+                continue;
+            overload.name = fw_operator_name(index);
+            if (fw_operator_schema(index)) {
+                const c10::OperatorHandle op = fatwood::find_operator(overload.name);
+                overload.form = form_of(op.schema());
+                fatwood::bind_own(overload, op);
+            }
+            overload.form.has_stock = false;
+        }
+    });
+}
+
+// Switches the takeover of a composite operator. Returns null, or what went wrong.
+FW_API const char *fatwood_take_over_composite(const char *name, const char *twin, bool enabled) {
+    static auto *composites = new std::map<std::string, fatwood::Composite *>;
+    return fatwood::what_went_wrong([&] {
+        fatwood::Composite *&composite = (*composites)[name];
+        if (!composite && enabled) {
+            const c10::OperatorHandle op = fatwood::find_operator(name);
+            c10::SafeKernelFunction stock =
+                op.getComputedKernelForDispatchKey(c10::DispatchKey::CPU);
+            if (!is_the_programs(stock))
+                composite = fatwood::Composite::install(name, std::move(stock), twin);
+        }
+        if (composite)
+            composite->enabled = enabled;
+    });
 }
 
 // Enables exactly the overloads with these indices. Returns null, or what went wrong.

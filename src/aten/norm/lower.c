@@ -39,7 +39,7 @@ static fw_status arrange(fw_plan *plan, const fw_norm_places *at, bool last, fw_
     for (int i = 0; i < FW_NORM_OPERANDS; i++) {
         const int tensor = tensors[i];
         if (tensor < 0)
-            views[i] = (fw_view){{.flags = FW_TENSOR_ABSENT}, {FW_CONSTANT, .item = FW_NO_ITEM}};
+            views[i] = fw_no_operand();
         else if (last && (tensor == at->input || tensor == at->grad || tensor == at->result))
             FW_TRY(fw_require_layout(plan, tensor, &dense, &views[i]));
         else
@@ -85,6 +85,10 @@ static fw_status add_node(fw_plan *plan, fw_scheduler *engine, const fw_view *op
         plan, &(fw_node_request){engine, plan->state, operands, NULL, FW_NORM_RESULT, 3});
 }
 
+static bool is_wanted(const fw_view *output) {
+    return !(output->tensor.flags & FW_TENSOR_ABSENT) && fw_element_count(&output->tensor) > 0;
+}
+
 // The row norm's backward, and then the sums of its partial sums.
 static fw_status add_parameter_gradients(fw_plan *plan, fw_view *operands) {
     const fw_norm *norm = plan->state;
@@ -95,7 +99,7 @@ static fw_status add_parameter_gradients(fw_plan *plan, fw_view *operands) {
     FW_TRY(fw_make_temporary(plan, compute, 4, sizes, &operands[FW_NORM_PARTIALS]));
     FW_TRY(add_node(plan, fw_schedule_row_norm, operands));
     for (int which = 0; which < 2; which++) {
-        if (plan->spans[plan->input_count + 1 + which].count == 0)
+        if (!is_wanted(&gradients[which]))
             continue;
         fw_view views[] = {operands[FW_NORM_PARTIALS], gradients[which]};
         const int64_t shape[] = {sizes[0], norm->groups, norm->channels / norm->groups,
@@ -111,6 +115,14 @@ static fw_status add_parameter_gradients(fw_plan *plan, fw_view *operands) {
     return FW_OK;
 }
 
+fw_status fw_add_row_norm(fw_plan *plan, fw_view *operands) {
+    const fw_norm *norm = plan->state;
+    if (norm->backward &&
+        (is_wanted(&operands[FW_NORM_GRAD_WEIGHT]) || is_wanted(&operands[FW_NORM_GRAD_BIAS])))
+        return add_parameter_gradients(plan, operands);
+    return add_node(plan, fw_schedule_row_norm, operands);
+}
+
 fw_status fw_lower_norm(fw_plan *plan, const fw_norm_places *at) {
     fw_norm *norm = plan->state;
     const fw_tensor *input = &plan->tensors[at->input];
@@ -122,10 +134,8 @@ fw_status fw_lower_norm(fw_plan *plan, const fw_norm_places *at) {
                has_small_outputs = outputs[1].count + outputs[2].count > 0;
     fw_view operands[FW_NORM_OPERANDS];
     FW_TRY(arrange(plan, at, last && !by_rows, operands));
-    if (by_rows && norm->backward && has_small_outputs)
-        return add_parameter_gradients(plan, operands);
     if (by_rows)
-        return add_node(plan, fw_schedule_row_norm, operands);
+        return fw_add_row_norm(plan, operands);
     if ((!norm->uses_running || has_small_outputs) &&
         !(outputs[0].count > 0 && fw_norm_sums_itself(norm)))
         FW_TRY(add_sums(plan, norm, operands));

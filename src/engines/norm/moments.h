@@ -55,6 +55,11 @@ static __attribute__((noinline)) moments moments_in_double(fw_dtype storage, con
     return centred(mean, squares / (double)length);
 }
 
+// Whether a variance has overflowed, or may have lost its terms to underflow.
+FW_INLINE bool needs_double(fw_dtype storage, double variance, double eps) {
+    return !(variance < INFINITY) || (storage != FW_FLOAT64 && variance + eps < 0x1p-100);
+}
+
 // The first group's mean is nearly always near enough, which saves a pass. `share` is 1 / length.
 FW_INLINE moments find_moments(fw_dtype storage, const char *row, const char *next,
                                const row_groups *groups, int64_t length, double share, double eps) {
@@ -63,11 +68,41 @@ FW_INLINE moments find_moments(fw_dtype storage, const char *row, const char *ne
     lane centre = fold_group(first, plus) * (lane)(length < GROUP ? share : 1.0 / GROUP);
     for (int tries = 0;; tries++) {
         const moments found = moments_about(storage, row, next, groups, share, centre);
-        if (!(found.variance < INFINITY) ||
-            (storage != FW_FLOAT64 && found.variance + eps < 0x1p-100))
+        if (needs_double(storage, found.variance, eps))
             return moments_in_double(storage, row, length);
         if (tries == 1 || 2 * found.shift * found.shift <= found.variance)
             return found;
         centre = (lane)(found.centre + found.shift);
     }
+}
+
+static __attribute__((noinline, unused)) double squares_in_double(fw_dtype storage, const char *row,
+                                                                  int64_t length) {
+    double squares = 0;
+    for (int64_t i = 0; i < length; i++) {
+        const double x = load_lane(storage, row + i * size_in(storage));
+        squares += x * x;
+    }
+    return squares;
+}
+
+// The same about a mean of 0, so that the variance is the mean square.
+FW_INLINE moments find_mean_square(fw_dtype storage, const char *row, const char *next,
+                                   const row_groups *groups, int64_t length, double share,
+                                   double eps) {
+    real squares[REALS], group[REALS];
+    sum_levels levels;
+    clear(squares);
+    for (int64_t at = 0; at < groups->count; at++) {
+        const int64_t offset = start_of(groups, at) * size_in(storage);
+        prefetch_group(storage, next + offset);
+        EACH(i, REALS) group[i] = load_part(storage, row + offset, i);
+        drop_stale(groups, at, group);
+        EACH(i, REALS) squares[i] = multiply_add(group[i], group[i], squares[i]);
+        carry(squares, &levels, at);
+    }
+    const double mean_square = total_of(squares, &levels, groups->count) * share;
+    if (needs_double(storage, mean_square, eps))
+        return (moments){0, 0, squares_in_double(storage, row, length) * share};
+    return (moments){0, 0, mean_square};
 }

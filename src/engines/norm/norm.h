@@ -1,5 +1,5 @@
 // Layer, group and batch normalisation of [sample, channel, position], forward and backward. Layer
-// norm is group norm with one group and one position.
+// norm is group norm with one group and one position. RMS norm is layer norm about a mean of 0.
 //
 // There are two engines. The row norm takes each group of a sample as one row, with a weight for
 // each element. The channel norm takes planes or pixels, with coefficients for each channel.
@@ -37,6 +37,7 @@ typedef struct {
     bool backward, channels_last;
     bool per_sample;
     bool uses_running; // The statistics are the running ones, and not the input's.
+    bool uncentred;    // For the row norm: the mean is 0, and its operands are absent.
     double eps, momentum;
 } fw_norm;
 

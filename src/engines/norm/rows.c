@@ -77,7 +77,7 @@ static void find_lines(const fw_job *job, const row_state *state, const fw_row_c
     const fw_norm *what = &state->what;
     const fw_dtype compute = fw_compute_dtype(lines->storage = job->tensors[FW_NORM_INPUT].dtype);
     const fw_row_kernels *kernels = fw_row_norm[compute][job->tier];
-    lines->kernel = what->backward ? kernels->backward : kernels->forward;
+    lines->kernel = what->backward ? kernels->backward : kernels->forward[what->uncentred];
     lines->merge = what->backward ? add_notes : pool_notes;
     lines->context = context;
     lines->group = FW_LINE_GROUP_BYTES / fw_size_of(compute);
@@ -93,7 +93,8 @@ static void find_lines(const fw_job *job, const row_state *state, const fw_row_c
     *samples = (fw_axis){.size = context->by_group ? what->samples : what->samples * what->groups};
     *groups = (fw_axis){.size = context->by_group ? what->groups : 1};
     for (int i = 0; i < lines->count; i++) {
-        lines->tensors[i] = operands[what->backward][lines->outputs][i];
+        const bool lacks_mean = what->uncentred && i == lines->count - 2;
+        lines->tensors[i] = operands[what->backward][lines->outputs][i + lacks_mean];
         const int64_t size = fw_size_of(job->tensors[lines->tensors[i]].dtype);
         const bool large = i < lines->inputs + lines->outputs;
         lines->line.strides[i] = large ? size : 0;
@@ -184,11 +185,12 @@ fw_status fw_schedule_row_norm(fw_job *job) {
     fw_row_context *context = &state->context;
     *context =
         (fw_row_context){what->eps,
-                         job->tensors[what->backward ? FW_NORM_MEAN : FW_NORM_NEW_MEAN].dtype,
+                         job->tensors[what->backward ? FW_NORM_SPREAD : FW_NORM_NEW_RSTD].dtype,
                          length,
                          what->groups,
                          .batches = sizes[0],
                          .pitch = sizes[3] * fw_size_of(compute),
+                         .uncentred = what->uncentred,
                          .has_result = fw_norm_has(job, FW_NORM_RESULT),
                          .has_partials = what->backward && fw_norm_has(job, FW_NORM_PARTIALS)};
     FW_TRY(place_parameters(job, state));

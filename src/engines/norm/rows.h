@@ -1,7 +1,7 @@
 // The kernels of the row norm, which run along lines.
 //
 // A forward's operands are the input, the result, the mean and rstd. A backward's are the gradient,
-// the input, the result if it is wanted, the mean and rstd.
+// the input, the result if it is wanted, the mean and rstd. If uncentred, rstd comes twice.
 #pragma once
 
 #include "engines/norm/norm.h"
@@ -20,9 +20,10 @@ typedef struct {
     bool given[2], prepared;
     fw_dtype parameters;
     int64_t parameter_pitch, pitch; // In bytes. The second is of the partial sums.
-    bool has_result, has_partials;
+    bool has_result, has_partials, uncentred;
 } fw_row_context;
 
 typedef struct {
-    fw_line_kernel *forward, *backward;
+    fw_line_kernel *forward[2]; // By `uncentred`.
+    fw_line_kernel *backward;
 } fw_row_kernels;

@@ -29,7 +29,8 @@ FW_INLINE real parameters_at(fw_dtype dtype, parameter_rows rows, int64_t row, i
 // Short rows whose moments are found before any is written, so that their latencies overlap.
 enum { BUNCH = 8, SHORT_ROW = 128 };
 
-FW_INLINE void normalise(fw_dtype storage, fw_dtype parameters, const fw_line_tile *tile) {
+FW_INLINE void normalise(fw_dtype storage, fw_dtype parameters, bool uncentred,
+                         const fw_line_tile *tile) {
     const fw_row_context context = *(const fw_row_context *)tile->context;
     lane usual[2][GROUP];
     const parameter_rows weight = parameters_of(tile, 0, usual[0]),
@@ -49,10 +50,15 @@ FW_INLINE void normalise(fw_dtype storage, fw_dtype parameters, const fw_line_ti
         for (int64_t k = 0; (line & (bunch - 1)) == 0 && k < fw_min(bunch, tile->lines - line);
              k++) {
             const char *needed_next = tile->notes ? row + ahead : result + k * tile->steps[1];
-            all[k] = tile->sweep == 1
-                         ? centred(tile->totals[line + k].first, tile->totals[line + k].second)
-                         : find_moments(storage, row + k * tile->steps[0], needed_next, &groups,
-                                        tile->length, share, context.eps);
+            const char *own_row = row + k * tile->steps[0];
+            if (tile->sweep == 1)
+                all[k] = centred(tile->totals[line + k].first, tile->totals[line + k].second);
+            else if (uncentred)
+                all[k] = find_mean_square(storage, own_row, needed_next, &groups, tile->length,
+                                          share, context.eps);
+            else
+                all[k] = find_moments(storage, own_row, needed_next, &groups, tile->length, share,
+                                      context.eps);
             rstds[k] = 1 / sqrt(all[k].variance + context.eps);
         }
         const moments found = all[line & (bunch - 1)];
@@ -66,30 +72,34 @@ FW_INLINE void normalise(fw_dtype storage, fw_dtype parameters, const fw_line_ti
             const int64_t start = start_of(&groups, at), offset = start * size_in(storage);
             real group[REALS];
             prefetch_group(storage, row + ahead + offset);
-            EACH(i, REALS)
-            group[i] = multiply_add(
-                multiply_add(load_part(storage, row + offset, i) - found.centre, scale, shift),
-                parameters_at(parameters, weight, own, start, i),
-                parameters_at(parameters, bias, own, start, i));
+            EACH(i, REALS) {
+                const real x = load_part(storage, row + offset, i),
+                           gain = parameters_at(parameters, weight, own, start, i);
+                group[i] = uncentred
+                               ? x * scale * gain
+                               : multiply_add(multiply_add(x - found.centre, scale, shift), gain,
+                                              parameters_at(parameters, bias, own, start, i));
+            }
             store_group(storage, result + offset, group);
         }
         if (tile->first > 0)
             continue;
-        store_lane(ANY_STORAGE(context.statistics), tile->data[2] + line * tile->steps[2],
-                   (lane)(found.centre + found.shift));
+        if (!uncentred)
+            store_lane(ANY_STORAGE(context.statistics), tile->data[2] + line * tile->steps[2],
+                       (lane)(found.centre + found.shift));
         store_lane(ANY_STORAGE(context.statistics), tile->data[3] + line * tile->steps[3],
                    (lane)rstd);
     }
 }
 
-FW_INLINE void forward(fw_dtype storage, const fw_line_tile *tile) {
+FW_INLINE void forward(fw_dtype storage, bool uncentred, const fw_line_tile *tile) {
     const fw_dtype parameters = ((const fw_row_context *)tile->context)->parameters;
     if (VECTOR_BYTES == 0)
-        normalise(storage, ANY_STORAGE(parameters), tile);
+        normalise(storage, ANY_STORAGE(parameters), uncentred, tile);
     else if (parameters == storage)
-        normalise(storage, storage, tile);
+        normalise(storage, storage, uncentred, tile);
     else if (storage != REAL_DTYPE)
-        normalise(storage, REAL_DTYPE, tile);
+        normalise(storage, REAL_DTYPE, uncentred, tile);
 }
 
 FW_INLINE void add_to(char *sums, int part, real x) {
@@ -127,7 +137,7 @@ FW_INLINE void backward(fw_dtype storage, const fw_line_tile *tile) {
             memset(partials + which * to_bias, 0, fw_max(tile->length, GROUP) * sizeof(lane));
         const char *grad = tile->data[0] + line * tile->steps[0],
                    *row = tile->data[1] + line * tile->steps[1];
-        const lane mean = load_statistic(&context, tile, 0, line),
+        const lane mean = context.uncentred ? 0 : load_statistic(&context, tile, 0, line),
                    rstd = load_statistic(&context, tile, 1, line);
         real sums[REALS], products[REALS], group[REALS];
         sum_levels levels[2];
@@ -160,7 +170,7 @@ FW_INLINE void backward(fw_dtype storage, const fw_line_tile *tile) {
             tile->notes[line] = totals;
             continue;
         }
-        const real level = splat(-(lane)totals.first * share),
+        const real level = splat(context.uncentred ? 0 : -(lane)totals.first * share),
                    slope = splat(-(lane)totals.second * share * rstd);
         for (int64_t at = 0; at < groups.count && context.has_result; at++) {
             const int64_t start = start_of(&groups, at), offset = start * size_in(storage);
@@ -179,10 +189,13 @@ FW_INLINE void backward(fw_dtype storage, const fw_line_tile *tile) {
 }
 
 static void run_forward(const fw_line_tile *tile) {
-    FOR_VECTOR_STORAGE(tile->storage, forward, tile);
+    FOR_VECTOR_STORAGE(tile->storage, forward, false, tile);
+}
+static void run_uncentred(const fw_line_tile *tile) {
+    FOR_VECTOR_STORAGE(tile->storage, forward, true, tile);
 }
 static void run_backward(const fw_line_tile *tile) {
     FOR_VECTOR_STORAGE(tile->storage, backward, tile);
 }
 
-const fw_row_kernels FW_VARIANT(fw_row_norm) = {run_forward, run_backward};
+const fw_row_kernels FW_VARIANT(fw_row_norm) = {{run_forward, run_uncentred}, run_backward};

@@ -1,0 +1,93 @@
+// Taking over an operator that PyTorch makes of others above autograd, such as `lstm`.
+//
+// The kernel replaces the composite one, for all devices. One at the CPU's keys would change how
+// torch.compile and export decompose the operator. It offers each plain call on the CPU to a
+// function in Python, which is the kernel of a twin operator with the same parameters.
+#pragma once
+
+#include <ATen/PythonTorchFunctionTLS.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
+#include <c10/util/ParallelGuard.h>
+
+#include "kernel.h"
+
+namespace fatwood {
+
+class Composite final : public c10::OperatorKernel {
+  public:
+    Composite(c10::SafeKernelFunction stock, c10::OperatorHandle twin)
+        : stock(std::move(stock)), twin(std::move(twin)) {}
+
+    // For good, as with the other kernels.
+    static Composite *install(const char *name, c10::SafeKernelFunction stock, const char *twin) {
+        static auto *aten =
+            new torch::Library(torch::Library::IMPL, "aten", key, __FILE__, __LINE__);
+        auto kernel = std::make_unique<Composite>(std::move(stock), find_operator(twin));
+        Composite *installed = kernel.get();
+        aten->impl(name, torch::CppFunction::makeFromBoxedFunctor(std::move(kernel)));
+        return installed;
+    }
+
+    void operator()(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack *stack) {
+        if (!enabled.load(std::memory_order_relaxed) || !is_plain_thread() || !try_twin(op, *stack))
+            stock.callBoxed(op, keys, stack);
+    }
+
+    std::atomic<bool> enabled = false;
+
+  private:
+    static constexpr c10::DispatchKey key = c10::DispatchKey::CompositeImplicitAutograd;
+
+    // No mode, transform, tracer or autocast expects to see PyTorch's own parts. And inside a
+    // parallel region, waiting for the GIL could deadlock.
+    static bool is_plain_thread() {
+        const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
+        return c10::default_included_set.isSupersetOf(local.included_) &&
+               local.excluded_.has(c10::DispatchKey::AutocastCPU) &&
+               c10::impl::TorchDispatchModeTLS::stack_len() == 0 &&
+               !c10::ParallelGuard::is_enabled();
+    }
+
+    static bool are_plain(c10::ArrayRef<c10::IValue> values) {
+        using Key = c10::DispatchKey;
+        constexpr c10::DispatchKeySet usual(
+            {Key::CPU, Key::ADInplaceOrView, Key::AutogradCPU, Key::AutocastCPU});
+        bool plain = true;
+        for (const c10::IValue &value : values)
+            each_tensor(value, [&](const at::Tensor &tensor) {
+                plain &= usual.isSupersetOf(tensor.key_set()) && !tensor._fw_grad(0).defined();
+            });
+        return plain;
+    }
+
+    // PyTorch's own parts would not reach __torch_function__ either.
+    struct WithoutTorchFunction {
+        using State = at::impl::PythonTorchFunctionTLS;
+        WithoutTorchFunction() { State::set_disabled_state(at::impl::ALL_DISABLED); }
+        ~WithoutTorchFunction() { State::set_disabled_state(before); }
+        const at::impl::TorchFunctionDisabledState before = State::get_disabled_state();
+    };
+
+    // The twin gives a list of the results, or an empty one to hand the call back.
+    bool try_twin(const c10::OperatorHandle &op, c10::Stack &stack) const {
+        const c10::ArrayRef<c10::IValue> arguments =
+            torch::jit::last(stack, op.schema().arguments().size());
+        if (!are_plain(arguments))
+            return false;
+        c10::Stack offered = arguments.vec();
+        const WithoutTorchFunction guard;
+        twin.callBoxedForDispatchKey(key, offered);
+        const c10::ArrayRef<c10::IValue> results = offered.back().toListRef();
+        if (results.empty())
+            return false;
+        TORCH_INTERNAL_ASSERT(results.size() == op.schema().returns().size());
+        torch::jit::drop(stack, arguments.size());
+        stack.insert(stack.end(), results.begin(), results.end());
+        return true;
+    }
+
+    const c10::SafeKernelFunction stock;
+    const c10::OperatorHandle twin;
+};
+
+} // namespace fatwood
