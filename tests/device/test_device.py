@@ -189,6 +189,31 @@ def test_a_model_trains_and_infers_as_on_the_cpu(enabled, fused):
     assert "aten::_scaled_dot_product_flash_attention_for_cpu" in fatwood.stats()
 
 
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_recurrent_layers_run_the_fused_cells(kind):
+    def gradients(device):
+        layer = kind(3, 9, bidirectional=True).to(device)
+        x = torch.randn(4, 2, 3).to(device).requires_grad_()
+        slopes = torch.autograd.grad(layer(x)[0].square().sum(), list(layer.parameters()))
+        [slope] = torch.autograd.grad(layer(x)[0].square().sum(), x, create_graph=True)
+        return slopes, torch.autograd.grad(slope.square().sum(), x)
+
+    on_both(gradients, rtol=1e-4, atol=1e-5)
+    cells = [tiers for name, tiers in fatwood.stats().items() if "_thnn_fused" in name]
+    assert len(cells) == 2
+    assert not any("torch" in tiers for tiers in cells)
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_recurrent_layers_under_autocast(kind):
+    layer, x = kind(3, 9).to("fatwood"), torch.randn(4, 2, 3).to("fatwood").requires_grad_()
+    plain = layer(x)[0]
+    with torch.autocast("fatwood", torch.bfloat16):
+        mixed = layer(x)[0]
+    ours, wanted = ((y.float(), *torch.autograd.grad(y.sum(), x)) for y in (mixed, plain))
+    torch.testing.assert_close(ours, wanted, rtol=0, atol=0.03)
+
+
 def test_optimizers_use_foreach_by_default():
     weight = nn.Parameter(ramp(3))
     weight.grad = ramp(3)

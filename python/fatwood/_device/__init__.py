@@ -38,12 +38,11 @@ def _register(path: Path | None) -> None:
         )
     torch.utils.rename_privateuse1_backend(NAME)
 
-    from fatwood._device import cells, module
+    from fatwood._device import module
 
     torch._register_device_module(NAME, module)
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     module._make_generators()
-    cells.register()
 
 
 def register_device(backend: str | os.PathLike[str] | None = None) -> None:

@@ -143,7 +143,23 @@ void register_operators() {
     at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(choose_attention);
 }
 
+void refuse_cell(const c10::OperatorHandle &op, c10::Stack * /*stack*/) {
+    TORCH_CHECK_NOT_IMPLEMENTED(false, op.operator_name(), " has no kernel of PyTorch's for the ",
+                                "CPU. fatwood's takes real floats, on its device or when enabled");
+}
+
 } // namespace
+
+// PyTorch expects the fused cells of every device, but has no CPU kernels for fatwood's to replace
+// and fall back on. These stand in, and raise what the dispatcher would.
+TORCH_LIBRARY_IMPL(aten, CPU, library) {
+    for (const char *name : {"_thnn_fused_lstm_cell", "_thnn_fused_lstm_cell_backward_impl",
+                             "_thnn_fused_gru_cell", "_thnn_fused_gru_cell_backward"}) {
+        const auto op = c10::Dispatcher::singleton().findOp({std::string("aten::") + name, ""});
+        if (op && !op->hasComputedKernelForDispatchKey(c10::DispatchKey::CPU))
+            library.impl(name, boxed<refuse_cell>());
+    }
+}
 
 // `path` is null for the built-in back end. Returns null, or what went wrong.
 FW_API const char *fatwood_register_device(const char *path, int fallback) {
