@@ -176,7 +176,8 @@ static buffer make_mask(const problem *p, fw_dtype dtype) {
 }
 
 static problem make_problem(void) {
-    static const int64_t queries[] = {1, 1, 1, 2, 4, 9, 33, 70, 140}, keys[] = {1, 8, 40, 160, 600};
+    static const int64_t queries[] = {1, 1, 1, 2, 3, 7, 9, 33, 70, 140},
+                         keys[] = {1, 8, 40, 160, 600};
     static const double scales[] = {0.125, 0.03, -0.0625, 0};
     problem p = {.queries = PICK(queries)};
     p.batch = 1 + random_below(2);

@@ -1,18 +1,28 @@
 """Attention and its gradients against its definition in float64."""
 
 import math
+from functools import partial
 
 import fatwood
 import helpers
 import pytest
 import torch
 import torch.nn.functional as F
+from fatwood._library import default_tier
 from fatwood._samples.accuracy import assert_within
 from helpers import FLOATS, assert_fatwood_ran, aten
+from torch.testing._internal.common_methods_invocations import op_db
 
 FORWARD = "_scaled_dot_product_flash_attention_for_cpu"
-UNDER_TEST = [FORWARD, f"{FORWARD}_backward"]
-flash, flash_backward = (getattr(aten, name) for name in UNDER_TEST)
+MULTI_HEAD = "_native_multi_head_attention"
+UNDER_TEST = [
+    FORWARD,
+    f"{FORWARD}_backward",
+    "scaled_dot_product_attention",
+    MULTI_HEAD,
+    "_masked_softmax",
+]
+flash = getattr(aten, FORWARD)
 
 # Batch, heads, heads of keys, queries, keys and width. They reach ragged panels, several blocks and
 # chunks, panels that span heads, split backwards, and decoding in one piece and in several.
@@ -69,15 +79,15 @@ def in_float64(inputs, **options):
 def assert_accurate(ours, stock, exact):
     """A result's terms are about as large as its largest element."""
     for index, (got, theirs, wanted) in enumerate(zip(ours, stock, exact, strict=True)):
-        assert (got.dtype, got.stride()) == (theirs.dtype, theirs.stride())
+        assert got.dtype == theirs.dtype
         eps = torch.finfo(got.dtype).eps
         sums = 32 * torch.finfo(torch.promote_types(got.dtype, torch.float32)).eps
         # The gradients of queries and keys come from the result, which has been rounded.
         sums += eps * (index in (1, 2))
         assert_within(got, wanted, eps / 2 * wanted.abs() + sums * max(wanted.abs().max(), 1))
-        if got.dtype is not torch.float64:
+        if got.dtype is not torch.float64 and wanted.any():
             errors = [(x - wanted).square().mean().sqrt() for x in (got, theirs)]
-            assert errors[0] <= max(2 * errors[1], eps * wanted.square().mean().sqrt(), 1e-7)
+            assert errors[0] <= max(2 * errors[1], eps * wanted.square().mean().sqrt())
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
@@ -91,6 +101,7 @@ def test_attention_is_accurate(shape, kind, dtype):
     assert len(fatwood.stats()) == 2
     if helpers.FORCED_TIER:
         assert_fatwood_ran()
+    assert [x.stride() for x in ours] == [x.stride() for x in stock]
     assert_accurate(ours, stock, exact)
 
 
@@ -132,3 +143,123 @@ def test_the_features_may_be_strided(on_fatwood):
 def test_what_stock_would_read_out_of_bounds_raises(key, value, message, enabled):
     with pytest.raises(RuntimeError, match=message):
         flash(torch.ones(2, 4, 5, 8), torch.ones(key), torch.ones(value))
+
+
+def seeded(function, *args, **kwargs):
+    """Return the result, and the generator's state after it."""
+    torch.manual_seed(1)
+    return function(*args, **kwargs), torch.get_rng_state()
+
+
+def assert_dropout_ran():
+    ran = "fatwood::_attention_with_dropout" in fatwood.stats()
+    assert ran == (default_tier() != "portable")
+
+
+@pytest.mark.parametrize("dtype", FLOATS[1:], ids=str)
+@pytest.mark.parametrize("kind", MASKS)
+@pytest.mark.parametrize("shape", SHAPES[1:4], ids=str)
+def test_dropout_drops_what_stock_drops(shape, kind, dtype):
+    inputs, options = make_inputs(shape, dtype), make_options(kind, shape, dtype)
+    stock, state = seeded(with_gradients, attend, inputs, dropout_p=0.3, **options)
+    exact, _ = seeded(in_float64, inputs, dropout_p=0.3, **options)
+    with helpers.enable():
+        ours, our_state = seeded(with_gradients, attend, inputs, dropout_p=0.3, **options)
+    assert_dropout_ran()
+    assert torch.equal(our_state, state)
+    assert ours[0].stride() == stock[0].stride()
+    assert_accurate(ours, stock, exact)
+
+
+def test_dropout_has_the_gradients_of_a_row_under_a_vast_mask():
+    inputs, mask = make_inputs((1, 2, 2, 5, 9, 8), torch.float32), torch.zeros(5, 9)
+    mask[1] = torch.finfo().min
+    both_ways = partial(with_gradients, attend, inputs, attn_mask=mask, dropout_p=0.5)
+    helpers.compare(lambda: [x.contiguous() for x in seeded(both_ways)[0]])
+    assert_dropout_ran()
+
+
+@pytest.mark.parametrize("kind", ["causal", "window"])
+def test_dropout_allows_a_double_backward_and_later_writes(kind):
+    shape = (2, 4, 2, 7, 6, 5)
+    *leaves, _ = (x.requires_grad_() for x in make_inputs(shape, torch.float64))
+    options = make_options(kind, shape, torch.float64)
+
+    def second_gradients():
+        query, key, value = (x * 1 for x in leaves)
+        result = attend(query, key, value, dropout_p=0.25, **options).mul_(3)
+        query.zero_()
+        first = torch.autograd.grad(result.square().sum(), leaves, create_graph=True)
+        second = torch.autograd.grad(sum(x.square().sum() for x in first), leaves)
+        return [x.contiguous() for x in (*first, *second)]
+
+    helpers.compare(lambda: seeded(second_gradients))
+    assert_dropout_ran()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"attn_mask": torch.ones(3, 9)},
+        {"attn_mask": torch.ones(5, 9, requires_grad=True)},
+        {"attn_mask": torch.ones(5, 9), "is_causal": True},
+        {"dropout_p": 1},
+        {"dropout_p": 2},
+    ],
+)
+def test_other_calls_with_dropout_go_to_pytorch(options):
+    factors = make_inputs((1, 2, 2, 5, 9, 8), torch.float32)[:3]
+    assert not helpers.compare(
+        lambda: seeded(attend, *factors, **{"dropout_p": 0.5} | options)
+    ).calls
+
+
+def test_the_operator_with_dropout_passes_opcheck(enabled):
+    *factors, _ = (x.requires_grad_() for x in make_inputs((2, 4, 2, 5, 9, 8), torch.float32))
+    arguments = *factors, torch.rand(2, 4, 5, 9) < 0.5, None, 0.5, True, None
+    torch.library.opcheck(torch.ops.fatwood._attention_with_dropout.default, arguments)
+
+
+def test_pytorchs_own_samples():
+    info = next(info for info in op_db if info.name == "nn.functional.scaled_dot_product_attention")
+
+    def both_ways(sample):
+        factors = sample.input, *sample.args
+        result = info(*factors, **sample.kwargs)
+        return result, [x.contiguous() for x in torch.autograd.grad(result, factors, result)]
+
+    samples = info.sample_inputs_func(info, "cpu", torch.float64, True)
+    outcomes = helpers.attempt_on_both([partial(both_ways, sample) for sample in samples])
+    for stock, ours in outcomes:
+        helpers.assert_same_outcome(ours, stock)
+    assert any(f"aten::{FORWARD}_backward" in ours.calls for _, ours in outcomes)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("masks", ["", "padding", "causal", "padding and causal"])
+@torch.no_grad()
+def test_an_encoder_layer_is_as_accurate_as_stocks(masks, dtype):
+    layer = torch.nn.TransformerEncoderLayer(48, 4, 32, batch_first=True, dtype=dtype).eval()
+    layer.self_attn.in_proj_bias.normal_()
+    x = torch.randn(3, 170, 48).to(dtype)
+    # The last sequence has no key, and so gives NaN.
+    padding = torch.arange(170) >= torch.tensor([[170], [20], [0]]) if "padding" in masks else None
+    causal = torch.ones(170, 170, dtype=torch.bool).triu(1) if "causal" in masks else None
+    stock = layer(x, causal, padding)
+    with helpers.enable():
+        ours = layer(x, causal, padding)
+    assert f"aten::{MULTI_HEAD}" in fatwood.stats()
+    if helpers.FORCED_TIER:
+        assert_fatwood_ran()
+    exact = layer.double()(x.double(), causal, padding)
+    assert_within(ours, exact, 16 * torch.finfo(dtype).eps * (1 + exact.abs()))
+    errors = [(y - exact).nan_to_num().norm() for y in (ours, stock)]
+    assert errors[0] <= max(2 * errors[1], 1e-12)
+
+
+@torch.no_grad()
+def test_weights_come_from_the_masked_softmax():
+    layer, x = torch.nn.MultiheadAttention(8, 2, batch_first=True).eval(), torch.randn(2, 5, 8)
+    padding = torch.arange(5) >= torch.tensor([[3], [0]])
+    calls = helpers.compare(lambda: layer(x, x, x, padding)).calls
+    assert "torch" not in calls["aten::_masked_softmax"]

@@ -1,4 +1,4 @@
-"""The arguments of attention and of its backward."""
+"""The arguments of attention and of masked softmaxes."""
 
 import math
 
@@ -37,4 +37,41 @@ def attention(s: Sampler) -> Given:
     }
 
 
-RECIPES = {"flash_attention": attention}
+def typed_mask(s: Sampler, scores: list[int]) -> Given:
+    batch, _, length, _ = scores
+    kind = s.random.randrange(3)
+    shape = [[length, length], [batch, length], scores][kind]
+    return {"mask": s.tensor(shape, torch.bool), "mask_type": kind}
+
+
+def masked_softmax(s: Sampler) -> Given:
+    """Stock takes its result to be contiguous."""
+    length = 70 if s.large else s.random.choice([1, 3, 17])
+    shape = [s.random.randint(1, 3), s.random.randint(1, 3), length, length]
+    dim = s.random.choice([None, 3, -1, s.random.randrange(4)])
+    return {"self": s.tensor(shape, tidy=True), "dim": dim} | typed_mask(s, shape)
+
+
+def multi_head(s: Sampler) -> Given:
+    """Halves would be rounded between its steps, which the bounds do not allow for."""
+    dtype = torch.float64 if s.dtype is torch.float64 else torch.float32
+    batch, heads = s.random.randint(1, 3), s.random.randint(1, 3)
+    length, width = 160 if s.large else s.random.choice([1, 3, 17]), heads * s.random.choice([1, 8])
+    shapes = {
+        **{name: [batch, length, width] for name in ("query", "key", "value")},
+        "qkv_weight": [3 * width, width],
+        "qkv_bias": [3 * width],
+        "proj_weight": [width, width],
+        "proj_bias": [width],
+    }
+    tensors = {name: s.tensor(shape, dtype, (-0.5, 0.5)) for name, shape in shapes.items()}
+    mask = typed_mask(s, [batch, heads, length, length]) if s.chance(0.7) else {"mask": None}
+    needs_weights = not s.large and s.chance(0.1)
+    return tensors | mask | {"embed_dim": width, "num_head": heads, "need_weights": needs_weights}
+
+
+RECIPES = {
+    "flash_attention": attention,
+    "_masked_softmax": masked_softmax,
+    "multi_head_attention": multi_head,
+}

@@ -15,7 +15,10 @@ enum {
     FW_MASK, // Floats that broadcast to the scores. It may be absent.
     FW_KEEP, // For dropout, a bool for each score. It may be absent.
     FW_ATTENDED,
-    FW_LOGSUMEXP, // [batch, heads, length], in the compute dtype.
+    // [batch, heads, length], in the compute dtype. With dropout a last axis keeps its two terms
+    // apart: the largest score, and the logarithm of the total. So a vast mask cannot swamp the
+    // second.
+    FW_LOGSUMEXP,
     FW_GRAD_ATTENDED,
     FW_GRAD_QUERY,
     FW_GRAD_KEY,
@@ -25,8 +28,9 @@ enum {
 
 typedef struct {
     double scale;
-    double keep_scale; // Of the probabilities that dropout keeps. Without dropout it is 1.
-    bool causal;       // Query i sees the keys up to i.
+    double keep_scale;    // Of the probabilities that dropout keeps. Without dropout it is 1.
+    bool causal;          // Query i sees the keys up to i.
+    bool blind_gives_nan; // For a query whose keys are all masked.
 } fw_attention;
 
 fw_scheduler fw_schedule_attention, fw_schedule_attention_backward;

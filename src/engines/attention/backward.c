@@ -45,7 +45,8 @@ static void load_chunk(const backward_plan *plan, const fw_block_walk *walk) {
         heads->kernels->scale(&queries, width, rows, heads->what.scale);
         fw_read_panel(head, (fw_row_part){FW_GRAD_ATTENDED, row, rows, 0, width}, grads);
         fw_read_panel(head, (fw_row_part){FW_ATTENDED, row, rows, 0, width}, step.attended);
-        fw_read_panel(head, (fw_row_part){FW_LOGSUMEXP, row, rows, 0, 1}, step.statistics);
+        fw_read_panel(head, (fw_row_part){FW_LOGSUMEXP, row, rows, 0, 1 + heads->drops},
+                      step.statistics);
         heads->kernels->find_delta(&step, &grads);
         memset(step.attended.data, 0, (size_t)(width * step.attended.row_stride));
     }
@@ -58,7 +59,7 @@ static fw_key_range differentiate_panel(const backward_plan *plan, fw_block_walk
     const fw_heads *heads = &plan->blocking.heads;
     const int64_t width = heads->width;
     char *workspace = walk->workspace;
-    fw_softmax_step step = {.scale = heads->what.scale, .keep_scale = heads->what.keep_scale};
+    fw_softmax_step step = {.what = &heads->what, .drops = heads->drops};
     const fw_key_range range =
         fw_score_panel(walk, top, fw_panel_at(&plan->queries, workspace, width, top),
                        fw_shift_tile(fw_buffer(&plan->scores, workspace), 0, top % BAND), &step);
@@ -67,26 +68,26 @@ static fw_key_range differentiate_panel(const backward_plan *plan, fw_block_walk
     step.statistics = fw_panel_at(&plan->statistics, workspace, FW_STATISTICS, top);
     step.grad_scores =
         fw_shift_tile(fw_buffer(&plan->grad_scores, workspace), range.begin, top % BAND);
-    fw_multiply_tiles(heads, step.grad_scores, fw_shift_tile(walk->values, range.begin, 0),
+    fw_multiply_tiles(walk, step.grad_scores, fw_shift_tile(walk->values, range.begin, 0),
                       fw_panel_at(&plan->grads, workspace, width, top), (fw_tile){.data = NULL},
                       step.keys, width, step.queries);
     heads->kernels->differentiate(&step);
     const fw_tile sums = fw_panel_at(&plan->grad_queries, workspace, width, top);
-    fw_multiply_tiles(heads, sums, fw_flip_tile(fw_shift_tile(walk->keys, range.begin, 0)),
+    fw_multiply_tiles(walk, sums, fw_flip_tile(fw_shift_tile(walk->keys, range.begin, 0)),
                       step.grad_scores, sums, width, step.keys, step.queries);
     return range;
 }
 
 // Adds a band's rows to dK and dV for some keys.
-static void add_to_keys(const backward_plan *plan, const fw_block_walk *walk, int64_t top,
-                        int64_t rows, fw_key_range range, fw_tile sums) {
+static void add_to_keys(const backward_plan *plan, fw_block_walk *walk, int64_t top, int64_t rows,
+                        fw_key_range range, fw_tile sums) {
     const fw_heads *heads = &plan->blocking.heads;
     const fw_stage *const factors[][2] = {{&plan->grad_scores, &plan->query_rows},
                                           {&plan->scores, &plan->grad_rows}};
     for (int i = 0; i < 2; i++) {
         const fw_tile to = fw_shift_tile(sums, i * heads->keys + walk->first + range.begin, 0);
         fw_multiply_tiles(
-            heads, to,
+            walk, to,
             fw_shift_tile(fw_buffer(factors[i][0], walk->workspace), range.begin, top % BAND),
             fw_shift_tile(fw_buffer(factors[i][1], walk->workspace), top, 0), to,
             range.end - range.begin, rows, heads->width);
@@ -118,12 +119,33 @@ static void differentiate_band(const backward_plan *plan, fw_block_walk *walk, i
     }
 }
 
-static void differentiate_chunk(const backward_plan *plan, fw_block_walk *walk, fw_tile sums) {
+// The task's next chunk or the next task's first, and the places of this one's results.
+static void expect_next(const backward_plan *plan, fw_block_walk *walk, char *const *data,
+                        int64_t task) {
+    const unsigned inputs =
+        1U << FW_QUERY | 1U << FW_KEY | 1U << FW_VALUE | 1U << FW_ATTENDED | 1U << FW_GRAD_ATTENDED;
+    const int64_t rows = plan->blocking.chunk_rows, head = task / plan->parts,
+                  top = walk->top + plan->parts * rows;
+    unsigned outputs = 1U << FW_GRAD_QUERY;
+    if (top < plan->blocking.heads.rows) {
+        fw_expect(walk, data, head, top, inputs);
+    } else {
+        fw_expect(walk, data, (task + 1) / plan->parts, (task + 1) % plan->parts * rows, inputs);
+        outputs |= plan->parts == 1 ? 1U << FW_GRAD_KEY | 1U << FW_GRAD_VALUE : 0;
+    }
+    fw_expect(walk, data, head, walk->top, outputs);
+}
+
+static void differentiate_chunk(const backward_plan *plan, fw_block_walk *walk, char *const *data,
+                                int64_t task, fw_tile sums) {
     const int64_t width = plan->blocking.heads.width, nr = plan->blocking.heads.kernels->nr;
     load_chunk(plan, walk);
-    while (fw_next_block(walk))
+    while (fw_next_block(walk)) {
+        if (fw_is_last_block(walk))
+            expect_next(plan, walk, data, task);
         for (int64_t top = 0; top < walk->rows; top += BAND)
             differentiate_band(plan, walk, top, sums);
+    }
     for (int64_t top = 0; top < walk->rows; top += nr)
         fw_write_rows(
             &walk->head,
@@ -155,17 +177,15 @@ static void differentiate(const fw_job *job, char *const *data, fw_tasks *tasks,
     if (heads->width % heads->kernels->lanes)
         memset(workspace + plan->query_rows.offset, 0,
                (size_t)(plan->scores.offset - plan->query_rows.offset));
+    fw_block_walk walk = {.blocking = blocking, .workspace = workspace};
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
         const fw_tile sums = fw_buffer(
             &plan->sums, plan->parts > 1 ? tasks->shared + task * plan->sums_size : workspace);
         memset(sums.data, 0, (size_t)plan->sums_size);
-        fw_block_walk walk = {.blocking = blocking, .workspace = workspace};
-        fw_select_head(&walk.head, heads, data, task / plan->parts);
-        for (walk.top = task % plan->parts * blocking->chunk_rows; walk.top < heads->rows;
-             walk.top += plan->parts * blocking->chunk_rows) {
-            walk.rows = fw_min(blocking->chunk_rows, heads->rows - walk.top);
-            walk.first = walk.count = 0;
-            differentiate_chunk(plan, &walk, sums);
+        for (int64_t top = task % plan->parts * blocking->chunk_rows; top < heads->rows;
+             top += plan->parts * blocking->chunk_rows) {
+            fw_start_chunk(&walk, data, task / plan->parts, top);
+            differentiate_chunk(plan, &walk, data, task, sums);
         }
         if (plan->parts == 1)
             store_keys(plan, &walk.head, sums, 0, heads->keys);
@@ -220,7 +240,7 @@ fw_status fw_schedule_attention_backward(fw_job *job) {
     *plan = (backward_plan){.parts = 1};
     fw_blocking *blocking = &plan->blocking;
     const fw_heads *heads = &blocking->heads;
-    fw_describe_heads(job, &blocking->heads);
+    FW_TRY(fw_describe_heads(job, &blocking->heads));
     job->state = plan;
 
     plan->parts =

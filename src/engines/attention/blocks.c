@@ -7,7 +7,7 @@
 
 int64_t fw_longest_chunk(const fw_heads *heads, int copies) {
     const int64_t rows = CHUNK_BYTES / copies / fw_size_of(heads->dtype) / heads->width;
-    return fw_max(rows / BAND, 1) * BAND;
+    return fw_max(rows / BAND, LEAST_CHUNK_BANDS) * BAND;
 }
 
 static fw_stage reserve_keys(const fw_blocking *blocking, int64_t *workspace_size, int tensor) {
@@ -20,8 +20,10 @@ static fw_stage reserve_keys(const fw_blocking *blocking, int64_t *workspace_siz
 
 void fw_plan_blocks(fw_blocking *blocking, int64_t *workspace_size) {
     const fw_heads *heads = &blocking->heads;
-    const int64_t nr = heads->kernels->nr,
-                  longest = BLOCK_SCORE_BYTES / (nr * fw_size_of(heads->dtype));
+    const int64_t nr = heads->kernels->nr, size = fw_size_of(heads->dtype),
+                  longest =
+                      fw_max(fw_min(BLOCK_SCORE_BYTES / nr, BLOCK_BYTES / 2 / heads->width) / size,
+                             KEY_MULTIPLE);
     const int64_t keys = blocking->block_keys =
         fw_even_length(heads->keys, fw_min(longest, MOST_BLOCK_KEYS), KEY_MULTIPLE);
     blocking->keys = reserve_keys(blocking, workspace_size, FW_KEY);
@@ -71,14 +73,56 @@ static void load_bias(fw_block_walk *walk, int64_t top, int64_t rows, int64_t ke
     fw_copy_tile(heads->tier, &to, &from, range.end - range.begin, rows);
 }
 
+void fw_start_chunk(fw_block_walk *walk, char *const *data, int64_t head, int64_t top) {
+    const fw_heads *heads = &walk->blocking->heads;
+    fw_select_head(&walk->head, heads, data, head);
+    walk->top = top;
+    walk->rows = fw_min(walk->blocking->chunk_rows, heads->rows - top);
+    walk->first = walk->count = 0;
+    walk->end = count_keys(heads, top, walk->rows);
+}
+
+static void expect_rows(fw_block_walk *walk, fw_tile tile, int64_t rows) {
+    fw_lookahead *lookahead = &walk->lookahead;
+    if (tile.column_stride == fw_size_of(tile.dtype))
+        lookahead->parts[lookahead->count++] = (fw_prefetch){
+            tile.data, tile.row_stride, rows, walk->head.heads->width * tile.column_stride, 0};
+}
+
+void fw_expect(fw_block_walk *walk, char *const *data, int64_t head, int64_t top,
+               unsigned tensors) {
+    const fw_blocking *blocking = walk->blocking;
+    const fw_heads *heads = &blocking->heads;
+    if (head >= heads->count)
+        return;
+    fw_head own;
+    fw_select_head(&own, heads, data, head);
+    const int64_t member = top / heads->queries, row = top % heads->queries;
+    for (; tensors; tensors &= tensors - 1) {
+        const int tensor = __builtin_ctz(tensors);
+        if (fw_is_of_keys(tensor)) {
+            expect_rows(walk, fw_keys_from(&own, tensor, 0),
+                        fw_min(blocking->block_keys, heads->keys));
+        } else {
+            own.data[tensor] += member * heads->layouts[tensor].group_stride;
+            expect_rows(walk, fw_keys_from(&own, tensor, row),
+                        fw_min(blocking->chunk_rows, heads->queries - row));
+        }
+    }
+}
+
 bool fw_next_block(fw_block_walk *walk) {
     const fw_heads *heads = &walk->blocking->heads;
     walk->first += walk->count;
-    walk->count =
-        fw_min(walk->blocking->block_keys, count_keys(heads, walk->top, walk->rows) - walk->first);
+    walk->count = fw_min(walk->blocking->block_keys, walk->end - walk->first);
     if (walk->count <= 0)
         return false;
     walk->keys.data = NULL;
+    walk->lookahead.count = 0;
+    const int64_t next = walk->first + walk->count;
+    for (int tensor = FW_KEY; tensor <= FW_VALUE && next < walk->end; tensor++)
+        expect_rows(walk, fw_keys_from(&walk->head, tensor, next),
+                    fw_min(walk->count, walk->end - next));
     walk->visible = (fw_key_range){0, walk->count};
     walk->biased = false;
     // It reads the whole block, so that what a panel skips does not depend on its chunk.
@@ -99,6 +143,23 @@ static void stage_block(fw_block_walk *walk) {
     walk->values =
         fw_stage_tile_in(heads->tier, &blocking->values, walk->workspace,
                          fw_keys_from(&walk->head, FW_VALUE, walk->first), keys, heads->width);
+}
+
+void fw_multiply_tiles(fw_block_walk *walk, fw_tile to, fw_tile a, fw_tile b, fw_tile addend,
+                       int64_t rows, int64_t depth, int64_t columns) {
+    const fw_heads *heads = walk->head.heads;
+    const int64_t slice =
+        heads->queries > FEW_ROWS ? depth : fw_max(fw_ceil_div(depth, SLICES), LEAST_SLICE);
+    fw_product product; // An initialiser would clear the fields that the kernel does not read.
+    product.to = to, product.addend = addend;
+    product.rows = rows, product.columns = columns;
+    product.alpha = product.beta = 1;
+    for (int64_t front = 0; front < depth; front += slice, product.addend = to) {
+        product.a = fw_shift_tile(a, 0, front);
+        product.b = fw_shift_tile(b, front, 0);
+        product.depth = fw_min(slice, depth - front);
+        heads->kernels->multiply(&product, &walk->lookahead);
+    }
 }
 
 static void hide_future(const fw_block_walk *walk, int64_t top, int64_t rows, fw_key_range range,
@@ -127,7 +188,7 @@ fw_key_range fw_score_panel(fw_block_walk *walk, int64_t top, fw_tile queries, f
     if (!walk->keys.data)
         stage_block(walk);
     step->scores = fw_shift_tile(scores, range.begin, 0);
-    fw_multiply_tiles(heads, step->scores, fw_shift_tile(walk->keys, range.begin, 0), queries,
+    fw_multiply_tiles(walk, step->scores, fw_shift_tile(walk->keys, range.begin, 0), queries,
                       walk->biased ? fw_buffer(&blocking->bias, walk->workspace)
                                    : (fw_tile){.data = NULL},
                       step->keys, heads->width, rows);

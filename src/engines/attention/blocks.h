@@ -37,14 +37,28 @@ typedef struct {
     fw_head head;
     char *workspace;
     int64_t top, rows; // The chunk.
+    int64_t end;       // Of the keys that it may see.
 
     int64_t first, count; // The block of keys.
     fw_tile keys, values; // From `first` on. They have no data until a panel has seen some.
     fw_key_range visible; // By the mask, to the last panel or to all. It counts from `first`.
     bool biased;          // The panel of biases holds that range.
+
+    fw_lookahead lookahead;
 } fw_block_walk;
 
-// Moves on to the chunk's next block, or to its first if `first` and `count` are 0.
+// Starts on the chunk of a head from this row on. The caller has set `blocking` and `workspace`.
+void fw_start_chunk(fw_block_walk *walk, char *const *data, int64_t head, int64_t top);
+
+static inline bool fw_is_last_block(const fw_block_walk *walk) {
+    return walk->first + walk->count == walk->end;
+}
+
+// Has some tensors fetched during this block: their rows for a head's chunk from `top` on, or for
+// its first block. `tensors` has a bit for each.
+void fw_expect(fw_block_walk *walk, char *const *data, int64_t head, int64_t top, unsigned tensors);
+
+// Moves on to the chunk's next block.
 bool fw_next_block(fw_block_walk *walk);
 
 // Finds the block's keys that the panel at this row of the chunk sees, and gives them their rows of
@@ -53,11 +67,5 @@ fw_key_range fw_score_panel(fw_block_walk *walk, int64_t top, fw_tile queries, f
                             fw_softmax_step *step);
 
 // to = a b + addend, where the addend may have no data.
-static inline void fw_multiply_tiles(const fw_heads *heads, fw_tile to, fw_tile a, fw_tile b,
-                                     fw_tile addend, int64_t rows, int64_t depth, int64_t columns) {
-    fw_product product; // An initialiser would clear the fields that the kernel does not read.
-    product.a = a, product.b = b, product.to = to, product.addend = addend;
-    product.rows = rows, product.depth = depth, product.columns = columns;
-    product.alpha = product.beta = 1;
-    heads->kernels->multiply(&product);
-}
+void fw_multiply_tiles(fw_block_walk *walk, fw_tile to, fw_tile a, fw_tile b, fw_tile addend,
+                       int64_t rows, int64_t depth, int64_t columns);

@@ -1,5 +1,5 @@
 // As in Flash-Decoding, the keys are cut into pieces, here by their number alone. A task takes the
-// softmax over one piece, with the GEMM library's thin kernels, which read the cache where it lies.
+// softmax over one piece, with the kernels of thin.h.
 // A second pass merges each row's pieces in order.
 #include "engines/attention/decode.h"
 
@@ -7,7 +7,6 @@
 #include <string.h>
 
 #include "engines/attention/tuning.h"
-#include "engines/gemm/gemm.h"
 #include "loops/partition.h"
 
 typedef struct {
@@ -16,54 +15,64 @@ typedef struct {
     fw_stage rows; // The queries, or the results.
     fw_stage scores, mask, logsumexp;
     int64_t partial_pitch; // In the shared workspace, by head, piece and row.
-    fw_gemm_plan scoring, weighting;
-    int64_t products; // Their workspace's offset.
+    fw_stage keys, values; // Only if their features are strided.
 } decoding_plan;
 
 bool fw_suits_decoding(const fw_heads *heads) {
-    return !heads->what.causal && !heads->drops &&
-           heads->rows <= (heads->queries == 1 ? MOST_DECODED_ROWS : FEW_ROWS);
+    if (heads->what.causal || heads->drops)
+        return false;
+    if (heads->keys < LONG_CACHE)
+        return heads->rows <= FEW_ROWS;
+    return heads->rows <= (heads->queries == 1 ? MOST_SINGLE_QUERIES : MOST_DECODED_ROWS);
+}
+
+// Takes the rows a few at a time. Those after the first find the cache in L2.
+static void multiply_rows(void (*kernel)(const fw_thin_product *), fw_thin_product product) {
+    for (int64_t left = product.rows; left > 0; left -= FW_THIN_ROWS) {
+        product.rows = fw_min(left, FW_THIN_ROWS);
+        kernel(&product);
+        product.a = fw_shift_tile(product.a, FW_THIN_ROWS, 0);
+        product.to = fw_shift_tile(product.to, FW_THIN_ROWS, 0);
+    }
 }
 
 static void attend_piece(const decoding_plan *plan, const fw_head *head, int64_t first,
                          char *partials, char *workspace) {
     const fw_heads *heads = &plan->heads;
-    const int64_t rows = heads->rows, width = heads->width;
+    const int64_t rows = heads->rows, width = heads->width, pitch = plan->partial_pitch;
     fw_key_range range = {0, fw_min(plan->piece_keys, heads->keys - first)};
-    char *bias = NULL;
-    if (heads->masked) {
-        fw_tile mask = fw_buffer(&plan->mask, workspace);
-        bool biased = false;
+    fw_tile mask = fw_buffer(&plan->mask, workspace);
+    bool biased = false;
+    if (heads->masked)
         range =
             fw_read_mask(head, (fw_row_part){FW_MASK, 0, rows, first, range.end}, &mask, &biased);
-        bias = biased ? fw_shift_tile(mask, 0, range.begin).data : NULL;
+    const int64_t count = range.end - range.begin;
+    if (count == 0) {
+        memset(partials, 0, (size_t)(rows * pitch));
+        for (int64_t row = 0; row < rows; row++)
+            ((fw_partial_softmax *)(partials + row * pitch))->largest = -INFINITY;
+        return;
     }
-    const int64_t keys = range.end - range.begin;
     const fw_tile queries = fw_buffer(&plan->rows, workspace),
-                  scores = fw_buffer(&plan->scores, workspace);
-    memset(partials, 0, (size_t)(rows * plan->partial_pitch));
-    if (keys > 0) {
-        fw_read_rows(head, (fw_row_part){FW_QUERY, 0, rows, 0, width}, queries);
-        char *own = fw_keys_from(head, FW_KEY, first + range.begin).data;
-        fw_run_gemm(&plan->scoring, &(fw_gemm_block){.data = {queries.data, own, bias, scores.data},
-                                                     .rows = rows,
-                                                     .columns = keys,
-                                                     .depth = width,
-                                                     .workspace = workspace + plan->products});
-    }
+                  scores = fw_buffer(&plan->scores, workspace),
+                  sums = {partials + FW_ALIGNMENT, heads->dtype, pitch, fw_size_of(heads->dtype)},
+                  keys = fw_keys_from(head, FW_KEY, first + range.begin),
+                  values = fw_keys_from(head, FW_VALUE, first + range.begin);
+    fw_read_rows(head, (fw_row_part){FW_QUERY, 0, rows, 0, width}, queries);
+    fw_tile cache = fw_stage_tile_in(heads->tier, &plan->keys, workspace, keys, count, width);
+    multiply_rows(heads->kernels->score_keys,
+                  (fw_thin_product){queries, cache, scores, values, rows, count, width});
     for (int64_t row = 0; row < rows; row++)
-        *(fw_partial_softmax *)(partials + row * plan->partial_pitch) =
-            keys > 0 ? heads->kernels->exponentiate_row(fw_shift_tile(scores, row, 0).data, keys)
-                     : (fw_partial_softmax){-INFINITY, 0};
-    if (keys > 0) {
-        char *own = fw_keys_from(head, FW_VALUE, first + range.begin).data;
-        fw_run_gemm(&plan->weighting,
-                    &(fw_gemm_block){.data = {scores.data, own, NULL, partials + FW_ALIGNMENT},
-                                     .rows = rows,
-                                     .columns = width,
-                                     .depth = keys,
-                                     .workspace = workspace + plan->products});
-    }
+        *(fw_partial_softmax *)(partials + row * pitch) = heads->kernels->exponentiate_row(
+            fw_shift_tile(scores, row, 0).data, heads->what.scale,
+            biased ? fw_shift_tile(mask, row, range.begin).data : NULL, count);
+    cache = fw_stage_tile_in(heads->tier, &plan->values, workspace, values, count, width);
+    fw_tile next = fw_keys_from(head, FW_KEY, 0);
+    next.data += first + plan->piece_keys < heads->keys
+                     ? (first + plan->piece_keys) * next.row_stride
+                     : heads->layouts[FW_KEY].key_stride;
+    multiply_rows(heads->kernels->weigh_values,
+                  (fw_thin_product){scores, cache, sums, next, rows, count, width});
 }
 
 static void attend_pieces(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
@@ -85,9 +94,10 @@ static void merge_pieces(const fw_job *job, char *const *data, fw_tasks *tasks, 
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
         const char *partials = tasks->shared + task * plan->pieces * step;
         for (int64_t row = 0; row < heads->rows; row++)
-            heads->kernels->merge_row(
-                fw_shift_tile(attended, row, 0).data, fw_shift_tile(logsumexp, row, 0).data,
-                partials + row * plan->partial_pitch, step, plan->pieces, heads->width);
+            heads->kernels->merge_row(&heads->what, fw_shift_tile(attended, row, 0).data,
+                                      fw_shift_tile(logsumexp, row, 0).data,
+                                      partials + row * plan->partial_pitch, step, plan->pieces,
+                                      heads->width);
         fw_head head;
         fw_select_head(&head, heads, data, task);
         fw_write_rows(&head, (fw_row_part){FW_ATTENDED, 0, heads->rows, 0, heads->width}, attended);
@@ -95,29 +105,11 @@ static void merge_pieces(const fw_job *job, char *const *data, fw_tasks *tasks, 
     }
 }
 
-static void plan_products(decoding_plan *plan) {
-    const fw_heads *heads = &plan->heads;
-    const int64_t size = fw_size_of(heads->dtype);
-    const fw_tile queries = {NULL, heads->dtype, plan->rows.pitch, size},
-                  scores = {NULL, heads->dtype, plan->scores.pitch, size},
-                  bias = {NULL, heads->dtype, heads->rows_share_mask ? 0 : plan->mask.pitch, size},
-                  sums = {NULL, heads->dtype, plan->partial_pitch, size};
-    const fw_gemm scoring = {
-        .matrices = {queries, fw_flip_tile(heads->layouts[FW_KEY].tile), bias, scores},
-        .rows = heads->rows,
-        .columns = plan->piece_keys,
-        .depth = heads->width,
-        .alpha = heads->what.scale,
-        .beta = heads->masked,
-        .method = FW_BY_DOTS};
-    const fw_gemm weighting = {.matrices = {scores, heads->layouts[FW_VALUE].tile, sums, sums},
-                               .rows = heads->rows,
-                               .columns = heads->width,
-                               .depth = plan->piece_keys,
-                               .alpha = 1,
-                               .method = heads->rows <= SWEPT_ROWS ? FW_BY_SWEEP : FW_BY_PANELS};
-    fw_plan_gemm(&plan->scoring, &scoring, heads->tier);
-    fw_plan_gemm(&plan->weighting, &weighting, heads->tier);
+static fw_stage reserve_cache(const decoding_plan *plan, int64_t *workspace_size, int tensor) {
+    const fw_tile *own = &plan->heads.layouts[tensor].tile;
+    if (own->column_stride == fw_size_of(own->dtype))
+        return (fw_stage){.used = false};
+    return fw_reserve_tile(workspace_size, own->dtype, plan->piece_keys, plan->heads.width, false);
 }
 
 fw_status fw_schedule_decoding(fw_job *job, const fw_heads *heads) {
@@ -135,9 +127,8 @@ fw_status fw_schedule_decoding(fw_job *job, const fw_heads *heads) {
     plan->scores = fw_reserve_tile(total, heads->dtype, rows, padded, false);
     plan->mask = fw_reserve_tile(total, heads->dtype, rows, keys, false);
     plan->logsumexp = fw_reserve_tile(total, heads->dtype, rows, 1, true);
-    plan_products(plan);
-    plan->products =
-        fw_reserve(total, fw_max(plan->scoring.workspace_size, plan->weighting.workspace_size));
+    plan->keys = reserve_cache(plan, total, FW_KEY);
+    plan->values = reserve_cache(plan, total, FW_VALUE);
     const int64_t tasks = heads->count * plan->pieces;
     job->shared_size = tasks * rows * plan->partial_pitch;
     FW_TRY(fw_add_pass(job, (fw_pass){.kernel = attend_pieces,

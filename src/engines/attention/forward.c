@@ -19,11 +19,18 @@ static void select_panel(const forward_plan *plan, const fw_block_walk *walk, in
     step->statistics = fw_panel_at(&plan->statistics, walk->workspace, FW_STATISTICS, top);
 }
 
-static void attend_chunk(const forward_plan *plan, fw_block_walk *walk) {
+// A causal head's last chunks cost most, and so come first.
+static int64_t top_of(const forward_plan *plan, int64_t task) {
+    return (plan->chunks - 1 - task % plan->chunks) * plan->blocking.chunk_rows;
+}
+
+static void attend_chunk(const forward_plan *plan, fw_block_walk *walk, char *const *data,
+                         int64_t task) {
+    fw_start_chunk(walk, data, task / plan->chunks, top_of(plan, task));
     const fw_heads *heads = &plan->blocking.heads;
     const fw_attention_kernels *kernels = heads->kernels;
     const int64_t width = heads->width;
-    fw_softmax_step step = {.width = width, .keep_scale = heads->what.keep_scale};
+    fw_softmax_step step = {.width = width, .what = &heads->what, .drops = heads->drops};
     for (int64_t top = 0; top < walk->rows; top += kernels->nr) {
         select_panel(plan, walk, top, &step);
         const fw_tile queries = fw_panel_at(&plan->queries, walk->workspace, width, top);
@@ -33,6 +40,11 @@ static void attend_chunk(const forward_plan *plan, fw_block_walk *walk) {
         kernels->start_softmax(&step);
     }
     while (fw_next_block(walk)) {
+        if (fw_is_last_block(walk)) {
+            fw_expect(walk, data, (task + 1) / plan->chunks, top_of(plan, task + 1),
+                      1U << FW_QUERY | 1U << FW_KEY | 1U << FW_VALUE);
+            fw_expect(walk, data, task / plan->chunks, walk->top, 1U << FW_ATTENDED);
+        }
         for (int64_t top = 0; top < walk->rows; top += kernels->nr) {
             const fw_key_range range =
                 fw_score_panel(walk, top, fw_panel_at(&plan->queries, walk->workspace, width, top),
@@ -41,7 +53,7 @@ static void attend_chunk(const forward_plan *plan, fw_block_walk *walk) {
                 continue;
             select_panel(plan, walk, top, &step);
             kernels->advance_softmax(&step);
-            fw_multiply_tiles(heads, step.attended,
+            fw_multiply_tiles(walk, step.attended,
                               fw_flip_tile(fw_shift_tile(walk->values, range.begin, 0)),
                               step.scores, step.attended, width, step.keys, step.queries);
         }
@@ -52,27 +64,22 @@ static void attend_chunk(const forward_plan *plan, fw_block_walk *walk) {
         const int64_t row = walk->top + top;
         fw_write_rows(&walk->head, (fw_row_part){FW_ATTENDED, row, step.queries, 0, width},
                       fw_flip_tile(step.attended));
-        fw_write_rows(&walk->head, (fw_row_part){FW_LOGSUMEXP, row, step.queries, 0, 1},
+        fw_write_rows(&walk->head,
+                      (fw_row_part){FW_LOGSUMEXP, row, step.queries, 0, 1 + heads->drops},
                       fw_flip_tile(step.statistics));
     }
 }
 
 static void attend(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
     const forward_plan *plan = job->state;
-    const fw_blocking *blocking = &plan->blocking;
-    for (int64_t task = 0; fw_next_task(tasks, &task);) {
-        fw_block_walk walk = {.blocking = blocking, .workspace = workspace};
-        fw_select_head(&walk.head, &blocking->heads, data, task / plan->chunks);
-        // A causal head's last chunks cost most, and so come first.
-        walk.top = (plan->chunks - 1 - task % plan->chunks) * blocking->chunk_rows;
-        walk.rows = fw_min(blocking->chunk_rows, blocking->heads.rows - walk.top);
-        attend_chunk(plan, &walk);
-    }
+    fw_block_walk walk = {.blocking = &plan->blocking, .workspace = workspace};
+    for (int64_t task = 0; fw_next_task(tasks, &task);)
+        attend_chunk(plan, &walk, data, task);
 }
 
 fw_status fw_schedule_attention(fw_job *job) {
     fw_heads heads;
-    fw_describe_heads(job, &heads);
+    FW_TRY(fw_describe_heads(job, &heads));
     if (fw_suits_decoding(&heads))
         return fw_schedule_decoding(job, &heads);
     void *memory = NULL;

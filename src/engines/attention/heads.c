@@ -1,5 +1,7 @@
 #include "engines/attention/heads.h"
 
+#include <inttypes.h>
+
 #include "base/tier.h"
 #include "engines/attention/tuning.h"
 
@@ -12,15 +14,19 @@ static fw_head_layout find_layout(const fw_job *job, int index, int64_t group) {
     for (int axis = 0; axis < tensor->rank; axis++)
         if (tensor->sizes[axis] > 1)
             strides[skipped + axis] = tensor->strides[axis] * fw_size_of(tensor->dtype);
-    const bool of_keys =
-        index == FW_KEY || index == FW_VALUE || index == FW_GRAD_KEY || index == FW_GRAD_VALUE;
+
     return (fw_head_layout){{NULL, tensor->dtype, strides[2], strides[3]},
                             strides[0],
-                            strides[1] * (of_keys ? 1 : group),
+                            strides[1] * (fw_is_of_keys(index) ? 1 : group),
                             strides[1]};
 }
 
-void fw_describe_heads(const fw_job *job, fw_heads *heads) {
+fw_status fw_describe_heads(const fw_job *job, fw_heads *heads) {
+    // More would take terabytes, and could overflow the size of the workspace.
+    const int64_t most = INT64_C(1) << 40;
+    if (fw_max(job->spans[FW_QUERY].count, job->spans[FW_KEY].count) > most)
+        return FW_FAIL(job, FW_ERROR_VALUE, "`query` or `key` has more than %" PRId64 " elements",
+                       most);
     const int64_t *query = job->tensors[FW_QUERY].sizes, *key = job->tensors[FW_KEY].sizes;
     const int64_t group = query[1] / key[1];
     const fw_dtype dtype = fw_compute_dtype(job->tensors[FW_QUERY].dtype);
@@ -43,6 +49,7 @@ void fw_describe_heads(const fw_job *job, fw_heads *heads) {
     const fw_head_layout *mask = &heads->layouts[FW_MASK];
     heads->rows_share_mask =
         heads->masked && mask->tile.row_stride == 0 && (group == 1 || mask->group_stride == 0);
+    return FW_OK;
 }
 
 int64_t fw_attention_cost(const fw_heads *heads, int products) {

@@ -25,7 +25,7 @@ typedef struct {
     fw_head_layout layouts[FW_ATTENTION_TENSORS];
 } fw_heads;
 
-void fw_describe_heads(const fw_job *job, fw_heads *heads);
+fw_status fw_describe_heads(const fw_job *job, fw_heads *heads);
 
 // Of a pass that takes so many products of the scores' size.
 int64_t fw_attention_cost(const fw_heads *heads, int products);
@@ -34,6 +34,11 @@ typedef struct {
     const fw_heads *heads;
     char *data[FW_ATTENTION_TENSORS];
 } fw_head;
+
+static inline bool fw_is_of_keys(int tensor) {
+    return tensor == FW_KEY || tensor == FW_VALUE || tensor == FW_GRAD_KEY ||
+           tensor == FW_GRAD_VALUE;
+}
 
 void fw_select_head(fw_head *head, const fw_heads *heads, char *const *data, int64_t index);
 

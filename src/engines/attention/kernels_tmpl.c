@@ -1,12 +1,12 @@
 // Products of panels on the GEMM library's tiles, and the steps of the online softmax between them.
-#include "engines/attention/kernels.h"
+#include "engines/attention/thin.h"
 #include "engines/gemm/finish.h"
 #include "simd/maths/exp.h"
 #include "simd/maths/log.h"
 
 enum { AT_ONCE = FW_SCORES_AT_ONCE };
 
-// The factors are shallow and in cache, so this does without the library's prefetches and calls.
+// The factors are shallow and in cache, so this does without the library's calls and prefetches.
 FW_INLINE void multiply_tile(int height, int vectors, const fw_product *product, int64_t top,
                              int64_t rows, int64_t offset) {
     const int64_t a_step = product->a.column_stride, b_step = product->b.row_stride;
@@ -21,9 +21,23 @@ FW_INLINE void multiply_tile(int height, int vectors, const fw_product *product,
     finish_tile(height, vectors, product, top, rows, offset, LANES, sums);
 }
 
-FW_INLINE void multiply_panel(int vectors, const fw_product *product, int64_t offset) {
+FW_INLINE void fetch_rows(fw_lookahead *lookahead) {
+    enum { ROWS = 4 }; // More at once would wait on each other.
+    if (lookahead->count == 0)
+        return;
+    fw_prefetch *part = &lookahead->parts[lookahead->count - 1];
+    for (int64_t at = 0; at < part->bytes; at += FW_ALIGNMENT)
+        EACH(i, ROWS) __builtin_prefetch(part->data + i * part->step + at, 0, 2);
+    part->data += ROWS * part->step;
+    part->rows -= ROWS;
+    lookahead->count -= part->rows <= 0;
+}
+
+FW_INLINE void multiply_panel(int vectors, const fw_product *product, int64_t offset,
+                              fw_lookahead *lookahead) {
     for (int64_t top = 0, rows = 0; top < product->rows; top += rows) {
         rows = fw_tile_height(product->rows - top, vectors == 1 ? TALL_MR : MR);
+        fetch_rows(lookahead);
         if (vectors == 1 && rows > MR)
             multiply_tile(TALL_MR, 1, product, top, rows, offset);
         else if (rows > MR - 2)
@@ -35,16 +49,16 @@ FW_INLINE void multiply_panel(int vectors, const fw_product *product, int64_t of
     }
 }
 
-static void multiply_panels(const fw_product *restrict product) {
+static void multiply_panels(const fw_product *restrict product, fw_lookahead *restrict lookahead) {
     int64_t left = 0;
     for (; product->columns - left > NR - LANES; left += NR)
-        multiply_panel(PANEL_VECTORS, product, left * (int64_t)sizeof(lane));
+        multiply_panel(PANEL_VECTORS, product, left * (int64_t)sizeof(lane), lookahead);
 #if PANEL_VECTORS > 2
     for (; product->columns - left > LANES; left += INT64_C(2) * LANES)
-        multiply_panel(2, product, left * (int64_t)sizeof(lane));
+        multiply_panel(2, product, left * (int64_t)sizeof(lane), lookahead);
 #endif
     if (left < product->columns)
-        multiply_panel(1, product, left * (int64_t)sizeof(lane));
+        multiply_panel(1, product, left * (int64_t)sizeof(lane), lookahead);
 }
 
 // The vector of a row from this column on.
@@ -183,20 +197,24 @@ static void advance_softmax(const fw_softmax_step *restrict step) {
             scale_column(step->attended, step->width, left, factor);
         }
         *total += exponentiate_column(step->scores, step->keys, left, shift);
-        for (int64_t key = 0; step->keep.data && key < step->keys; key++)
+        for (int64_t key = 0; step->drops && key < step->keys; key++)
             *vector_at(step->scores, key, left) *= *vector_at(step->keep, key, left);
     }
 }
 
 // A query that sees no key has the total 0.
-FW_INLINE real divisor_for(real total) { return choose(total == 0, splat(1), total); }
+FW_INLINE real divisor_for(const fw_attention *what, real total) {
+    return choose(total == 0, splat(what->blind_gives_nan ? NAN : 1), total);
+}
 
 static void finish_softmax(const fw_softmax_step *restrict step) {
     for (int64_t left = 0; left < step->queries; left += LANES) {
-        real *largest = vector_at(step->statistics, FW_LARGEST, left);
-        const real total = divisor_for(*vector_at(step->statistics, FW_TOTAL, left));
-        scale_column(step->attended, step->width, left, (lane)step->keep_scale / total);
-        *largest = shift_for(*largest) + logarithm(total);
+        real *largest = vector_at(step->statistics, FW_LARGEST, left),
+             *total = vector_at(step->statistics, FW_TOTAL, left);
+        const real divisor = divisor_for(step->what, *total);
+        scale_column(step->attended, step->width, left, (lane)step->what->keep_scale / divisor);
+        *total = logarithm(divisor);
+        *largest = shift_for(*largest) + (step->drops ? splat(0) : *total);
     }
 }
 
@@ -213,13 +231,14 @@ static void find_delta(const fw_softmax_step *restrict step, const fw_tile *grad
 
 FW_INLINE void differentiate_column(bool drops, const fw_softmax_step *step, int64_t left) {
     const fw_tile scores = step->scores, grad_scores = step->grad_scores, keep = step->keep;
-    const real logsumexp = *vector_at(step->statistics, FW_SAVED_LOGSUMEXP, left),
+    const real shift = *vector_at(step->statistics, FW_LARGEST, left),
+               rest = drops ? *vector_at(step->statistics, FW_TOTAL, left) : splat(0),
                delta = *vector_at(step->statistics, FW_DELTA, left);
-    const lane scale = (lane)step->scale, keep_scale = (lane)step->keep_scale;
+    const lane scale = (lane)step->what->scale, keep_scale = (lane)step->what->keep_scale;
     for (int64_t key = 0, keys = step->keys; key < keys; key += AT_ONCE) {
         real x[AT_ONCE];
         EACH(i, AT_ONCE)
-        x[i] = smaller_of(splat(exp_overflows), *vector_at(scores, key + i, left) - logsumexp);
+        x[i] = smaller_of(splat(exp_overflows), *vector_at(scores, key + i, left) - shift - rest);
         exponentiate(AT_ONCE, x);
         EACH(i, AT_ONCE) {
             const real kept = drops ? *vector_at(keep, key + i, left) * keep_scale : splat(1);
@@ -232,7 +251,7 @@ FW_INLINE void differentiate_column(bool drops, const fw_softmax_step *step, int
 
 static void differentiate(const fw_softmax_step *restrict step) {
     for (int64_t left = 0; left < step->queries; left += LANES) {
-        if (step->keep.data)
+        if (step->drops)
             differentiate_column(true, step, left);
         else
             differentiate_column(false, step, left);
@@ -246,9 +265,14 @@ FW_INLINE lane fold_lanes(real x, real (*combine)(real, real), lane identity) {
 }
 
 // The row is taken as a column of vectors.
-static fw_partial_softmax exponentiate_row(char *scores, int64_t keys) {
+static fw_partial_softmax exponentiate_row(char *scores, double scale, const char *bias,
+                                           int64_t keys) {
     const fw_tile column = {scores, REAL_DTYPE, sizeof(real), sizeof(lane)};
     const int64_t vectors = fw_ceil_div(keys, LANES);
+    for (int64_t i = 0; i < vectors; i++)
+        *vector_at(column, i, 0) =
+            multiply_add(*vector_at(column, i, 0), splat((lane)scale),
+                         bias ? load(REAL_DTYPE, bias + i * sizeof(real)) : splat(0));
     real *last = vector_at(column, vectors - 1, 0);
     *last = choose(lanes_from(keys - (vectors - 1) * LANES, 0), splat(-INFINITY), *last);
     const lane largest =
@@ -257,8 +281,8 @@ static fw_partial_softmax exponentiate_row(char *scores, int64_t keys) {
     return (fw_partial_softmax){largest, fold_lanes(totals, plus, 0)};
 }
 
-static void merge_row(char *attended, char *logsumexp, const char *partials, int64_t step,
-                      int64_t pieces, int64_t width) {
+static void merge_row(const fw_attention *what, char *attended, char *logsumexp,
+                      const char *partials, int64_t step, int64_t pieces, int64_t width) {
     const int64_t vectors = fw_ceil_div(width, LANES);
     real *sums = (real *)attended, largest = splat(-INFINITY), total = splat(0);
     for (int64_t piece = 0; piece < pieces; piece++)
@@ -274,7 +298,7 @@ static void merge_row(char *attended, char *logsumexp, const char *partials, int
         for (int64_t i = 0; i < vectors; i++)
             sums[i] = multiply_add(weight, ((const real *)(partials + FW_ALIGNMENT))[i], sums[i]);
     }
-    total = divisor_for(total);
+    total = divisor_for(what, total);
     for (int64_t i = 0; i < vectors; i++)
         sums[i] /= total;
     const real result = shift + logarithm(total);
@@ -293,6 +317,8 @@ const fw_attention_kernels FW_VARIANT(fw_attention_variants) = {
     .finish_softmax = finish_softmax,
     .find_delta = find_delta,
     .differentiate = differentiate,
+    .score_keys = score_keys,
+    .weigh_values = weigh_values,
     .exponentiate_row = exponentiate_row,
     .merge_row = merge_row,
 };
