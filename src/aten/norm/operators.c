@@ -139,7 +139,7 @@ static fw_status infer_group(fw_plan *plan, const fw_arg *args) {
 }
 
 static fw_status infer(fw_plan *plan, const fw_arg *args) {
-    ((fw_norm *)plan->state)->backward = places_of(plan)->grad >= 0;
+    *(fw_norm *)plan->state = (fw_norm){.backward = places_of(plan)->grad >= 0};
     return ((const variety *)plan->overload->op->details)->infer(plan, args);
 }
 
