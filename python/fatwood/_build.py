@@ -52,7 +52,9 @@ def _cache_entry() -> Path:
         (_torch_directory() / "lib" / f"lib{n}.so").stat().st_size for n in ("c10", "torch_cpu")
     ]
     build = (torch.__version__, torch.version.git_version, sizes, platform.machine(), _FLAGS)
-    files = sorted([*_SOURCES.rglob("*.*"), *HEADERS.rglob("*.h")])
+    # The binding calls operators by name, so a new one's typed function is nothing to it.
+    headers = (header for header in HEADERS.rglob("*.h") if header.name != "aten.h")
+    files = sorted([*_SOURCES.rglob("*.*"), *headers])
     key = _digest(repr(build).encode(), *(file.read_bytes() for file in files))
     return (Path(root) / f"torch-{torch.__version__}-{key}").resolve()
 
