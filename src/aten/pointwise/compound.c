@@ -1,7 +1,5 @@
 // Pointwise operators that have two results, or take halves of a tensor.
-#include <inttypes.h>
-
-#include "aten/lowering.h"
+#include "aten/halves.h"
 #include "aten/pointwise/rules.h"
 
 typedef struct {
@@ -9,15 +7,6 @@ typedef struct {
     fw_map map;
     int axis;
 } compound_state;
-
-static void split_in_halves(const fw_plan *plan, int tensor, fw_view *halves) {
-    const int axis = ((const compound_state *)plan->state)->axis;
-    const int64_t half = plan->tensors[tensor].sizes[axis] / 2;
-    for (int i = 0; i < 2; i++) {
-        fw_take_view(&halves[i], plan, tensor);
-        fw_narrow(&halves[i], axis, i * half, half);
-    }
-}
 
 static fw_status check_floats(const fw_plan *plan) {
     for (int i = 1; i < plan->input_count; i++)
@@ -32,11 +21,9 @@ static fw_status infer_glu(fw_plan *plan, const fw_arg *args) {
     fw_tensor *result = &plan->tensors[plan->input_count];
     FW_TRY(fw_check_rank(plan, self, 1, FW_MAX_RANK));
     FW_TRY(fw_wrap_axis(plan, "dim", args[self + 1].as.scalar.integer, x, &state->axis));
-    if (x->sizes[state->axis] % 2)
-        return FW_REFUSE(plan, FW_ERROR_PARAMETER, "size %d of `self` is %" PRId64 ", which is odd",
-                         state->axis, x->sizes[state->axis]);
+    FW_TRY(fw_check_even(plan, self, state->axis));
     fw_view halves[2];
-    split_in_halves(plan, self, halves);
+    fw_take_halves(halves, plan, self, state->axis);
     if (self == 0) {
         FW_TRY(fw_begin_inner(plan, FW_INTERNAL "glu",
                               FW_ARGS(fw_arg_view(&halves[0]), fw_arg_view(&halves[1])),
@@ -88,10 +75,11 @@ static fw_status add_both(fw_plan *plan, const fw_view *views, int inputs, resul
 
 static fw_status lower_glu_backward(fw_plan *plan) {
     enum { GRAD, VALUE, GATE, INPUTS };
+    const int axis = ((const compound_state *)plan->state)->axis;
     fw_view views[INPUTS + 2];
     fw_take_view(&views[GRAD], plan, 0);
-    split_in_halves(plan, 1, &views[VALUE]);
-    split_in_halves(plan, plan->input_count, &views[INPUTS]);
+    fw_take_halves(&views[VALUE], plan, 1, axis);
+    fw_take_halves(&views[INPUTS], plan, plan->input_count, axis);
     return add_both(plan, views, INPUTS, (result_rule){FW_FORMULA(glu, 2, 0), {GRAD, GATE}},
                     (result_rule){FW_FORMULA(glu_gate_backward, 3, 0), {GRAD, VALUE, GATE}});
 }
