@@ -30,7 +30,7 @@ typedef enum fw_arg_kind {
     FW_ARG_GENERATOR,
 } fw_arg_kind;
 
-// ATen's Generator: a stream of random bits.
+// ATen's Generator: a stream of random bits. random.h has PyTorch's own.
 typedef struct fw_generator {
     // Gives its next `count` words. It is called by one thread at a time.
     void (*draw)(void *context, uint32_t *words, size_t count);
@@ -147,8 +147,8 @@ typedef struct fw_options {
 // A validated call with its kernel chosen. It is immutable, so threads may run it at once.
 typedef struct fw_plan fw_plan;
 
-// Keeps no pointer into `args`, and reads no data, except where the size of a result depends on it:
-// nonzero, masked_select and index count their masks.
+// Keeps no pointer into `args` but a generator's context. Reads no data, except where the size of a
+// result depends on it: nonzero, masked_select and index count their masks.
 FW_API fw_status fw_plan_create(const char *name, const fw_arg *args, size_t arg_count,
                                 const fw_options *options, fw_plan **plan);
 

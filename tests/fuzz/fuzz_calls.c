@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "aten/plan.h"
+#include "fatwood/random.h"
 #include "tensors.h"
 
 enum {
@@ -73,6 +74,22 @@ static fw_arg any_ints(const char *name, int64_t *values) {
     return fw_arg_ints(rarely() ? NULL : values, count);
 }
 
+static void draw_ones(void *context, uint32_t *words, size_t count) {
+    (void)context;
+    memset(words, 0xFF, count * sizeof *words);
+}
+
+// A twister's counts may be anything.
+static fw_generator any_generator(void) {
+    static fw_twister twister;
+    fw_twister_seed(&twister, 0);
+    twister.next = (uint32_t)any_integer();
+    twister.left = (uint32_t)any_integer();
+    twister.has_normal = below(2);
+    return below(4) == 3 ? (fw_generator){draw_ones, NULL}
+                         : fw_twister_generator(rarely() ? NULL : &twister);
+}
+
 static fw_arg any_argument(const fw_parameter *parameter, fw_tensor like, size_t place) {
     static const char *const texts[] = {"none",     "tanh", "floor", "trunc", "add",
                                         "multiply", "",     "%s%n",  NULL};
@@ -97,6 +114,7 @@ static fw_arg any_argument(const fw_parameter *parameter, fw_tensor like, size_t
     case FW_ARG_INTS: return any_ints(parameter->name, call.ints[place]);
     case FW_ARG_TEXT: return fw_arg_text(texts[below(COUNT(texts))]);
     case FW_ARG_DTYPE: return fw_arg_dtype(any_dtype());
+    case FW_ARG_GENERATOR: return fw_arg_generator(any_generator());
     default: return (fw_arg){.kind = (fw_arg_kind)kind};
     }
 }

@@ -1,7 +1,6 @@
 // ATen's values as fatwood's arguments.
 #pragma once
 
-#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/core/IListRef.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/core/ivalue.h>
@@ -10,10 +9,11 @@
 
 #include <array>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <string_view>
+
+#include "generators.h"
 
 namespace fatwood {
 
@@ -70,13 +70,6 @@ inline bool describe(const at::Tensor &tensor, fw_tensor &described, size_t &mis
     return described.dtype != FW_DTYPE_COUNT;
 }
 
-inline void draw_words(void *context, uint32_t *words, size_t count) {
-    at::CPUGeneratorImpl &generator = *static_cast<at::CPUGeneratorImpl *>(context);
-    const std::lock_guard lock(generator.mutex_);
-    for (size_t i = 0; i < count; i++)
-        words[i] = generator.random();
-}
-
 // A list whose items never move, and are not initialised. The usual few need no allocation.
 template <class T, size_t usual> class FixedList {
   public:
@@ -103,12 +96,14 @@ template <class T, size_t usual> class FixedList {
 };
 
 // What only the schema says of a boxed argument.
-enum class Kind : uint8_t { other, dtype, tensors, optional_tensors, ints, scalars };
+enum class Kind : uint8_t { other, dtype, tensors, optional_tensors, ints, scalars, generator };
 
 inline Kind kind_of(const c10::Argument &argument) {
     const std::string type = argument.type()->str();
     if (argument.real_type()->str().starts_with("ScalarType"))
         return Kind::dtype;
+    if (type.starts_with("Generator"))
+        return Kind::generator;
     if (type.find('[') == std::string::npos)
         return Kind::other;
     if (type.starts_with("Tensor"))
@@ -272,11 +267,21 @@ class Arguments {
             return kind == Kind::dtype ? add(value.toScalarType()) : add(value.toScalar());
         if (value.isString())
             return add(std::string_view(value.toStringRef()));
-        if (value.isGenerator() && value.toGenerator().device().is_cpu())
-            return add(
-                fw_arg_generator({draw_words, value.toGenerator().get<at::CPUGeneratorImpl>()}));
+        if (kind == Kind::generator)
+            return add_generator(value.isNone() ? at::detail::getDefaultCPUGenerator()
+                                                : value.toGenerator());
         expressible &= value.isNone();
         add(fw_arg_none());
+    }
+
+    // No operator takes two.
+    void add_generator(const at::Generator &generator) {
+        if (!generator.defined() || !generator.device().is_cpu()) {
+            expressible = false;
+            return add(fw_arg_none());
+        }
+        lender = lender_of(generator);
+        add(fw_arg_generator(fw_lent_generator(&lender)));
     }
 
     void add_list(c10::ArrayRef<c10::IValue> items, Kind kind) {
@@ -321,6 +326,7 @@ class Arguments {
     FixedList<fw_tensor, usual_tensors> descriptors;
     FixedList<int64_t, usual_ints> ints;
     FixedList<fw_scalar, 1> scalars;
+    fw_twister_lender lender;
 };
 
 } // namespace fatwood

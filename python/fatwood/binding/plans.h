@@ -96,8 +96,11 @@ class PlanKey {
     void add(const fw_arg &arg) {
         add(arg.kind);
         switch (arg.kind) {
-        case FW_ARG_NONE:
-        case FW_ARG_GENERATOR: return;
+        case FW_ARG_NONE: return;
+        case FW_ARG_GENERATOR:
+            // A plan keeps the generator's address, and so suits any that comes to lie there.
+            return add(reinterpret_cast<intptr_t>(
+                static_cast<const fw_twister_lender *>(arg.as.generator.context)->owner));
         case FW_ARG_TENSOR: return add(*arg.as.tensor);
         case FW_ARG_SCALAR: return add(arg.as.scalar);
         case FW_ARG_INTS: return add(arg.as.ints.values, arg.as.ints.count);
