@@ -164,3 +164,13 @@ def test_enabling_does_not_import_the_compiler():
         "assert 'torch._dynamo' not in sys.modules",
         env={"FATWOOD": 1},
     )
+
+
+def test_a_takeover_works_during_exit():
+    run = python(
+        "-c",
+        "import atexit;"
+        "atexit.register(lambda: print(torch.rms_norm(torch.ones(1), (1,), None, 3)));"
+        "import torch, fatwood; fatwood.enable()",
+    )
+    assert (run.stdout, run.stderr) == ("tensor([0.5000])\n", "")

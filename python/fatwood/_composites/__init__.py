@@ -6,6 +6,7 @@ autograd, and may take over an operator that PyTorch makes of others.
 
 import functools
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -34,6 +35,10 @@ _thread = _ThreadState()
 @functools.cache
 def load() -> list[str]:
     """Define the operators and import every module. Return the overloads that they take over."""
+    # PyTorch would undo the definitions at exit, while the binding can still call them.
+    for reference in weakref.getweakrefs(_library):
+        if isinstance(reference.__callback__, weakref.finalize):
+            reference.__callback__.atexit = False
     for schema in own_schemas():
         _library.define(schema, tags=torch.Tag.pt2_compliant_tag)
     for module in iter_modules(__path__):
