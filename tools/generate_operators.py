@@ -83,7 +83,10 @@ class Operator:
     line: int
     details: str = "NULL"
     resizing: str = "FW_RESIZES_NATURALLY"
-    internal: bool = False
+    public: bool = False
+
+    def is_internal(self, name: str) -> bool:
+        return name.startswith(OWN) and not self.public
 
 
 def split(text: str) -> list[str]:
@@ -126,9 +129,7 @@ def on_items(op: Operator, inner: str) -> Iterator[Operator]:
 
     yield replace(op, driver="fw_list_driver", details=f'&(const fw_list_rules){{"{inner}"}}')
     parameters, outputs = list(map(item_of, op.parameters)), list(map(item_of, op.outputs))
-    yield replace(
-        op, names=[inner, None, None], parameters=parameters, outputs=outputs, internal=True
-    )
+    yield replace(op, names=[inner, None, None], parameters=parameters, outputs=outputs)
 
 
 def parse_row(text: str, section: str, line: int) -> Iterator[Operator]:
@@ -141,7 +142,10 @@ def parse_row(text: str, section: str, line: int) -> Iterator[Operator]:
     op = Operator(
         [name, None, None], [*parse_parameters(parameters)], [*parse_outputs(outputs)], driver, line
     )
-    stem = name.partition(".")[0]
+    words = f"{shared_words} {own_words or ''}".split()
+    op.public = "public" in words
+    # The other forms of an internal operator are ATen's, as `copy_` is.
+    stem = (name if op.public else name.removeprefix(OWN)).partition(".")[0]
     if stem.endswith("_"):
         # Its one form is in place, so its first parameter is its output.
         op.names, op.outputs = [None, name, None], op.parameters[:1]
@@ -152,8 +156,6 @@ def parse_row(text: str, section: str, line: int) -> Iterator[Operator]:
         if "..." not in template:
             raise ValueError("its heading has no place for details")
         op.details = template.replace("...", details)
-    words = f"{shared_words} {own_words or ''}".split()
-    op.internal = name.startswith(OWN) and "public" not in words
     for word in words:
         if word[0] in "_.":
             op.names[1 if word[0] == "_" else 2] = stem + word
@@ -271,12 +273,12 @@ def overloads(files: dict[Path, list[Operator]]) -> Iterator[str]:
     ]
     yield from (f"extern const fw_operator {table_name(file)}[];" for file in files)
     yield "static const fw_overload overloads[FW_OVERLOAD_COUNT] = {"
-    rows.sort(key=lambda row: (row[2].internal, row[0].startswith(OWN)))
+    rows.sort(key=lambda row: (row[2].is_internal(row[0]), row[0].startswith(OWN)))
     for index, (name, start, op) in enumerate(rows):
-        defined = name.startswith(OWN) and name == op.names[0] and not op.internal
+        defined = op.public and name == op.names[0]
         text = json.dumps(schema(op)) if defined else "NULL"
         counts = f"{index}, {len(op.parameters)}, {len(op.outputs)}"
-        yield f"    {{{start}, {counts}, {json.dumps(op.internal)}, {text}}},"
+        yield f"    {{{start}, {counts}, {json.dumps(op.is_internal(name))}, {text}}},"
     yield "};"
 
 
@@ -335,7 +337,7 @@ def typed_functions(operators: list[Operator]) -> Iterator[str]:
     yield '#ifndef FATWOOD_ATEN_H\n#define FATWOOD_ATEN_H\n\n#include "fatwood/call.h"'
     for op in operators:
         for name, form in zip(op.names, FORMS, strict=True):
-            if name and not op.internal:
+            if name and not op.is_internal(name):
                 yield from typed_function(op, name, form)
     yield "\n#endif"
 

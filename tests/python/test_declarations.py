@@ -45,6 +45,7 @@ def is_written(argument):
 
 def test_the_library_has_just_the_declared_overloads():
     assert sorted(fatwood.operators()) == sorted(f"aten::{name}" for name in OVERLOADS)
+    assert "aten::copy_" in fatwood.operators(), "an internal operator's other forms are ATen's"
 
 
 @pytest.mark.parametrize("name", OVERLOADS)
