@@ -13,7 +13,7 @@ static const int64_t gate_counts[] = {1, 1, 3, 4};
 enum { WEIGHT_IH, WEIGHT_HH, BIAS_IH, BIAS_HH, WEIGHT_HR, KINDS };
 // A layer's tensors. The results are the output, hy and cy.
 enum { INPUT, HX, CX, PARAMS, TENSORS = PARAMS + 2 * KINDS, RESULTS = 3 };
-enum { MOST_STEPS = 9, MOST_UNITS = 300, MOST_OUTPUTS = PARAMS + KINDS };
+enum { USUAL_STEPS = 9, MOST_STEPS = 40, MOST_UNITS = 300, MOST_OUTPUTS = PARAMS + KINDS };
 
 typedef struct {
     int mode;
@@ -56,11 +56,12 @@ static buffer sequences(const layer *self, int64_t columns) {
 static void choose_sizes(layer *self, bool wide) {
     static const int64_t batches[] = {1, 1, 2, 3, 7, 13, 100}, units[] = {1, 3, 8, 16, 21, 40};
     self->directions = 1 + random_below(2);
-    self->steps = 1 + random_below(MOST_STEPS);
     // A wide layer is shared by a team.
     self->batch = wide ? 1 + random_below(4) : PICK(batches);
     self->units = wide ? MOST_UNITS - random_below(100) : PICK(units);
     self->features = PICK(units);
+    self->steps =
+        self->batch == 1 && !wide && random_below(2) ? MOST_STEPS : 1 + random_below(USUAL_STEPS);
     self->width =
         self->projects ? self->units / 2 + 1 + random_below(self->units / 2 + 1) : self->units;
     for (int64_t step = 0, running = self->batch; step < self->steps; step++) {
@@ -149,11 +150,12 @@ static void take_step(const layer *self, double *const *params, const double *x,
 static void run_definition(const layer *self, double **results) {
     const int64_t states = self->directions * self->batch, width = self->width;
     results[0] = calloc(self->rows * self->directions * width, sizeof(double));
-    results[HX] = memcpy(malloc(states * width * sizeof(double)), self->values[HX],
-                         states * width * sizeof(double));
-    results[CX] = calloc(states * self->units, sizeof(double));
-    if (self->mode == LSTM)
-        memcpy(results[CX], self->values[CX], states * self->units * sizeof(double));
+    for (int i = HX; i <= CX; i++) {
+        const size_t bytes = states * (i == HX ? width : self->units) * sizeof(double);
+        results[i] = calloc(bytes, 1);
+        if (self->values[i])
+            memcpy(results[i], self->values[i], bytes);
+    }
     for (int64_t state = 0; state < states; state++) {
         const int64_t direction = state / self->batch, sequence = state % self->batch;
         double *h = results[HX] + state * width;

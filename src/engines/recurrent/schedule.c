@@ -8,10 +8,11 @@
 enum {
     THIN = 2,               // Up to this many sequences, a microkernel would wait on its own sums.
     FEW_ROWS = 8,           // In all steps together. They do not repay packing.
+    FEW_STEPS = 32,         // They do not repay a copy that only aligns the weights.
     SHORTEST_DOT = 16,      // A group of lanes.
     MOST_SEQUENCES = 96,    // In a group. More would gain nothing, and their gates would leave L2.
     FEWEST_SEQUENCES = 4,   // In a group, for a microkernel to run at full speed,
-    FEWEST_FROM_AFAR = 24,  // and to hide the fetching of weights that the L2 cache cannot hold.
+    FEWEST_FROM_AFAR = 48,  // and to hide the fetching of weights that the L2 cache cannot hold.
     NEAR_BYTES = 384 << 10, // Weights that it can.
     SLICE_TERMS = 32768,    // The fewest weights, times pairs of rows, that repay a team's meeting.
     MOST_SLICES = 32,       // Beyond it the meetings outweigh the gain.
@@ -132,7 +133,7 @@ static void cut_tasks(const fw_job *job, schedule *self, int workers) {
     self->steps.slice_width = fw_round_up(fw_ceil_div(layer->width, slices), unit);
     self->slices = (int)fw_max(fw_ceil_div(layer->units, self->steps.slice_units),
                                fw_ceil_div(layer->width, self->steps.slice_width));
-    self->units_to_lay_out = fw_ceil_div(fw_max(layer->units, layer->width), unit);
+    self->steps.joins_gates = self->slices == 1;
 }
 
 // result = left weights + addend, or with the weights' transpose in a forward.
@@ -141,7 +142,8 @@ static void plan_product(const fw_job *job, schedule *self, int product, fw_tile
     const fw_recurrence *layer = &self->steps.layer;
     const int tensor = tensor_of_product[product];
     const int64_t *sizes = job->tensors[tensor].sizes;
-    const int parts = layer->backward || tensor != FW_RNN_WEIGHT ? 1 : fw_gate_count(layer->cell);
+    const bool by_gates = !layer->backward && tensor == FW_RNN_WEIGHT && !self->steps.joins_gates;
+    const int parts = by_gates ? fw_gate_count(layer->cell) : 1;
     const fw_tile weights = layout_of(job, tensor);
     fw_gemm each = {{left, layer->backward ? weights : fw_flip_tile(weights), addend, result},
                     .rows = fw_min(layer->batch, MOST_SEQUENCES),
@@ -151,7 +153,8 @@ static void plan_product(const fw_job *job, schedule *self, int product, fw_tile
                     .beta = 1};
     const bool thin = layer->batch <= THIN || (layer->rows <= FEW_ROWS && !layer->backward);
     each.method = thin && each.depth >= SHORTEST_DOT ? FW_BY_DOTS : FW_BY_PANELS;
-    fw_plan_step_weights(&self->steps.products[product], &each, parts, job->tier);
+    fw_plan_step_weights(&self->steps.products[product], &each, parts, layer->steps > FEW_STEPS,
+                         job->tier);
 }
 
 static void plan_products(const fw_job *job, schedule *self) {
@@ -178,14 +181,16 @@ static void plan_products(const fw_job *job, schedule *self) {
 // Returns the elements that the first pass writes.
 static int64_t reserve_workspace(fw_job *job, schedule *self) {
     const fw_recurrence *layer = &self->steps.layer;
-    int64_t most = 0;
+    int64_t most = 0, widest = 0;
     for (int i = 0; i <= layer->projects; i++) {
         const fw_step_weights *weights = &self->steps.products[i];
         most = fw_max(most, weights->plan.workspace_size);
+        widest = fw_max(widest, weights->plan.gemm.columns);
         for (int direction = 0; direction < layer->directions; direction++)
             self->laid_out[direction][i] =
                 fw_reserve(&job->shared_size, weights->parts * weights->size);
     }
+    self->units_to_lay_out = fw_ceil_div(widest, fw_slice_unit(self->steps.products->plan.config));
     self->product_workspace = fw_reserve(&job->workspace_size, most);
     const int64_t elements = job->shared_size / fw_size_of(self->steps.sums.dtype);
     if (self->slices > 1)

@@ -89,8 +89,10 @@ static void advance(const group *self, int64_t step, range sequences, bool start
                              : at(self, FW_RNN_OUTPUT, rows_of(self, step - 1).start + first, 0),
                   cx = at(self, start ? FW_RNN_CX : FW_RNN_CY, first, 0),
                   gates = at(self, FW_RNN_GATES, row, 0);
+    const range products =
+        plan->joins_gates ? between(0, fw_gate_count(layer->cell) * layer->units) : units;
     multiply(self, start ? FW_HX_BY_WEIGHT : FW_BY_WEIGHT, self->sums, hx,
-             self->tensors[FW_RNN_BIAS].data, sequences.count, units, step);
+             self->tensors[FW_RNN_BIAS].data, sequences.count, products, step);
     if (layer->saves && layer->cell != FW_GRU_CELL)
         copy(self, fw_shift_tile(gates, 0, plan->saved.hx), hx, sequences.count, columns);
     if (layer->saves && layer->cell == FW_LSTM_CELL)

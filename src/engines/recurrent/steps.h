@@ -15,6 +15,7 @@ typedef struct {
     fw_cell_kernel *kernel;
     fw_step_weights products[FW_STEP_PRODUCTS];
     int64_t slice_units, slice_width; // A slice's share of the units, and of the hidden state.
+    bool joins_gates;                 // With one slice, a forward takes all gates as one product.
     fw_stage sums; // A forward's hidden gates, or the gradient of an unprojected output.
 } fw_step_plan;
 

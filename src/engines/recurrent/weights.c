@@ -2,7 +2,8 @@
 
 enum { CHUNK_BYTES = 128 << 10 }; // A fraction of any L2 cache, and enough to repay a call.
 
-void fw_plan_step_weights(fw_step_weights *weights, const fw_gemm *each, int parts, fw_tier tier) {
+void fw_plan_step_weights(fw_step_weights *weights, const fw_gemm *each, int parts, bool aligns,
+                          fw_tier tier) {
     const fw_tile given = each->matrices[FW_RIGHT];
     const int64_t size = fw_size_of(given.dtype);
     fw_gemm gemm = *each;
@@ -10,7 +11,9 @@ void fw_plan_step_weights(fw_step_weights *weights, const fw_gemm *each, int par
     weights->parts = parts;
     weights->size = 0;
     gemm.prepacked = gemm.method == FW_BY_PANELS;
-    if (!gemm.prepacked && !fw_lie_densely(given.row_stride, gemm.depth, given.dtype)) {
+    const bool suits_dots = fw_lie_densely(given.row_stride, gemm.depth, given.dtype) &&
+                            !(aligns && given.column_stride % FW_ALIGNMENT);
+    if (!gemm.prepacked && !suits_dots) {
         const int64_t pitch = fw_round_up(gemm.depth * size, FW_ALIGNMENT);
         gemm.matrices[FW_RIGHT] = (fw_tile){NULL, given.dtype, size, pitch};
         weights->size = gemm.columns * pitch;

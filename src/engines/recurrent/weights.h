@@ -17,8 +17,11 @@ typedef struct {
     int64_t chunk;     // The columns that are multiplied at a time.
 } fw_step_weights;
 
-// `each` describes the product with one part. Its method is dots or panels.
-void fw_plan_step_weights(fw_step_weights *weights, const fw_gemm *each, int parts, fw_tier tier);
+// `each` describes the product with one part. Its method is panels, or dots. For those the
+// weights are copied if their columns are not dense, or if it `aligns` and they are not whole
+// lines.
+void fw_plan_step_weights(fw_step_weights *weights, const fw_gemm *each, int parts, bool aligns,
+                          fw_tier tier);
 
 // Lays out these columns of each part.
 void fw_lay_out_step_weights(const fw_step_weights *weights, char *given, char *laid_out,
