@@ -6,14 +6,15 @@
 #include "harness.h"
 
 #define FORWARD "_scaled_dot_product_flash_attention_for_cpu"
+#define DROPPING "fatwood::_attention_with_dropout"
 
-enum { QUERY, KEY, VALUE, GRAD, MASK, INPUTS };
+enum { QUERY, KEY, VALUE, GRAD, MASK, KEEP, INPUTS };
 enum { ATTENDED, LOGSUMEXP, GRAD_QUERY, GRAD_KEY, GRAD_VALUE, RESULTS };
 
 typedef struct {
     int64_t batch, key_heads, group, queries, keys, width;
     bool causal, masked;
-    double scale;
+    double scale, dropout_p;
     buffer inputs[INPUTS];
 } problem;
 
@@ -61,20 +62,27 @@ static void define_row(const problem *p, double *const *x, const double *attende
         return;
     for (int64_t j = 0; j < p->keys; j++)
         total += exp(scores[j] - largest);
-    wanted->values[LOGSUMEXP][row] = largest + log(total);
-    wanted->magnitudes[LOGSUMEXP][row] = growth += log(total);
+    growth += log(total);
+    for (int term = 0; term < 2; term++) {
+        const int64_t place = p->dropout_p ? 2 * row + term : row;
+        wanted->values[LOGSUMEXP][place] += term ? log(total) : largest;
+        wanted->magnitudes[LOGSUMEXP][place] = growth;
+    }
     const double delta = dot(grad, attended + row * width, width, false),
                  delta_size = dot(grad, attended + row * width, width, true);
     for (int64_t j = first; j < first + p->keys; j++) {
         const double *value = x[VALUE] + j * width;
+        const void *keep = element_at(&p->inputs[KEEP].tensor, &shape, row * p->keys + j - first);
+        const double kept =
+            p->dropout_p ? (double)read_integer(FW_BOOL, keep) / (1 - p->dropout_p) : 1;
         const double weight = exp(scores[j - first] - largest) / total, size = growth * weight,
-                     slope = p->scale * weight * (dot(grad, value, width, false) - delta),
-                     slope_size =
-                         fabs(p->scale) * size * (dot(grad, value, width, true) + delta_size);
-        add_row(wanted, ATTENDED, row, width, weight, size, value);
+                     slope = p->scale * weight * (kept * dot(grad, value, width, false) - delta),
+                     slope_size = fabs(p->scale) * size *
+                                  (kept * dot(grad, value, width, true) + delta_size);
+        add_row(wanted, ATTENDED, row, width, kept * weight, kept * size, value);
         add_row(wanted, GRAD_QUERY, row, width, slope, slope_size, x[KEY] + j * width);
         add_row(wanted, GRAD_KEY, j, width, slope, slope_size, query);
-        add_row(wanted, GRAD_VALUE, j, width, weight, size, grad);
+        add_row(wanted, GRAD_VALUE, j, width, kept * weight, kept * size, grad);
     }
 }
 
@@ -88,7 +96,7 @@ static void check_results(const problem *p, const buffer *results) {
         wanted.values[i] = zeros_for(&results[i].tensor);
         wanted.magnitudes[i] = zeros_for(&results[i].tensor);
     }
-    for (int64_t row = 0; row < fw_element_count(&results[LOGSUMEXP].tensor); row++)
+    for (int64_t row = 0; row < fw_element_count(&p->inputs[QUERY].tensor) / p->width; row++)
         define_row(p, x, attended, &wanted, row, scores);
     for (int i = 0; i < RESULTS; i++) {
         assert_near(&results[i].tensor, wanted.values[i], wanted.magnitudes[i], 8);
@@ -131,14 +139,26 @@ static void run_both_ways(const problem *p, fw_tier tier, int threads, buffer *r
     const fw_options options = {.tier = tier, .runner = &runner};
     fw_arg x[INPUTS];
     for (int i = 0; i < INPUTS; i++)
-        x[i] = i < MASK || p->masked ? fw_arg_tensor(&p->inputs[i].tensor) : fw_arg_none();
-    const fw_arg zero = fw_arg_scalar(fw_float(0)), causal = fw_arg_scalar(fw_bool(p->causal)),
+        x[i] = i != MASK || p->masked ? fw_arg_tensor(&p->inputs[i].tensor) : fw_arg_none();
+    const fw_arg dropout_p = fw_arg_scalar(fw_float(p->dropout_p)),
+                 causal = fw_arg_scalar(fw_bool(p->causal)),
                  scale = fw_arg_scalar(fw_float(p->scale));
-    call(FORWARD, ARGS(x[QUERY], x[KEY], x[VALUE], zero, causal, x[MASK], scale), &options,
+    const fw_arg attended = fw_arg_tensor(&results[ATTENDED].tensor),
+                 logsumexp = fw_arg_tensor(&results[LOGSUMEXP].tensor);
+    if (p->dropout_p) {
+        call(DROPPING, ARGS(x[QUERY], x[KEY], x[VALUE], x[KEEP], x[MASK], dropout_p, causal, scale),
+             &options, results);
+        call(DROPPING "_backward",
+             ARGS(x[GRAD], attended, logsumexp, x[QUERY], x[KEY], x[VALUE], x[KEEP], x[MASK],
+                  dropout_p, causal, scale),
+             &options, results + GRAD_QUERY);
+        return;
+    }
+    call(FORWARD, ARGS(x[QUERY], x[KEY], x[VALUE], dropout_p, causal, x[MASK], scale), &options,
          results);
     call(FORWARD "_backward",
-         ARGS(x[GRAD], x[QUERY], x[KEY], x[VALUE], fw_arg_tensor(&results[ATTENDED].tensor),
-              fw_arg_tensor(&results[LOGSUMEXP].tensor), zero, causal, x[MASK], scale),
+         ARGS(x[GRAD], x[QUERY], x[KEY], x[VALUE], attended, logsumexp, dropout_p, causal, x[MASK],
+              scale),
          &options, results + GRAD_QUERY);
 }
 
@@ -197,6 +217,9 @@ static problem make_problem(void) {
                                   random_below(LAYOUT_COUNT));
     }
     p.inputs[MASK] = make_mask(&p, dtype);
+    p.dropout_p = random_below(4) ? 0 : 0.25;
+    p.inputs[KEEP] = make_buffer(FW_BOOL, SIZES(p.batch, p.key_heads * p.group, p.queries, p.keys),
+                                 random_below(LAYOUT_COUNT));
     return p;
 }
 

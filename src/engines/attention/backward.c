@@ -20,6 +20,7 @@ typedef struct {
     // A task's dK and then dV. They are in the shared workspace if a head has several parts.
     fw_stage sums;
     int64_t sums_size;
+    int64_t added_blocks; // Of a head's keys, in the second pass.
 } backward_plan;
 
 static void load_chunk(const backward_plan *plan, const fw_block_walk *walk) {
@@ -196,7 +197,7 @@ static void add_parts(const fw_job *job, char *const *data, fw_tasks *tasks, cha
     (void)workspace;
     const backward_plan *plan = job->state;
     const fw_heads *heads = &plan->blocking.heads;
-    const int64_t keys = plan->blocking.block_keys, blocks = fw_ceil_div(heads->keys, keys);
+    const int64_t keys = plan->blocking.block_keys, blocks = plan->added_blocks;
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
         fw_head head;
         fw_select_head(&head, heads, data, task / blocks);
@@ -252,9 +253,9 @@ fw_status fw_schedule_attention_backward(fw_job *job) {
     FW_TRY(fw_add_pass(job, (fw_pass){.kernel = differentiate,
                                       .task_count = heads->count * plan->parts,
                                       .cost = fw_attention_cost(heads, 5)}));
-    const int64_t blocks = plan->parts > 1 ? fw_ceil_div(heads->keys, blocking->block_keys) : 0;
+    plan->added_blocks = plan->parts > 1 ? fw_ceil_div(heads->keys, blocking->block_keys) : 0;
     return fw_add_pass(job, (fw_pass){.kernel = add_parts,
-                                      .task_count = heads->count * blocks,
+                                      .task_count = heads->count * plan->added_blocks,
                                       .cost = job->shared_size / fw_size_of(heads->dtype),
                                       .needs_no_workspace = true});
 }
