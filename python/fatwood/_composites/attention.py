@@ -63,7 +63,8 @@ def _save(ctx: Any, inputs: Any, output: Any) -> None:
 
 @autograd("_attention_with_dropout", _save)
 def _(ctx: Any, grad: Tensor, _logsumexp: Tensor) -> Any:
-    out, logsumexp, *inputs = *ctx.saved_tensors, *ctx.options
+    out, logsumexp, *tensors = ctx.saved_tensors
+    inputs = (*tensors, *ctx.options)
     if torch.is_grad_enabled():
         return *_differentiable_backward(grad, *inputs), *[None] * 5
     return *_backward(grad, out, logsumexp, *inputs), *[None] * 5

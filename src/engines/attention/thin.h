@@ -16,7 +16,8 @@ FW_INLINE void total_vectors(int count, real *sums, lane *totals) {
 #if VECTOR_BYTES
     enum { AT_A_TIME = LANE128_BYTES / sizeof(lane) };
     EACH(round, __builtin_ctz(AT_A_TIME)) {
-        EACH(i, count / 2 >> round) {
+        const int pairs = count / 2 >> round;
+        EACH(i, pairs) {
             const real a = sums[i + i], b = sums[i + i + 1];
             sums[i] = even_lanes(a, b) + odd_lanes(a, b);
         }
