@@ -116,6 +116,7 @@ def test_a_bad_name_changes_nothing():
 
 def test_stats_count_every_call_from_every_thread(enabled):
     x = torch.rand(8)
+    fatwood.reset_stats()
     threads = [threading.Thread(target=lambda: [x.sigmoid() for _ in range(500)]) for _ in range(4)]
     for thread in threads:
         thread.start()
