@@ -7,6 +7,7 @@ import argparse
 import statistics
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import fatwood
 import timm
@@ -27,7 +28,8 @@ def layers_of(name: str, batch: int) -> Iterator[Layer]:
     found = []
 
     def note(layer: torch.nn.Conv2d, inputs: tuple[torch.Tensor]) -> None:
-        geometry = layer.kernel_size, layer.stride, layer.groups, layer.dilation, layer.padding
+        window = layer.kernel_size, layer.stride
+        geometry: tuple[Any, ...] = *window, layer.groups, layer.dilation, layer.padding
         found.append(Layer(tuple(inputs[0].shape), layer.out_channels, *geometry))
 
     with torch.device("meta"):
@@ -54,8 +56,8 @@ def main() -> None:
         for tag, function, arguments in layer.cases(name, last=options.channels_last):
             times = []
             # Stock keeps the pool, and so pays no page faults either.
-            for only in [[], None] * 2:
-                fatwood.enable(only=only)
+            for is_stock in (True, False) * 2:
+                fatwood.enable(only=[] if is_stock else None)
                 times.append(median_seconds(partial(function, *arguments), 0.002))
             stock, ours = min(times[::2]), min(times[1::2])
             rows.append((stock / ours, tag, stock * 1e6, ours * 1e6))

@@ -42,28 +42,24 @@ set(combine src/engines/resample/separable/combine_tmpl.c)
 set(divide src/engines/resample/separable/divide_tmpl.c)
 set(maximum src/engines/window/pool/max_tmpl.c)
 set(totals src/engines/reduce/totals_tmpl.c src/engines/scan/scan_tmpl.c)
+set(cells src/engines/recurrent/cells_tmpl.c)
 set(for_reals ${pointwise} src/engines/reduce/extremes_tmpl.c)
 set(for_floats ${for_reals} ${totals} ${add} ${combine} ${divide} ${maximum} src/engines/resample/nearest/sums_tmpl.c
     src/engines/window/pool/scatter_tmpl.c src/engines/resample/grid/sample_tmpl.c src/engines/softmax/softmax_tmpl.c
     src/engines/norm/rows_tmpl.c src/engines/norm/coefficients_tmpl.c src/engines/norm/affine_tmpl.c
     src/engines/gemm/kernels_tmpl.c src/engines/index/rows_tmpl.c
     src/engines/convolution/depthwise_tmpl.c src/engines/convolution/direct_tmpl.c
-    src/engines/convolution/winograd_tmpl.c)
+    src/engines/convolution/winograd_tmpl.c src/engines/attention/kernels_tmpl.c ${cells}
+    src/engines/random/distributions_tmpl.c)
 set(once_per_tier src/loops/cast_tmpl.c src/loops/copy_tmpl.c src/loops/gather_tmpl.c
-    src/loops/interleave_tmpl.c src/engines/index/bits_tmpl.c)
-
-# An engine may add its own templates to those lists.
-file(GLOB engine_lists CONFIGURE_DEPENDS src/engines/*/templates.cmake)
-foreach(list ${engine_lists})
-  include(${list})
-endforeach()
+    src/loops/interleave_tmpl.c src/engines/index/bits_tmpl.c src/engines/random/twister_tmpl.c)
 
 # These are vectors already. Vectorising their scalar tails too would double the time to compile them.
 set_source_files_properties(${combine} ${maximum} PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
 
 # Long formulas wait on their own results, unless gcc interleaves those of neighbouring vectors.
 if(CMAKE_C_COMPILER_ID STREQUAL GNU)
-  set_source_files_properties(${pointwise} src/engines/softmax/softmax_tmpl.c PROPERTIES
+  set_source_files_properties(${pointwise} ${cells} src/engines/softmax/softmax_tmpl.c PROPERTIES
     COMPILE_OPTIONS "-fschedule-insns;-fsched-pressure")
 endif()
 

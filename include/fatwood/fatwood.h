@@ -7,6 +7,7 @@
 #include "fatwood/device.h"
 #include "fatwood/memory.h"
 #include "fatwood/ops.h"
+#include "fatwood/random.h"
 #include "fatwood/tensor.h"
 #include "fatwood/threads.h"
 

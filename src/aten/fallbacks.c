@@ -3,6 +3,7 @@
 #include "aten/fallbacks.h"
 
 #include "base/tier.h"
+#include "engines/attention/attention.h"
 #include "engines/convolution/convolution.h"
 #include "engines/gemm/matmul.h"
 #include "engines/index/put.h"
@@ -51,15 +52,24 @@ static bool product_loses(const fw_judged_node *node) {
 }
 
 // As for products, only x86's vector tiers have been measured.
+static bool sums_of_products_lose(const fw_job *job, double terms, fw_dtype dtype) {
+    return terms > TINY_PRODUCT && (job->tier < FW_TIER_AVX2 ||
+                                    (fw_is_half(dtype) && fw_describe_processor().has_matrix_unit));
+}
+
 static bool convolution_loses(const fw_judged_node *node) {
     const fw_job *job = node->job;
     const int *tensors = ((const fw_convolution *)node->problem)->tensors;
     const int64_t channels = job->tensors[tensors[FW_WEIGHT]].sizes[0],
                   terms = job->spans[tensors[FW_WEIGHT]].count / channels;
-    if ((double)job->spans[tensors[FW_NARROW]].count * (double)terms <= TINY_PRODUCT)
-        return false;
-    return job->tier < FW_TIER_AVX2 ||
-           (fw_is_half(node->dtype) && fw_describe_processor().has_matrix_unit);
+    const double results = (double)job->spans[tensors[FW_NARROW]].count;
+    return sums_of_products_lose(job, results * (double)terms, node->dtype);
+}
+
+static bool attention_loses(const fw_judged_node *node) {
+    const fw_job *job = node->job;
+    const double terms = (double)job->spans[FW_QUERY].count * (double)job->tensors[FW_KEY].sizes[2];
+    return sums_of_products_lose(job, terms, job->tensors[FW_QUERY].dtype);
 }
 
 // Widening all of a half target costs more than PyTorch's few updates of it.
@@ -174,6 +184,8 @@ static const struct {
 
     // PyTorch is faster. A call is judged by the first of these engines that it uses.
     [FW_FIRST_ENGINE_RULE] = {.engine = fw_schedule_convolution, .loses = convolution_loses},
+    {.engine = fw_schedule_attention, .loses = attention_loses},
+    {.engine = fw_schedule_attention_backward, .loses = attention_loses},
     {.engine = fw_schedule_matmul, .loses = product_loses},
     {.engine = fw_schedule_put, .loses = put_loses},
     {.engine = fw_schedule_row_norm, .loses = norm_loses},

@@ -133,12 +133,17 @@ static void make_layer(const fw_overload *overload) {
     const bool depthwise = groups > 1 && below(2);
     fw_tensor *input = &call.model,
               weight = {.dtype = input->dtype, .rank = input->rank = 3 + (int)below(3)};
-    weight.sizes[0] = groups * (depthwise ? 1 : 1 + below(20));
-    weight.sizes[1] = depthwise ? 1 : 1 + below(20);
+    // Winograd's algorithm is chosen only for a plain window on enough channels.
+    const bool plain = groups == 1 && below(2);
+    for (int axis = 0; axis < 2; axis++)
+        weight.sizes[axis] = depthwise ? 1 : 1 + below(20) + (plain ? 20 : 0);
+    weight.sizes[0] *= groups;
     input->sizes[0] = sometimes(8) ? input->sizes[0] : 1 + below(2);
     input->sizes[1] = transposed ? weight.sizes[0] : weight.sizes[1] * groups;
-    for (int axis = 2; axis < weight.rank; axis++)
-        weight.sizes[axis] = below(2) ? 3 : any_integer();
+    for (int axis = 2; axis < weight.rank; axis++) {
+        weight.sizes[axis] = plain || below(2) ? 3 : any_integer();
+        input->sizes[axis] = plain ? 3 + below(weight.rank == 5 ? 6 : 18) : input->sizes[axis];
+    }
     const fw_tensor bias = {.dtype = input->dtype,
                             .rank = 1,
                             .sizes = {transposed ? weight.sizes[1] * groups : weight.sizes[0]}};
@@ -146,6 +151,8 @@ static void make_layer(const fw_overload *overload) {
     for (call.count = 0; call.count < (size_t)overload->parameter_count; call.count++)
         call.args[call.count] = any_argument(&overload->op->parameters[call.count],
                                              tensors[fw_min((int64_t)call.count, 2)], call.count);
+    for (int axis = 0; axis < 3 && plain; axis++)
+        call.ints[3][axis] = call.ints[5][axis] = 1;
     call.args[6] = fw_arg_scalar(fw_bool(transposed));
     call.args[8] = sometimes(16) ? call.args[8] : fw_arg_scalar(fw_int(groups));
     for (int axis = 0; axis < 3 && !sometimes(4); axis++)

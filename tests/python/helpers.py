@@ -27,6 +27,7 @@ TINY = 256
 
 OPERATORS = set(map(operator_of, fatwood.operators()))
 SPATIAL = {name for name in OPERATORS if re.search("upsample|grid_|pool|_pad|col|shuffle", name)}
+RANDOM = {"uniform", "normal", "exponential", "random", "bernoulli"}
 FIRST = {"lerp", "addcdiv", "addcmul", "sigmoid", "sigmoid_backward"}
 
 # What the running test enables: its module's UNDER_TEST, or everything. A comparison is quicker

@@ -12,7 +12,7 @@ from helpers import python
 
 SCRIPT = """
 import sys, torch, fatwood, neighbour
-torch.rand(3).sigmoid()
+torch.empty(3).sigmoid()
 print(__name__, sys.argv[1:], list(fatwood.stats()))
 sys.exit(3)
 """

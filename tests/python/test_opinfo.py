@@ -68,6 +68,7 @@ WRAPPERS = {
         "linear",
     ),
     *(f"conv{kind}{axes}d" for kind in ("", "_transpose") for axes in (1, 2, 3)),
+    "randint",
 }
 
 
@@ -211,10 +212,9 @@ def test_every_operator_is_reached_by_some_opinfo(enabled):
         for sample in samples[:: len(samples) // 40 + 1]:
             attempt(partial(gradients, info, sample))
     missed = OPERATORS - set(map(operator_of, fatwood.stats()))
-    # test_optimizers.py, test_overloads.py and test_spatial_properties.py cover these.
-    assert all(
-        re.search("foreach|fused|bicubic2d_aa|dropout|slow_conv", name) for name in missed
-    ), missed
+    # test_overloads.py and the tests of their own families cover these.
+    elsewhere = "foreach|fused|bicubic2d_aa|dropout|slow_conv|attention|masked_softmax"
+    assert all(re.search(elsewhere, name) for name in missed), missed
 
 
 @each_info()
@@ -247,6 +247,8 @@ def test_gradients(info, check_all):
 def test_in_place(info, check_all):
     def in_place(sample):
         target = sample.input.clone()
+        # OpInfo seeds only the functional form of a random operator.
+        torch.default_generator.manual_seed(0)
         assert info.inplace_variant(target, *sample.args, **sample.kwargs) is target
         return target, target._version
 

@@ -14,6 +14,7 @@ from helpers import (
     FLOATS,
     FORCED_TIER,
     OPERATORS,
+    RANDOM,
     SPATIAL,
     assert_same_but_for_floats,
     assert_same_outcome,
@@ -29,6 +30,8 @@ SAMPLES, ALL_SAMPLES = 8, 100
 MOST_TRIES = 20
 # PyTorch warns that these are deprecated, and so gets every call.
 DEPRECATED = r"scatter_?\.reduce"
+# Stock has no fused cells on the CPU. test_recurrent.py has their reference.
+COMPARED = sorted(name for name in OPERATORS - SPATIAL if "_thnn_" not in name)
 
 
 @pytest.fixture(autouse=True)
@@ -41,6 +44,7 @@ def _without_onednn():
 def call(overload, pending):
     """Return all that the call makes or may change."""
     args, kwargs = pending.pop()
+    torch.default_generator.manual_seed(0)
     tensors = tensors_in((overload(*args, **kwargs), args, kwargs))
     return tensors, [x._version for x in tensors]
 
@@ -61,6 +65,10 @@ def check_call(name, seed, large=False):
     if ours.error or "torch" in ours.calls[name]:
         assert_same_outcome(ours, stock)
         return False
+    # In float64 they draw other words. test_random.py has the tighter bounds.
+    if operator in RANDOM:
+        assert_same_outcome(ours, stock)
+        return ours.value[0][0].numel() > 0
     assert_same_but_for_floats(ours, stock)
     exact = run_in_float64(name, arguments)
     for result in zip(ours.value[0], stock.value[0], exact, strict=True):
@@ -72,7 +80,7 @@ def overloads_of(operator):
     return [name for name in fatwood.operators() if operator_of(name) == operator]
 
 
-@pytest.mark.parametrize("operator", sorted(OPERATORS - SPATIAL))
+@pytest.mark.parametrize("operator", COMPARED)
 def test_behaves_as_stock(operator, pytestconfig):
     count = ALL_SAMPLES if pytestconfig.getoption("all_samples") else SAMPLES
     for name in overloads_of(operator):
@@ -83,7 +91,7 @@ def test_behaves_as_stock(operator, pytestconfig):
         assert len(list(itertools.islice(runs, count))) == count, f"{name} hardly ever ran"
 
 
-@pytest.mark.parametrize("operator", sorted(OPERATORS - SPATIAL))
+@pytest.mark.parametrize("operator", COMPARED)
 def test_large_calls_behave_as_stock(operator):
     """Each overload gets one, and each dtype at least one."""
     names = [name for name in overloads_of(operator) if not re.search(DEPRECATED, name)]

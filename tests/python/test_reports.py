@@ -66,7 +66,7 @@ def test_profile_says_who_ran_what_and_why(runs):
     reasons = {
         "tanh": "dtype",
         "neg": "layout",
-        "bernoulli_.float": "no kernel",
+        "eye.m_out": "no kernel",
         "erf": "PyTorch is faster",
         "var.correction": "PyTorch warns",
     }

@@ -12,8 +12,10 @@ FAMILIES = {
     **dict.fromkeys(
         ("small", "pointwise", "copies", "reductions", "norms", "optimizers"), "everyday_cases"
     ),
-    "matmul": "matmul_cases",
-    "convolution": "convolution_cases",
+    **{
+        family: f"{family}_cases"
+        for family in ("matmul", "convolution", "attention", "recurrent", "random", "fused")
+    },
     **dict.fromkeys(("indexing", "masks", "sorting"), "index_cases"),
 }
 

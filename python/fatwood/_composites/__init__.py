@@ -40,7 +40,9 @@ def load() -> list[str]:
         if isinstance(reference.__callback__, weakref.finalize):
             reference.__callback__.atexit = False
     for schema in own_schemas():
-        _library.define(schema, tags=torch.Tag.pt2_compliant_tag)
+        # The second keeps a compiler from merging two calls that draw.
+        draws = [torch.Tag.nondeterministic_seeded] if "Generator" in schema else []
+        _library.define(schema, tags=[torch.Tag.pt2_compliant_tag, *draws])
     for module in iter_modules(__path__):
         import_module(f"{__name__}.{module.name}")
     return _taken_over

@@ -2,8 +2,6 @@
 
 import re
 from functools import partial
-from importlib import import_module
-from pkgutil import iter_modules
 from random import Random
 from typing import Any
 
@@ -11,12 +9,20 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from fatwood._samples import recipes, spatial
+from fatwood._samples import attention_recipes, random_recipes, recipes, recurrent_recipes, spatial
 from fatwood._samples.accuracy import widen
 from fatwood._samples.sampler import FLOATS, INTEGERS, Sampler
 
 Arguments = tuple[list[Any], dict[str, Any]]
 
+# The first pattern that matches an operator counts.
+_RECIPES: dict[str, Any] = {
+    **attention_recipes.RECIPES,
+    **random_recipes.RECIPES,
+    **recurrent_recipes.RECIPES,
+    **recipes.RECIPES,
+    **spatial.RECIPES,
+}
 # Stock ignores the strides of these operators' `out`, or does not resize it as usual.
 _TIDY_OUT = (
     "^gelu$|softmax|nll_|log_sigmoid|batch_norm|^tri[lu]|entropy|_loss$|hardtanh$|nan_to|_foreach"
@@ -57,12 +63,7 @@ def _make_out(sampler: Sampler, like: Tensor) -> Tensor:
 
 
 def _make_inputs(sampler: Sampler, schema: Any) -> Arguments:
-    table: dict[str, Any] = {}
-    for module in iter_modules(__path__):
-        if module.name.endswith("_recipes"):
-            table |= import_module(f"{__name__}.{module.name}").RECIPES
-    table |= recipes.RECIPES | spatial.RECIPES
-    recipe = next((table[key] for key in table if re.search(key, sampler.operator)), None)
+    recipe = next((_RECIPES[key] for key in _RECIPES if re.search(key, sampler.operator)), None)
     given = recipe(sampler) if recipe else {}
     values = {
         a: given[a.name] if a.name in given else sampler.argument(a)

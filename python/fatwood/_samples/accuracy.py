@@ -21,7 +21,7 @@ _CANCELLING = "|".join(
     [
         "sum$|mean$|_add$|embed|native_.*norm|log_softmax|softmax_backward|nll_loss",
         "lerp|addc|fused|logaddexp|logit$|sinc|gelu|(silu|mish|hardswish|tanh|elu)_backward",
-        "linear|cubic|grid_|avg_pool|(pool|pad|nearest).*backward|col2im",
+        "linear|cubic|grid_|avg_pool|(pool|pad|nearest).*backward|col2im|attention",
         PRODUCTS,
     ]
 )

@@ -15,14 +15,14 @@ namespace fatwood {
 
 class Composite final : public c10::OperatorKernel {
   public:
-    Composite(c10::SafeKernelFunction stock, c10::OperatorHandle twin)
-        : stock(std::move(stock)), twin(std::move(twin)) {}
+    Composite(std::string_view name, c10::SafeKernelFunction stock, c10::OperatorHandle twin)
+        : is_worthwhile(filter_of(name)), stock(std::move(stock)), twin(std::move(twin)) {}
 
     // For good, as with the other kernels.
     static Composite *install(const char *name, c10::SafeKernelFunction stock, const char *twin) {
         static auto *aten =
             new torch::Library(torch::Library::IMPL, "aten", key, __FILE__, __LINE__);
-        auto kernel = std::make_unique<Composite>(std::move(stock), find_operator(twin));
+        auto kernel = std::make_unique<Composite>(name, std::move(stock), find_operator(twin));
         Composite *installed = kernel.get();
         aten->impl(name, torch::CppFunction::makeFromBoxedFunctor(std::move(kernel)));
         return installed;
@@ -38,6 +38,22 @@ class Composite final : public c10::OperatorKernel {
   private:
     static constexpr c10::DispatchKey key = c10::DispatchKey::CompositeImplicitAutograd;
 
+    using Arguments = c10::ArrayRef<c10::IValue>;
+    using Filter = bool (*)(Arguments);
+
+    // Most calls of these two drop nothing, or too little to repay the trip to Python.
+    static Filter filter_of(std::string_view name) {
+        if (name == "aten::dropout")
+            return [](Arguments given) {
+                constexpr int64_t fewest_elements = 1024;
+                return given[2].toBool() && given[1].toDouble() != 0 &&
+                       given[0].toTensor().sym_numel().maybe_as_int() >= fewest_elements;
+            };
+        if (name == "aten::scaled_dot_product_attention")
+            return [](Arguments given) { return given[4].toDouble() != 0; };
+        return [](Arguments /*given*/) { return true; };
+    }
+
     // No mode, transform, tracer or autocast expects to see PyTorch's own parts. And inside a
     // parallel region, waiting for the GIL could deadlock.
     static bool is_plain_thread() {
@@ -48,7 +64,7 @@ class Composite final : public c10::OperatorKernel {
                !c10::ParallelGuard::is_enabled();
     }
 
-    static bool are_plain(c10::ArrayRef<c10::IValue> values) {
+    static bool are_plain(Arguments values) {
         using Key = c10::DispatchKey;
         constexpr c10::DispatchKeySet usual(
             {Key::CPU, Key::ADInplaceOrView, Key::AutogradCPU, Key::AutocastCPU});
@@ -70,9 +86,8 @@ class Composite final : public c10::OperatorKernel {
 
     // The twin gives a list of the results, or an empty one to hand the call back.
     bool try_twin(const c10::OperatorHandle &op, c10::Stack &stack) const {
-        const c10::ArrayRef<c10::IValue> arguments =
-            torch::jit::last(stack, op.schema().arguments().size());
-        if (!are_plain(arguments))
+        const Arguments arguments = torch::jit::last(stack, op.schema().arguments().size());
+        if (!is_worthwhile(arguments) || !are_plain(arguments))
             return false;
         c10::Stack offered = arguments.vec();
         const WithoutTorchFunction guard;
@@ -86,6 +101,7 @@ class Composite final : public c10::OperatorKernel {
         return true;
     }
 
+    const Filter is_worthwhile;
     const c10::SafeKernelFunction stock;
     const c10::OperatorHandle twin;
 };

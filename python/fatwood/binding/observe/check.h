@@ -19,8 +19,10 @@ class Check {
 
     static void run(Overload &overload, const c10::OperatorHandle &op, c10::DispatchKeySet keys,
                     c10::Stack *stack) {
+        // Stock would draw other numbers, and move the program's generator on.
+        const bool draws = overload.form.kinds.back() == Kind::generator;
         // Inside a parallel region, waiting for the GIL could deadlock.
-        if (comparing || watching != Watch::check || c10::ParallelGuard::is_enabled() ||
+        if (comparing || watching != Watch::check || c10::ParallelGuard::is_enabled() || draws ||
             !overload.is_active())
             return comparing ? overload.stock.load()->callBoxed(op, keys, stack)
                              : run_overload(overload, op, keys, stack);

@@ -1,1 +1,0 @@
-list(APPEND for_floats src/engines/attention/kernels_tmpl.c)
