@@ -18,6 +18,7 @@ FORMS = ("FW_FUNCTIONAL", "FW_IN_PLACE", "FW_OUT")
 FLAGS = {"unread", "updated", "operand", "real", "maybe_empty"}
 RESIZINGS = {
     "quietly": "FW_RESIZES_QUIETLY",
+    "never": "FW_NEVER_RESIZES",
     "contiguously": "FW_RESIZES_CONTIGUOUSLY",
     "copied": "FW_COPIES_RESULT",
 }

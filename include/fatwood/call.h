@@ -138,6 +138,9 @@ typedef struct fw_options {
     const fw_runner *runner;
     bool for_device;  // The host cannot read the tensors, so a plan that counts a mask is refused.
     bool launch_only; // For fw_plan_launch() alone, which spares scheduling it for the CPU.
+    // The columns in a block of _weight_int4pack_mm_for_cpu's weights. PyTorch packs 32 with AVX2,
+    // and 64 with AVX-512. 0 means 32.
+    int64_t int4_block;
 } fw_options;
 
 // Storage of this size holds the plan of any operator, except for long lists and the tables of long

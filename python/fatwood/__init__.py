@@ -7,6 +7,7 @@ from fatwood._binding import reset_stats, stats
 from fatwood._device import register_device
 from fatwood._library import __version__, empty_cache, memory_stats, operators
 from fatwood._plugin import disable, enable
+from fatwood._quantize import quantize
 
 __all__ = [
     "__version__",
@@ -15,6 +16,7 @@ __all__ = [
     "enable",
     "memory_stats",
     "operators",
+    "quantize",
     "register_device",
     "reset_stats",
     "stats",

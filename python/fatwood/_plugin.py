@@ -26,6 +26,7 @@ def _candidates() -> list[str]:
 
 def _take_over(device: str, selection: tuple[int, ...]) -> bytes | None:
     """Enable just these. If that fails, enable none and return why."""
+    from fatwood import _torchao
     from fatwood._composites import twin_of
 
     library, first_composite = binding(), len(operators())
@@ -38,6 +39,8 @@ def _take_over(device: str, selection: tuple[int, ...]) -> bytes | None:
         error = error or library.fatwood_take_over_composite(
             name.encode(), twin_of(name).encode(), index in selection
         )
+    if device == "cpu":
+        _torchao.follow({_candidates()[index] for index in selection})
     if error and selection:
         _take_over(device, ())
     return error

@@ -58,6 +58,12 @@ static fw_status check_range(const fw_plan *plan, int parameter, const char *ver
                      value < least ? "least" : "most", value < least ? least : most);
 }
 
+fw_status fw_check_sizes(const fw_plan *plan, int tensor, int rank, const int64_t *sizes) {
+    fw_tensor wanted = {.rank = rank};
+    memcpy(wanted.sizes, sizes, rank * sizeof *sizes);
+    return fw_check_shape(plan, tensor, &wanted);
+}
+
 fw_status fw_take_ints(const fw_plan *plan, const fw_arg *args, int parameter, fw_list_rule rule,
                        int64_t *values) {
     const size_t given = args[parameter].as.ints.count;
@@ -133,6 +139,11 @@ fw_status fw_apply_output_mask(fw_plan *plan, const fw_arg *args, int parameter)
         }
     }
     return FW_OK;
+}
+
+unsigned fw_takes_singles(const fw_operator *op) {
+    (void)op;
+    return FW_SINGLES;
 }
 
 unsigned fw_takes_floats(const fw_operator *op) {

@@ -20,6 +20,7 @@ fw_status fw_check_rank(const fw_plan *plan, int tensor, int least, int most);
 fw_status fw_check_not_empty(const fw_plan *plan, int tensor, int first_axis);
 
 fw_status fw_check_shape(const fw_plan *plan, int tensor, const fw_tensor *wanted);
+fw_status fw_check_sizes(const fw_plan *plan, int tensor, int rank, const int64_t *sizes);
 
 // Copies a list of `count` ints, each from `least` to `most`. If `repeats`, one may stand for all.
 typedef struct {
@@ -56,7 +57,11 @@ fw_status fw_apply_output_mask(fw_plan *plan, const fw_arg *args, int parameter)
 // A contiguous output.
 void fw_describe_output(fw_plan *plan, int output, fw_dtype dtype, int rank, const int64_t *sizes);
 
+// The floats that are computed in float32.
+enum { FW_SINGLES = FW_FLOATS & ~(1 << FW_FLOAT64) };
+
 // For a driver's `dtypes`.
+unsigned fw_takes_singles(const fw_operator *op);
 unsigned fw_takes_floats(const fw_operator *op);
 unsigned fw_takes_reals(const fw_operator *op);
 unsigned fw_takes_any_dtype(const fw_operator *op);

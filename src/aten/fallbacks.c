@@ -10,6 +10,7 @@
 #include "engines/map/steps.h"
 #include "engines/map/tiling.h"
 #include "engines/norm/norm.h"
+#include "engines/quantized/quantized.h"
 #include "engines/reduce/reduce.h"
 #include "engines/softmax/softmax.h"
 
@@ -25,7 +26,8 @@ enum {
     LONG_SOFTMAX = 32,
     LARGE_PROD = 16384,
     LONG_PROD = 256,
-    SPARSE = 16, // Of a scatter's target, for each update.
+    REPAYS_PACKING_BYTES = 32, // Rows.
+    SPARSE = 16,               // Of a scatter's target, for each update.
 };
 
 static bool portable_loses(const fw_job *job) {
@@ -42,6 +44,9 @@ static bool product_loses(const fw_judged_node *node) {
     const fw_processor processor = fw_describe_processor();
     if (job->tier < FW_TIER_AVX2)
         return true;
+    // PyTorch has no library for int8 weights.
+    if (job->tensors[1].dtype == FW_INT8)
+        return false;
     // Intel's library is at the peak on Intel's processors.
     if (!fw_is_half(dtype))
         return processor.is_intel;
@@ -70,6 +75,17 @@ static bool attention_loses(const fw_judged_node *node) {
     const fw_job *job = node->job;
     const double terms = (double)job->spans[FW_QUERY].count * (double)job->tensors[FW_KEY].sizes[2];
     return sums_of_products_lose(job, terms, job->tensors[FW_QUERY].dtype);
+}
+
+// With AVX512-VNNI PyTorch calls oneDNN, which multiplies four bytes in a lane to our two.
+static bool integer_product_loses(const fw_judged_node *node) {
+    const fw_job *job = node->job;
+    return job->tier == FW_TIER_AVX512 && fw_has_dot_products(job->tier) &&
+           job->tensors[0].sizes[0] > REPAYS_PACKING_BYTES;
+}
+
+static bool nibble_product_loses(const fw_judged_node *node) {
+    return node->job->tier < FW_TIER_AVX2;
 }
 
 // Widening all of a half target costs more than PyTorch's few updates of it.
@@ -187,6 +203,8 @@ static const struct {
     {.engine = fw_schedule_attention, .loses = attention_loses},
     {.engine = fw_schedule_attention_backward, .loses = attention_loses},
     {.engine = fw_schedule_matmul, .loses = product_loses},
+    {.engine = fw_schedule_integer_product, .loses = integer_product_loses},
+    {.engine = fw_schedule_nibble_product, .loses = nibble_product_loses},
     {.engine = fw_schedule_put, .loses = put_loses},
     {.engine = fw_schedule_row_norm, .loses = norm_loses},
     {.engine = fw_schedule_channel_norm, .loses = norm_loses},

@@ -184,3 +184,13 @@ fw_status fw_require_contiguous(fw_plan *plan, int tensor, fw_view *view) {
     fw_set_contiguous_strides(&wanted);
     return fw_require_layout(plan, tensor, &wanted, view);
 }
+
+fw_status fw_require_matrix(fw_plan *plan, int tensor, fw_view *view) {
+    const fw_tensor *given = &plan->tensors[tensor];
+    if (given->rank == 2)
+        return fw_require_layout(plan, tensor, given, view);
+    const int64_t width = given->sizes[given->rank - 1];
+    FW_TRY(fw_require_contiguous(plan, tensor, view));
+    fw_reshape(view, 2, (int64_t[]){plan->spans[tensor].count / width, width});
+    return FW_OK;
+}

@@ -66,6 +66,9 @@ fw_status fw_require_layout(fw_plan *plan, int tensor, const fw_tensor *wanted, 
 // The same for row-major strides.
 fw_status fw_require_contiguous(fw_plan *plan, int tensor, fw_view *view);
 
+// A view of a tensor that is not empty as a matrix, with a row for each line along its last axis.
+fw_status fw_require_matrix(fw_plan *plan, int tensor, fw_view *view);
+
 // For the core: a plan's first and last stretches.
 fw_status fw_begin_plan(fw_plan *plan, const fw_arg *args);
 fw_status fw_lower_plan(fw_plan *plan);

@@ -235,6 +235,9 @@ static fw_status adopt_output(fw_plan *plan, int index, const fw_tensor *given) 
         return FW_REFUSE(plan, FW_ERROR_TYPE, "the result is %s, which cannot be cast to `%s`, %s",
                          fw_dtype_name(result->dtype), name, fw_dtype_name(given->dtype));
     plan->recasts_output |= result->dtype != given->dtype;
+    if (resizing == FW_NEVER_RESIZES && !(fw_same_shape(result, given) && fw_is_contiguous(given)))
+        return FW_REFUSE(plan, FW_ERROR_PARAMETER, "`%s` is not a contiguous tensor of shape %s",
+                         name, fw_show_shape(result).text);
     if (fw_same_shape(result, given)) {
         fw_copy_descriptor(result, given);
         return check_self_overlap(plan, index, given);

@@ -45,6 +45,7 @@ typedef struct {
     fw_program program;
     fw_dtype default_dtype;
     int torch_release;
+    int64_t int4_block;
     bool tier_forced, for_device, launch_only;
     const fw_runner *runner; // Only while it is planned.
     fw_verdict verdict;

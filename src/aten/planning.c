@@ -12,6 +12,7 @@ static fw_status apply_options(fw_plan *plan, const fw_options *options) {
     const fw_options given = options ? *options : (fw_options){0};
     fw_plan_context *context = plan->context;
     context->torch_release = given.torch_release ? given.torch_release : INT_MAX;
+    context->int4_block = given.int4_block ? given.int4_block : 32;
     context->runner = given.runner;
     context->for_device = given.for_device;
     context->program.planner.threads = fw_count_threads(given.runner);

@@ -10,10 +10,12 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
-static bool available[FW_TIER_COUNT];
+static bool available[FW_TIER_COUNT], dot_products[FW_TIER_COUNT];
 static fw_processor processor;
 static char requested[32];   // FATWOOD_ISA
 static fw_tier default_tier; // FW_TIER_DEFAULT if `requested` names no tier
@@ -32,6 +34,7 @@ static void detect_processor(void) {
         __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && (ecx & bit_F16C);
 #if defined(FW_EMULATE_AVX512)
     available[FW_TIER_AVX512] = processor.multiplies_bfloat16 = available[FW_TIER_AVX2];
+    dot_products[FW_TIER_AVX512] = true;
 #elif defined(FW_HAS_avx512)
     available[FW_TIER_AVX512] = available[FW_TIER_AVX2] && __builtin_cpu_supports("avx512f") &&
                                 __builtin_cpu_supports("avx512bw") &&
@@ -47,6 +50,9 @@ static void detect_processor(void) {
     const bool has_more = __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx),
                converts = has_more && edx & AVX_NE_CONVERT;
     processor.multiplies_float16 = has_more && eax & AMX_FP16;
+    enum { AVX_VNNI = 1 << 4 };
+    dot_products[FW_TIER_AVX2] = has_more && eax & AVX_VNNI;
+    dot_products[FW_TIER_AVX512] |= __builtin_cpu_supports("avx512vnni") != 0;
     processor.has_matrix_unit = features & AMX_BF16;
     if (converts || __builtin_cpu_supports("avx512bw"))
         processor.onednn_dtypes |= 1U << FW_BFLOAT16;
@@ -54,6 +60,7 @@ static void detect_processor(void) {
         processor.onednn_dtypes |= 1U << FW_FLOAT16;
 #elif defined(__aarch64__)
     available[FW_TIER_NEON] = true;
+    dot_products[FW_TIER_NEON] = getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
 #endif
 }
 
@@ -79,6 +86,11 @@ bool fw_tier_available(fw_tier tier) {
 fw_processor fw_describe_processor(void) {
     pthread_once(&once, initialise);
     return processor;
+}
+
+bool fw_has_dot_products(fw_tier tier) {
+    pthread_once(&once, initialise);
+    return dot_products[tier];
 }
 
 fw_status fw_choose_tier(fw_tier wanted, fw_tier *tier, bool *forced) {

@@ -65,6 +65,14 @@
 #define FW_TIER_TABLE(type, name)                                                                  \
     FW_DECLARE_VARIANTS(type, name, f32)                                                           \
     static const type *const name[FW_TIER_COUNT] = FW_VARIANTS(name, f32)
+
+// The same for a template on simd/integers.h: name[fw_has_dot_products(tier)][tier].
+#define FW_DECLARE_DOT(tier, suffix, ...) FW_DECLARE_VARIANT(tier, suffix##_dot, __VA_ARGS__)
+#define FW_POINT_TO_DOT(tier, suffix, ...) FW_POINT_TO_VARIANT(tier, suffix##_dot, __VA_ARGS__)
+#define FW_DOT_TABLE(type, name, real)                                                             \
+    FW_DECLARE_VARIANTS(type, name, real) FW_VECTOR_TIERS(FW_DECLARE_DOT, type, name, real)        \
+    static const type *const name[2][FW_TIER_COUNT] = {                                            \
+        FW_VARIANTS(name, real), {NULL, FW_VECTOR_TIERS(FW_POINT_TO_DOT, name, real)}}
 // clang-format on
 
 // What decides how fast matrices are multiplied, here and by PyTorch's libraries.
@@ -77,6 +85,9 @@ typedef struct {
 } fw_processor;
 
 fw_processor fw_describe_processor(void);
+
+// Whether the processor has VNNI or Arm's dot products for this tier's vectors.
+bool fw_has_dot_products(fw_tier tier);
 
 // Resolves FW_TIER_DEFAULT, checks that the tier can run, and says whether the user chose it.
 fw_status fw_choose_tier(fw_tier wanted, fw_tier *tier, bool *forced);

@@ -71,7 +71,8 @@ void fw_drop_axes(fw_iterator *iterator, int count);
 // Splits a task's number into its digits, of which the first varies fastest.
 static inline void fw_unravel(int64_t position, const int64_t *sizes, int rank, int64_t *index) {
     for (int axis = 0; axis < rank; axis++) {
-        index[axis] = position < sizes[axis] ? position : position % sizes[axis];
-        position = position < sizes[axis] ? 0 : position / sizes[axis];
+        const bool is_last = position < sizes[axis] || sizes[axis] == 0;
+        index[axis] = is_last ? position : position % sizes[axis];
+        position = is_last ? 0 : position / sizes[axis];
     }
 }

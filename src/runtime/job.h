@@ -80,6 +80,11 @@ static inline bool fw_has_operand(const fw_job *job, int tensor) {
     return !(job->tensors[tensor].flags & FW_TENSOR_ABSENT);
 }
 
+// A pass's cost, from an estimate that may be vast.
+static inline int64_t fw_cost_of(double elements) {
+    return elements < (double)FW_MAX_BYTES ? (int64_t)elements : FW_MAX_BYTES;
+}
+
 // How many of so many threads would share a pass of this cost. That may guide how a job is cut, but
 // only where the cut changes no bit of the result.
 int fw_useful_workers(int64_t threads, int64_t cost);

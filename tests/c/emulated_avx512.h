@@ -69,6 +69,12 @@ static inline __m512i emulated_cvtepu8_epi32(__m128i x) {
         .ints;
 }
 
+static inline __m512i emulated_cvtepi8_epi32(__m128i x) {
+    return (emulated_512){
+        .int_halves = {_mm256_cvtepi8_epi32(x), _mm256_cvtepi8_epi32(_mm_srli_si128(x, 8))}}
+        .ints;
+}
+
 static inline __m512i emulated_cvtepu8_epi64(__m128i x) {
     return (emulated_512){
         .int_halves = {_mm256_cvtepu8_epi64(x), _mm256_cvtepu8_epi64(_mm_srli_si128(x, 4))}}
@@ -101,6 +107,7 @@ static inline __m512i emulated_cvtepu8_epi64(__m128i x) {
 #define _mm512_cvtpd_ps emulated_cvtpd_ps
 #define _mm512_cvtepu8_epi16 emulated_cvtepu8_epi16
 #define _mm512_cvtepu8_epi32 emulated_cvtepu8_epi32
+#define _mm512_cvtepi8_epi32 emulated_cvtepi8_epi32
 #define _mm512_cvtepu8_epi64 emulated_cvtepu8_epi64
 #define _mm512_roundscale_ps(x, way) EMULATED_ROUND(ps, float, x, way)
 #define _mm512_roundscale_pd(x, way) EMULATED_ROUND(pd, double, x, way)

@@ -18,6 +18,7 @@ AT(fw_tensor, sizes, 24);
 AT(fw_runner, threads, 16);
 AT(fw_options, torch_release, 24);
 AT(fw_options, launch_only, 41);
+AT(fw_options, int4_block, 48);
 AT(fw_launch, state, 56);
 AT(fw_launch, size, 64);
 AT(fw_backend_kernel, details, 40);

@@ -103,7 +103,8 @@ def test_onednn_blocks_cross_enable_and_disable():
     with fatwood.enable():
         del older
         pooled = torch.ones(MIB).to_mkldnn()
-        assert torch.conv2d(torch.ones(2, 16, 64, 64), torch.ones(16, 16, 3, 3)).max() == 144
+        ones = torch.ones(2, 16, 64, 64), torch.ones(16, 16, 3, 3)
+        assert torch.mkldnn_convolution(*ones, None, [0, 0], [1, 1], [1, 1], 1).max() == 144
     assert in_use() > before
     assert pooled.to_dense().sum() == MIB
     del pooled

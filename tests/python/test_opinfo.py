@@ -213,7 +213,9 @@ def test_every_operator_is_reached_by_some_opinfo(enabled):
             attempt(partial(gradients, info, sample))
     missed = OPERATORS - set(map(operator_of, fatwood.stats()))
     # test_overloads.py and the tests of their own families cover these.
-    elsewhere = "foreach|fused|bicubic2d_aa|dropout|slow_conv|attention|masked_softmax"
+    elsewhere = (
+        "foreach|fused|bicubic2d_aa|dropout|slow_conv|attention|masked_softmax|int_mm|pack_mm"
+    )
     assert all(re.search(elsewhere, name) for name in missed), missed
 
 

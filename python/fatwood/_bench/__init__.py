@@ -12,10 +12,8 @@ FAMILIES = {
     **dict.fromkeys(
         ("small", "pointwise", "copies", "reductions", "norms", "optimizers"), "everyday_cases"
     ),
-    **{
-        family: f"{family}_cases"
-        for family in ("matmul", "convolution", "attention", "recurrent", "random", "fused")
-    },
+    **{name: f"{name}_cases" for name in ("matmul", "quantized", "convolution")},
+    **{name: f"{name}_cases" for name in ("attention", "recurrent", "random", "fused")},
     **dict.fromkeys(("indexing", "masks", "sorting"), "index_cases"),
 }
 

@@ -9,7 +9,14 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from fatwood._samples import attention_recipes, random_recipes, recipes, recurrent_recipes, spatial
+from fatwood._samples import (
+    attention_recipes,
+    quantized_recipes,
+    random_recipes,
+    recipes,
+    recurrent_recipes,
+    spatial,
+)
 from fatwood._samples.accuracy import widen
 from fatwood._samples.sampler import FLOATS, INTEGERS, Sampler
 
@@ -18,6 +25,7 @@ Arguments = tuple[list[Any], dict[str, Any]]
 # The first pattern that matches an operator counts.
 _RECIPES: dict[str, Any] = {
     **attention_recipes.RECIPES,
+    **quantized_recipes.RECIPES,
     **random_recipes.RECIPES,
     **recurrent_recipes.RECIPES,
     **recipes.RECIPES,
@@ -114,6 +122,9 @@ def run_in_float64(name: str, arguments: Arguments) -> list[Tensor]:
 
     args = [copy(a.name, value) for a, value in zip(overload._schema.arguments, args, strict=False)]
     kwargs = {key: copy(key, value) for key, value in kwargs.items()}
+    # These have no float64 kernel.
+    if "pack_mm" in name:
+        return tensors_in((quantized_recipes.multiply_in_float64(*args), args))
     # It is the dtype of a quotient or a function of integers.
     default = torch.get_default_dtype()
     torch.set_default_dtype(torch.float64)

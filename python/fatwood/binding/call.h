@@ -278,7 +278,7 @@ class Call {
         const Plan owner(name, {arguments.data(), arguments.size()}, form.scale,
                          {FW_TIER_DEFAULT, to_dtype(c10::get_default_dtype_as_scalartype()),
                           nullptr, 0, TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR, nullptr,
-                          stream != nullptr, cuda != nullptr});
+                          stream != nullptr, cuda != nullptr, 0});
         const fw_plan *plan = owner.get();
         if (!plan) {
             raise_unless_safe();

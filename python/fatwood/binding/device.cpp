@@ -119,9 +119,9 @@ void register_operators() {
         if (op->hasKernelForDispatchKey(DispatchKey::AutocastCPU))
             autocast.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunctor(
                                             std::make_unique<AutocastKernel>(base)));
-        // The other operators are made of these. Convolution picks its parts by the device.
-        if (!op->hasKernelForDispatchKey(DispatchKey::CPU) && name != "convolution" &&
-            name != "_convolution" && name != "convolution_backward")
+        // The other operators are made of these.
+        if (!op->hasKernelForDispatchKey(DispatchKey::CPU) &&
+            !fatwood::picks_parts_by_device(op->schema()))
             continue;
         std::optional<torch::CppFunction> kernel = special_kernel(name, op->schema());
         aten.impl(name.c_str(),

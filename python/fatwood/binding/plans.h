@@ -2,6 +2,7 @@
 // costs, or one on a list of small tensors.
 #pragma once
 
+#include <ATen/Version.h>
 #include <c10/util/SmallVector.h>
 
 #include <fatwood/binding.h>
@@ -116,6 +117,15 @@ class PlanKey {
     bool in_scale = false;
 };
 
+// How PyTorch packs 4-bit weights follows its own vector kernels. fatwood reads two of the ways.
+inline int64_t int4_block() {
+    static const bool has_avx512 = at::get_cpu_capability() == "AVX512",
+                      has_avx2 = at::get_cpu_capability() == "AVX2";
+    if (has_avx512)
+        return 64;
+    return has_avx2 ? 32 : -1;
+}
+
 // A plan, or null if the call was refused. While it lives, no other call can have it or replace it.
 class Plan {
   public:
@@ -135,6 +145,7 @@ class Plan {
         held->declined = false;
         const fw_runner runner = torch_runner();
         options.runner = &runner;
+        options.int4_block = int4_block();
         options.storage = held->storage.data();
         options.storage_size = held->storage.size();
         status = fw_plan_create(name, args.data(), args.size(), &options, &held->plan);

@@ -57,7 +57,7 @@ int64_t fw_attention_cost(const fw_heads *heads, int products) {
     const double rows = (double)fw_max(heads->rows, TERMS_PER_COST / 2),
                  terms = (double)heads->count * rows * (double)heads->keys * (double)heads->width,
                  cost = terms * products / TERMS_PER_COST;
-    return cost < (double)FW_MAX_BYTES ? (int64_t)cost + 1 : FW_MAX_BYTES;
+    return fw_cost_of(cost + 1);
 }
 
 void fw_select_head(fw_head *head, const fw_heads *heads, char *const *data, int64_t index) {

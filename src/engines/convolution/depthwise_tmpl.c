@@ -2,7 +2,7 @@
 // taps that read it. Padding is skipped.
 #include "engines/convolution/depthwise_kernels.h"
 
-#define GROUP_BYTES sizeof(real)
+#define GROUP_BYTES (LANES * (int)sizeof(lane))
 #include "simd/group.h"
 
 enum { TILE = FW_ROW_TILE };
@@ -90,7 +90,7 @@ FW_INLINE void run_row(window own, const fw_depthwise_row *given) {
         const presence present = {bits_below(end) & ~bits_below(-first), bits_below(count)};
         const char *source = row.source + fw_max(fw_min(first, row.size - 1), 0) * row.source_step;
         char *result = row.result + i * row.result_step;
-        const bool whole = VECTOR_BYTES && present.pixels == all.pixels && count == TILE;
+        const bool whole = present.pixels == all.pixels && count == TILE && LANES > 1;
         for (int64_t at = 0; whole && at < bytes; at += sizeof(real))
             run_tile(own, all, &row, source, result, at);
         for (int64_t at = 0; !whole && at < bytes; at += sizeof(real))

@@ -3,7 +3,8 @@
 #include "engines/convolution/winograd.h"
 
 enum {
-    CELL_INPUTS = 16, // A cell of the gradient is a panel of so many. It is safe or not as a whole.
+    CELL_INPUTS = 16, // A cell of the gradient is safe or not as a whole.
+    CELL_OUTPUTS = 16,
     LEAST_SPLIT = 160, // Tiles, to repay combining the positions.
 };
 
@@ -16,6 +17,8 @@ typedef struct {
         int64_t sources, results, sums;
     } at; // In the workspace.
 } schedule;
+
+static int64_t cell_outputs(const fw_layer *layer) { return fw_min(layer->nr, CELL_OUTPUTS); }
 
 static void evaluate_result(const schedule *self, char *const *data, char *workspace,
                             const fw_layer_block *block) {
@@ -115,10 +118,10 @@ static void correlate_blocks(const fw_job *job, char *const *data, fw_tasks *tas
             add_box(self, data, workspace, &block, i > 0);
         }
         fw_layer_block cell = block;
-        for (int64_t left = 0; left < block.outputs.count; left += layer->nr) {
+        for (int64_t left = 0; left < block.outputs.count; left += cell_outputs(layer)) {
             for (int64_t top = 0; top < block.inputs.count; top += CELL_INPUTS) {
                 cell.inputs = piece_of(block.inputs, CELL_INPUTS, top);
-                cell.outputs = piece_of(block.outputs, layer->nr, left);
+                cell.outputs = piece_of(block.outputs, cell_outputs(layer), left);
                 if (!combine_cell(self, workspace, &block, &cell))
                     redo_cell(plan, &worker, cell, boxes);
                 fw_unpack_gradient(&self->gradient, &plan->redo.weights, data, tasks->shared,
@@ -154,7 +157,8 @@ static void size_blocks(schedule *self, int workers) {
                ((plan->outputs >= plan->inputs &&
                  fw_shrink_block(layer->outputs, &plan->outputs, layer->nr)) ||
                 fw_shrink_block(layer->inputs, &plan->inputs, CELL_INPUTS) ||
-                fw_shrink_block(layer->outputs, &plan->outputs, layer->nr));
+                fw_shrink_block(layer->outputs, &plan->outputs, layer->nr) ||
+                fw_shrink_block(layer->outputs, &plan->outputs, cell_outputs(layer)));
 }
 
 fw_status fw_schedule_winograd_gradient(fw_job *job, const fw_winograd *chosen, int64_t cost) {
@@ -167,7 +171,7 @@ fw_status fw_schedule_winograd_gradient(fw_job *job, const fw_winograd *chosen, 
     plan->layer = layer;
     size_blocks(self, fw_job_workers(job, cost));
     FW_TRY(fw_plan_winograd(plan, job, fw_min(CELL_INPUTS, layer->inputs),
-                            fw_min(layer->nr, layer->outputs)));
+                            fw_min(cell_outputs(layer), layer->outputs)));
     self->sources = fw_lay_out_source(plan);
     self->results =
         fw_lay_out_positions(plan, fw_count_tiles(plan, plan->boxes.largest), plan->outputs);

@@ -7,7 +7,7 @@
 
 #include "engines/convolution/winograd_kernels.h"
 
-#define GROUP_BYTES sizeof(real)
+#define GROUP_BYTES (LANES * (int)sizeof(lane))
 #include "simd/group.h"
 
 // The positive point of pair k.
@@ -66,7 +66,7 @@ FW_INLINE void evaluate(int points, int count, const real *x, real *y) {
 }
 
 FW_INLINE void combine(int points, int count, const real *x, real *y) {
-    real parts[2][2]; // The sum and the difference of each pair.
+    real parts[2][2] = {{splat(0)}}; // The sum and the difference of each pair.
     EACH(k, points / 2 - 1) {
         parts[k][0] = x[1 + 2 * k] + x[2 + 2 * k];
         parts[k][1] = x[1 + 2 * k] - x[2 + 2 * k];

@@ -91,7 +91,10 @@ static void reserve_stages(fw_gemm_plan *plan, int64_t strip, int64_t columns) {
         plan->left = fw_reserve_tile(total, dtype, strip, kc, false);
     if (wants_columns(gemm) && !fw_lie_densely(b->row_stride, gemm->depth, b->dtype))
         plan->right = fw_reserve_tile(total, b->dtype, columns, kc, false);
-    if (gemm->method == FW_BY_SWEEP && !fw_lie_densely(b->column_stride, gemm->columns, b->dtype))
+    if (gemm->method == FW_BY_SWEEP && b->dtype == FW_INT8)
+        plan->right = fw_reserve_tile(total, dtype, kc, columns, false);
+    else if (gemm->method == FW_BY_SWEEP &&
+             !fw_lie_densely(b->column_stride, gemm->columns, b->dtype))
         plan->right = fw_reserve_tile(total, b->dtype, kc, columns, false);
     if (gemm->method == FW_BY_PANELS) {
         const int64_t width = fw_min(fw_round_up(columns, plan->config->lanes), plan->config->nr);
@@ -153,7 +156,8 @@ static void pack_panels(const fw_gemm_plan *plan, const fw_gemm_block *block, in
                         int64_t left, const fw_product *product) {
     const fw_tile *b = &plan->gemm.matrices[FW_RIGHT];
     const int64_t nr = plan->config->nr;
-    if (!plan->gemm.packers[FW_RIGHT] && b->column_stride == fw_size_of(b->dtype)) {
+    if (!plan->gemm.packers[FW_RIGHT] && b->dtype != FW_INT8 &&
+        b->column_stride == fw_size_of(b->dtype)) {
         const fw_tile from = tile_at(plan, block, FW_RIGHT, front, left);
         plan->config->pack_rows(product, &from);
         return;

@@ -17,9 +17,10 @@ typedef void fw_packer(const void *context, const fw_tile *to, int64_t top, int6
                        int64_t rows, int64_t columns);
 
 typedef struct {
-    fw_tile matrices[FW_MATRICES]; // Any strides. Halves may stand beside float32. No data is set.
-    int64_t rows, columns, depth;  // None is 0.
-    double alpha, beta;            // There is an addend unless beta is 0. It may be the result.
+    // Any strides. Beside float32 they may be halves, and a factor int8. No data is set.
+    fw_tile matrices[FW_MATRICES];
+    int64_t rows, columns, depth; // None is 0.
+    double alpha, beta;           // There is an addend unless beta is 0. It may be the result.
     fw_gemm_method method;
 
     // The rest is optional. The right factor's packer and `prepacked` need FW_BY_PANELS.

@@ -5,6 +5,8 @@
 // a time.
 #include "engines/gemm/indirect.h"
 #include "engines/gemm/panels.h"
+#include "simd/fold.h"
+#include "simd/integers.h"
 
 static real *sums_of_row(const fw_product *product, int64_t row) {
     return (real *)(product->sums + row * product->sums_pitch);
@@ -106,6 +108,21 @@ enum {
     MOST_DOTS = DOT_ROWS * DOT_COLUMNS
 };
 
+// Beside float32, the right factor of dots may be int8.
+FW_INLINE int64_t term_size(fw_dtype storage) { return storage == FW_INT8 ? 1 : size_in(storage); }
+
+FW_INLINE real load_terms(fw_dtype storage, const char *from, int64_t count) {
+#ifdef FW_REAL_f32
+    if (storage == FW_INT8) {
+        char first[LANES] = {0};
+        for (int64_t i = 0; count < LANES && i < count; i++)
+            first[i] = from[i];
+        return to_floats(load_int8(count < LANES ? first : from));
+    }
+#endif
+    return load_first(storage, from, count);
+}
+
 // Takes in `count` terms of each line, a group at most.
 FW_INLINE void add_groups(fw_dtype storage, int rows, int columns, const char *const *a,
                           const char *const *b, int64_t k, int64_t count, real sums[][REALS]) {
@@ -115,7 +132,7 @@ FW_INLINE void add_groups(fw_dtype storage, int rows, int columns, const char *c
             break;
         real terms[MOST_LINES];
         EACH(j, columns) {
-            terms[j] = load_first(storage, b[j] + first * size_in(storage), width);
+            terms[j] = load_terms(storage, b[j] + first * term_size(storage), width);
 #ifdef FW_ISA_avx2
             if (rows > 1)
                 __asm__("" : "+x"(terms[j])); // Or gcc would load it again for each row.
@@ -130,30 +147,6 @@ FW_INLINE void add_groups(fw_dtype storage, int rows, int columns, const char *c
     }
 }
 
-// Lane i of the result is the total of x[i], added by halves as in fold_group(). Each step folds
-// two vectors into one.
-FW_INLINE real fold_vectors(real *x, int count) {
-#if VECTOR_BYTES
-    EACH(step, LANES - 1) {
-        const int half = half_at(LANES, step), i = step - (LANES - 2 * half),
-                  bytes = half * (int)sizeof(lane);
-        if (i >= count)
-            continue;
-        const real p = x[i], q = x[i + half < count ? i + half : i];
-        if (bytes < LANE128_BYTES) {
-            x[i] = (real)zip_low((vec_bytes)p, (vec_bytes)q, sizeof(lane)) +
-                   (real)zip_high((vec_bytes)p, (vec_bytes)q, sizeof(lane));
-            continue;
-        }
-        mask upper;
-        EACH(place, LANES) upper[place] = place & half ? -1 : 0;
-        x[i] = choose(upper, q, p) + (real)swap_lanes128((vec_bytes)choose(upper, p, q), bytes);
-    }
-#endif
-    (void)count;
-    return x[0];
-}
-
 // Lines beyond the edges repeat the last.
 FW_INLINE void dot_tile(fw_dtype storage, int rows, int columns, const fw_product *product,
                         int64_t top, int64_t left) {
@@ -166,7 +159,7 @@ FW_INLINE void dot_tile(fw_dtype storage, int rows, int columns, const fw_produc
     EACH(dot, rows * columns) { EACH(part, REALS) sums[dot][part] = splat(0); }
     for (int64_t k = 0; k + GROUP <= depth; k += GROUP) {
         EACH(j, columns - (columns == 1))
-        __builtin_prefetch(b[j] + k * size_in(storage) + ahead, 0, 2);
+        __builtin_prefetch(b[j] + k * term_size(storage) + ahead, 0, 2);
         add_groups(storage, rows, columns, a, b, k, GROUP, sums);
     }
     if (depth % GROUP)
@@ -207,7 +200,10 @@ FW_INLINE void dots_in(fw_dtype storage, const fw_product *product) {
 }
 
 static void dots(const fw_product *restrict product) {
-    FOR_VECTOR_STORAGE(product->b.dtype, dots_in, product);
+    if (REAL_DTYPE == FW_FLOAT32 && product->b.dtype == FW_INT8)
+        dots_in(FW_INT8, product);
+    else
+        FOR_VECTOR_STORAGE(product->b.dtype, dots_in, product);
     finish_sums(product);
 }
 

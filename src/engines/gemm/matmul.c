@@ -414,7 +414,7 @@ fw_status fw_schedule_matmul(fw_job *job) {
     const double time = (double)(batches * results) *
                         (1 + (double)each->depth /
                                  (double)fw_min(fw_min(each->rows, each->columns), TERMS_PER_COST));
-    const int64_t cost = time < (double)FW_MAX_BYTES ? (int64_t)time : FW_MAX_BYTES;
+    const int64_t cost = fw_cost_of(time);
     // The caps only avoid an overflow.
     const int64_t elements = fw_min(each->rows + each->columns, MOST_INTERLEAVED) *
                                  fw_min(each->depth, MOST_INTERLEAVED) +

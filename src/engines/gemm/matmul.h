@@ -4,7 +4,7 @@
 #include "engines/gemm/gemm.h"
 
 typedef struct {
-    fw_gemm each; // Its matrices, sizes and scales, and nothing else. They have one dtype.
+    fw_gemm each; // Its matrices, sizes and scales, and nothing else.
     int64_t batches;
     int tensors[FW_MATRICES];           // Which of the job's holds each matrix.
     int64_t offsets[FW_MATRICES];       // Of the first matrix in that tensor.

@@ -21,13 +21,21 @@ inline void keep_backward_on_this_thread() {
         c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
 }
 
+// PyTorch makes these of other operators, but knows of none for this device.
+inline bool picks_parts_by_device(const c10::FunctionSchema &schema) {
+    const std::string &name = schema.name();
+    return name == "aten::convolution" || name == "aten::_convolution" ||
+           name == "aten::convolution_backward";
+}
+
 class Route {
   public:
     Route(const c10::FunctionSchema &schema, Overload *overload)
         : name(c10::toString(schema.operator_name())), overload(overload),
           has_kernel(overload && fw_accelerator_has_kernel(accelerator, overload->name)),
           is_copy(name == "aten::copy_"), is_transfer(name == "aten::_local_scalar_dense"),
-          is_foreach(name.starts_with("aten::_foreach_")) {
+          is_foreach(name.starts_with("aten::_foreach_")),
+          has_parts(overload && overload->composite && !is_copy && !picks_parts_by_device(schema)) {
         for (const c10::Argument &argument : schema.arguments()) {
             const std::string &own = argument.name();
             const std::string type = argument.real_type()->str();
@@ -43,9 +51,8 @@ class Route {
         const std::span values = std::span(*stack).last(roles.size());
         const Place place = locate(values);
         // PyTorch's own kernel goes through the items, each of which comes back to the device.
-        const bool in_parts =
-            is_foreach ? place.stray || (accelerator && !has_kernel)
-                       : accelerator && !has_kernel && !is_copy && overload && overload->composite;
+        const bool in_parts = is_foreach ? place.stray || (accelerator && !has_kernel)
+                                         : accelerator && !has_kernel && has_parts;
         if (in_parts && op.hasKernelForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd))
             return op.callBoxedForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd, *stack);
         TORCH_CHECK(
@@ -203,7 +210,7 @@ class Route {
     }
 
     Overload *const overload; // Null unless fatwood has the operator.
-    const bool has_kernel, is_copy, is_transfer, is_foreach;
+    const bool has_kernel, is_copy, is_transfer, is_foreach, has_parts;
     std::vector<Role> roles;
     std::atomic<bool> warned = false;
 };
