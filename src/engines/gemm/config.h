@@ -14,6 +14,20 @@ typedef enum {
     FW_GEMM_METHODS
 } fw_gemm_method;
 
+// Rows of memory that a kernel fetches as it goes, for the work that follows. It counts them off.
+typedef struct {
+    const char *data;
+    int64_t step, rows, bytes;
+    int64_t done; // Bytes of the first few rows.
+} fw_prefetch;
+
+// Microkernels take a step of this for each cache line of terms.
+typedef struct {
+    fw_prefetch region;
+    int64_t idle_steps; // Before they start, so that it does not crowd the cache.
+    int64_t step_bytes; // Whole cache lines.
+} fw_paced_prefetch;
+
 // What a kernel does: to = alpha * a b + beta * addend. All but `b` are in the compute dtype, and
 // `to` and `addend` have dense rows.
 typedef struct {
@@ -25,8 +39,7 @@ typedef struct {
     char *sums; // Scratch for thin kernels: aligned rows, with room for mr more columns.
     int64_t sums_pitch;
     char *pairs; // Scratch for FW_BY_PAIRS: aligned, with room for FW_PAIR_ROWS rows of `a`.
-    // A microkernel prefetches a column of this for each tile, to have it at hand for packing.
-    fw_tile next;
+    fw_paced_prefetch *next;
 } fw_product;
 
 typedef void fw_product_kernel(const fw_product *product);
@@ -45,13 +58,6 @@ typedef void fw_microkernel(const fw_product *product, const char *panel, int64_
 typedef struct {
     int64_t a, other;
 } fw_offsets;
-
-// Rows of memory that a kernel fetches as it goes, for the work that follows. It counts them off.
-typedef struct {
-    const char *data;
-    int64_t step, rows, bytes;
-    int64_t done; // Bytes of the first few rows.
-} fw_prefetch;
 
 typedef struct {
     const char *a, *b, *bias; // The bias may be NULL. It and the rows of `b` fill whole vectors.

@@ -22,6 +22,10 @@ enum {
     SWEEP_KC = 192,        // Short, so that many threads can share a depth.
     DOT_KC = 4096,         // Long, since a dot has a sum in each lane.
     SHARED_DOT_KC = 1024,  // Several rows of the left factor stay in L1.
+    LEAST_FETCHED = 128 << 10, // Bytes of a factor, to repay prefetching it.
+    // In a microkernel's step. Memory gives no more, and a faster right factor evicts the panels.
+    MOST_LEFT_LINES = 8,
+    MOST_RIGHT_LINES = 2,
 };
 
 const fw_gemm_config *fw_gemm_config_for(fw_tier tier, fw_dtype dtype) {
@@ -104,14 +108,26 @@ static void reserve_stages(fw_gemm_plan *plan, int64_t strip, int64_t columns) {
         plan->right.used =
             !gemm->prepacked && (gemm->packers[FW_RIGHT] || !is_plain(plan, FW_RIGHT) ||
                                  fw_abs(b->row_stride) > longest_step);
-        plan->prefetches_right =
-            plan->right.used && !gemm->packers[FW_RIGHT] && b->row_stride == fw_size_of(b->dtype);
         if (plan->right.used)
             plan->right.offset = fw_reserve(total, fw_ceil_div(columns, width) * plan->panel_step);
     }
     if (!is_plain(plan, FW_RESULT))
         plan->result =
             fw_reserve_tile(total, dtype, gemm->depth > kc ? plan->mc : strip, columns, false);
+}
+
+// Few panels pass each row of the left factor too quickly for a microkernel's own prefetching.
+static int factor_to_prefetch(const fw_gemm_plan *plan) {
+    const fw_gemm *gemm = &plan->gemm;
+    if (gemm->method != FW_BY_PANELS)
+        return FW_MATRICES;
+    const int factor =
+        gemm->columns < fw_min(gemm->rows, (int64_t)plan->config->mr * plan->config->nr) ? FW_LEFT
+                                                                                         : FW_RIGHT;
+    const double bytes = (double)(factor == FW_LEFT ? gemm->rows : gemm->columns) *
+                         (double)gemm->depth * (double)fw_size_of(gemm->matrices[factor].dtype);
+    const bool is_read = !gemm->packers[factor] && (factor == FW_LEFT || plan->right.used);
+    return is_read && bytes > LEAST_FETCHED ? factor : FW_MATRICES;
 }
 
 void fw_plan_gemm(fw_gemm_plan *plan, const fw_gemm *gemm, fw_tier tier) {
@@ -122,6 +138,7 @@ void fw_plan_gemm(fw_gemm_plan *plan, const fw_gemm *gemm, fw_tier tier) {
                   columns = fw_min(plan->nc, gemm->columns);
     int64_t *total = &plan->workspace_size;
     reserve_stages(plan, strip, columns);
+    plan->prefetches = factor_to_prefetch(plan);
     if (gemm->method != FW_BY_PANELS)
         plan->sums =
             fw_reserve_tile(total, plan->config->dtype, strip, columns + plan->config->mr, false);
@@ -217,10 +234,7 @@ static void provide_right(const fw_gemm_plan *plan, const fw_gemm_block *block, 
     }
 }
 
-// `next` is the block of the right factor that is likely to be packed after `below` more rows, or
-// has no data. The last nr rows of tiles prefetch it, a column of each panel apiece.
-static void multiply_panels(const fw_gemm_config *config, fw_product *product, fw_tile next,
-                            int64_t below) {
+static void multiply_panels(const fw_gemm_config *config, const fw_product *product) {
     const int columns = (int)product->columns, edge = columns % config->nr;
     const int edge_vectors = (edge + config->lanes - 1) / config->lanes;
     // An edge that needs as many vectors as a panel goes with the panels.
@@ -233,10 +247,6 @@ static void multiply_panels(const fw_gemm_config *config, fw_product *product, f
                                 : config->mr;
     for (int64_t top = 0, rows = 0; top < product->rows; top += rows) {
         rows = fw_tile_height(product->rows - top, tallest);
-        const int64_t column = next.data ? (below - top - 1) / config->mr : config->nr;
-        product->next = (fw_tile){.data = product->b.data};
-        if (column < config->nr)
-            product->next = fw_shift_tile(next, 0, column);
         if (wide > 0)
             by_height[(rows - 1) / 2](product, product->b.data, top, rows, 0, wide);
         if (wide < columns)
@@ -285,27 +295,80 @@ static void multiply_strip(const fw_gemm_plan *plan, const fw_gemm_block *block,
             product->addend = to;
         }
     }
-    const bool is_last = front + product->depth == block->front + block->depth;
-    fw_tile next = {.data = NULL};
-    if (plan->prefetches_right)
-        next = is_last ? tile_at(plan, block, FW_RIGHT, block->front, left + product->columns)
-                       : tile_at(plan, block, FW_RIGHT, front + product->depth, left);
     if (gemm->method == FW_BY_PANELS)
-        multiply_panels(plan->config, product, next, block->top + block->rows - top);
+        multiply_panels(plan->config, product);
     else
         plan->config->thin[gemm->method](product);
-    if (!is_last)
+    if (front + product->depth < block->front + block->depth)
         return;
     if (gemm->epilogue)
         run_epilogue(plan, block, top, left, product);
     fw_stage_tile_out(plan->tier, result, to, product->rows, product->columns);
 }
 
+// Spreads the prefetching of a tile over the last steps that `rows` rows of the product take.
+static void pace(const fw_gemm_plan *plan, const fw_product *product, int64_t rows, fw_tile tile,
+                 int64_t tall, int64_t wide) {
+    const fw_gemm_config *config = plan->config;
+    const int64_t size = fw_size_of(tile.dtype);
+    if (tile.column_stride != size) {
+        tile = fw_flip_tile(tile);
+        FW_SWAP(int64_t, tall, wide);
+    }
+    if (tile.column_stride != size)
+        return;
+    const int64_t steps = fw_ceil_div(rows, config->mr) *
+                          fw_ceil_div(product->columns, config->nr) *
+                          (product->depth * fw_size_of(config->dtype) / FW_ALIGNMENT);
+    // A row that does not start at a line ends in one more.
+    const int64_t skew = (int64_t)((uintptr_t)tile.data % FW_ALIGNMENT),
+                  lines = fw_ceil_div(skew + wide * size, FW_ALIGNMENT);
+    const int64_t each = fw_min(fw_ceil_div(lines, fw_max(steps / tall, 1)),
+                                plan->prefetches == FW_LEFT ? MOST_LEFT_LINES : MOST_RIGHT_LINES);
+    *product->next =
+        (fw_paced_prefetch){{tile.data - skew, tile.row_stride, tall, lines * FW_ALIGNMENT, 0},
+                            steps - tall * fw_ceil_div(lines, each),
+                            each * FW_ALIGNMENT};
+}
+
+// The block of the right factor that is likely to be packed after this one.
+static void prefetch_right(const fw_gemm_plan *plan, const fw_gemm_block *block, int64_t rows,
+                           int64_t front, int64_t left, const fw_product *product) {
+    front += product->depth;
+    if (front == block->front + block->depth) {
+        front = block->front;
+        left += product->columns;
+    }
+    const int64_t columns = fw_min(product->columns, plan->gemm.columns - left);
+    if (columns > 0)
+        pace(plan, product, rows, tile_at(plan, block, FW_RIGHT, front, left),
+             fw_min(plan->kc, block->front + block->depth - front), columns);
+}
+
+// The rows of the left factor that are read next. Staging reads a whole strip at once.
+static void prefetch_left(const fw_gemm_plan *plan, const fw_gemm_block *block, int64_t top,
+                          int64_t front, const fw_product *product) {
+    top += plan->left.used ? product->rows : plan->config->mr;
+    if (top >= block->top + block->rows) {
+        front += product->depth;
+        if (front == block->front + block->depth)
+            front = block->front;
+        else
+            top = block->top;
+    }
+    const int64_t rows = fw_min(product->rows, plan->gemm.rows - top);
+    if (rows > 0)
+        pace(plan, product, product->rows, tile_at(plan, block, FW_LEFT, top, front), rows,
+             product->depth);
+}
+
 void fw_run_gemm(const fw_gemm_plan *plan, const fw_gemm_block *block) {
     const int64_t bottom = block->top + block->rows, right = block->left + block->columns,
                   back = block->front + block->depth;
     fw_product product;
+    fw_paced_prefetch next = {.region.rows = 0};
     product.alpha = plan->gemm.alpha;
+    product.next = &next;
     if (plan->sums.used) {
         product.sums = block->workspace + plan->sums.offset;
         product.sums_pitch = plan->sums.pitch;
@@ -318,8 +381,12 @@ void fw_run_gemm(const fw_gemm_plan *plan, const fw_gemm_block *block) {
             for (int64_t front = block->front; front < back; front += plan->kc) {
                 product.depth = fw_min(plan->kc, back - front);
                 provide_right(plan, block, front, left, &product);
+                if (plan->prefetches == FW_RIGHT)
+                    prefetch_right(plan, block, end - first, front, left, &product);
                 for (int64_t top = first; top < end; top += plan->strip) {
                     product.rows = fw_min(plan->strip, end - top);
+                    if (plan->prefetches == FW_LEFT)
+                        prefetch_left(plan, block, top, front, &product);
                     multiply_strip(plan, block, top, left, front, &product);
                 }
             }

@@ -39,7 +39,7 @@ typedef struct {
     int64_t strip;      // The rows of those that are staged and finished at a time.
     fw_stage left, right, result, sums;
     int64_t panel_step;
-    bool prefetches_right;
+    int prefetches;                         // That factor, or FW_MATRICES for neither.
     int64_t pairs, operands, chain_scratch; // Offsets in the workspace.
     int64_t workspace_size;
 } fw_gemm_plan;

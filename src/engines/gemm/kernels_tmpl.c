@@ -147,18 +147,19 @@ FW_INLINE void add_groups(fw_dtype storage, int rows, int columns, const char *c
     }
 }
 
-// Lines beyond the edges repeat the last.
+// Its columns are `spread` apart, so that each is the next of a long stream, which the processor
+// prefetches well. Lines beyond the edges repeat the last.
 FW_INLINE void dot_tile(fw_dtype storage, int rows, int columns, const fw_product *product,
-                        int64_t top, int64_t left) {
-    const int64_t depth = product->depth, ahead = columns * product->b.column_stride;
+                        int64_t top, int64_t left, int64_t spread) {
+    const int64_t depth = product->depth, ahead = product->b.column_stride;
     const char *a[MOST_LINES], *b[MOST_LINES];
     real sums[MOST_DOTS][REALS];
     EACH(i, rows) a[i] = fw_shift_tile(product->a, fw_min(top + i, product->rows - 1), 0).data;
     EACH(j, columns)
-    b[j] = fw_shift_tile(product->b, 0, fw_min(left + j, product->columns - 1)).data;
+    b[j] = fw_shift_tile(product->b, 0, fw_min(left + j * spread, product->columns - 1)).data;
     EACH(dot, rows * columns) { EACH(part, REALS) sums[dot][part] = splat(0); }
     for (int64_t k = 0; k + GROUP <= depth; k += GROUP) {
-        EACH(j, columns - (columns == 1))
+        EACH(j, columns - (rows * columns == 1))
         __builtin_prefetch(b[j] + k * term_size(storage) + ahead, 0, 2);
         add_groups(storage, rows, columns, a, b, k, GROUP, sums);
     }
@@ -178,25 +179,28 @@ FW_INLINE void dot_tile(fw_dtype storage, int rows, int columns, const fw_produc
     totals[i] = fold_vectors(folded + (ptrdiff_t)i * LANES, rows * columns - i * LANES) + splat(0);
     // Columns beyond the edge land in the padding.
     EACH(i, rows) {
-        if (top + i < product->rows)
-            memcpy((lane *)sums_of_row(product, top + i) + left,
-                   (lane *)totals + (ptrdiff_t)i * columns, columns * sizeof(lane));
+        lane *to = (lane *)sums_of_row(product, fw_min(top + i, product->rows - 1)) + left;
+        EACH(j, columns) to[j * spread] = ((lane *)totals)[i * columns + j];
     }
 }
 
+FW_INLINE void dot_tiles(fw_dtype storage, int rows, int columns, const fw_product *product) {
+    const int64_t spread = fw_ceil_div(product->columns, columns);
+    for (int64_t left = 0; left < spread; left++)
+        for (int64_t top = 0; top < product->rows; top += rows)
+            dot_tile(storage, rows, columns, product, top, left, spread);
+}
+
+// With few registers, a narrow column is widened once for four rows.
 FW_INLINE void dots_in(fw_dtype storage, const fw_product *product) {
-    if (product->rows > 1)
-        for (int64_t left = 0; left < product->columns; left += DOT_COLUMNS)
-            for (int64_t top = 0; top < product->rows; top += DOT_ROWS)
-                if (DOT_ROWS > 2 && product->rows - top > 2)
-                    dot_tile(storage, DOT_ROWS, DOT_COLUMNS, product, top, left);
-                else
-                    dot_tile(storage, 2, DOT_COLUMNS, product, top, left);
+    if (product->rows > 2 && (DOT_ROWS > 2 || storage != REAL_DTYPE))
+        dot_tiles(storage, MOST_LINES, DOT_ROWS > 2 ? DOT_COLUMNS : 1, product);
+    else if (product->rows > 1)
+        dot_tiles(storage, 2, DOT_COLUMNS, product);
     else if (product->columns > 1)
-        for (int64_t left = 0; left < product->columns; left += MOST_LINES)
-            dot_tile(storage, 1, MOST_LINES, product, 0, left);
+        dot_tiles(storage, 1, MOST_LINES, product);
     else
-        dot_tile(storage, 1, 1, product, 0, 0);
+        dot_tiles(storage, 1, 1, product);
 }
 
 static void dots(const fw_product *restrict product) {

@@ -4,10 +4,25 @@
 
 #include "engines/gemm/finish.h"
 
-// It prefetches `ahead`, a row of `a` that the tiles below will read, and `next`.
+FW_INLINE void take_step(fw_paced_prefetch *next) {
+    fw_prefetch *region = &next->region;
+    if (region->rows <= 0 || next->idle_steps-- > 0)
+        return;
+    const int64_t end = fw_min(region->done + next->step_bytes, region->bytes);
+#pragma GCC unroll 1
+    for (int64_t at = region->done; at < end; at += FW_ALIGNMENT)
+        __builtin_prefetch(region->data + at, 0, 2);
+    region->done = end;
+    if (end < region->bytes)
+        return;
+    region->data += region->step;
+    region->rows--;
+    region->done = 0;
+}
+
+// It prefetches `ahead`, a row of `a` that the tiles below will read.
 FW_INLINE void sum_tile(int height, int vectors, const fw_product *product, const char *const *a,
-                        const char *ahead, const char *next, const char *b, int64_t width,
-                        real *sums) {
+                        const char *ahead, const char *b, int64_t width, real *sums) {
     enum { LINE = FW_ALIGNMENT / sizeof(lane) };
     const int64_t a_step = product->a.column_stride, b_step = product->b.row_stride;
     // A tile of one vector is often alone in its rows, and so fetches all those below, unless they
@@ -16,10 +31,9 @@ FW_INLINE void sum_tile(int height, int vectors, const fw_product *product, cons
     const int64_t spread = product->a.row_stride % FW_SET_PERIOD ? product->a.row_stride : 0;
     int64_t terms = product->depth, at = 0;
     EACH(i, height * vectors) sums[i] = splat(0);
-    for (; terms >= LINE; terms -= LINE, next += FW_ALIGNMENT) {
-
+    for (; terms >= LINE; terms -= LINE) {
         EACH(i, fetched) __builtin_prefetch(ahead + at + i * spread, 0, 2);
-        __builtin_prefetch(next, 0, 2);
+        take_step(product->next);
 #pragma GCC unroll 4
         for (int k = 0; k < LINE; k++, at += a_step, b += b_step)
             add_term(height, vectors, a, at, b, width, sums);
@@ -44,15 +58,13 @@ FW_INLINE void multiply_tiles(int height, int vectors, const fw_product *product
         const char *to = fw_shift_tile(product->to, top, left).data + lead;
         for (size_t at = 0; at < vectors * sizeof(real); at += FW_ALIGNMENT)
             EACH(i, height) __builtin_prefetch(to + i * product->to.row_stride + at, 1);
-        sum_tile(height, vectors, product, a, ahead, fw_shift_tile(product->next, 0, left).data,
-                 panel, LANES, sums);
+        sum_tile(height, vectors, product, a, ahead, panel, LANES, sums);
         finish_tile(height, vectors, product, top, rows, left * (int64_t)sizeof(lane), LANES, sums);
         ahead += tile < MR ? step : 0;
     }
     if (LANES > 1 && left < right) {
         const int64_t last = (right - left) & (LANES - 1);
-        sum_tile(height, vectors, product, a, ahead, fw_shift_tile(product->next, 0, left).data,
-                 panel, last, sums);
+        sum_tile(height, vectors, product, a, ahead, panel, last, sums);
         finish_tile(height, vectors, product, top, rows, left * (int64_t)sizeof(lane), last, sums);
     }
 }

@@ -24,15 +24,15 @@ FW_INLINE void add_terms(int rows, int columns, const char *const *a, int64_t k,
     }
 }
 
-// Lines beyond the edges repeat the last.
+// As in the dots of floats, its columns are `spread` apart. Lines beyond the edges repeat the last.
 FW_INLINE void dot_tile(int rows, int columns, const fw_integer_product *product, int64_t top,
-                        int64_t left) {
-    const int64_t depth = product->depth, ahead = 2 * (int64_t)columns * product->b.column_stride;
+                        int64_t left, int64_t spread) {
+    const int64_t depth = product->depth, ahead = product->b.column_stride;
     const char *a[ROWS], *b[WIDEST];
     ints sums[ROWS * COLUMNS];
     EACH(i, rows) a[i] = fw_shift_tile(product->a, fw_min(top + i, product->rows - 1), 0).data;
     EACH(j, columns)
-    b[j] = fw_shift_tile(product->b, 0, fw_min(left + j, product->columns - 1)).data;
+    b[j] = fw_shift_tile(product->b, 0, fw_min(left + j * spread, product->columns - 1)).data;
     EACH(dot, rows * columns) sums[dot] = splat(0);
     int64_t k = 0;
     for (; k + FW_ALIGNMENT <= depth; k += FW_ALIGNMENT) {
@@ -55,27 +55,30 @@ FW_INLINE void dot_tile(int rows, int columns, const fw_integer_product *product
     EACH(i, (rows * columns + LANES - 1) / LANES)
     totals[i] = fold_vectors(sums + (ptrdiff_t)i * LANES, rows * columns - i * LANES);
     EACH(i, rows) {
-        int32_t *to =
-            (int32_t *)fw_shift_tile(product->to, fw_min(top + i, product->rows), left).data;
         EACH(j, columns) {
-            if (top + i < product->rows && left + j < product->columns)
-                to[j] = (product->accumulates ? to[j] : 0) + ((int32_t *)totals)[i * columns + j];
+            if (top + i >= product->rows || left + j * spread >= product->columns)
+                continue;
+            int32_t *to = (int32_t *)fw_shift_tile(product->to, top + i, left + j * spread).data;
+            *to = (product->accumulates ? *to : 0) + ((int32_t *)totals)[i * columns + j];
         }
     }
+}
+
+FW_INLINE void dot_tiles(int rows, int columns, const fw_integer_product *product, int64_t top) {
+    const int64_t spread = fw_ceil_div(product->columns, columns);
+    for (int64_t left = 0; left < spread; left++)
+        dot_tile(rows, columns, product, top, left, spread);
 }
 
 static void multiply_integers(const fw_integer_product *given) {
     const fw_integer_product product = *given;
     for (int64_t top = 0; top < product.rows; top += ROWS) {
-        const int64_t rows = product.rows - top;
-        for (int64_t left = 0; left<product.columns; left += rows> 2 ? COLUMNS : WIDEST) {
-            if (rows > 2)
-                dot_tile(ROWS, COLUMNS, &product, top, left);
-            else if (rows == 2)
-                dot_tile(2, WIDEST, &product, top, left);
-            else
-                dot_tile(1, WIDEST, &product, top, left);
-        }
+        if (product.rows - top > 2)
+            dot_tiles(ROWS, COLUMNS, &product, top);
+        else if (product.rows - top == 2)
+            dot_tiles(2, WIDEST, &product, top);
+        else
+            dot_tiles(1, WIDEST, &product, top);
     }
 }
 

@@ -10,28 +10,30 @@ typedef struct {
     int32_t start; // Of a sum with codes. See start_quads().
 } fw_input_group;
 
-// A few rows by a few panels.
+enum { FW_MOST_TILE_ROWS = 6, FW_LONE_ROW_PANELS = 4 };
+
+// A few rows by a few panels, which may lie apart or repeat.
 typedef struct {
     const fw_input_group *input; // [groups, rows]
-    const char *codes, *scales;
     int64_t groups;
-    int64_t next_panel; // In groups. It is 0 if there is none, and the panel then repeats.
-    const float *bias;  // It may be NULL.
-    char *to;           // Rows of floats. These and the bias have room for a whole tile.
+    int64_t panels[FW_LONE_ROW_PANELS]; // Counted from where the next four point.
+    const char *codes, *scales;
+    const float *bias; // It may be NULL.
+    char *to;          // Rows of floats.
     int64_t to_pitch;
-    const char *fetch; // It prefetches a group's codes from here on, `fetch_step` apart.
-    int64_t fetch_step;
+    // For each group of a panel it prefetches as many codes, from this far into the panel.
+    int64_t fetch, fetch_step;
 } fw_linear_tile;
 
-enum { FW_MOST_TILE_ROWS = 6 };
+typedef void fw_linear_kernel(const fw_linear_tile *tile);
 
 typedef struct {
     int rows, panels; // In a whole tile.
     // Rounds whole groups of floats. Their outcomes lie `step` apart.
     void (*quantize_input)(fw_input_group *to, int64_t step, const float *from, int64_t groups,
                            bool nibbles);
-    // For bytes and for nibbles, by rows less one.
-    void (*multiply[2][FW_MOST_TILE_ROWS])(const fw_linear_tile *tile);
+    // For bytes and for nibbles, by rows. That at 0 takes one row and FW_LONE_ROW_PANELS.
+    fw_linear_kernel *multiply[2][FW_MOST_TILE_ROWS + 1];
 } fw_linear_kernels;
 
 // Rounds a group of a panel, which is given as floats [terms, channels].

@@ -16,7 +16,7 @@ enum {
     STAGED_GROUPS = 32,      // Of a row, while they are rounded.
     STAGED_RESULTS = 4096,   // Floats, which stay in L1 until they are cast.
     FEWEST_CHANNELS = 64,    // In a claim, to repay rounding its rows.
-    FETCH_AHEAD = 2048,      // Bytes, which cover the latency of memory.
+    FETCH_AHEAD = 1024,      // Bytes, which cover the latency of memory.
     TERMS_PER_COST = 32,     // Those that take as long as an element of a simple operator,
     READING_ROWS = 4,        // and the rows that take as long as reading the weights.
 };
@@ -53,18 +53,20 @@ static void quantize_rows(const fw_job *job, fw_tile source, int64_t rows, char 
 
 // Runs all rows past one tile's panels. Several tiles share the prefetching of the next panels.
 static void multiply_panels(const schedule *self, fw_linear_tile tile, int64_t rows) {
-    const fw_linear_kernels *kernels = self->kernels;
-    const int64_t group_bytes = (int64_t)(self->nibbles ? 4 : 8) * FW_CODE_ROW_BYTES;
-    tile.fetch = tile.codes + FETCH_AHEAD;
-    tile.fetch_step = group_bytes;
-    if (rows > kernels->rows) {
-        tile.fetch = tile.codes + kernels->panels * self->groups * group_bytes;
-        tile.fetch_step = group_bytes / fw_ceil_div(rows, kernels->rows);
+    fw_linear_kernel *const *by_rows = self->kernels->multiply[self->nibbles];
+    const int64_t tallest = self->kernels->rows;
+    if (rows == 1) {
+        by_rows[0](&tile);
+        return;
     }
-    for (; rows > 0; rows -= kernels->rows) {
-        kernels->multiply[self->nibbles][fw_min(rows, kernels->rows) - 1](&tile);
-        tile.input += kernels->rows * self->groups;
-        tile.to += kernels->rows * tile.to_pitch;
+    if (rows > tallest) {
+        tile.fetch = self->groups * tile.fetch_step;
+        tile.fetch_step /= fw_ceil_div(rows, tallest);
+    }
+    for (; rows > 0; rows -= tallest) {
+        by_rows[fw_min(rows, tallest)](&tile);
+        tile.input += tallest * self->groups;
+        tile.to += tallest * tile.to_pitch;
         tile.fetch += self->groups * tile.fetch_step;
     }
 }
@@ -74,7 +76,7 @@ static void multiply_block(const fw_job *job, char *const *data, int64_t top, in
     const schedule *self = job->state;
     const fw_tile result = fw_shift_tile(fw_matrix_of(job, data, job->input_count), top, left),
                   staged = fw_staged_tile(&self->results, workspace, result);
-    const int64_t panel_bytes = job->spans[FW_CODES].count / job->tensors[FW_CODES].sizes[0];
+    const int64_t group_bytes = job->tensors[FW_CODES].sizes[2] * FW_CODE_ROW_BYTES;
     float *bias = NULL;
     if (fw_has_operand(job, FW_QUANTIZED_BIAS)) {
         bias = (float *)(workspace + self->bias);
@@ -83,17 +85,23 @@ static void multiply_block(const fw_job *job, char *const *data, int64_t top, in
         fw_copy_tile(job->tier, &(fw_tile){(char *)bias, FW_FLOAT32, 0, sizeof(float)}, &given, 1,
                      columns);
     }
-    for (int64_t done = 0; done < columns; done += self->unit) {
-        const int64_t panel = (left + done) / FW_PANEL_CHANNELS;
-        const fw_linear_tile tile = {
-            .input = (const fw_input_group *)(workspace + self->input),
-            .codes = data[FW_CODES] + panel * panel_bytes,
-            .scales = data[FW_SCALES] + panel * self->groups * FW_SCALE_ROW_BYTES,
-            .groups = self->groups,
-            .next_panel = columns - done > FW_PANEL_CHANNELS ? self->groups : 0,
-            .bias = bias ? bias + done : NULL,
-            .to = fw_shift_tile(staged, 0, done).data,
-            .to_pitch = staged.row_stride};
+    const int64_t first = left / FW_PANEL_CHANNELS * self->groups,
+                  panels = fw_ceil_div(columns, FW_PANEL_CHANNELS);
+    fw_linear_tile tile = {(const fw_input_group *)(workspace + self->input),
+                           self->groups,
+                           .codes = data[FW_CODES] + first * group_bytes,
+                           .scales = data[FW_SCALES] + first * FW_SCALE_ROW_BYTES,
+                           .bias = bias,
+                           .to = staged.data,
+                           .to_pitch = staged.row_stride,
+                           .fetch = FETCH_AHEAD,
+                           .fetch_step = group_bytes};
+    // Each of a tile's panels is the next of a long stream, which the processor prefetches well.
+    const int64_t streams = rows == 1 ? FW_LONE_ROW_PANELS : self->kernels->panels,
+                  spread = fw_ceil_div(panels, streams);
+    for (int64_t done = 0; done < spread; done++) {
+        for (int i = 0; i < streams; i++)
+            tile.panels[i] = fw_min(done + i * spread, panels - 1);
         multiply_panels(self, tile, rows);
     }
     fw_stage_tile_out(job->tier, result, staged, rows, columns);

@@ -62,14 +62,14 @@ static void quantize_input(fw_input_group *to, int64_t step, const float *from, 
         quantize_group(to, from, nibbles);
 }
 
-FW_INLINE void sum_group(bool nibbles, int height, const fw_input_group *input, const char *codes,
-                         int64_t next_panel, ints *sums) {
+FW_INLINE void sum_group(bool nibbles, int height, const fw_input_group *input,
+                         const char *const *codes, ints *sums) {
     EACH(i, height) { EACH(j, VECTORS) sums[i * VECTORS + j] = splat_int(&input[i].start); }
     EACH(quad, FW_GROUP_TERMS / FW_QUAD) {
-        const char *row = codes + (ptrdiff_t)(quad >> nibbles) * FW_CODE_ROW_BYTES;
+        const ptrdiff_t row = (ptrdiff_t)(quad >> nibbles) * FW_CODE_ROW_BYTES;
         ints own[VECTORS];
         EACH(j, VECTORS) {
-            own[j] = load_ints(row + j / REALS * next_panel + j % REALS * sizeof(ints));
+            own[j] = load_ints(codes[j / REALS] + row + j % REALS * sizeof(ints));
             own[j] = pin(nibbles ? own[j] >> quad % 2 * 4 & 0x0F0F0F0F : own[j]);
         }
         EACH(i, height) {
@@ -80,48 +80,65 @@ FW_INLINE void sum_group(bool nibbles, int height, const fw_input_group *input, 
     }
 }
 
-FW_INLINE void multiply_tile(bool nibbles, int height, const fw_linear_tile *tile) {
-    const int bits = nibbles ? 4 : 8;
-    const int64_t group_bytes = (int64_t)bits * FW_CODE_ROW_BYTES;
-    const int64_t next_codes = tile->next_panel * group_bytes,
-                  next_scales = tile->next_panel * FW_SCALE_ROW_BYTES;
-    const fw_input_group *input = tile->input;
-    const char *codes = tile->codes, *scales = tile->scales, *fetch = tile->fetch;
-    real totals[ROWS * VECTORS];
-    EACH(i, height * VECTORS) totals[i] = splat(0);
-    for (int64_t groups = tile->groups; groups > 0; groups--) {
-        EACH(i, PANELS * bits)
-        __builtin_prefetch(fetch + i / bits * next_codes + (ptrdiff_t)(i % bits) * FW_ALIGNMENT);
-        __builtin_prefetch(scales + (ptrdiff_t)8 * FW_ALIGNMENT);
-        ints sums[ROWS * VECTORS];
-        sum_group(nibbles, height, input, codes, next_codes, sums);
-        EACH(j, VECTORS) {
-            const real scale = load_part(FW_BFLOAT16, scales + j / REALS * next_scales, j % REALS);
-            EACH(i, height)
-            totals[i * VECTORS + j] =
-                multiply_add(to_floats(finish_quads(nibbles, sums[i * VECTORS + j])),
-                             scale * input[i].scale, totals[i * VECTORS + j]);
-        }
-        input += height;
-        codes += group_bytes;
-        scales += FW_SCALE_ROW_BYTES;
-        fetch += tile->fetch_step;
-    }
+// Adds a group of PANELS panels to their totals.
+FW_INLINE void add_group(bool nibbles, int height, const fw_input_group *input,
+                         const char *const *codes, const char *const *scales, real *totals) {
+    ints sums[ROWS * VECTORS];
+    sum_group(nibbles, height, input, codes, sums);
     EACH(j, VECTORS) {
-        const real bias =
-            tile->bias ? load_part(REAL_DTYPE, (const char *)tile->bias, j) : splat(0);
+        const real scale = load_part(FW_BFLOAT16, scales[j / REALS], j % REALS);
         EACH(i, height)
-        store(REAL_DTYPE, tile->to + i * tile->to_pitch + j * sizeof(real),
-              totals[i * VECTORS + j] + bias);
+        totals[i * VECTORS + j] =
+            multiply_add(to_floats(finish_quads(nibbles, sums[i * VECTORS + j])),
+                         scale * input[i].scale, totals[i * VECTORS + j]);
     }
 }
 
-#define KERNELS(height)                                                                            \
-    static void bytes_##height(const fw_linear_tile *tile) { multiply_tile(false, height, tile); } \
-    static void nibbles_##height(const fw_linear_tile *tile) { multiply_tile(true, height, tile); }
-EACH_HEIGHT(KERNELS)
+FW_INLINE void multiply_tile(bool nibbles, int height, int panels, const fw_linear_tile *tile) {
+    const int bits = nibbles ? 4 : 8;
+    const int64_t group_bytes = (int64_t)bits * FW_CODE_ROW_BYTES;
+    const fw_input_group *input = tile->input;
+    const char *codes[FW_LONE_ROW_PANELS], *scales[FW_LONE_ROW_PANELS];
+    real totals[FW_LONE_ROW_PANELS / PANELS][ROWS * VECTORS];
+    EACH(p, panels) {
+        codes[p] = tile->codes + tile->panels[p] * tile->groups * group_bytes;
+        scales[p] = tile->scales + tile->panels[p] * tile->groups * FW_SCALE_ROW_BYTES;
+        EACH(i, height * VECTORS) totals[p / PANELS][i] = splat(0);
+    }
+    for (int64_t groups = tile->groups, fetch = tile->fetch; groups > 0; groups--) {
+        EACH(part, panels / PANELS) {
+            const int first = part * PANELS;
+            EACH(i, PANELS * bits)
+            __builtin_prefetch(
+                codes[first + i / bits] + fetch + (ptrdiff_t)(i % bits) * FW_ALIGNMENT, 0, 2);
+            add_group(nibbles, height, input, codes + first, scales + first, totals[part]);
+        }
+        EACH(p, panels) {
+            codes[p] += group_bytes;
+            scales[p] += FW_SCALE_ROW_BYTES;
+        }
+        input += height;
+        fetch += tile->fetch_step - group_bytes;
+    }
+    EACH(j, panels * REALS) {
+        const int64_t at =
+            tile->panels[j / REALS] * FW_PANEL_CHANNELS + (int64_t)(j % REALS) * LANES;
+        const real bias = tile->bias ? load(REAL_DTYPE, tile->bias + at) : splat(0);
+        EACH(i, height)
+        store(REAL_DTYPE, (float *)(tile->to + i * tile->to_pitch) + at,
+              totals[j / VECTORS][i * VECTORS + j % VECTORS] + bias);
+    }
+}
 
-#define LIST_KERNELS(height) [0][(height)-1] = bytes_##height, [1][(height)-1] = nibbles_##height,
+#define KERNEL(name, ...)                                                                          \
+    static void name(const fw_linear_tile *tile) { multiply_tile(__VA_ARGS__, tile); }
+#define KERNELS(height)                                                                            \
+    KERNEL(bytes_##height, false, height, PANELS) KERNEL(nibbles_##height, true, height, PANELS)
+EACH_HEIGHT(KERNELS)
+KERNEL(bytes_0, false, 1, FW_LONE_ROW_PANELS)
+KERNEL(nibbles_0, true, 1, FW_LONE_ROW_PANELS)
+
+#define LIST_KERNELS(height) [0][height] = bytes_##height, [1][height] = nibbles_##height,
 
 const fw_linear_kernels FW_VARIANT(fw_linear_kernel_table) = {
-    ROWS, PANELS, quantize_input, {EACH_HEIGHT(LIST_KERNELS)}};
+    ROWS, PANELS, quantize_input, {LIST_KERNELS(0) EACH_HEIGHT(LIST_KERNELS)}};
