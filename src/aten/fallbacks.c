@@ -52,8 +52,10 @@ static bool product_loses(const fw_judged_node *node) {
         return processor.is_intel;
     // Instructions for halves are no help to a product that is bound by memory.
     const bool thin = fw_min(fw_min(each->rows, each->columns), each->depth) == 1;
-    return !thin &&
-           (dtype == FW_BFLOAT16 ? processor.multiplies_bfloat16 : processor.multiplies_float16);
+    if (dtype == FW_FLOAT16)
+        return !thin && processor.multiplies_float16;
+    return !thin && processor.multiplies_bfloat16 &&
+           (processor.is_intel || job->tier != FW_TIER_AVX512);
 }
 
 // As for products, only x86's vector tiers have been measured.

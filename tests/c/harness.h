@@ -71,6 +71,10 @@ void run_backwards(void *context, int workers, fw_work *work, void *job);
 // `output`'s elements. Leaves the result.
 void run_everywhere(const char *name, const fw_arg *args, size_t count, const buffer *output);
 
+// The same on some tiers only. The lowest must be available.
+void run_between_tiers(fw_tier lowest, fw_tier highest, const char *name, const fw_arg *args,
+                       size_t count, const buffer *output);
+
 // The same for a call that writes several tensors.
 void run_with_outputs(const char *name, const fw_arg *args, size_t count, const buffer *outputs,
                       size_t output_count);

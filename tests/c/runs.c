@@ -103,7 +103,7 @@ static void compare_elements(const char *name, fw_tier tier, const buffer *a, co
         void *left = element_at(&a->tensor, &a->tensor, i);
         const void *right = b->memory.start + ((char *)left - a->memory.start);
         if (must_match && !same_element(dtype, left, right))
-            fail_msg("%s on %s: element %ld is %a, but %a on the portable tier", name,
+            fail_msg("%s on %s: element %ld is %a, but %a in the first run", name,
                      fw_tier_name(tier), i, creal(read_number(dtype, left)),
                      creal(read_number(dtype, right)));
         memcpy(left, right, fw_dtype_size(dtype));
@@ -113,19 +113,19 @@ static void compare_elements(const char *name, fw_tier tier, const buffer *a, co
 
 enum { MOST_OUTPUTS = 3, MOST_ARGUMENTS = 10 };
 
-void run_with_outputs(const char *name, const fw_arg *args, size_t count, const buffer *outputs,
-                      size_t output_count) {
+static void run_on_tiers(fw_tier lowest, fw_tier highest, const char *name, const fw_arg *args,
+                         size_t count, const buffer *outputs, size_t output_count) {
     buffer before[MOST_OUTPUTS], first[MOST_OUTPUTS];
     for (size_t i = 0; i < output_count; i++)
         before[i] = copy_buffer(&outputs[i]);
-    run_on(FW_TIER_PORTABLE, NULL, name, args, count);
+    run_on(lowest, NULL, name, args, count);
     for (size_t i = 0; i < output_count; i++) {
         const buffer untouched = copy_buffer(&before[i]);
         first[i] = copy_buffer(&outputs[i]);
-        compare_elements(name, FW_TIER_PORTABLE, &untouched, &first[i], false);
+        compare_elements(name, lowest, &untouched, &first[i], false);
         unguard(untouched.memory);
     }
-    for (fw_tier tier = FW_TIER_PORTABLE; tier < FW_TIER_COUNT; tier++) {
+    for (fw_tier tier = lowest; tier <= highest; tier++) {
         if (!fw_tier_available(tier))
             continue;
         const fw_runner runner = {run_backwards, NULL, 1 + (int)random_below(5)};
@@ -140,6 +140,16 @@ void run_with_outputs(const char *name, const fw_arg *args, size_t count, const 
         unguard(first[i].memory);
         unguard(before[i].memory);
     }
+}
+
+void run_with_outputs(const char *name, const fw_arg *args, size_t count, const buffer *outputs,
+                      size_t output_count) {
+    run_on_tiers(FW_TIER_PORTABLE, FW_TIER_COUNT - 1, name, args, count, outputs, output_count);
+}
+
+void run_between_tiers(fw_tier lowest, fw_tier highest, const char *name, const fw_arg *args,
+                       size_t count, const buffer *output) {
+    run_on_tiers(lowest, highest, name, args, count, output, 1);
 }
 
 void run_everywhere(const char *name, const fw_arg *args, size_t count, const buffer *output) {

@@ -156,6 +156,9 @@ static void check_case(fw_tier tier, int64_t rows, int64_t depth, int64_t column
     }
     fw_gemm_plan plan;
     fw_plan_gemm(&plan, &gemm, tier);
+    if (weights == FW_BFLOAT16 && fw_bfloat16_kernels_for(tier) && gemm.method == FW_BY_PANELS &&
+        !gemm.packers[FW_LEFT] && !gemm.packers[FW_RIGHT])
+        assert_int_equal(plan.config->term_dtype, FW_BFLOAT16);
     const guarded workspace = guard(plan.workspace_size),
                   packed = gemm.prepacked ? pack_weights(&plan, block) : guard(0);
     block.workspace = workspace.start;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engines/gemm/config.h"
 #include "harness.h"
 
 enum { ADDEND, LEFT, RIGHT, RESULT, TENSORS };
@@ -47,6 +48,8 @@ static void check_product(const buffer *t, const int64_t *sizes, double alpha, d
 static void products_are_within_their_bound(void **state) {
     (void)state;
     static const double scales[] = {1, 1, 0, -0.5, 3};
+    static const fw_dtype dtypes[] = {FW_FLOAT32, FW_FLOAT32,  FW_FLOAT32, FW_FLOAT64,
+                                      FW_FLOAT16, FW_BFLOAT16, FW_BFLOAT16};
     for (uint64_t seed = 0; seed < case_count(465); seed++) {
         seed_random(seed);
         int64_t s[] = {1 + random_below(2), 1 + random_below(random_below(2) ? 6 : 60),
@@ -55,7 +58,7 @@ static void products_are_within_their_bound(void **state) {
             s[i] = 1 + random_below(i ? 6 : 80);
         if (seed % 5 == 0)
             memcpy(s, shapes[seed / 5 % COUNT(shapes)], sizeof s);
-        const fw_dtype dtype = random_below(2) ? FW_FLOAT32 : FW_FLOAT16 + random_below(4);
+        const fw_dtype dtype = PICK(dtypes);
         const int usual = (int)random_below(3);
         buffer t[TENSORS] = {
             make_buffer(dtype,
@@ -75,12 +78,20 @@ static void products_are_within_their_bound(void **state) {
         // A beta of 0 ignores whatever is there.
         if (beta == 0)
             memset(t[ADDEND].memory.start, 0xFF, t[ADDEND].memory.size);
-        run_everywhere("baddbmm.out",
-                       ARGS(fw_arg_tensor(&t[ADDEND].tensor), fw_arg_tensor(&t[LEFT].tensor),
-                            fw_arg_tensor(&t[RIGHT].tensor), fw_arg_scalar(fw_float(beta)),
-                            fw_arg_scalar(fw_float(alpha)), fw_arg_tensor(&t[RESULT].tensor)),
-                       &t[RESULT]);
+        const fw_arg args[] = {fw_arg_tensor(&t[ADDEND].tensor), fw_arg_tensor(&t[LEFT].tensor),
+                               fw_arg_tensor(&t[RIGHT].tensor),  fw_arg_scalar(fw_float(beta)),
+                               fw_arg_scalar(fw_float(alpha)),   fw_arg_tensor(&t[RESULT].tensor)};
+        // A tier that multiplies in pairs has bits of its own.
+        const bool pairs = dtype == FW_BFLOAT16 && fw_tier_available(FW_TIER_AVX512) &&
+                           fw_bfloat16_kernels_for(FW_TIER_AVX512);
+        run_between_tiers(FW_TIER_PORTABLE, pairs ? FW_TIER_AVX2 : FW_TIER_COUNT - 1, "baddbmm.out",
+                          args, COUNT(args), &t[RESULT]);
         check_product(t, s, alpha, beta);
+        if (pairs) {
+            run_between_tiers(FW_TIER_AVX512, FW_TIER_AVX512, "baddbmm.out", args, COUNT(args),
+                              &t[RESULT]);
+            check_product(t, s, alpha, beta);
+        }
         for (int i = 0; i < TENSORS; i++)
             unguard(t[i].memory);
     }

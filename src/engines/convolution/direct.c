@@ -47,7 +47,7 @@ const fw_offsets *fw_list_pixels(const fw_direct *self, fw_direct_worker *worker
 static void multiply_group(const fw_direct *self, const fw_indirect_product *product,
                            fw_range lanes) {
     if (self->weights.paired)
-        self->layer->bfloat16->indirect(product);
+        self->layer->bfloat16->paired.indirect(product);
     else if (self->algorithm == FW_ALONG_CHANNELS)
         self->layer->gemm->indirect(product);
     else if (self->layer->for_gradient)

@@ -76,10 +76,13 @@ enum { FW_PAIR_ROWS = 8 };
 
 typedef struct {
     fw_dtype dtype;
+    // Of the factors that microkernels read. If it is narrower, a lane holds two terms in turn, and
+    // `to` and `addend` may have it too.
+    fw_dtype term_dtype;
     int lanes;
     int mr, nr;      // The tile that stays in registers. A panel has `nr` columns.
     int tall_mr;     // The height of a tile of one vector, which needs more rows to hide latency.
-    int kc;          // The most terms that a microkernel adds. It is the same on every tier.
+    int kc;          // The most terms that a microkernel adds. Only the dtypes set it.
     int dot_columns; // In a tile of several rows of dots.
     // By vectors across and by pairs of rows, each less one.
     fw_microkernel *microkernels[FW_MOST_VECTORS][FW_MOST_ROWS / 2];
@@ -106,8 +109,9 @@ typedef struct {
     // Rows of `count` floats that are exactly bfloat16 become rows of pairs: each even one takes in
     // the next, or zeros if it is the last.
     void (*pair_rows)(char *data, int64_t step, int64_t rows, int64_t count);
-    fw_indirect_kernel
-        *indirect; // The elements of `a` and `b` are such pairs. Subnormals count as 0.
+    // With no thin or interleaved kernels. To the others, an element of `a` or `b` is such a pair.
+    // Subnormals count as 0.
+    fw_gemm_config paired;
 } fw_bfloat16_kernels;
 
 // NULL unless the tier and the processor have them.

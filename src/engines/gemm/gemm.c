@@ -3,6 +3,8 @@
 // The left factor is read where it lies if it can be. The depth's blocks are added in order.
 #include "engines/gemm/gemm.h"
 
+#include <string.h>
+
 #include "base/dtype.h"
 #include "base/tier.h"
 
@@ -42,12 +44,40 @@ const fw_bfloat16_kernels *fw_bfloat16_kernels_for(fw_tier tier) {
     return NULL;
 }
 
-// Whether a matrix has dense rows of the compute dtype.
+static const fw_gemm_config *choose_config(const fw_gemm *gemm, fw_tier tier) {
+    const fw_bfloat16_kernels *bfloat16 = fw_bfloat16_kernels_for(tier);
+    bool pairs = bfloat16 && gemm->method == FW_BY_PANELS;
+    for (int factor = FW_LEFT; factor <= FW_RIGHT; factor++)
+        pairs &= gemm->matrices[factor].dtype == FW_BFLOAT16 && !gemm->packers[factor];
+    return pairs ? &bfloat16->paired : fw_gemm_config_for(tier, gemm->matrices[FW_RESULT].dtype);
+}
+
+static bool is_paired(const fw_gemm_plan *plan) {
+    return plan->config->term_dtype != plan->config->dtype;
+}
+
+// The rows of a panel of so many terms.
+static int64_t panel_height(const fw_gemm_plan *plan, int64_t depth) {
+    return is_paired(plan) ? (depth + 1) / 2 : depth;
+}
+
+// Whether a matrix has dense rows, of the dtype that the kernels take.
 static bool is_plain(const fw_gemm_plan *plan, int matrix) {
     const fw_tile *own = &plan->gemm.matrices[matrix];
+    if (matrix == FW_LEFT)
+        return own->dtype == plan->config->term_dtype &&
+               fw_lie_densely(own->column_stride, plan->gemm.depth, own->dtype) &&
+               !(is_paired(plan) && plan->gemm.depth % 2);
     return own->dtype == plan->config->dtype &&
-           fw_lie_densely(own->column_stride,
-                          matrix == FW_LEFT ? plan->gemm.depth : plan->gemm.columns, own->dtype);
+           fw_lie_densely(own->column_stride, plan->gemm.columns, own->dtype);
+}
+
+// Whether the kernels can read the addend, or write finished results, where those lie.
+static bool is_reached(const fw_gemm_plan *plan, int matrix) {
+    const fw_tile *own = &plan->gemm.matrices[matrix];
+    return is_plain(plan, matrix) || (own->dtype == plan->config->term_dtype &&
+                                      own->column_stride == fw_size_of(own->dtype) &&
+                                      !(matrix == FW_RESULT && plan->gemm.epilogue));
 }
 
 static bool wants_columns(const fw_gemm *gemm) {
@@ -63,18 +93,19 @@ static void choose_blocks(fw_gemm_plan *plan) {
                                [FW_BY_PAIRS] = INT64_C(2) * plan->config->kc};
     plan->kc =
         fw_min(fw_even_length(gemm->depth, deepest[gemm->method], DEPTH_MULTIPLE), gemm->depth);
+    const int64_t height = panel_height(plan, plan->kc);
     int64_t widest = THIN_ROW_BYTES / size;
     if (gemm->method == FW_BY_PANELS) {
         const int64_t bytes =
             fw_max(fw_min(fw_describe_processor().l2_bytes / 2, MOST_BLOCK), LEAST_BLOCK);
-        widest = fw_round_up(bytes / size / fw_max(plan->kc, SHALLOWEST) - COLUMN_MULTIPLE / 2,
+        widest = fw_round_up(bytes / size / fw_max(height, SHALLOWEST) - COLUMN_MULTIPLE / 2,
                              COLUMN_MULTIPLE);
     }
     plan->nc = fw_even_length(gemm->columns, widest, plan->config->nr);
     const bool keeps_sums = gemm->depth > plan->kc && !is_plain(plan, FW_RESULT);
     plan->mc = fw_even_length(gemm->rows, keeps_sums ? STAGED_MC : MC, STRIP / 2);
     // A narrow and shallow product takes more rows at a time, to repay the calls.
-    const int64_t in_cache = L1_BYTES / 2 / size / (plan->nc + (gemm->epilogue ? 0 : plan->kc));
+    const int64_t in_cache = L1_BYTES / 2 / size / (plan->nc + (gemm->epilogue ? 0 : height));
     plan->strip = fw_max(in_cache / STRIP * STRIP, STRIP);
     if (gemm->epilogue && in_cache < STRIP)
         plan->strip = fw_max(in_cache / plan->config->mr, 1) * plan->config->mr;
@@ -92,7 +123,7 @@ static void reserve_stages(fw_gemm_plan *plan, int64_t strip, int64_t columns) {
     const bool steps_through =
         !wants_columns(gemm) && a->dtype == dtype && fw_abs(a->column_stride) <= longest_step;
     if (gemm->packers[FW_LEFT] || !(is_plain(plan, FW_LEFT) || steps_through))
-        plan->left = fw_reserve_tile(total, dtype, strip, kc, false);
+        plan->left = fw_reserve_tile(total, plan->config->term_dtype, strip, kc, false);
     if (wants_columns(gemm) && !fw_lie_densely(b->row_stride, gemm->depth, b->dtype))
         plan->right = fw_reserve_tile(total, b->dtype, columns, kc, false);
     if (gemm->method == FW_BY_SWEEP && b->dtype == FW_INT8)
@@ -104,14 +135,17 @@ static void reserve_stages(fw_gemm_plan *plan, int64_t strip, int64_t columns) {
         const int64_t width = fw_min(fw_round_up(columns, plan->config->lanes), plan->config->nr);
         plan->right = (fw_stage){.dtype = dtype, .pitch = width * fw_size_of(dtype)};
         // An odd number of rows keeps the panels out of each other's cache sets.
-        plan->panel_step = (kc | 1) * plan->right.pitch;
+        plan->panel_step = (panel_height(plan, kc) | 1) * plan->right.pitch;
         plan->right.used =
             !gemm->prepacked && (gemm->packers[FW_RIGHT] || !is_plain(plan, FW_RIGHT) ||
                                  fw_abs(b->row_stride) > longest_step);
         if (plan->right.used)
             plan->right.offset = fw_reserve(total, fw_ceil_div(columns, width) * plan->panel_step);
     }
-    if (!is_plain(plan, FW_RESULT))
+    // An addend of another dtype would be rounded on its way through the result.
+    const bool takes_addend = gemm->beta == 0 || is_reached(plan, FW_ADDEND) ||
+                              gemm->matrices[FW_ADDEND].dtype == gemm->matrices[FW_RESULT].dtype;
+    if (!(gemm->depth <= kc && takes_addend ? is_reached : is_plain)(plan, FW_RESULT))
         plan->result =
             fw_reserve_tile(total, dtype, gemm->depth > kc ? plan->mc : strip, columns, false);
 }
@@ -131,8 +165,7 @@ static int factor_to_prefetch(const fw_gemm_plan *plan) {
 }
 
 void fw_plan_gemm(fw_gemm_plan *plan, const fw_gemm *gemm, fw_tier tier) {
-    *plan = (fw_gemm_plan){*gemm, tier,
-                           .config = fw_gemm_config_for(tier, gemm->matrices[FW_RESULT].dtype)};
+    *plan = (fw_gemm_plan){*gemm, tier, .config = choose_config(gemm, tier)};
     choose_blocks(plan);
     const int64_t strip = fw_min(plan->strip, gemm->rows),
                   columns = fw_min(plan->nc, gemm->columns);
@@ -168,6 +201,35 @@ static void pack(const fw_gemm_plan *plan, const fw_gemm_block *block, int facto
     fw_copy_tile(plan->tier, to, &from, rows, columns);
 }
 
+// Copies every other term, from `term` on, to its place in a panel of pairs.
+static void copy_terms(const fw_gemm_plan *plan, fw_tile panel, fw_tile from, int64_t term,
+                       int64_t count, int64_t columns) {
+    panel = fw_shift_tile(panel, term / 2, 0);
+    panel.data += term % 2 * fw_size_of(FW_BFLOAT16);
+    from = fw_shift_tile(from, term, 0);
+    from.row_stride *= 2;
+    panel.dtype = from.dtype;
+    if (count > 0)
+        fw_copy_tile(plan->tier, &panel, &from, count, columns);
+}
+
+// In a dense column the pairs lie ready, and move as floats do.
+static void pack_pairs(const fw_gemm_plan *plan, fw_tile panel, fw_tile from, int64_t depth,
+                       int64_t columns) {
+    const int64_t pairs = depth / 2;
+    if (from.row_stride == fw_size_of(from.dtype)) {
+        const fw_tile words = {from.data, panel.dtype, from.row_stride, from.column_stride};
+        copy_terms(plan, panel, words, 0, pairs, columns);
+    } else {
+        copy_terms(plan, panel, from, 0, pairs, columns);
+        copy_terms(plan, panel, from, 1, pairs, columns);
+    }
+    if (depth % 2) {
+        memset(fw_shift_tile(panel, pairs, 0).data, 0, (size_t)panel.row_stride);
+        copy_terms(plan, panel, from, depth - 1, 1, columns);
+    }
+}
+
 // Fills the product's `b` with the right factor from (front, left) on.
 static void pack_panels(const fw_gemm_plan *plan, const fw_gemm_block *block, int64_t front,
                         int64_t left, const fw_product *product) {
@@ -180,9 +242,14 @@ static void pack_panels(const fw_gemm_plan *plan, const fw_gemm_block *block, in
         return;
     }
     fw_tile panel = product->b;
-    for (int64_t done = 0; done < product->columns; done += nr, panel.data += product->panel_step)
-        pack(plan, block, FW_RIGHT, &panel, front, left + done, product->depth,
-             fw_min(nr, product->columns - done));
+    for (int64_t done = 0; done < product->columns; done += nr, panel.data += product->panel_step) {
+        const int64_t columns = fw_min(nr, product->columns - done);
+        if (is_paired(plan))
+            pack_pairs(plan, panel, tile_at(plan, block, FW_RIGHT, front, left + done),
+                       product->depth, columns);
+        else
+            pack(plan, block, FW_RIGHT, &panel, front, left + done, product->depth, columns);
+    }
 }
 
 // The panels of each block of the depth lie together.
@@ -255,6 +322,17 @@ static void multiply_panels(const fw_gemm_config *config, const fw_product *prod
     }
 }
 
+// An odd depth is staged, so there is room for a zero to pair the last term with.
+static void multiply_pairs(const fw_gemm_plan *plan, fw_product product) {
+    for (int64_t row = 0; product.depth % 2 && row < product.rows; row++)
+        memset(product.a.data + row * product.a.row_stride +
+                   product.depth * fw_size_of(FW_BFLOAT16),
+               0, (size_t)fw_size_of(FW_BFLOAT16));
+    product.a.column_stride = fw_size_of(plan->config->dtype);
+    product.depth = panel_height(plan, product.depth);
+    multiply_panels(plan->config, &product);
+}
+
 static void run_epilogue(const fw_gemm_plan *plan, const fw_gemm_block *block, int64_t top,
                          int64_t left, const fw_product *product) {
     fw_tile *operands = (fw_tile *)(block->workspace + plan->operands);
@@ -280,8 +358,9 @@ static void multiply_strip(const fw_gemm_plan *plan, const fw_gemm_block *block,
     fw_tile to = fw_staged_tile(&plan->result, block->workspace, result);
     if (plan->result.used && block->depth > plan->kc)
         to = fw_shift_tile(to, (top - block->top) % plan->mc, 0);
-    const bool is_first = front == block->front;
-    product->to = to;
+    const bool is_first = front == block->front,
+               is_last = front + product->depth == block->front + block->depth;
+    product->to = is_last && is_reached(plan, FW_RESULT) ? result : to;
     product->beta = is_first ? gemm->beta : 1;
     if (!is_first) {
         product->addend = to;
@@ -289,21 +368,22 @@ static void multiply_strip(const fw_gemm_plan *plan, const fw_gemm_block *block,
         product->addend.data = NULL;
     } else {
         product->addend = tile_at(plan, block, FW_ADDEND, top, left);
-        if (!is_plain(plan, FW_ADDEND)) {
-            fw_copy_tile(plan->tier, &product->to, &product->addend, product->rows,
-                         product->columns);
+        if (!is_reached(plan, FW_ADDEND)) {
+            fw_copy_tile(plan->tier, &to, &product->addend, product->rows, product->columns);
             product->addend = to;
         }
     }
-    if (gemm->method == FW_BY_PANELS)
+    if (is_paired(plan))
+        multiply_pairs(plan, *product);
+    else if (gemm->method == FW_BY_PANELS)
         multiply_panels(plan->config, product);
     else
         plan->config->thin[gemm->method](product);
-    if (front + product->depth < block->front + block->depth)
+    if (!is_last)
         return;
     if (gemm->epilogue)
         run_epilogue(plan, block, top, left, product);
-    fw_stage_tile_out(plan->tier, result, to, product->rows, product->columns);
+    fw_stage_tile_out(plan->tier, result, product->to, product->rows, product->columns);
 }
 
 // Spreads the prefetching of a tile over the last steps that `rows` rows of the product take.
@@ -319,7 +399,7 @@ static void pace(const fw_gemm_plan *plan, const fw_product *product, int64_t ro
         return;
     const int64_t steps = fw_ceil_div(rows, config->mr) *
                           fw_ceil_div(product->columns, config->nr) *
-                          (product->depth * fw_size_of(config->dtype) / FW_ALIGNMENT);
+                          (product->depth * fw_size_of(config->term_dtype) / FW_ALIGNMENT);
     // A row that does not start at a line ends in one more.
     const int64_t skew = (int64_t)((uintptr_t)tile.data % FW_ALIGNMENT),
                   lines = fw_ceil_div(skew + wide * size, FW_ALIGNMENT);

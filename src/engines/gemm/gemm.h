@@ -1,7 +1,8 @@
 // The GEMM library: result = epilogue(alpha * left right + beta * addend), on the calling thread.
 //
 // An engine describes its product and plans it when it is scheduled. Its tasks then each run a
-// block of it. Where blocks' rows and columns end changes no bit, and neither does the tier.
+// block of it. Where blocks' rows and columns end changes no bit. Neither does the tier, unless it
+// multiplies bfloat16 in pairs.
 #pragma once
 
 #include "engines/gemm/config.h"
@@ -61,7 +62,7 @@ typedef struct {
 void fw_run_gemm(const fw_gemm_plan *plan, const fw_gemm_block *block);
 
 // The bytes of the whole right factor when packed. That layout is only for plans of the same tier,
-// compute dtype, depth and columns.
+// dtypes, depth and columns.
 int64_t fw_packed_size(const fw_gemm_plan *plan);
 
 // Packs a block's part of the right factor into its place in `packed`, which is aligned. Such a

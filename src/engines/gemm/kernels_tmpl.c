@@ -1,4 +1,4 @@
-// The thin kernels, the kernel of interleaved matrices, and the table of all kernels.
+// The packer of panels, the thin kernels, the kernel of interleaved matrices, and the table of all.
 //
 // A sweep adds multiples of the rows of `b` to rows of sums. Dots keep a sum in each lane of a
 // group, and fold those at the end. Pairs are outer products, as in a microkernel, of two terms at
@@ -7,6 +7,28 @@
 #include "engines/gemm/panels.h"
 #include "simd/fold.h"
 #include "simd/integers.h"
+
+FW_INLINE void pack_in(fw_dtype storage, const fw_product *product, const fw_tile *rows) {
+    const int64_t size = size_in(storage), columns = product->columns,
+                  panel_step = product->panel_step;
+    const int64_t step = rows->row_stride, ahead = rows_ahead(columns * size) * step;
+    const char *from = rows->data;
+    for (int64_t k = 0, depth = product->depth; k < depth; k++, from += step) {
+        real *to = (real *)fw_shift_tile(product->b, k, 0).data;
+        int64_t left = 0;
+        for (; left + NR <= columns; left += NR, to = (real *)((char *)to + panel_step)) {
+            for (int64_t at = 0; at < NR * size; at += FW_ALIGNMENT)
+                __builtin_prefetch(from + ahead + left * size + at, 0, 2);
+            EACH(j, PANEL_VECTORS) to[j] = load_part(storage, from + left * size, j);
+        }
+        for (; left < columns; left += LANES)
+            *to++ = load_first(storage, from + left * size, columns - left);
+    }
+}
+
+static void pack_rows(const fw_product *product, const fw_tile *from) {
+    FOR_VECTOR_STORAGE(from->dtype, pack_in, product, from);
+}
 
 static real *sums_of_row(const fw_product *product, int64_t row) {
     return (real *)(product->sums + row * product->sums_pitch);
@@ -288,17 +310,10 @@ static void interleaved(const fw_product *given, int64_t count) {
     }
 }
 
-#define LIST_TILE(height, vectors) [(vectors)-1][(height) / 2 - 1] = tile_##height##x##vectors,
-
 const fw_gemm_config FW_VARIANT(fw_gemm_configs) = {
-    .dtype = REAL_DTYPE,
-    .lanes = LANES,
-    .mr = MR,
-    .nr = NR,
-    .tall_mr = TALL_MR,
-    .kc = 384, // A tile's rows of `a` fit the L1 cache, and its sums stay short.
+    MICROKERNEL_FIELDS,
+    .kc = DEEPEST_PANEL,
     .dot_columns = DOT_COLUMNS,
-    .microkernels = {EACH_TILE(LIST_TILE)},
     .pack_rows = pack_rows,
     .thin = {[FW_BY_SWEEP] = sweep,
              [FW_BY_DOTS] = dots,

@@ -4,7 +4,8 @@
 // itself, so none waits. If that gives too few tasks the depth is split, and a second pass adds the
 // parts. Tiny matrices are instead interleaved, so that each lane of a vector has a matrix.
 //
-// Only the method, and splits longer than kc, change bits. They follow the shape and strides alone.
+// Only the method, and splits longer than kc, change bits. They follow the shape, dtype and
+// strides.
 #include "engines/gemm/matmul.h"
 
 #include "base/dtype.h"
@@ -260,7 +261,9 @@ static double staging_time(const fw_gemm_plan *plan, int matrix) {
 // A rough time for panels, in the same unit.
 static double estimate(const fw_gemm_plan *plan) {
     const fw_gemm *gemm = &plan->gemm;
-    const double rows = (double)gemm->rows, depth = (double)gemm->depth,
+    const double rows = (double)gemm->rows,
+                 depth = (double)(gemm->depth * fw_size_of(plan->config->term_dtype)) /
+                         (double)fw_size_of(plan->config->dtype),
                  columns = (double)fw_round_up(gemm->columns, plan->config->lanes);
     const double passes_of_left = (double)fw_ceil_div(gemm->columns, plan->nc),
                  passes_of_right = (double)fw_ceil_div(gemm->rows, plan->mc);

@@ -1,5 +1,5 @@
-// The microkernels, and the packer of their panels. A tile of the result stays in registers while
-// it takes an outer product for each term, so each result's terms are added in order.
+// The microkernels. A tile of the result stays in registers while it takes an outer product for
+// each term, so each result's terms are added in order.
 #pragma once
 
 #include "engines/gemm/finish.h"
@@ -77,25 +77,15 @@ FW_INLINE void multiply_tiles(int height, int vectors, const fw_product *product
     }
 EACH_TILE(MICROKERNEL)
 
-FW_INLINE void pack_in(fw_dtype storage, const fw_product *product, const fw_tile *rows) {
-    enum { AHEAD_BYTES = 4096 };
-    const int64_t size = size_in(storage), columns = product->columns,
-                  panel_step = product->panel_step;
-    const int64_t step = rows->row_stride, ahead = (AHEAD_BYTES / (columns * size) + 1) * step;
-    const char *from = rows->data;
-    for (int64_t k = 0, depth = product->depth; k < depth; k++, from += step) {
-        real *to = (real *)fw_shift_tile(product->b, k, 0).data;
-        int64_t left = 0;
-        for (; left + NR <= columns; left += NR, to = (real *)((char *)to + panel_step)) {
-            for (int64_t at = 0; at < NR * size; at += FW_ALIGNMENT)
-                __builtin_prefetch(from + ahead + left * size + at, 0, 2);
-            EACH(j, PANEL_VECTORS) to[j] = load_part(storage, from + left * size, j);
-        }
-        for (; left < columns; left += LANES)
-            *to++ = load_first(storage, from + left * size, columns - left);
-    }
-}
+#define LIST_TILE(height, vectors) [(vectors)-1][(height) / 2 - 1] = tile_##height##x##vectors,
 
-static void pack_rows(const fw_product *product, const fw_tile *from) {
-    FOR_VECTOR_STORAGE(from->dtype, pack_in, product, from);
-}
+// A tile's rows of `a` fit the L1 cache, and its sums stay short.
+enum { DEEPEST_PANEL = 384 };
+
+// The fields of fw_gemm_config that describe them.
+#define MICROKERNEL_FIELDS                                                                         \
+    .dtype = REAL_DTYPE, .term_dtype = TERM_DTYPE, .lanes = LANES, .mr = MR, .nr = NR,             \
+    .tall_mr = TALL_MR, .microkernels = {EACH_TILE(LIST_TILE)}
+
+// How far ahead a packer prefetches, in rows of so many bytes.
+static inline int64_t rows_ahead(int64_t row_bytes) { return 4096 / row_bytes + 1; }

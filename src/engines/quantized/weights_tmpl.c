@@ -16,13 +16,16 @@ FW_INLINE real scale_of_bytes(real extreme) {
 }
 
 // The largest weight goes to about -8, on the side that has one code more. This tries steps near
-// that, fits a scale to each one's codes by least squares, and keeps the best.
+// that, and keeps the codes that fit best. Least squares would shrink each layer's gain a little,
+// which adds up over a model, so the scale is the one that leaves the gain as it is.
 FW_INLINE real scale_of_nibbles(const float *from, real extreme) {
     enum { TRIES = 9 };
     const lane lowest = -9, spacing = 0.25F;
-    real best_fit = splat(0), best = splat(0), units[FW_GROUP_TERMS];
-    for (int term = 0; term < FW_GROUP_TERMS; term++)
+    real best_fit = splat(0), best_cross = splat(0), energy = splat(0), units[FW_GROUP_TERMS];
+    for (int term = 0; term < FW_GROUP_TERMS; term++) {
         units[term] = ratio(load_term(from, term), extreme);
+        energy = multiply_add(units[term], units[term], energy);
+    }
     for (int try = 0; try < TRIES; try++) {
         real cross = splat(0), squares = splat(0);
         for (int term = 0; term < FW_GROUP_TERMS; term++) {
@@ -31,12 +34,12 @@ FW_INLINE real scale_of_nibbles(const float *from, real extreme) {
             cross = multiply_add(code, units[term], cross);
             squares = multiply_add(code, code, squares);
         }
-        // The squared error is a constant less this.
-        const real scale = ratio(cross, squares), fit = scale * cross;
-        best = choose(fit > best_fit, scale, best);
+        // The least squared error is the energy less this.
+        const real fit = ratio(cross * cross, squares);
+        best_cross = choose(fit > best_fit, cross, best_cross);
         best_fit = larger_of(fit, best_fit);
     }
-    return from_bits((bits_of(best * extreme) + 0x8000) & 0xFFFF0000);
+    return from_bits((bits_of(ratio(energy, best_cross) * extreme) + 0x8000) & 0xFFFF0000);
 }
 
 static void quantize_lanes(char *codes, char *scales, const float *from, int bits) {
