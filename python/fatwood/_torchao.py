@@ -22,18 +22,10 @@ _enabled: set[str] = set()
 _agrees: dict[tuple[str, torch.dtype], bool] = {}
 
 
-def _weight_only(x: Tensor, weight: Any, bias: Tensor | None) -> Tensor:
-    rows = x.reshape(-1, x.shape[-1]).contiguous()
-    y = torch._weight_int8pack_mm(rows, weight.qdata, weight.scale.view(-1).to(x.dtype))
-    return (y if bias is None else y.add_(bias)).view(*x.shape[:-1], -1)
-
-
-def _dynamic(x: Tensor, weight: Any, bias: Tensor | None) -> Tensor:
-    y: Tensor = torch.ops.fatwood.dynamic_int8_linear.default(x, weight.qdata, weight.scale, bias)
-    return y
-
-
-_RUNNERS = {WEIGHT_ONLY: _weight_only, DYNAMIC: _dynamic}
+@functools.cache
+def _layer_for(operator: str) -> Any:
+    name = "dynamic_int8_linear" if operator == DYNAMIC else "int8_linear"
+    return getattr(torch.ops.fatwood, name).default
 
 
 def _operator_for(weight: Any) -> str | None:
@@ -41,10 +33,10 @@ def _operator_for(weight: Any) -> str | None:
     codes, scales, rounding = weight.qdata, weight.scale, weight.act_quant_kwargs
     if weight.act_pre_scale is not None or weight.act_quant_scale is not None:
         return None
-    if codes.ndim != 2 or scales.shape != (len(codes), 1) or not codes.is_contiguous():
+    if codes.ndim != 2 or scales.shape != (codes.shape[0], 1) or not codes.is_contiguous():
         return None
     if rounding is None:
-        return WEIGHT_ONLY
+        return WEIGHT_ONLY if scales.dtype in _FLOATS else None
     by_rows = type(rounding.granularity).__name__ == "PerRow" and rounding.granularity.dim == -1
     symmetric = rounding.mapping_type.name == "SYMMETRIC" and not rounding.reduce_range
     return DYNAMIC if by_rows and symmetric and scales.dtype is torch.float32 else None
@@ -68,19 +60,19 @@ def _probe(stock: Any, operator: str, dtype: torch.dtype, weight: Any) -> bool:
     theirs = stock(F.linear, (type(weight),), (x, weight, None), {})
     # Stock rounds its sums before it scales them.
     bound = 0 if operator == DYNAMIC else max(4 * torch.finfo(dtype).eps, 1e-5)
-    error = (_RUNNERS[operator](x, weight, None) - theirs).abs().max()
+    error = (_layer_for(operator)(x, weight.qdata, weight.scale) - theirs).abs().max()
     return bool(error <= bound * theirs.abs().max())
 
 
 def _linear(stock: Any, own: type, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
     if _enabled and not torch.compiler.is_compiling() and not kwargs and type(args[1]) is own:
-        x, weight, bias = args if len(args) == 3 else (*args, None)
+        x, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
         operator = _operator_for(weight)
         if operator in _enabled and _is_plain(x, weight, bias):
             if (operator, x.dtype) not in _agrees:
                 _agrees[operator, x.dtype] = _probe(stock, operator, x.dtype, weight)
             if _agrees[operator, x.dtype]:
-                return _RUNNERS[operator](x, weight, bias)
+                return _layer_for(operator)(x, weight.qdata, weight.scale, bias)
     return stock(func, types, args, kwargs)
 
 

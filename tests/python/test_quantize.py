@@ -80,6 +80,19 @@ def test_a_row_depends_on_no_other(bits):
     assert got[4:].isfinite().all()
 
 
+def test_a_mapped_checkpoint_is_let_go(tmp_path):
+    def make():
+        return nn.Sequential(nn.Linear(64, 64), nn.BatchNorm1d(64)).eval()
+
+    path, model, twin, x = tmp_path / "mapped.pt", make(), make(), torch.randn(3, 64)
+    torch.save(twin.state_dict(), path)
+    model.load_state_dict(torch.load(path, mmap=True), assign=True)
+    assert str(path) in Path("/proc/self/maps").read_text()
+    fatwood.quantize(model)
+    assert str(path) not in Path("/proc/self/maps").read_text()
+    assert model(x).equal(fatwood.quantize(twin)(x))
+
+
 @pytest.mark.parametrize(("bits", "share"), [(8, 8.5 / 32), (4, 4.5 / 32)])
 def test_memory_falls(bits, share):
     with fatwood.enable():
@@ -303,7 +316,7 @@ def test_torchao_layers_take_one_call(dtype, has_bias, dynamic):
     layer(x)
     fatwood.reset_stats()
     got = layer(x)
-    own = "fatwood::dynamic_int8_linear" if dynamic else "aten::_weight_int8pack_mm"
+    own = "fatwood::dynamic_int8_linear" if dynamic else "fatwood::int8_linear"
     assert calls(own) == 1
     # A gradient is torchao's to record.
     assert layer(x.clone().requires_grad_()).requires_grad != dynamic

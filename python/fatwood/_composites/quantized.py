@@ -28,9 +28,12 @@ def _(x: Tensor, codes: Tensor, scales: Tensor, out_features: int, bias: Any = N
     return x.new_empty((*x.shape[:-1], out_features))
 
 
-@meta("dynamic_int8_linear")
-def _(x: Tensor, weight: Tensor, scales: Tensor, bias: Any = None) -> Tensor:
+def _int8_layer(x: Tensor, weight: Tensor, scales: Tensor, bias: Any = None) -> Tensor:
     return x.new_empty((*x.shape[:-1], weight.shape[0]))
+
+
+meta("int8_linear")(_int8_layer)
+meta("dynamic_int8_linear")(_int8_layer)
 
 
 def _save(ctx: Any, inputs: Any, output: Tensor) -> None:

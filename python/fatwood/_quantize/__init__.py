@@ -20,12 +20,16 @@ def quantize(model: Model, bits: int = 8, exclude: str | Iterable[str] = ()) -> 
     """
     from fatwood._quantize.choice import choose
     from fatwood._quantize.layers import convert
+    from fatwood._quantize.mapped import is_mapped, unmap
 
     chosen, left = choose(model, bits, [exclude] if isinstance(exclude, str) else list(exclude))
     if left:
         lines = (f"\n  {', '.join(names)}: {reason}" for reason, names in left.items())
         warnings.warn("fatwood.quantize leaves these layers:" + "".join(lines), stacklevel=2)
+    was_mapped = any(is_mapped(layers[0].get_parameter("weight")) for layers, _ in chosen)
     for layers, own_bits in chosen:
         convert(layers, own_bits)
+    if was_mapped:
+        unmap(model)
     empty_cache()
     return model

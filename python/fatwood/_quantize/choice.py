@@ -15,7 +15,7 @@ def _is_linear(layer: nn.Module) -> bool:
     return isinstance(layer, nn.Linear) or is_conv1d(layer)
 
 
-def _identity(weight: Tensor) -> Hashable:
+def identity(weight: Tensor) -> Hashable:
     """Loading may leave tied weights as two parameters over one memory."""
     if type(weight) is not nn.Parameter or weight.is_meta or weight.layout is not torch.strided:
         return id(weight)
@@ -70,7 +70,7 @@ def choose(
     users: dict[Hashable, list[tuple[nn.Module, str]]] = defaultdict(list)
     for module in names:
         for role, parameter in module.named_parameters(recurse=False, remove_duplicate=False):
-            users[_identity(parameter)].append((module, role))
+            users[identity(parameter)].append((module, role))
     # Models of `transformers` know their output layer.
     outputs = {m.get_output_embeddings() for m in names if hasattr(m, "get_output_embeddings")}
 
@@ -88,7 +88,7 @@ def choose(
             left[reason].append(name)
             continue
         weight = layer.get_parameter("weight")
-        sharers = users[_identity(weight)]
+        sharers = users[identity(weight)]
         if strays := [names[each] for each, role in sharers if not follows(layer, each, role)]:
             left[f"the weight is shared with {strays[0]}, which keeps it"].append(name)
             continue
@@ -96,5 +96,5 @@ def choose(
         layers = [each for each, _ in sharers]
         # Four bits cost the output layer and its embedding far more than they cost any other.
         is_sensitive = any(each in outputs or isinstance(each, nn.Embedding) for each in layers)
-        chosen[_identity(weight)] = layers, 8 if is_sensitive else bits
+        chosen[identity(weight)] = layers, 8 if is_sensitive else bits
     return list(chosen.values()), left

@@ -142,7 +142,7 @@ class _LazyWeight(Tensor):
         self.layer = layer
         return self
 
-    def __repr__(self, *, tensor_contents: Any = None) -> Any:
+    def __repr__(self) -> str:  # type: ignore[override]
         return repr(self.layer.dequantize())
 
     @classmethod

@@ -46,9 +46,11 @@ const fw_bfloat16_kernels *fw_bfloat16_kernels_for(fw_tier tier) {
 
 static const fw_gemm_config *choose_config(const fw_gemm *gemm, fw_tier tier) {
     const fw_bfloat16_kernels *bfloat16 = fw_bfloat16_kernels_for(tier);
-    bool pairs = bfloat16 && gemm->method == FW_BY_PANELS;
-    for (int factor = FW_LEFT; factor <= FW_RIGHT; factor++)
-        pairs &= gemm->matrices[factor].dtype == FW_BFLOAT16 && !gemm->packers[factor];
+    // Staging widens int8 to bfloat16, which holds it exactly.
+    const fw_dtype left = gemm->matrices[FW_LEFT].dtype;
+    const bool pairs = bfloat16 && gemm->method == FW_BY_PANELS && !gemm->packers[FW_LEFT] &&
+                       !gemm->packers[FW_RIGHT] && (left == FW_BFLOAT16 || left == FW_INT8) &&
+                       gemm->matrices[FW_RIGHT].dtype == FW_BFLOAT16;
     return pairs ? &bfloat16->paired : fw_gemm_config_for(tier, gemm->matrices[FW_RESULT].dtype);
 }
 

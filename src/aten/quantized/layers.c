@@ -1,9 +1,10 @@
-// A linear layer whose int8 weights have a scale for each row, and whose input is rounded likewise
-// at each call. It takes the steps of torchao's dynamic quantisation, with the same roundings.
+// torchao's linear layers, whose int8 weights have a scale for each row. The dynamic one rounds its
+// input likewise at each call, in torchao's steps and with the same roundings.
 #include <math.h>
 
 #include "aten/arguments.h"
 #include "aten/lowering.h"
+#include "base/layout.h"
 
 enum { INPUT, WEIGHT, SCALES, BIAS, RESULT };
 
@@ -17,7 +18,7 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
     FW_TRY(fw_check_rank(plan, WEIGHT, 2, 2));
     FW_TRY(fw_check_dtype(plan, WEIGHT, 1U << FW_INT8));
     FW_TRY(fw_check_sizes(plan, WEIGHT, 2, (int64_t[]){channels, result.sizes[result.rank - 1]}));
-    FW_TRY(fw_check_dtype(plan, SCALES, 1U << FW_FLOAT32));
+    FW_TRY(fw_check_dtype(plan, SCALES, FW_SINGLES));
     FW_TRY(fw_check_sizes(plan, SCALES, 2, (int64_t[]){channels, 1}));
     FW_TRY(fw_check_dtype(plan, BIAS, FW_SINGLES));
     result.sizes[result.rank - 1] = channels;
@@ -79,7 +80,7 @@ static fw_status add_rescaling(fw_plan *plan, const fw_view *sums, const fw_view
                         &result);
 }
 
-static fw_status lower(fw_plan *plan) {
+static fw_status lower_dynamic(fw_plan *plan) {
     const fw_view weight = transposed(fw_view_of(plan, WEIGHT));
     fw_view x, scales, codes, sums;
     FW_TRY(fw_require_matrix(plan, INPUT, &x));
@@ -92,7 +93,41 @@ static fw_status lower(fw_plan *plan) {
     return add_rescaling(plan, &sums, &scales);
 }
 
-static const fw_driver driver = {
-    .takes_misaligned = true, .dtypes = fw_takes_singles, .infer = infer, .lower = lower};
+// Replaces a view with a dense copy in this dtype, unless it is one.
+static fw_status add_dense_copy(fw_plan *plan, fw_dtype dtype, fw_view *view) {
+    const fw_view given = *view;
+    if (given.tensor.dtype == dtype && fw_is_contiguous(&given.tensor))
+        return FW_OK;
+    FW_TRY(fw_make_temporary(plan, dtype, given.tensor.rank, given.tensor.sizes, view));
+    return fw_add_copy(plan, view, &given);
+}
 
-#include "aten/quantized/dynamic.ops.h"
+static fw_status lower_weight_only(fw_plan *plan) {
+    const fw_view bias = fw_view_of(plan, BIAS);
+    fw_view x, weight, result, scales = fw_view_of(plan, SCALES);
+    scales.tensor.rank = 1;
+    FW_TRY(fw_require_matrix(plan, INPUT, &x));
+    FW_TRY(fw_require_contiguous(plan, WEIGHT, &weight));
+    FW_TRY(fw_require_matrix(plan, RESULT, &result));
+    FW_TRY(add_dense_copy(plan, x.tensor.dtype, &x));
+    FW_TRY(add_dense_copy(plan, x.tensor.dtype, &scales));
+    x.tensor.strides[1] = 1; // Even for one term.
+    FW_TRY(fw_add_inner(plan, "_weight_int8pack_mm",
+                        FW_ARGS(fw_arg_view(&x), fw_arg_view(&weight), fw_arg_view(&scales)),
+                        &result));
+    if (!fw_is_given(plan, BIAS))
+        return FW_OK;
+    return fw_add_inner(plan, "add.Tensor", FW_ARGS(fw_arg_view(&result), fw_arg_view(&bias)),
+                        &result);
+}
+
+static const fw_driver weight_only = {.takes_misaligned = true,
+                                      .dtypes = fw_takes_singles,
+                                      .infer = infer,
+                                      .lower = lower_weight_only},
+                       dynamic = {.takes_misaligned = true,
+                                  .dtypes = fw_takes_singles,
+                                  .infer = infer,
+                                  .lower = lower_dynamic};
+
+#include "aten/quantized/layers.ops.h"
