@@ -325,3 +325,19 @@ def test_torchao_layers_take_one_call(dtype, has_bias, dynamic):
     assert calls(own) == 1
     bound = 0 if dynamic else 4 * torch.finfo(dtype).eps
     torch.testing.assert_close(got, wanted, rtol=bound, atol=bound)
+
+
+@pytest.mark.parametrize("name", ["int8_linear", "dynamic_int8_linear"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("shape", [(1, 1, 1), (0, 5, 3), (3, 1, 7), (2, 70, 1), (90, 801, 133)])
+def test_int8_layers_take_any_layout(on_fatwood, name, dtype, shape):
+    rows, terms, channels = shape
+    x, bias = torch.randn(terms, rows, dtype=dtype).t(), torch.randn(2 * channels, dtype=dtype)[::2]
+    weight = torch.randint(-128, 128, (terms, channels), dtype=torch.int8).t()
+    scales = (torch.rand(channels, 2) + 0.5)[:, :1] / 128
+    layer, tensors = getattr(torch.ops.fatwood, name), (x, weight, scales, bias)
+    got = layer(*tensors)
+    assert got.equal(layer(*(each.contiguous() for each in tensors)))
+    wanted = F.linear(x.double(), weight * scales.double(), bias.double())
+    torch.testing.assert_close(got.double(), wanted, rtol=0.02, atol=0.05 * terms**0.5)
+    torch.library.opcheck(layer.default, tensors)

@@ -5,6 +5,7 @@
 #include "aten/arguments.h"
 #include "aten/lowering.h"
 #include "base/layout.h"
+#include "engines/map/map.h"
 
 enum { INPUT, WEIGHT, SCALES, BIAS, RESULT };
 
@@ -26,71 +27,103 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
     return fw_is_given(plan, BIAS) ? fw_check_sizes(plan, BIAS, 1, &channels) : FW_OK;
 }
 
-static fw_arg number(double value) { return fw_arg_scalar(fw_float(value)); }
-
 static fw_view transposed(fw_view view) {
     FW_SWAP(int64_t, view.tensor.sizes[0], view.tensor.sizes[1]);
     FW_SWAP(int64_t, view.tensor.strides[0], view.tensor.strides[1]);
     return view;
 }
 
-// Each row's largest magnitude becomes 127.5.
-static fw_status add_row_scales(fw_plan *plan, const fw_view *x, fw_view *scales) {
-    const int64_t column[] = {x->tensor.sizes[0], 1}, across = 1;
-    fw_view peaks;
-    FW_TRY(fw_make_temporary(plan, x->tensor.dtype, 2, column, &peaks));
-    FW_TRY(fw_make_temporary(plan, FW_FLOAT32, 2, column, scales));
-    FW_TRY(fw_add_inner(plan, "linalg_vector_norm",
-                        FW_ARGS(fw_arg_view(x), number(INFINITY), fw_arg_ints(&across, 1),
-                                fw_arg_scalar(fw_bool(true))),
-                        &peaks));
-    FW_TRY(fw_add_inner(plan, "div.Scalar", FW_ARGS(fw_arg_view(&peaks), number(127.5)), &peaks));
-    FW_TRY(
-        fw_add_inner(plan, "clamp_min", FW_ARGS(fw_arg_view(&peaks), number(FLT_EPSILON)), &peaks));
-    return fw_add_copy(plan, scales, &peaks);
+typedef struct {
+    fw_map scaling, rounding, rescaling;
+} dynamic_state;
+
+// Starts a chain whose last operand sets the shape, and reads its first `inputs`.
+static fw_status start_map(fw_plan *plan, fw_map *map, const fw_view *views, int count, int inputs,
+                           fw_value **values) {
+    FW_TRY(fw_start_map(map, &fw_program_of(plan)->planner, plan->tier, count, count - 1));
+    for (int i = 0; i < inputs; i++)
+        values[i] = fw_chain_input(&map->chain, i, views[i].tensor.dtype);
+    return FW_OK;
 }
 
-static fw_status add_rounding(fw_plan *plan, const fw_view *x, const fw_view *scales,
-                              fw_view *codes) {
-    fw_view inverses, scaled;
-    FW_TRY(fw_make_temporary(plan, FW_FLOAT32, 2, scales->tensor.sizes, &inverses));
-    FW_TRY(fw_make_temporary(plan, FW_FLOAT32, 2, x->tensor.sizes, &scaled));
-    FW_TRY(fw_make_temporary(plan, FW_INT8, 2, x->tensor.sizes, codes));
-    const fw_arg own = fw_arg_view(&scaled);
-    FW_TRY(fw_add_inner(plan, "reciprocal", FW_ARGS(fw_arg_view(scales)), &inverses));
-    FW_TRY(
-        fw_add_inner(plan, "mul.Tensor", FW_ARGS(fw_arg_view(x), fw_arg_view(&inverses)), &scaled));
-    FW_TRY(fw_add_inner(plan, "round", FW_ARGS(own), &scaled));
-    FW_TRY(fw_add_inner(plan, "clamp", FW_ARGS(own, number(INT8_MIN), number(INT8_MAX)), &scaled));
-    return fw_add_copy(plan, codes, &scaled);
+static fw_status add_map(fw_plan *plan, fw_map *map, const fw_view *views, int count, int inputs,
+                         fw_value *const *values) {
+    for (int i = inputs; i < count; i++)
+        fw_chain_output(&map->chain, values[i], i, views[i].tensor.dtype);
+    return fw_add_node_on(
+        plan, &(fw_node_request){fw_schedule_map, map, views, NULL, inputs, count - inputs});
+}
+
+// Each row's largest magnitude becomes 127.5. `views` gets the peaks, the scales and their
+// inverses.
+static fw_status add_row_scales(fw_plan *plan, const fw_view *x, fw_view *views) {
+    fw_map *map = &((dynamic_state *)plan->state)->scaling;
+    fw_chain *chain = &map->chain;
+    const fw_dtype dtype = x->tensor.dtype;
+    const int64_t column[] = {x->tensor.sizes[0], 1}, across = 1;
+    fw_value *values[3];
+    for (int i = 0; i < 3; i++)
+        FW_TRY(fw_make_temporary(plan, i ? FW_FLOAT32 : dtype, 2, column, &views[i]));
+    FW_TRY(fw_add_inner(plan, "linalg_vector_norm",
+                        FW_ARGS(fw_arg_view(x), fw_arg_scalar(fw_float(INFINITY)),
+                                fw_arg_ints(&across, 1), fw_arg_scalar(fw_bool(true))),
+                        views));
+    FW_TRY(start_map(plan, map, views, 3, 1, values));
+    fw_value *step = FW_APPLY(chain, FW_FORMULA(divide, 1, 1), dtype, values[0],
+                              fw_chain_constant(chain, fw_float(127.5)));
+    values[1] = FW_APPLY(chain, FW_FORMULA(maximum, 1, 1), FW_FLOAT32, step,
+                         fw_chain_constant(chain, fw_float(FLT_EPSILON)));
+    values[2] = FW_APPLY(chain, FW_FORMULA(reciprocal, 1, 0), FW_FLOAT32, values[1]);
+    return add_map(plan, map, views, 3, 1, values);
+}
+
+// The views are the input, its rows' inverse scales, and the codes.
+static fw_status add_rounding(fw_plan *plan, const fw_view *views) {
+    fw_map *map = &((dynamic_state *)plan->state)->rounding;
+    fw_chain *chain = &map->chain;
+    fw_value *values[3];
+    FW_TRY(start_map(plan, map, views, 3, 2, values));
+    fw_value *scaled =
+        FW_APPLY(chain, FW_FORMULA(multiply, 2, 0), FW_FLOAT32, values[0], values[1]);
+    values[2] = FW_APPLY(chain, FW_FORMULA(clamp, 1, 2), FW_FLOAT32,
+                         FW_APPLY(chain, FW_FORMULA(round_to_even, 1, 0), FW_FLOAT32, scaled),
+                         fw_chain_constant(chain, fw_int(INT8_MIN)),
+                         fw_chain_constant(chain, fw_int(INT8_MAX)));
+    return add_map(plan, map, views, 3, 2, values);
 }
 
 static fw_status add_rescaling(fw_plan *plan, const fw_view *sums, const fw_view *row_scales) {
-    const fw_view scales = transposed(fw_view_of(plan, SCALES)), bias = fw_view_of(plan, BIAS);
-    fw_view result, wide;
-    FW_TRY(fw_require_matrix(plan, RESULT, &result));
-    const fw_arg own = fw_arg_view(&result);
-    FW_TRY(fw_add_inner(plan, "mul.Tensor", FW_ARGS(fw_arg_view(sums), fw_arg_view(row_scales)),
-                        &result));
-    if (!fw_is_given(plan, BIAS))
-        return fw_add_inner(plan, "mul.Tensor", FW_ARGS(own, fw_arg_view(&scales)), &result);
-    FW_TRY(fw_make_temporary(plan, FW_FLOAT32, 2, result.tensor.sizes, &wide));
-    FW_TRY(fw_add_inner(plan, "mul.Tensor", FW_ARGS(own, fw_arg_view(&scales)), &wide));
-    return fw_add_inner(plan, "add.Tensor", FW_ARGS(fw_arg_view(&wide), fw_arg_view(&bias)),
-                        &result);
+    fw_map *map = &((dynamic_state *)plan->state)->rescaling;
+    fw_chain *chain = &map->chain;
+    const fw_formula multiply = FW_FORMULA(multiply, 2, 0);
+    const int inputs = fw_is_given(plan, BIAS) ? 4 : 3;
+    fw_view views[5] = {*sums, *row_scales, transposed(fw_view_of(plan, SCALES)),
+                        fw_view_of(plan, BIAS)};
+    fw_value *values[5];
+    FW_TRY(fw_require_matrix(plan, RESULT, &views[inputs]));
+    FW_TRY(start_map(plan, map, views, inputs + 1, inputs, values));
+    fw_value *y = FW_APPLY(chain, multiply, FW_FLOAT32, values[0], values[1]);
+    y = FW_APPLY(chain, FW_FORMULA(identity, 1, 0), views[inputs].tensor.dtype, y);
+    y = FW_APPLY(chain, multiply, FW_FLOAT32, y, values[2]);
+    if (fw_is_given(plan, BIAS))
+        y = FW_APPLY(chain, FW_FORMULA(add, 2, 1), FW_FLOAT32, y, values[3],
+                     fw_chain_constant(chain, fw_int(1)));
+    values[inputs] = y;
+    return add_map(plan, map, views, inputs + 1, inputs, values);
 }
 
 static fw_status lower_dynamic(fw_plan *plan) {
     const fw_view weight = transposed(fw_view_of(plan, WEIGHT));
-    fw_view x, scales, codes, sums;
+    fw_view x, by_row[3], codes, sums;
     FW_TRY(fw_require_matrix(plan, INPUT, &x));
-    FW_TRY(add_row_scales(plan, &x, &scales));
-    FW_TRY(add_rounding(plan, &x, &scales, &codes));
+    FW_TRY(add_row_scales(plan, &x, by_row));
+    FW_TRY(fw_make_temporary(plan, FW_INT8, 2, x.tensor.sizes, &codes));
+    FW_TRY(add_rounding(plan, (fw_view[]){x, by_row[2], codes}));
     FW_TRY(fw_make_temporary(plan, FW_INT32, 2,
                              (int64_t[]){x.tensor.sizes[0], weight.tensor.sizes[1]}, &sums));
     FW_TRY(
         fw_add_inner(plan, "_int_mm", FW_ARGS(fw_arg_view(&codes), fw_arg_view(&weight)), &sums));
-    return add_rescaling(plan, &sums, &scales);
+    return add_rescaling(plan, &sums, &by_row[1]);
 }
 
 // Replaces a view with a dense copy in this dtype, unless it is one.
@@ -125,7 +158,8 @@ static const fw_driver weight_only = {.takes_misaligned = true,
                                       .dtypes = fw_takes_singles,
                                       .infer = infer,
                                       .lower = lower_weight_only},
-                       dynamic = {.takes_misaligned = true,
+                       dynamic = {.state_size = sizeof(dynamic_state),
+                                  .takes_misaligned = true,
                                   .dtypes = fw_takes_singles,
                                   .infer = infer,
                                   .lower = lower_dynamic};
