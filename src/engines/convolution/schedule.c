@@ -48,11 +48,6 @@ static double choose_algorithm(fw_convolution *problem, const fw_layer *layer,
         [FW_ALONG_WIDTH] = fw_estimate_direct(layer, FW_ALONG_WIDTH),
         [FW_BY_WINOGRAD] = fw_choose_winograd(winograd, layer)};
     fw_convolution_algorithm best = problem->algorithm;
-    {
-        extern char *getenv(const char *);
-        if (getenv("ALG"))
-            best = *getenv("ALG") - 48;
-    }
     if (isinf(times[best]))
         for (fw_convolution_algorithm each = 0; each < FW_CONVOLUTION_ALGORITHMS; each++)
             best = times[each] < times[best] ? each : best;
