@@ -66,7 +66,8 @@ def _probe(stock: Any, operator: str, dtype: torch.dtype, weight: Any) -> bool:
 
 def _linear(stock: Any, own: type, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
     if _enabled and not torch.compiler.is_compiling() and not kwargs and type(args[1]) is own:
-        x, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
+        x, weight = args[:2]
+        bias = args[2] if len(args) > 2 else None
         operator = _operator_for(weight)
         if operator in _enabled and _is_plain(x, weight, bias):
             if (operator, x.dtype) not in _agrees:

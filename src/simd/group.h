@@ -6,10 +6,11 @@
 
 enum { GROUP = GROUP_BYTES / sizeof(lane), REALS = GROUP / LANES };
 
-// A loop over a group's vectors, which stay in registers. On the portable tier it stays a loop.
+// A loop over vectors that stay in registers. gcc keeps an array in memory if one loop over it is
+// longer than this unrolls. On the portable tier it stays a loop.
 #if VECTOR_BYTES
 #define EACH(index, count)                                                                         \
-    _Pragma("GCC unroll 16") for (int(index) = 0; (index) < (count); (index)++)
+    _Pragma("GCC unroll 32") for (int(index) = 0; (index) < (count); (index)++)
 #else
 #define EACH(index, count)                                                                         \
     _Pragma("GCC unroll 1") for (int(index) = 0; (index) < (count); (index)++)

@@ -12,7 +12,8 @@ def is_mapped(tensor: Tensor) -> bool:
     is_plain = type(tensor) in (Tensor, nn.Parameter) and tensor.layout is torch.strided
     if not is_plain or not tensor.is_cpu:
         return False
-    return not tensor.untyped_storage().resizable() and not tensor.is_shared()
+    storage = tensor.untyped_storage()
+    return not storage.resizable() and not storage.is_shared()
 
 
 def unmap(model: nn.Module) -> None:
