@@ -7,10 +7,14 @@
 enum { GROUP = GROUP_BYTES / sizeof(lane), REALS = GROUP / LANES };
 
 // A loop over vectors that stay in registers. gcc keeps an array in memory if one loop over it is
-// longer than this unrolls. On the portable tier it stays a loop.
-#if VECTOR_BYTES
+// longer than it unrolls, whereas clang cannot unroll some bodies that far. On the portable tier it
+// stays a loop.
+#if VECTOR_BYTES && defined(__clang__)
 #define EACH(index, count)                                                                         \
-    _Pragma("GCC unroll 32") for (int(index) = 0; (index) < (count); (index)++)
+    _Pragma("GCC unroll 16") for (int(index) = 0; (index) < (count); (index)++)
+#elif VECTOR_BYTES
+#define EACH(index, count)                                                                         \
+    _Pragma("GCC unroll 24") for (int(index) = 0; (index) < (count); (index)++)
 #else
 #define EACH(index, count)                                                                         \
     _Pragma("GCC unroll 1") for (int(index) = 0; (index) < (count); (index)++)

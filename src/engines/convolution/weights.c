@@ -3,9 +3,10 @@
 #include "loops/stage.h"
 
 enum {
-    ENOUGH_TASKS = 192,      // For the largest machines.
-    MOST_PARTIALS = 1 << 20, // Elements in all partial gradients.
-    SUMMED_AT_ONCE = 2048,   // Elements of a gradient, which then stay in L1.
+    ENOUGH_TASKS = 192,       // For the largest machines.
+    MOST_PARTIALS = 1 << 20,  // Elements in all partial gradients.
+    SUMMED_AT_ONCE = 2048,    // Elements of a gradient, which then stay in L1.
+    SUMMED_IN_TASK = 1 << 14, // Those of all splits. More would leave a large machine idle.
 };
 
 fw_weight_layout fw_lay_out_weights(const fw_layer *layer, fw_convolution_algorithm algorithm,
@@ -162,8 +163,10 @@ void fw_unpack_gradient(const fw_gradient_state *state, const fw_weight_layout *
     move_weights(layer, layout, &target, block, packed);
 }
 
-static int64_t rows_summed_at_once(const fw_volume *weights) {
-    return fw_ceil_div(SUMMED_AT_ONCE, fw_count_of(weights->sizes) / weights->sizes[FW_AXIS_N]);
+static int64_t rows_summed_at_once(const fw_gradient_state *state) {
+    const fw_volume *weights = &state->layer.weight.volume;
+    return fw_ceil_div(fw_min(SUMMED_AT_ONCE, fw_ceil_div(SUMMED_IN_TASK, state->splits.count)),
+                       fw_count_of(weights->sizes) / weights->sizes[FW_AXIS_N]);
 }
 
 static void add_splits(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
@@ -173,7 +176,7 @@ static void add_splits(const fw_job *job, char *const *data, fw_tasks *tasks, ch
     const int64_t step = fw_count_of(first.sizes) * layer->size;
     (void)workspace;
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
-        const fw_range rows = fw_piece(first.sizes[FW_AXIS_N], rows_summed_at_once(&first), task);
+        const fw_range rows = fw_piece(first.sizes[FW_AXIS_N], rows_summed_at_once(state), task);
         fw_region region = {{rows.begin}, {0}};
         memcpy(region.sizes, first.sizes, sizeof region.sizes);
         region.sizes[FW_AXIS_N] = rows.count;
@@ -194,6 +197,6 @@ fw_status fw_add_gradient_passes(fw_job *job, fw_pass pass) {
         return FW_OK;
     const int64_t partials = state->splits.count * fw_count_of(weights->sizes);
     fw_reserve(&job->shared_size, partials * state->layer.size);
-    const int64_t tasks = fw_ceil_div(weights->sizes[FW_AXIS_N], rows_summed_at_once(weights));
+    const int64_t tasks = fw_ceil_div(weights->sizes[FW_AXIS_N], rows_summed_at_once(state));
     return fw_add_pass(job, (fw_pass){add_splits, tasks, partials, .needs_no_workspace = true});
 }

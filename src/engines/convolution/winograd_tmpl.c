@@ -7,7 +7,7 @@
 
 #include "engines/convolution/winograd_kernels.h"
 
-#define GROUP_BYTES (LANES * (int)sizeof(lane))
+#define GROUP_BYTES sizeof(real)
 #include "simd/group.h"
 
 // The positive point of pair k.

@@ -3,7 +3,7 @@
 
 #include "engines/gemm/tile.h"
 
-// Besides the compute dtype, the addend and the results may have this one.
+// If it is bfloat16, the addend and the results may be too.
 #ifndef TERM_DTYPE
 #define TERM_DTYPE REAL_DTYPE
 #endif
@@ -60,7 +60,7 @@ FW_INLINE void store_tile(fw_dtype storage, int height, int vectors, const fw_pr
 }
 
 FW_INLINE bool is_narrow(const fw_tile *matrix) {
-    return fw_is_half(TERM_DTYPE) && matrix->dtype == TERM_DTYPE;
+    return fw_is_half(TERM_DTYPE) && matrix->dtype == FW_BFLOAT16;
 }
 
 // Finishes a tile of `height` by `vectors` sums, `offset` bytes of sums along the rows from `top`
@@ -71,11 +71,11 @@ FW_INLINE void finish_tile(int height, int vectors, const fw_product *product, i
         EACH(i, height * vectors) sums[i] *= (lane)product->alpha;
     // All loads come first: one would wait on a store whose address ends alike.
     if (product->addend.data && is_narrow(&product->addend))
-        add_addend(TERM_DTYPE, height, vectors, product, top, rows, offset, width, sums);
+        add_addend(FW_BFLOAT16, height, vectors, product, top, rows, offset, width, sums);
     else if (product->addend.data)
         add_addend(REAL_DTYPE, height, vectors, product, top, rows, offset, width, sums);
     if (is_narrow(&product->to))
-        store_tile(TERM_DTYPE, height, vectors, product, top, rows, offset, width, sums);
+        store_tile(FW_BFLOAT16, height, vectors, product, top, rows, offset, width, sums);
     else
         store_tile(REAL_DTYPE, height, vectors, product, top, rows, offset, width, sums);
 }

@@ -226,9 +226,11 @@ FW_INLINE void dots_in(fw_dtype storage, const fw_product *product) {
 }
 
 static void dots(const fw_product *restrict product) {
-    if (REAL_DTYPE == FW_FLOAT32 && product->b.dtype == FW_INT8)
+#ifdef FW_REAL_f32
+    if (product->b.dtype == FW_INT8)
         dots_in(FW_INT8, product);
     else
+#endif
         FOR_VECTOR_STORAGE(product->b.dtype, dots_in, product);
     finish_sums(product);
 }
