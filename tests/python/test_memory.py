@@ -107,7 +107,7 @@ def test_onednn_blocks_cross_enable_and_disable():
         assert torch.mkldnn_convolution(*ones, None, [0, 0], [1, 1], [1, 1], 1).max() == 144
     assert in_use() > before
     assert pooled.to_dense().sum() == MIB
-    del pooled
+    del pooled, ones
     assert in_use() == before
 
 

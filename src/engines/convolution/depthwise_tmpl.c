@@ -2,7 +2,7 @@
 // taps that read it. Padding is skipped.
 #include "engines/convolution/depthwise_kernels.h"
 
-#define GROUP_BYTES sizeof(real)
+#define GROUP_BYTES (LANES * sizeof(lane))
 #include "simd/group.h"
 
 enum { TILE = FW_ROW_TILE };

@@ -1,7 +1,7 @@
 // A tile of sums stays in registers: `height` rows by `width` columns, each a whole vector.
 #include "engines/convolution/direct_kernels.h"
 
-#define GROUP_BYTES sizeof(real)
+#define GROUP_BYTES (LANES * sizeof(lane))
 #include "simd/group.h"
 
 typedef enum { ALONG_ROWS, ALONG_TERMS } direction;

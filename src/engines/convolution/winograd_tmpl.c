@@ -7,7 +7,7 @@
 
 #include "engines/convolution/winograd_kernels.h"
 
-#define GROUP_BYTES sizeof(real)
+#define GROUP_BYTES (LANES * sizeof(lane))
 #include "simd/group.h"
 
 // The positive point of pair k.
