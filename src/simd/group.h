@@ -7,12 +7,8 @@
 enum { GROUP = GROUP_BYTES / sizeof(lane), REALS = GROUP / LANES };
 
 // A loop over vectors that stay in registers. gcc keeps an array in memory if one loop over it is
-// longer than it unrolls, whereas clang cannot unroll some bodies that far. On the portable tier it
-// stays a loop.
-#if VECTOR_BYTES && defined(__clang__)
-#define EACH(index, count)                                                                         \
-    _Pragma("GCC unroll 16") for (int(index) = 0; (index) < (count); (index)++)
-#elif VECTOR_BYTES
+// longer than this unrolls. It stays a loop on the portable tier, and where `count` is not inlined.
+#if VECTOR_BYTES && !defined(FW_FEWER_COPIES)
 #define EACH(index, count)                                                                         \
     _Pragma("GCC unroll 24") for (int(index) = 0; (index) < (count); (index)++)
 #else
