@@ -165,8 +165,8 @@ void fw_unpack_gradient(const fw_gradient_state *state, const fw_weight_layout *
 
 static int64_t rows_summed_at_once(const fw_gradient_state *state) {
     const fw_volume *weights = &state->layer.weight.volume;
-    return fw_ceil_div(fw_min(SUMMED_AT_ONCE, fw_ceil_div(SUMMED_IN_TASK, state->splits.count)),
-                       fw_count_of(weights->sizes) / weights->sizes[FW_AXIS_N]);
+    const int64_t elements = fw_min(SUMMED_AT_ONCE, SUMMED_IN_TASK / state->splits.count);
+    return fw_max(elements / (fw_count_of(weights->sizes) / weights->sizes[FW_AXIS_N]), 1);
 }
 
 static void add_splits(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
