@@ -106,14 +106,12 @@ FW_INLINE void multiply_tile(bool nibbles, int height, int panels, const fw_line
         EACH(i, height * VECTORS) totals[p / PANELS][i] = splat(0);
     }
     for (int64_t groups = tile->groups, fetch = tile->fetch; groups > 0; groups--) {
-        EACH(p, panels) {
-            EACH(i, bits) __builtin_prefetch(codes[p] + fetch + (ptrdiff_t)i * FW_ALIGNMENT, 0, 2);
-        }
-        add_group(nibbles, height, input, codes, scales, totals[0]);
-        // Only a lone row has more panels.
-        EACH(part, panels / PANELS - 1) {
-            const int first = (part + 1) * PANELS;
-            add_group(nibbles, 1, input, codes + first, scales + first, totals[part + 1]);
+        EACH(part, panels / PANELS) {
+            const int first = part * PANELS;
+            EACH(i, PANELS * bits)
+            __builtin_prefetch(
+                codes[first + i / bits] + fetch + (ptrdiff_t)(i % bits) * FW_ALIGNMENT, 0, 2);
+            add_group(nibbles, height, input, codes + first, scales + first, totals[part]);
         }
         EACH(p, panels) {
             codes[p] += group_bytes;
