@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # From the bottom. docs/architecture.md says what each is for.
-LAYERS = ("base", "runtime", "simd", "loops", "engines", "program", "aten", "device")
+LAYERS = ("base", "runtime", "simd", "loops", "engines", "program", "aten", "graph", "device")
 # A back end sees the public headers, and the arithmetic that it must agree with.
 OPEN_TO_BACK_ENDS = ("base", "simd")
 # ATen's calls are declared in the public headers, so those are no way round the rule.

@@ -15,6 +15,10 @@ enum { FW_TENSOR_RESIZED_QUIETLY = 4 };
 // NULL unless that is the functional form of an operator of fatwood's own.
 FW_API const char *fw_operator_schema(size_t index);
 
+// The overload that one on lists, such as _foreach_add.List, runs on each item with the same
+// arguments. NULL if there is none.
+FW_API const char *fw_item_operator(const char *name);
+
 // The binding hands a refused call to PyTorch, so that it raises PyTorch's own error.
 typedef enum fw_exception {
     FW_EXCEPTION_NONE = 0, // That is safe.

@@ -24,11 +24,15 @@ os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_
 _PF_FORKNOEXEC = 0x40
 
 _SIZES, _COUNTS = ctypes.POINTER(ctypes.c_size_t), ctypes.POINTER(ctypes.c_uint64)
+_NodeRow = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_uint64)
 _SIGNATURES = {
     "open_cuda": (ctypes.c_char_p, ctypes.c_char_p, ctypes.c_char_p, *[ctypes.c_void_p] * 2),
     "cuda_has": (ctypes.c_bool, ctypes.c_char_p),
     "take_over": (ctypes.c_char_p, ctypes.c_bool, _SIZES, ctypes.c_size_t),
     "take_over_composite": (ctypes.c_char_p, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_bool),
+    "adopt_graph": (ctypes.c_void_p, ctypes.c_void_p),
+    "destroy_graph": (None, ctypes.c_void_p),
+    "forget_weights": (None, ctypes.c_void_p, ctypes.c_void_p),
     "bind_own": (ctypes.c_char_p,),
     "remove_kernels": (None, ctypes.c_bool),
     "watch_forks": (None, ctypes.c_bool),
@@ -101,6 +105,13 @@ def _counts(library: ctypes.CDLL) -> Iterator[tuple[str, str | None, int]]:
             for tier, n in zip(TIERS[1:], calls[1:], strict=True):
                 yield overloads[index], "cuda" if on_cuda else tier, n
             yield overloads[index], "torch", calls[0]
+    nodes: list[tuple[str, str, int]] = []
+    library.fatwood_report_nodes(
+        _NodeRow(
+            lambda name, tier, n: nodes.append((name.decode(errors="replace"), tier.decode(), n))
+        )
+    )
+    yield from nodes
     place = ctypes.c_size_t()
     while routed := library.fatwood_next_routed(place, calls):
         yield routed.decode(), back_end_name(), calls[0]

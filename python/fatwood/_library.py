@@ -52,10 +52,16 @@ def own_schemas() -> list[str]:
     return [text.decode() for text in map(_c.fw_operator_schema, range(len(OVERLOADS))) if text]
 
 
+def dtype_names() -> list[str]:
+    """Return the dtypes by their numbers in C."""
+    numbers = itertools.takewhile(_c.fw_dtype_size, itertools.count())
+    return [_c.fw_dtype_name(number).decode() for number in numbers]
+
+
 def dtypes(overload: str) -> list[str]:
     """Return the dtypes that an overload's main input may have."""
     bits = _c.fw_operator_dtypes(OVERLOADS.index(overload))
-    return [_c.fw_dtype_name(n).decode() for n in range(bits.bit_length()) if bits >> n & 1]
+    return [name for number, name in enumerate(dtype_names()) if bits >> number & 1]
 
 
 def tiers() -> dict[int, str]:

@@ -190,6 +190,7 @@ static const struct {
     const char *warning;
     fw_scheduler *engine;
     bool (*loses)(const fw_judged_node *node);
+    bool narrowly;
 } rules[] = {
     // PyTorch has something to say, so it runs the call even on a forced tier.
     [FW_BYTE_MASK] = {.warning = "PyTorch warns that masks of uint8 are deprecated"},
@@ -211,9 +212,9 @@ static const struct {
     {.engine = fw_schedule_row_norm, .loses = norm_loses},
     {.engine = fw_schedule_channel_norm, .loses = norm_loses},
     {.engine = NULL}, // Any that is not listed keeps its call.
-    {.engine = fw_schedule_softmax, .loses = softmax_loses},
-    {.engine = fw_schedule_reduction, .loses = reduction_loses},
-    {.engine = fw_schedule_map, .loses = map_loses},
+    {.engine = fw_schedule_softmax, .loses = softmax_loses, .narrowly = true},
+    {.engine = fw_schedule_reduction, .loses = reduction_loses, .narrowly = true},
+    {.engine = fw_schedule_map, .loses = map_loses, .narrowly = true},
 };
 
 static bool outranks(int rule, const fw_verdict *verdict) {
@@ -232,6 +233,10 @@ void fw_judge_node(fw_verdict *verdict, const fw_judged_node *node) {
             rule = each;
     if (outranks(rule, verdict) || (rule == verdict->rule && !verdict->falls_back))
         *verdict = (fw_verdict){rule, rules[rule].loses && rules[rule].loses(node)};
+}
+
+bool fw_leaves_graph(fw_verdict verdict, fw_tier tier) {
+    return verdict.falls_back && (tier == FW_TIER_PORTABLE || !rules[verdict.rule].narrowly);
 }
 
 const char *fw_torch_warning(fw_verdict verdict) { return rules[verdict.rule].warning; }

@@ -35,5 +35,9 @@ typedef struct {
 
 void fw_judge_node(fw_verdict *verdict, const fw_judged_node *node);
 
+// Whether a graph leaves the call to PyTorch too. The lesser engines lose by less than it costs to
+// leave a program, and to give up fusion.
+bool fw_leaves_graph(fw_verdict verdict, fw_tier tier);
+
 // What PyTorch would warn of or check, or NULL.
 const char *fw_torch_warning(fw_verdict verdict);

@@ -79,6 +79,7 @@ fw_status fw_begin_plan(fw_plan *plan, const fw_arg *args) {
     plan->raises = FW_EXCEPTION_NONE;
     plan->substitutes = NULL;
     plan->items = NULL;
+    plan->fusion = NULL;
     const bool copied =
         plan->overload->form == FW_OUT && plan->overload->op->resizing == FW_COPIES_RESULT;
     plan->overlap = copied ? FW_READS_COPIES : driver->overlap;

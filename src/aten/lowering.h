@@ -69,6 +69,11 @@ fw_status fw_require_contiguous(fw_plan *plan, int tensor, fw_view *view);
 // A view of a tensor that is not empty as a matrix, with a row for each line along its last axis.
 fw_status fw_require_matrix(fw_plan *plan, int tensor, fw_view *view);
 
+// A plan of no operator, for a graph to add inner plans to. Its program starts with `memory`,
+// which the caller takes back from there. `written` is true for every argument that it will use.
+fw_status fw_open_plan(fw_planner *memory, const fw_options *options, bool *written,
+                       fw_plan **plan);
+
 // For the core: a plan's first and last stretches.
 fw_status fw_begin_plan(fw_plan *plan, const fw_arg *args);
 fw_status fw_lower_plan(fw_plan *plan);

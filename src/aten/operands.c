@@ -83,12 +83,11 @@ static fw_status take_tensor(fw_plan *plan, const fw_parameter *parameter, const
 
 // An absent one is a bool, which gives way to every dtype.
 static fw_status take_number(fw_plan *plan, const char *name, const fw_arg *arg) {
-    static const fw_dtype dtypes[] = {FW_BOOL, FW_INT64, FW_FLOAT64, FW_COMPLEX128};
     const int index = plan->input_count++;
     const bool absent = arg->kind == FW_ARG_NONE;
     fw_tensor *tensor = &plan->tensors[index];
     tensor->data = NULL;
-    tensor->dtype = absent ? FW_BOOL : dtypes[arg->as.scalar.kind];
+    tensor->dtype = absent ? FW_BOOL : fw_widest_dtype(arg->as.scalar.kind);
     tensor->rank = 0;
     tensor->flags = absent ? FW_TENSOR_ABSENT : FW_TENSOR_NUMBER;
     plan->tensor_names[index] = name;

@@ -75,7 +75,8 @@ struct fw_plan {
     // For a wrong shape or value, from when PyTorch's checks cannot be trusted.
     fw_exception raises;
 
-    fw_plan **items; // The inner plan of each, or NULL unless the driver is `per_item`.
+    struct fw_fusion *fusion; // NULL unless a graph sets it, between `infer` and `lower`.
+    fw_plan **items;          // The inner plan of each, or NULL unless the driver is `per_item`.
 
     void *state; // The driver's.
 };

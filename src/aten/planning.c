@@ -38,6 +38,29 @@ static fw_status fill_plan(fw_plan *plan, const fw_arg *args, size_t arg_count,
     return fw_finish_program(fw_program_of(plan));
 }
 
+static void start_context(fw_plan *plan, fw_planner planner) {
+    fw_plan_context *context = plan->context;
+    context->depends_on_data = false;
+    context->verdict = (fw_verdict){FW_NO_RULE, false};
+    fw_start_program(&context->program);
+    context->program.planner = planner;
+}
+
+fw_status fw_open_plan(fw_planner *memory, const fw_options *options, bool *written,
+                       fw_plan **plan) {
+    static const fw_overload none = {.name = "graph"};
+    static const char *names[] = {"result"};
+    static fw_tensor nothing;
+    void *room = NULL;
+    FW_TRY(fw_planner_allocate(memory, sizeof(fw_plan) + sizeof(fw_plan_context), &room));
+    fw_plan *made = *plan = room;
+    *made =
+        (fw_plan){&none, (fw_plan_context *)(made + 1), .tensors = &nothing, .tensor_names = names};
+    start_context(made, *memory);
+    fw_program_of(made)->written = written;
+    return apply_options(made, options);
+}
+
 static fw_plan *allocate(const fw_overload *overload, const fw_options *options) {
     const size_t size =
         sizeof(fw_plan) + sizeof(fw_plan_context) + overload->op->driver->state_size;
@@ -52,14 +75,11 @@ static fw_plan *allocate(const fw_overload *overload, const fw_options *options)
     plan->outer = NULL;
     plan->state = context + 1;
     context->allocated = !fits;
-    context->depends_on_data = false;
-    context->verdict = (fw_verdict){FW_NO_RULE, false};
-    fw_start_program(&context->program);
-    context->program.planner =
-        (fw_planner){.name = overload->name,
-                     .spare = (char *)plan + fw_round_up((int64_t)size, sizeof(int64_t)),
-                     .spare_end = memory + room,
-                     .size = fits ? 0 : room};
+    start_context(plan,
+                  (fw_planner){.name = overload->name,
+                               .spare = (char *)plan + fw_round_up((int64_t)size, sizeof(int64_t)),
+                               .spare_end = memory + room,
+                               .size = fits ? 0 : room});
     return plan;
 }
 

@@ -89,3 +89,9 @@ void fw_store_scalar(fw_dtype dtype, void *element, fw_scalar value);
 
 // Stores `scalar` as one element of `dtype`, and says whether it fitted.
 bool fw_convert_scalar(fw_scalar scalar, fw_dtype dtype, void *element);
+
+// The dtype that holds any scalar of this kind.
+static inline fw_dtype fw_widest_dtype(fw_scalar_kind kind) {
+    static const fw_dtype dtypes[] = {FW_BOOL, FW_INT64, FW_FLOAT64, FW_COMPLEX128};
+    return dtypes[kind];
+}

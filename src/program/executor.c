@@ -167,9 +167,11 @@ static __attribute__((noinline)) void run_together(run *shared, const fw_schedul
 static void inspect_again(run *self) {
     const fw_step *failed = self->failed;
     self->finding = FW_USUAL;
-    for (const fw_step *step = self->program->steps; step; step = step->next)
+    for (int i = 0; i < self->program->in_order.count; i++) {
+        const fw_step *step = self->program->in_order.phases[i].steps;
         if (step->pass == failed->pass || (step->level == 0 && failed->level == 0))
             run_alone(self, step);
+    }
     if (self->finding != FW_INVALID)
         (void)FW_FAIL(&failed->node->job, FW_ERROR_VALUE, "%s changed during the call", "an input");
 }

@@ -252,3 +252,16 @@ fw_status fw_finish_program(fw_program *program) {
             (int)fw_max(program->most_workers, program->side_by_side.phases[i].workers);
     return FW_OK;
 }
+
+static void join_schedule(fw_schedule *whole, const fw_schedule *part) {
+    for (int i = 0; i < part->count; i++)
+        whole->phases[whole->count++] = part->phases[i];
+}
+
+void fw_join_program(fw_program *whole, const fw_program *part) {
+    join_schedule(&whole->in_order, &part->in_order);
+    join_schedule(&whole->side_by_side, &part->side_by_side);
+    whole->wide_nodes = part->wide_nodes;
+    whole->most_workers = (int)fw_max(whole->most_workers, part->most_workers);
+    whole->shared_size = fw_max(whole->shared_size, part->shared_size);
+}

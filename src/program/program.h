@@ -93,3 +93,8 @@ void fw_end_fork(fw_program *program, fw_fork *fork);
 
 // Places the temporaries and makes the schedules.
 fw_status fw_finish_program(fw_program *program);
+
+// Makes a finished program that runs `part` after what it ran before. They have the same arguments.
+// Start it as any other, and give each of its schedules room for all the phases. A part with wide
+// nodes must be the only one.
+void fw_join_program(fw_program *whole, const fw_program *part);

@@ -93,7 +93,7 @@ def _mask_fits(mask: Tensor, scores: tuple[int, ...], dtype: torch.dtype) -> boo
 
 
 @takes_over("scaled_dot_product_attention")
-def _(
+def attend_with_dropout(
     query: Tensor,
     key: Tensor,
     value: Tensor,

@@ -61,6 +61,18 @@ inline at::TensorBase allocate(const fw_tensor &wanted, const Place &place) {
     TORCH_CHECK(fw_last_exception() != FW_EXCEPTION_RUNTIME, fw_last_error());
 }
 
+inline fw_options options_for(bool for_device, bool launch_only) {
+    return {FW_TIER_DEFAULT,
+            to_dtype(c10::get_default_dtype_as_scalartype()),
+            nullptr,
+            0,
+            TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR,
+            nullptr,
+            for_device,
+            launch_only,
+            0};
+}
+
 class Call {
     using Entry = Arguments::Entry;
 
@@ -245,7 +257,7 @@ class Call {
 
         if (stream)
             return launch(plan, {data.data(), data.size()});
-        const fw_runner threads = runner_for(plan);
+        const fw_runner threads = runner_for(fw_plan_max_threads(plan));
         const size_t size = fw_plan_workspace_size(plan, &threads);
         if (size == 0)
             return fw_plan_run(plan, data.data(), data.size(), nullptr, 0, &threads);
@@ -276,9 +288,7 @@ class Call {
         if (stream)
             arguments.mark_host_tensors();
         const Plan owner(name, {arguments.data(), arguments.size()}, form.scale,
-                         {FW_TIER_DEFAULT, to_dtype(c10::get_default_dtype_as_scalartype()),
-                          nullptr, 0, TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR, nullptr,
-                          stream != nullptr, cuda != nullptr, 0});
+                         options_for(stream != nullptr, cuda != nullptr));
         const fw_plan *plan = owner.get();
         if (!plan) {
             raise_unless_safe();

@@ -2,6 +2,7 @@
 // Python calls the functions here through ctypes, one thread at a time.
 #include "allocator.h"
 #include "composites.h"
+#include "graph/run.h"
 #include "observe/check.h"
 #include "observe/profile.h"
 #include "own.h"
@@ -100,6 +101,7 @@ void fatwood::take_over_all() {
 // Returns null, or what went wrong.
 FW_API const char *fatwood_bind_own() {
     return fatwood::what_went_wrong([] {
+        fatwood::define_graph_operators();
         for (size_t index = 0; index < fatwood::overloads().size(); index++) {
             Overload &overload = fatwood::overloads()[index];
             if (!std::string_view(fw_operator_name(index)).starts_with("fatwood::"))
@@ -185,7 +187,21 @@ FW_API size_t fatwood_next_called(bool on_cuda, size_t index, uint64_t *calls) {
     return index;
 }
 
+// It takes over the graph.
+FW_API void *fatwood_adopt_graph(fw_graph *graph) { return new fatwood::Graph(graph); }
+
+FW_API void fatwood_destroy_graph(fatwood::Graph *graph) { delete graph; }
+
+FW_API void fatwood_forget_weights(fatwood::Graph *graph, const c10::StorageImpl *storage) {
+    graph->forget(storage);
+}
+
+FW_API void fatwood_report_nodes(fatwood::NodeCounts::Report *each) {
+    fatwood::NodeCounts::report(each);
+}
+
 FW_API void fatwood_reset_calls() {
+    fatwood::NodeCounts::reset();
     for (const bool on_cuda : {false, true})
         for (Overload &overload : side_of(on_cuda).overloads)
             for (std::atomic<uint64_t> &calls : overload.calls)

@@ -55,10 +55,9 @@ inline fw_runner torch_runner() {
     return {run_on_torch_threads, nullptr, static_cast<int>(threads)};
 }
 
-inline fw_runner runner_for(const fw_plan *plan) {
+inline fw_runner runner_for(int useful) {
     // A call with work for so many threads takes about a time slice on one.
     constexpr int large = 1024;
-    const int useful = fw_plan_max_threads(plan);
     return useful == 1 || (useful < large && stalls.are_frequent()) ? fw_runner{} : torch_runner();
 }
 

@@ -77,7 +77,8 @@ static fw_status take_arguments(fw_plan *plan, const fw_arg *args) {
     *(fw_attention *)plan->state = (fw_attention){
         .scale = scale ? fw_real_part(scale->as.scalar) : 1 / sqrt((double)width),
         .keep_scale = 1 / (1 - dropped),
-        .causal = fw_named_argument(plan, args, FW_NAME_is_causal)->as.scalar.integer};
+        .causal = fw_named_argument(plan, args, FW_NAME_is_causal)->as.scalar.integer,
+        .blind_gives_nan = plan->overload->internal};
     return FW_OK;
 }
 

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "aten/arguments.h"
-#include "aten/lowering.h"
+#include "aten/fusion.h"
 #include "base/layout.h"
 #include "base/tier.h"
 #include "engines/convolution/convolution.h"
@@ -212,7 +212,8 @@ static fw_status add_job(fw_plan *plan, fw_convolution *job, const int *tensors,
     const convolution_state *state = plan->state;
     const int roles[] = {state->transposed ? FW_NARROW : FW_WIDE,
                          state->transposed ? FW_WIDE : FW_NARROW, FW_WEIGHT, FW_BIAS};
-    fw_view views[FW_COUNT(roles)];
+    fw_fusion *fusion = plan->fusion;
+    fw_view views[FW_CONVOLUTION_TENSORS + FW_MOST_EPILOGUE_INPUTS];
     int inputs = 0;
     *job = state->layer;
     job->tensors[FW_BIAS] = job->tensors[FW_PACKED] = FW_NO_TENSOR;
@@ -224,11 +225,27 @@ static fw_status add_job(fw_plan *plan, fw_convolution *job, const int *tensors,
             fw_take_view(&views[inputs++], plan, tensors[i]);
         }
     }
-    job->tensors[job->computes] = inputs;
-    fw_take_view(&views[inputs], plan, result);
-    FW_TRY(subsample(plan, job, views));
-    return fw_add_node_on(plan,
-                          &(fw_node_request){fw_schedule_convolution, job, views, NULL, inputs, 1});
+    const fw_epilogue epilogue = fw_take_epilogue(fusion, views, &inputs);
+    job->epilogue = epilogue.chain;
+    for (int i = 0; i < FW_MOST_EPILOGUE_INPUTS; i++)
+        job->epilogue_tensors[i] = epilogue.first_input + i;
+    const bool packed = fusion && fusion->packed;
+    if (packed) {
+        job->only_packs = fusion->only_packs;
+        job->tensors[FW_PACKED] = inputs + job->only_packs;
+        views[job->tensors[FW_PACKED]] = *fusion->packed;
+    }
+    job->tensors[job->computes] = inputs + (packed && !job->only_packs);
+    fw_take_view(&views[job->tensors[job->computes]], plan, result);
+    if (!packed)
+        FW_TRY(subsample(plan, job, views));
+    FW_TRY(fw_add_node_on(
+        plan, &(fw_node_request){fw_schedule_convolution, job, views, NULL, inputs + packed, 1}));
+    if (packed) {
+        fusion->packed_size = job->packed_size;
+        fusion->reads_weights = job->algorithm == FW_BY_WINOGRAD;
+    }
+    return FW_OK;
 }
 
 static fw_status lower_forward(fw_plan *plan) {

@@ -120,4 +120,12 @@ const fw_driver fw_list_driver = {.overlap = FW_CHECKS_OVERLAP,
                                   .lower = lower,
                                   .conform = conform};
 
+const char *fw_item_operator(const char *name) {
+    const fw_overload *overload = fw_find_overload(name);
+    if (!overload || overload->op->driver != &fw_list_driver)
+        return NULL;
+    const fw_list_rules *rules = overload->op->details;
+    return rules->each_of_tensor ? NULL : rules->inner;
+}
+
 #include "aten/lists/driver.ops.h"

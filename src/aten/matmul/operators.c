@@ -1,6 +1,6 @@
 // Products of matrices, of batches of them, of a matrix and a vector, and of two vectors.
 #include "aten/arguments.h"
-#include "aten/lowering.h"
+#include "aten/fusion.h"
 #include "base/layout.h"
 #include "base/tier.h"
 #include "engines/gemm/matmul.h"
@@ -90,6 +90,28 @@ static fw_status scale_addend(fw_plan *plan, double beta) {
                         FW_ARGS(fw_arg_view(&result), fw_arg_scalar(fw_float(beta))), &result);
 }
 
+static fw_status add_fused(fw_plan *plan, fw_matmul *problem) {
+    fw_fusion *fusion = plan->fusion;
+    fw_view views[3 + FW_MOST_EPILOGUE_INPUTS + 1];
+    int inputs = plan->input_count;
+    for (int i = 0; i < inputs; i++)
+        fw_take_view(&views[i], plan, i);
+    if (fusion->only_packs) {
+        fusion->packed_size = fw_packed_matmul_size(problem, plan->tier);
+        views[inputs] = *fusion->packed;
+        return fw_add_node_on(
+            plan, &(fw_node_request){fw_schedule_matmul_packing, problem, views, NULL, inputs, 1});
+    }
+    if (fusion->packed)
+        views[inputs - 1] = *fusion->packed;
+    problem->each.prepacked = problem->each.streams_right = fusion->packed;
+    problem->epilogue = fw_take_epilogue(fusion, views, &inputs);
+    problem->tensors[FW_RESULT] = inputs;
+    fw_take_view(&views[inputs], plan, plan->input_count);
+    return fw_add_node_on(plan,
+                          &(fw_node_request){fw_schedule_matmul, problem, views, NULL, inputs, 1});
+}
+
 static fw_status lower(fw_plan *plan) {
     fw_matmul *problem = plan->state;
     fw_gemm *each = &problem->each;
@@ -101,7 +123,8 @@ static fw_status lower(fw_plan *plan) {
     describe(plan, FW_RIGHT, right, (product_axes){has.batches, true, has.columns});
     describe(plan, FW_ADDEND, left > 0 ? 0 : result, has);
     describe(plan, FW_RESULT, result, has);
-    return fw_add_node(plan, fw_schedule_matmul, problem);
+    problem->epilogue.chain = NULL;
+    return plan->fusion ? add_fused(plan, problem) : fw_add_node(plan, fw_schedule_matmul, problem);
 }
 
 static void conform(const fw_plan *plan, int tensor, fw_tensor *wanted) {

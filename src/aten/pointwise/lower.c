@@ -23,21 +23,24 @@ static fw_status schedule_check(fw_job *job) {
                        (fw_pass){check_first_scalar, 1, 1, .inspects = 1U << state->first_scalar});
 }
 
-static fw_value *input_of(const fw_plan *plan, fw_chain *chain, int tensor) {
-    return fw_chain_input(chain, tensor, plan->tensors[tensor].dtype);
-}
-
-fw_value *fw_apply_to_call(const fw_plan *plan, fw_chain *chain, fw_formula formula) {
-    const fw_pointwise_state *state = plan->state;
+fw_value *fw_apply_to_inputs(const fw_pointwise_state *state, fw_chain *chain, fw_formula formula,
+                             fw_value *const *inputs) {
     const fw_formula_shape *shape = &fw_formula_shapes[formula];
     fw_value *arguments[FW_MAX_ELEMENTWISE_INPUTS + FW_MAX_SCALARS];
     for (int i = 0; i < shape->tensors; i++)
-        arguments[i] = input_of(plan, chain, state->sources[i]);
+        arguments[i] = inputs[state->sources[i]];
     for (int i = 0; i < shape->scalars; i++)
         arguments[shape->tensors + i] = i == 0 && state->first_scalar >= 0
-                                            ? input_of(plan, chain, state->first_scalar)
+                                            ? inputs[state->first_scalar]
                                             : fw_chain_constant(chain, state->scalars[i]);
     return fw_chain_apply(chain, formula, state->dtype, arguments);
+}
+
+fw_value *fw_apply_to_call(const fw_plan *plan, fw_chain *chain, fw_formula formula) {
+    fw_value *inputs[FW_MAX_ELEMENTWISE_INPUTS];
+    for (int i = 0; i < plan->input_count; i++)
+        inputs[i] = fw_chain_input(chain, i, plan->tensors[i].dtype);
+    return fw_apply_to_inputs(plan->state, chain, formula, inputs);
 }
 
 fw_status fw_make_guard(fw_plan *plan, int operand_count, int shape, fw_map **guard) {

@@ -63,6 +63,10 @@ fw_status fw_broadcast_inputs(const fw_plan *plan, unsigned traits, fw_tensor *r
 fw_status fw_pointwise_infer(fw_plan *plan, const fw_arg *args);
 fw_status fw_pointwise_lower(fw_plan *plan);
 
+// `inputs` has a value for each of the call's tensors that the formula takes.
+fw_value *fw_apply_to_inputs(const fw_pointwise_state *state, fw_chain *chain, fw_formula formula,
+                             fw_value *const *inputs);
+
 // These two are for a pointwise call that has been inferred. The first operands are its inputs.
 fw_value *fw_apply_to_call(const fw_plan *plan, fw_chain *chain, fw_formula formula);
 fw_status fw_make_guard(fw_plan *plan, int operand_count, int shape, fw_map **guard);

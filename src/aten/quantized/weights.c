@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "aten/arguments.h"
+#include "aten/fusion.h"
 #include "aten/index/indices.h"
 #include "engines/quantized/quantized.h"
 
@@ -47,13 +48,12 @@ static fw_status lower_quantization(fw_plan *plan) {
 }
 
 // Adds a node whose result is a matrix, on a source that has been made one.
-static fw_status add_node(fw_plan *plan, fw_scheduler *engine, fw_view *views) {
-    const int inputs = plan->input_count;
+static fw_status add_node(fw_plan *plan, fw_scheduler *engine, fw_view *views, int inputs) {
     FW_TRY(fw_require_contiguous(plan, FW_CODES, &views[FW_CODES]));
     FW_TRY(fw_require_contiguous(plan, FW_SCALES, &views[FW_SCALES]));
-    FW_TRY(fw_require_matrix(plan, inputs, &views[inputs]));
-    return fw_add_node_on(
-        plan, &(fw_node_request){engine, plan->state, views, plan->tensor_names, inputs, 1});
+    FW_TRY(fw_require_matrix(plan, plan->input_count, &views[inputs]));
+    const char **names = inputs == plan->input_count ? plan->tensor_names : NULL;
+    return fw_add_node_on(plan, &(fw_node_request){engine, plan->state, views, names, inputs, 1});
 }
 
 static fw_status infer_linear(fw_plan *plan, const fw_arg *args) {
@@ -73,10 +73,12 @@ static fw_status infer_linear(fw_plan *plan, const fw_arg *args) {
 }
 
 static fw_status lower_linear(fw_plan *plan) {
-    fw_view views[FW_QUANTIZED_BIAS + 2];
+    fw_view views[FW_QUANTIZED_BIAS + FW_MOST_EPILOGUE_INPUTS + 2];
+    int inputs = plan->input_count;
+    *(fw_epilogue *)plan->state = fw_take_epilogue(plan->fusion, views, &inputs);
     FW_TRY(fw_require_matrix(plan, FW_SOURCE, &views[FW_SOURCE]));
     fw_take_view(&views[FW_QUANTIZED_BIAS], plan, FW_QUANTIZED_BIAS);
-    return add_node(plan, fw_schedule_quantized_linear, views);
+    return add_node(plan, fw_schedule_quantized_linear, views, inputs);
 }
 
 static fw_status infer_embedding(fw_plan *plan, const fw_arg *args) {
@@ -100,7 +102,7 @@ static fw_status lower_embedding(fw_plan *plan) {
     fw_view views[FW_SCALES + 2];
     FW_TRY(fw_require_contiguous(plan, FW_SOURCE, &views[FW_SOURCE]));
     fw_reshape(&views[FW_SOURCE], 1, &plan->spans[FW_SOURCE].count);
-    return add_node(plan, fw_schedule_quantized_lookup, views);
+    return add_node(plan, fw_schedule_quantized_lookup, views, plan->input_count);
 }
 
 static const fw_driver quantization = {.takes_misaligned = true,
@@ -108,9 +110,8 @@ static const fw_driver quantization = {.takes_misaligned = true,
                                        .infer = infer_quantization,
                                        .lower = lower_quantization};
 
-static const fw_driver linear = {.takes_misaligned = true,
-                                 .dtypes = fw_takes_floats,
-                                 .infer = infer_linear,
+static const fw_driver linear = {sizeof(fw_epilogue), .takes_misaligned = true,
+                                 .dtypes = fw_takes_floats, .infer = infer_linear,
                                  .lower = lower_linear};
 
 static const fw_driver embedding = {sizeof(int64_t[2]), .takes_misaligned = true,

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "aten/arguments.h"
+#include "aten/fusion.h"
 #include "aten/reduce/lower.h"
 #include "base/layout.h"
 
@@ -197,10 +198,16 @@ static fw_status lower(fw_plan *plan) {
     if (kind->describe == describe_total && !(what->finish == FW_MEAN && fw_is_half(out)))
         set_total_dtype(state, out);
     FW_TRY(add_prologue(plan, state));
-    fw_view views[3];
+    fw_view views[FW_MOST_PROLOGUE_INPUTS + 2];
+    const int inputs = plan->fusion ? plan->fusion->operand_count : 1;
     for (int i = 0; i < plan->tensor_count; i++)
-        fw_take_view(&views[i], plan, i);
-    return fw_add_reduction(plan, what, views, 1, plan->tensor_count - 1);
+        fw_take_view(&views[i + inputs - 1], plan, i);
+    if (plan->fusion) {
+        memcpy(views, plan->fusion->operands, inputs * sizeof(fw_view));
+        what->prologue = plan->fusion->chain;
+        fw_chain_output(what->prologue, plan->fusion->result, inputs, what->storage);
+    }
+    return fw_add_reduction(plan, what, views, inputs, plan->tensor_count - 1);
 }
 
 static const fw_driver driver = {.state_size = sizeof(reduce_state),

@@ -7,11 +7,11 @@
 // gradients.
 #pragma once
 
-#include "engines/map/chain.h"
+#include "engines/gemm/epilogue.h"
 #include "runtime/job.h"
 
 enum { FW_WIDE, FW_NARROW, FW_WEIGHT, FW_BIAS, FW_PACKED, FW_CONVOLUTION_TENSORS };
-enum { FW_NO_TENSOR = -1, FW_MOST_EPILOGUE_INPUTS = 4 };
+enum { FW_NO_TENSOR = -1 };
 
 typedef enum {
     FW_BEST_ALGORITHM,
@@ -40,7 +40,7 @@ typedef struct {
 
     // Weights that do not change can be packed once. A job that `only_packs` writes `packed_size`
     // bytes to the tensor FW_PACKED, which is aligned. Later jobs with that tensor read it. They
-    // need the same tier, layouts and description, and still the plain weights.
+    // need the same tier, layouts and description. Winograd's algorithm still reads the plain ones.
     bool only_packs;
     int64_t packed_size; // The scheduler sets it.
 

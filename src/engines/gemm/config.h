@@ -82,7 +82,7 @@ typedef struct {
     int lanes;
     int mr, nr;      // The tile that stays in registers. A panel has `nr` columns.
     int tall_mr;     // The height of a tile of one vector, which needs more rows to hide latency.
-    int kc;          // The most terms that a microkernel adds. Only the dtypes set it.
+    int kc;          // The most terms that a microkernel adds. All tiers have the same.
     int dot_columns; // In a tile of several rows of dots.
     // By vectors across and by pairs of rows, each less one.
     fw_microkernel *microkernels[FW_MOST_VECTORS][FW_MOST_ROWS / 2];

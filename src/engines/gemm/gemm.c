@@ -157,6 +157,8 @@ static int factor_to_prefetch(const fw_gemm_plan *plan) {
     const fw_gemm *gemm = &plan->gemm;
     if (gemm->method != FW_BY_PANELS)
         return FW_MATRICES;
+    if (gemm->streams_right && gemm->rows < 2 * gemm->columns)
+        return FW_RIGHT;
     const int factor =
         gemm->columns < fw_min(gemm->rows, (int64_t)plan->config->mr * plan->config->nr) ? FW_LEFT
                                                                                          : FW_RIGHT;
@@ -422,9 +424,15 @@ static void prefetch_right(const fw_gemm_plan *plan, const fw_gemm_block *block,
         left += product->columns;
     }
     const int64_t columns = fw_min(product->columns, plan->gemm.columns - left);
-    if (columns > 0)
+    if (columns > 0 && plan->gemm.prepacked) {
+        fw_tile panels = panels_at(plan, block->data[FW_RIGHT] + packed_offset(plan, front, left));
+        panels.row_stride = plan->panel_step;
+        pace(plan, product, rows, panels, fw_ceil_div(columns, plan->config->nr),
+             plan->panel_step / panels.column_stride);
+    } else if (columns > 0) {
         pace(plan, product, rows, tile_at(plan, block, FW_RIGHT, front, left),
              fw_min(plan->kc, block->front + block->depth - front), columns);
+    }
 }
 
 // The rows of the left factor that are read next. Staging reads a whole strip at once.

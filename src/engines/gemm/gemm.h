@@ -26,7 +26,8 @@ typedef struct {
 
     // The rest is optional. The right factor's packer and `prepacked` need FW_BY_PANELS.
     fw_packer *packers[FW_RIGHT + 1];
-    bool prepacked; // The right factor's data comes from fw_pack_right().
+    bool prepacked;     // The right factor's data comes from fw_pack_right().
+    bool streams_right; // That data is not in a cache yet.
     // Runs on finished sums while they are in the L1 cache. It reads and writes its operand 0,
     // which is those sums in the compute dtype.
     const fw_chain *epilogue;

@@ -46,6 +46,11 @@ typedef struct {
     bool units_are_rows;
     int64_t unit, units, breadth, blocks;
     fw_partition splits;
+    bool transposed;
+    // The library's sums are unrounded, and may be partial or transposed. Then the epilogue waits
+    // for a block of the result.
+    bool late_epilogue;
+    int64_t epilogue_scratch;
 } schedule;
 
 static fw_tile matrix_at(const fw_matmul *problem, char *const *data, int matrix, int64_t batch) {
@@ -97,6 +102,28 @@ static int64_t find_block(const schedule *self, char *const *data, const fw_task
     return count;
 }
 
+static void finish_block(const fw_job *job, char *const *data, fw_gemm_block block) {
+    const schedule *self = job->state;
+    if (self->transposed) {
+        FW_SWAP(int64_t, block.top, block.left);
+        FW_SWAP(int64_t, block.rows, block.columns);
+    }
+    fw_finish_results(job, data, &self->problem.epilogue, block.top, block.left, block.rows,
+                      block.columns, block.workspace + self->epilogue_scratch);
+}
+
+static void run_block(const fw_job *job, char *const *data, fw_gemm_block *block) {
+    const schedule *self = job->state;
+    fw_tile operands[FW_MOST_EPILOGUE_INPUTS];
+    if (self->plan.gemm.epilogue)
+        fw_find_epilogue_inputs(job, data, &self->problem.epilogue, operands);
+    block->operands = operands;
+    fw_run_gemm(&self->plan, block);
+    block->operands = NULL;
+    if (self->late_epilogue && self->splits.count == 1)
+        finish_block(job, data, *block);
+}
+
 static void multiply_blocks(const fw_job *job, char *const *data, fw_tasks *tasks,
                             char *workspace) {
     const schedule *self = job->state;
@@ -104,7 +131,7 @@ static void multiply_blocks(const fw_job *job, char *const *data, fw_tasks *task
     while (fw_claim_tasks(tasks)) {
         for (int64_t task = tasks->begin; task < tasks->end;) {
             task += find_block(self, data, tasks, task, &block);
-            fw_run_gemm(&self->plan, &block);
+            run_block(job, data, &block);
         }
     }
 }
@@ -118,7 +145,7 @@ static void multiply_whole(const fw_job *job, char *const *data, fw_tasks *tasks
     for (int64_t batch = 0; fw_next_task(tasks, &batch);) {
         for (int i = 0; i < FW_MATRICES; i++)
             block.data[i] = matrix_at(&self->problem, data, i, batch).data;
-        fw_run_gemm(&self->plan, &block);
+        run_block(job, data, &block);
         block.same_right = self->problem.batch_strides[FW_RIGHT] == 0;
     }
 }
@@ -127,7 +154,6 @@ static void multiply_whole(const fw_job *job, char *const *data, fw_tasks *tasks
 static void add_splits(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
     const schedule *self = job->state;
     const int64_t rows = self->plan.gemm.rows, columns = self->plan.gemm.columns;
-    (void)workspace;
     for (int64_t row = 0; fw_next_task(tasks, &row);) {
         fw_tile sums = self->plan.gemm.matrices[FW_RESULT];
         sums.data = partial_at(self, tasks->shared, row / rows, 0) + row % rows * sums.row_stride;
@@ -138,6 +164,10 @@ static void add_splits(const fw_job *job, char *const *data, fw_tasks *tasks, ch
         sums.row_stride = 0;
         fw_add_tile(job->tier, &sums, &others, self->splits.count - 1, columns);
         fw_copy_tile(job->tier, &to, &sums, 1, columns);
+        if (self->late_epilogue)
+            finish_block(
+                job, data,
+                (fw_gemm_block){.top = row, .rows = 1, .columns = columns, .workspace = workspace});
     }
 }
 
@@ -274,9 +304,9 @@ static double estimate(const fw_gemm_plan *plan) {
 
 static void plan_best_way(schedule *self, fw_tier tier) {
     fw_matmul *problem = &self->problem;
-    problem->each.method = choose_method(problem);
+    problem->each.method = problem->each.prepacked ? FW_BY_PANELS : choose_method(problem);
     fw_plan_gemm(&self->plan, &problem->each, tier);
-    if (problem->each.method != FW_BY_PANELS)
+    if (problem->each.method != FW_BY_PANELS || problem->each.prepacked)
         return;
     fw_gemm_plan other;
     transpose(problem);
@@ -373,6 +403,23 @@ static void cut_tasks(schedule *self, int workers) {
     self->blocks = fw_ceil_div(side, self->breadth);
 }
 
+static void plan_epilogue(fw_job *job, schedule *self) {
+    const fw_matmul *problem = &self->problem;
+    // Each factor has a tensor of its own, and the given left one's comes first.
+    self->transposed = problem->tensors[FW_LEFT] > problem->tensors[FW_RIGHT];
+    self->late_epilogue = self->transposed || self->splits.count > 1 ||
+                          fw_is_half(problem->each.matrices[FW_RESULT].dtype);
+    if (self->late_epilogue) {
+        self->epilogue_scratch =
+            fw_reserve(&job->workspace_size, problem->epilogue.chain->scratch_size);
+        return;
+    }
+    fw_gemm fused = self->plan.gemm;
+    fused.epilogue = problem->epilogue.chain;
+    fw_plan_gemm(&self->plan, &fused, job->tier);
+    job->workspace_size = self->plan.workspace_size;
+}
+
 static fw_status schedule_blocks(fw_job *job, schedule *self, int64_t cost) {
     const int workers = fw_job_workers(job, cost);
     fw_gemm_plan *plan = &self->plan;
@@ -389,6 +436,9 @@ static fw_status schedule_blocks(fw_job *job, schedule *self, int64_t cost) {
         fw_reserve(&job->shared_size, partials * size);
     }
     job->workspace_size = plan->workspace_size;
+    self->late_epilogue = false;
+    if (self->problem.epilogue.chain)
+        plan_epilogue(job, self);
     if (self->splits.count == 1 &&
         (workers == 1 || self->problem.batches >= (int64_t)PLENTY * workers))
         return fw_add_pass(job, (fw_pass){multiply_whole, self->problem.batches, .cost = cost});
@@ -422,7 +472,8 @@ fw_status fw_schedule_matmul(fw_job *job) {
     const int64_t elements = fw_min(each->rows + each->columns, MOST_INTERLEAVED) *
                                  fw_min(each->depth, MOST_INTERLEAVED) +
                              results;
-    if (elements > MOST_INTERLEAVED || elements / ELEMENTS_PER_CALL >= batches)
+    if (elements > MOST_INTERLEAVED || elements / ELEMENTS_PER_CALL >= batches || each->prepacked ||
+        given->epilogue.chain)
         return schedule_blocks(job, self, cost);
     self->plan.config = fw_gemm_config_for(job->tier, each->matrices[FW_RESULT].dtype);
     const int64_t size = fw_size_of(self->plan.config->dtype);

@@ -37,14 +37,10 @@ fw_value *fw_chain_input(fw_chain *chain, int operand, fw_dtype dtype) {
 }
 
 fw_value *fw_chain_constant(fw_chain *chain, fw_scalar number) {
-    static const fw_dtype widest[] = {[FW_SCALAR_BOOL] = FW_BOOL,
-                                      [FW_SCALAR_INT] = FW_INT64,
-                                      [FW_SCALAR_FLOAT] = FW_FLOAT64,
-                                      [FW_SCALAR_COMPLEX] = FW_COMPLEX128};
     fw_value *value = allocate(chain, sizeof *value);
     if (!value)
         return no_values;
-    *value = (fw_value){widest[number.kind], FW_IMMEDIATE, .made = -1};
+    *value = (fw_value){fw_widest_dtype(number.kind), FW_IMMEDIATE, .made = -1};
     fw_store_scalar(value->dtype, value->element, number);
     return value;
 }

@@ -28,7 +28,8 @@ typedef struct {
     int64_t unit, units; // The channels of a task, and the tasks of a block.
     int64_t breadth;     // The channels that are staged at a time.
     fw_stage results;
-    int64_t input, floats, bias; // Offsets in the workspace.
+    fw_epilogue epilogue;
+    int64_t input, floats, bias, scratch; // Offsets in the workspace.
 } schedule;
 
 static void quantize_rows(const fw_job *job, fw_tile source, int64_t rows, char *workspace) {
@@ -105,6 +106,9 @@ static void multiply_block(const fw_job *job, char *const *data, int64_t top, in
         multiply_panels(self, tile, rows);
     }
     fw_stage_tile_out(job->tier, result, staged, rows, columns);
+    if (self->epilogue.chain)
+        fw_finish_results(job, data, &self->epilogue, top, left, rows, columns,
+                          workspace + self->scratch);
 }
 
 static void run_tasks(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
@@ -127,12 +131,13 @@ static void run_tasks(const fw_job *job, char *const *data, fw_tasks *tasks, cha
 }
 
 fw_status fw_schedule_quantized_linear(fw_job *job) {
+    const fw_epilogue epilogue = *(const fw_epilogue *)job->state;
     FW_TRY(fw_job_allocate(job, sizeof(schedule), &job->state));
     schedule *self = job->state;
     const int64_t *sizes = job->tensors[job->input_count].sizes, rows = sizes[0];
     *self = (schedule){fw_linear_kernel_table[fw_has_dot_products(job->tier)][job->tier],
                        .nibbles = job->tensors[FW_CODES].sizes[2] == 4,
-                       .groups = job->tensors[FW_CODES].sizes[1]};
+                       .groups = job->tensors[FW_CODES].sizes[1], .epilogue = epilogue};
     const int64_t tallest = self->kernels->rows,
                   row_bytes = self->groups * (int64_t)sizeof(fw_input_group);
     const int64_t cost = fw_cost_of((double)(rows + READING_ROWS) * (double)sizes[1] *
@@ -148,6 +153,7 @@ fw_status fw_schedule_quantized_linear(fw_job *job) {
     self->input = fw_reserve(total, self->block_rows * row_bytes);
     self->floats = fw_reserve(total, sizeof(float[STAGED_GROUPS][FW_GROUP_TERMS]));
     self->bias = fw_reserve(total, self->breadth * (int64_t)sizeof(float));
+    self->scratch = fw_reserve(total, epilogue.chain ? epilogue.chain->scratch_size : 0);
     self->results = fw_reserve_tile(total, FW_FLOAT32, self->block_rows, self->breadth, false);
     const int64_t tasks = fw_ceil_div(rows, self->block_rows) * self->units;
     return fw_add_pass(

@@ -1,7 +1,7 @@
 // Products with weights of 8 and 4 bits.
 #pragma once
 
-#include "loops/matrix.h"
+#include "engines/gemm/epilogue.h"
 
 // fatwood's own format, which users store (docs/quantization.md). A matrix of channels by terms is
 // padded with zeros to whole panels and groups. Each channel has a scale for each group.
@@ -31,7 +31,7 @@ fw_scheduler fw_schedule_quantization;
 fw_scheduler fw_schedule_quantized_lookup;
 
 // source weights^T + bias, for matrices of any float dtypes. The bias may be absent. Each group of
-// a row of the source is rounded to 8 bits.
+// a row of the source is rounded to 8 bits. The job's state is an fw_epilogue.
 fw_scheduler fw_schedule_quantized_linear;
 
 // The product of a matrix of uint8 or int8 and one of int8, as contiguous int32.

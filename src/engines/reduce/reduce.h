@@ -8,6 +8,8 @@
 #include "engines/map/chain.h"
 #include "engines/reduce/folds.h"
 
+enum { FW_MOST_PROLOGUE_INPUTS = 3 };
+
 typedef struct {
     unsigned axes; // A bit for each that is reduced.
     bool keepdim;
@@ -16,7 +18,7 @@ typedef struct {
     fw_finish finish;
     double parameter; // A norm's order, or a variance's correction.
     int first_part;   // Of the partial result, which goes to the first output.
-    // Unless it is NULL, this makes x from up to three inputs of one shape. Its operands are those
+    // Unless it is NULL, this makes x from a few inputs of one shape. Its operands are those
     // and then x, as `storage`. It is not yet finished.
     fw_chain *prologue;
 } fw_reduction;

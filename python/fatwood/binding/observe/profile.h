@@ -30,9 +30,17 @@ class Profile {
         }
     }
 
-  private:
     using Clock = std::chrono::steady_clock;
 
+    // The texts last.
+    static void add(const std::string *name, Verdict verdict, Clock::duration time) {
+        const std::lock_guard lock(get().mutex);
+        Tally &tally = get().tallies[{name, verdict.tier, verdict.reason}];
+        tally.calls++;
+        tally.time += time;
+    }
+
+  private:
     struct Frame final : at::ObserverContext {
         Verdict verdict{"torch", "no kernel"};
         Verdict *outer_verdict = nullptr;
@@ -98,12 +106,8 @@ class Profile {
         awaited_verdict = frame->outer_verdict;
         if (innermost)
             innermost->inner += time;
-        if (watching != Watch::profile)
-            return;
-        const std::lock_guard lock(get().mutex);
-        Tally &tally = get().tallies[{frame->name, frame->verdict.tier, frame->verdict.reason}];
-        tally.calls++;
-        tally.time += time - frame->inner;
+        if (watching == Watch::profile)
+            add(frame->name, frame->verdict, time - frame->inner);
     }
 
     static inline thread_local Frame *innermost = nullptr;
