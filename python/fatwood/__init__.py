@@ -5,6 +5,7 @@ Importing this package does not import PyTorch.
 
 from fatwood._binding import reset_stats, stats
 from fatwood._device import register_device
+from fatwood._generate import generate
 from fatwood._library import __version__, empty_cache, memory_stats, operators
 from fatwood._plugin import disable, enable
 from fatwood._quantize import quantize
@@ -14,6 +15,7 @@ __all__ = [
     "disable",
     "empty_cache",
     "enable",
+    "generate",
     "memory_stats",
     "operators",
     "quantize",

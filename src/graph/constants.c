@@ -67,7 +67,7 @@ static fw_graph_tensor add_step(fw_graph *graph, fw_graph_node *norm, const char
     fw_graph_node *node =
         fw_insert_call(graph, norm, overload, args, count - !number, tensors, count);
     if (node)
-        node->label = norm->label;
+        node->label = "batch_norm";
     return tensors[count - 1];
 }
 

@@ -10,6 +10,7 @@
 enum {
     MOST_CUTS = 32,       // For the sake of memory.
     LEAST_FLOW = 1 << 20, // Bytes that are worth a cut, if the sizes cannot grow.
+    LARGE = 4 << 20,      // A buffer of so many gets its memory just in time.
 };
 
 static void *allocate(fw_graph_variant *self, int count, size_t size) {
@@ -81,7 +82,8 @@ static bool stands_alone(const fw_graph_variant *self, const fw_unit *unit) {
     return self->options.apart || !node->overload || node->constant || node->wide;
 }
 
-// Numbers each unit's section. `flow` is scratch.
+// Numbers each unit's section. That array first marks the cuts round large buffers. `flow` is
+// scratch.
 static void choose_cuts(fw_graph_variant *self, bool is_static, int64_t (*flow)[2], int *sections) {
     enum { MADE, FREED };
     const fw_graph *graph = &self->graph;
@@ -89,6 +91,8 @@ static void choose_cuts(fw_graph_variant *self, bool is_static, int64_t (*flow)[
     for (int i = 0; i < graph->buffer_count; i++) {
         const fw_lifetime *life = &self->lifetimes[i];
         const bool freed = graph->buffers[i].traits & FW_BUFFER_DONATED;
+        if (life->first > 0 && fw_hint(&graph->exprs, life->bytes) >= LARGE)
+            sections[life->first] = sections[fw_min(life->last + 1, self->unit_count - 1)] = true;
         if (!freed && (life->first <= 0 || life->last < self->unit_count - 1))
             continue;
         flow[freed ? life->last : life->first][freed] += fw_hint(&graph->exprs, life->bytes);
@@ -97,7 +101,7 @@ static void choose_cuts(fw_graph_variant *self, bool is_static, int64_t (*flow)[
     const int64_t most = fw_max(total / MOST_CUTS, is_static ? LEAST_FLOW : 0);
     for (int i = 1; i < self->unit_count; i++) {
         pending += flow[i - 1][FREED] + flow[i][MADE];
-        const bool cut = pending > most || stands_alone(self, &self->units[i - 1]) ||
+        const bool cut = sections[i] || pending > most || stands_alone(self, &self->units[i - 1]) ||
                          stands_alone(self, &self->units[i]);
         sections[i] = sections[i - 1] + cut;
         pending = cut ? 0 : pending;

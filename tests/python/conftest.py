@@ -38,3 +38,13 @@ def on_fatwood(enabled):
     """Enable fatwood, and fail unless its kernels ran every call of its operators."""
     yield
     helpers.assert_fatwood_ran()
+
+
+@pytest.fixture(scope="session")
+def own_products():
+    """Skip where a rule leaves products or convolutions to PyTorch, as on Intel's processors."""
+    with fatwood.enable():
+        for dtype in helpers.FLOATS:
+            torch.ones(64, 64, dtype=dtype) @ torch.ones(64, 64, dtype=dtype)
+    if "torch" in fatwood.stats()["aten::mm"]:
+        pytest.skip("PyTorch's products are faster here")

@@ -7,6 +7,7 @@ import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._inductor import config as inductor_config
 
 from fatwood._compiler.partition import Boxed, compile_graph
 from fatwood._compiler.whole import keeping_operators_whole
@@ -57,7 +58,8 @@ def backend(
         written[:] = (index for index, place in enumerate(tensors) if writes[place])
         return compile_graph(graph, facts.static_input_indices if freezes else (), donates=False)
 
-    with keeping_operators_whole(module):
+    # Without that setting, PyTorch drops a call that draws if nothing uses its numbers.
+    with keeping_operators_whole(module), inductor_config.patch(fallback_random=True):
         compiled = aot_autograd(
             fw_compiler=compile_forward,
             bw_compiler=lambda graph, _: compile_graph(graph, (), donates=True),

@@ -39,7 +39,7 @@ RULES: dict[Any, Rule] = {}
 
 def _rule(*names: str) -> Callable[[Rule], Rule]:
     def register(rule: Rule) -> Rule:
-        RULES.update((f"aten::{name}", rule) for name in names)
+        RULES.update((name if "::" in name else f"aten::{name}", rule) for name in names)
         return rule
 
     return register
@@ -69,6 +69,12 @@ _rule("empty.memory_format", "empty_like", "empty_strided", "new_empty")(_fills_
 _rule("scalar_tensor")(_fills_from(0))
 _rule("full", "full_like")(_fills_from(1))
 _rule("new_full")(_fills_from(2))
+
+
+# Dynamo makes it of addcmul_.
+@_rule("prims::fma")
+def _(site: Site, first: Any, second: Any, addend: Any) -> Sequence[Kernel]:
+    return [Kernel("addcmul", [addend, first, second], site.results)]
 
 
 @_rule("embedding")

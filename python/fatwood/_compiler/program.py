@@ -2,8 +2,9 @@
 
 import threading
 import weakref
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
@@ -26,12 +27,27 @@ _library.impl(
 )
 
 
-class _Observer(threading.local):
-    # Told of each run, with its arguments and results.
-    note: Callable[["Program", list[Any], list[Any]], None] | None = None
+class Run(NamedTuple):
+    program: "Program"
+    args: list[Any]
+    results: list[Any]
 
 
-observer = _Observer()
+class _ThreadState(threading.local):
+    runs: list[Run] | None = None
+
+
+_thread = _ThreadState()
+
+
+@contextmanager
+def recording_runs() -> Iterator[list[Run]]:
+    """Collect this thread's runs of forward graphs."""
+    before, _thread.runs = _thread.runs, []
+    try:
+        yield _thread.runs
+    finally:
+        _thread.runs = before
 
 
 def _forget(program: "weakref.ref[Program]", storage: int) -> None:
@@ -48,6 +64,7 @@ class Program:
         growing: Mapping[int, Growth] | None = None,
     ) -> None:
         self.module, self.frozen, self._donates = module, frozen, donates
+        self.recorded_runs = 0
         self._boxed_call = True  # It takes a list, which it may empty.
         self.translation = Translation(module, frozen, donates, growing or {})
         self.address: int = _binding.fatwood_adopt_graph(self.translation.builder.graph)
@@ -56,15 +73,13 @@ class Program:
         _programs[self.address] = self
         self._watched: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 
-    def tensors_among(self, args: Sequence[Any]) -> list[torch.Tensor]:
-        own = self.translation
-        return [args[place] for place in own.tensor_arguments] + own.attributes
-
-    def start(self, args: Sequence[Any], tensors: list[torch.Tensor]) -> bool:
+    def start(self, args: Sequence[Any]) -> bool:
         """Return False if the core cannot run the graph on these arguments."""
+        own = self.translation
+        tensors = [args[place] for place in own.tensor_arguments] + own.attributes
         symbols = [
             getattr(args[place], method)(axis) if method else args[place]
-            for place, method, axis in self.translation.symbols
+            for place, method, axis in own.symbols
         ]
         outcome = _start(self.address, tensors, symbols)
         if outcome == _WILL_FOLD:
@@ -102,14 +117,15 @@ class Program:
         self.module(*copies)
 
     def __call__(self, args: list[Any]) -> Any:
-        if not self.start(args, self.tensors_among(args)):
+        if not self.start(args):
             return self.module(*args)
-        if self._donates and not observer.note:
+        if self._donates:
             # An output that is an argument must outlast the list.
             passed = {what: args[what] for kind, what in self.translation.outputs if kind == 2}
             args.clear()
             return self.finish(passed)
         results = self.finish(args)
-        if observer.note:
-            observer.note(self, args, results)
+        if _thread.runs is not None:
+            self.recorded_runs += 1
+            _thread.runs.append(Run(self, list(args), list(results)))
         return results

@@ -100,6 +100,14 @@ def is_translatable(node: fx.Node, may_write: bool) -> bool:
     return not (target._schema.is_mutable or updates)
 
 
+def _is_token(node: fx.Node) -> bool:
+    """It only orders the calls that have effects, and a run may give None for it."""
+    return any(
+        user.target is torch.ops.higher_order.with_effects and user.args[0] is node
+        for user in node.users
+    )
+
+
 def _has_effects(target: Any) -> bool:
     return not (
         isinstance(target, OpOverload)
@@ -206,7 +214,9 @@ class Translation:
         for place, node in enumerate(graph.find_nodes(op="placeholder")):
             value = self._values[node] = node.meta.get("val")
             self._note_sources(place, value)
-            if isinstance(value, torch.Tensor) and node.users and _is_plain(value):
+            if _is_token(node):
+                self._values[node] = None
+            elif isinstance(value, torch.Tensor) and node.users and _is_plain(value):
                 self.tensor_arguments.append(place)
                 inputs.append(self._add_input(place, node))
         for node in graph.find_nodes(op="get_attr"):

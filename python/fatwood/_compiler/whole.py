@@ -1,5 +1,6 @@
 """Keeping PyTorch's tracer from taking apart the operators that fatwood has kernels for."""
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -7,8 +8,18 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, fx
+from torch._C import DispatchKey
+from torch._decomp.decompositions import upsample_compute_output_size
 
 from fatwood._composites.attention import attend_with_dropout
+from fatwood._library import operators
+
+_KEYS = (DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd)
+_UPSAMPLINGS = [
+    getattr(torch.ops.aten, name.removeprefix("aten::"))
+    for name in operators()
+    if "upsample" in name and "." not in name and "backward" not in name
+]
 
 
 def _attention(*args: Any, **kwargs: Any) -> Tensor:
@@ -26,10 +37,46 @@ def _attention(*args: Any, **kwargs: Any) -> Tensor:
     return F.scaled_dot_product_attention(*args, **kwargs) if result is NotImplemented else result
 
 
+def _upsample(overload: Any, x: Tensor, sizes: Any, *rest: Any) -> Any:
+    """What the overload `vec` does in C++, where sizes cannot be symbolic."""
+    *align_corners, scales = rest
+    sizes = upsample_compute_output_size(x.shape, sizes, scales)  # type: ignore[no-untyped-call]
+    return overload(x, sizes, *align_corners, *(scales or ()))
+
+
+@contextmanager
+def _kernels_replaced(changes: dict[Any, Any]) -> Iterator[None]:
+    """PyTorch decomposes these in kernels of its Python dispatcher, which only tracing uses."""
+    before = {overload: dict(overload.py_kernels) for overload in changes}
+    try:
+        for overload, kernel in changes.items():
+            for key in _KEYS:
+                if overload.py_kernels.pop(key, None) and kernel:
+                    overload.py_kernels[key] = kernel
+            overload._dispatch_cache.clear()
+        yield
+    finally:
+        for overload, kernels in before.items():
+            overload.py_kernels.update(kernels)
+            overload._dispatch_cache.clear()
+
+
+def _has_symbolic_gradients(module: fx.GraphModule) -> bool:
+    values = (node.meta.get("example_value") for node in module.graph.nodes)
+    return any(
+        isinstance(x, Tensor) and x.requires_grad and x._has_symbolic_sizes_strides for x in values
+    )
+
+
 @contextmanager
 def keeping_operators_whole(module: fx.GraphModule) -> Iterator[None]:
     for node in module.graph.find_nodes(op="call_function", target=F.scaled_dot_product_attention):
         if node.args[4] if len(node.args) > 4 else node.kwargs.get("dropout_p"):
             node.target = _attention
     module.recompile()
-    yield
+    changes: dict[Any, Any] = {}
+    # The backwards of most upsamplings cannot be traced with symbolic sizes.
+    for each in () if _has_symbolic_gradients(module) else _UPSAMPLINGS:
+        changes |= {each.default: None, each.vec: functools.partial(_upsample, each.default)}
+    with _kernels_replaced(changes):
+        yield

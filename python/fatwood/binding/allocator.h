@@ -42,14 +42,19 @@ inline void will_fill(const at::TensorBase &tensor) {
         fw_will_fill(storage.data_ptr().get_context());
 }
 
+// Null if it is too small for the pool, or if that fails.
+inline c10::DataPtr allocate_pooled(size_t bytes) {
+    void *block = bytes >= smallest_pooled ? fw_alloc(bytes) : nullptr;
+    if (!block)
+        return {};
+    c10::profiledCPUMemoryReporter().New(block, bytes);
+    return {block, block, free_pooled, c10::Device(c10::DeviceType::CPU)};
+}
+
 struct PoolAllocator final : c10::Allocator {
     c10::DataPtr allocate(size_t bytes) override {
-        void *block =
-            bytes >= smallest_pooled && (pooling || lent_to_device) ? fw_alloc(bytes) : nullptr;
-        if (block) {
-            c10::profiledCPUMemoryReporter().New(block, bytes);
-            return {block, block, free_pooled, c10::Device(c10::DeviceType::CPU)};
-        }
+        if (c10::DataPtr block = allocate_pooled(pooling || lent_to_device ? bytes : 0))
+            return block;
         try {
             return previous->allocate(bytes);
         } catch (const c10::Error &) {

@@ -162,7 +162,7 @@ class GraphRun {
         static const c10::OperatorHandle op = find_operator("fatwood_graph::call");
         c10::Stack stack = {reinterpret_cast<int64_t>(&graph), section.call.id,
                             views_for(section.call), numbers_for(section.call)};
-        op.callBoxed(stack);
+        op.callBoxedForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd, stack);
         const c10::ArrayRef<c10::IValue> made = stack.back().toListRef();
         const std::span<const fw_graph_tensor> wanted = results_of(section);
         TORCH_CHECK(made.size() == wanted.size(), section.call.name, " has given ", made.size(),
@@ -171,18 +171,30 @@ class GraphRun {
             adopt(wanted[i], made[i].isNone() ? at::Tensor() : made[i].toTensor());
     }
 
+    // From the pool even without enable(), since fresh pages would cost more than most nodes.
+    static c10::DataPtr allocate_bytes(size_t bytes) {
+        c10::DataPtr block = allocate_pooled(bytes);
+        return block ? std::move(block) : c10::GetCPUAllocator()->allocate(bytes);
+    }
+
+    static at::Tensor make_buffer(size_t bytes) {
+        at::Tensor buffer = at::detail::make_tensor<c10::TensorImpl>(
+            c10::Storage({}, bytes, allocate_bytes(bytes), c10::GetCPUAllocator(), true),
+            c10::DispatchKeySet(c10::DispatchKey::CPU), c10::scalarTypeToTypeMeta(at::kByte));
+        buffer.unsafeGetTensorImpl()->set_sizes_contiguous({static_cast<int64_t>(bytes)});
+        return buffer;
+    }
+
     void run_kernels(size_t index) {
         const fw_graph_plan *own = plan->own.get();
         const auto number = static_cast<int32_t>(index);
         const fw_section &section = variant.sections()[index];
         for (const int32_t buffer : std::span(section.made, section.made_count)) {
-            hold(buffer, at::detail::empty_cpu({static_cast<int64_t>(fw_buffer_size(own, buffer))},
-                                               at::kByte));
+            hold(buffer, make_buffer(fw_buffer_size(own, buffer)));
             will_fill(buffers[buffer]);
         }
         const fw_runner threads = runner_for(fw_section_max_threads(own, number));
-        const c10::DataPtr workspace =
-            c10::GetCPUAllocator()->allocate(fw_section_workspace(own, number, &threads));
+        const c10::DataPtr workspace = allocate_bytes(fw_section_workspace(own, number, &threads));
         const bool timed = watching == Watch::profile && section.node_count == 1;
         const Profile::Clock::time_point start =
             timed ? Profile::Clock::now() : Profile::Clock::time_point();
@@ -299,19 +311,27 @@ inline void define_graph_operators() {
     static auto *library = new torch::Library(torch::Library::FRAGMENT, "fatwood_graph",
                                               std::nullopt, __FILE__, __LINE__);
     library->def("call(int graph, int id, Tensor[] tensors, int[] numbers) -> Tensor?[]");
-    library->def("writes_shared_memory(Tensor[] inputs, int[] written) -> bool",
-                 &writes_shared_memory);
-    library->def("start(int graph, Tensor[] inputs, int[] symbols) -> int",
-                 [](int64_t address, at::TensorList inputs, at::IntArrayRef symbols) -> int64_t {
-                     // NOLINTNEXTLINE(performance-no-int-to-ptr): Python holds it as an int.
-                     Graph &graph = *reinterpret_cast<Graph *>(address);
-                     std::shared_ptr<const GraphPlan> plan = graph.plan_for(symbols);
-                     if (!plan)
-                         return declined;
-                     pending = std::make_unique<GraphRun>(graph, std::move(plan), inputs);
-                     return pending->will_fold() ? will_fold : started;
-                 });
-    library->def("finish() -> (Tensor[], int[])", [] {
+    // A dispatch mode sees the host's calls, but not these.
+    const auto define = [](const std::string &schema, auto kernel) {
+        library->def(schema.c_str(), decltype(kernel)(kernel));
+        library->impl(schema.substr(0, schema.find('(')).c_str(), c10::DispatchKey::Python,
+                      std::move(kernel));
+    };
+    define("writes_shared_memory(Tensor[] inputs, int[] written) -> bool",
+           [](at::TensorList inputs, at::IntArrayRef written) {
+               return writes_shared_memory(inputs, written);
+           });
+    define("start(int graph, Tensor[] inputs, int[] symbols) -> int",
+           [](int64_t address, at::TensorList inputs, at::IntArrayRef symbols) -> int64_t {
+               // NOLINTNEXTLINE(performance-no-int-to-ptr): Python holds it as an int.
+               Graph &graph = *reinterpret_cast<Graph *>(address);
+               std::shared_ptr<const GraphPlan> plan = graph.plan_for(symbols);
+               if (!plan)
+                   return declined;
+               pending = std::make_unique<GraphRun>(graph, std::move(plan), inputs);
+               return pending->will_fold() ? will_fold : started;
+           });
+    define("finish() -> (Tensor[], int[])", [] {
         const std::unique_ptr<GraphRun> run = std::move(pending);
         TORCH_CHECK(run, "no graph has been started");
         return run->finish();
