@@ -24,7 +24,7 @@ $(CHECKS): WHEEL_OPTIONS := -Ccmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON -Cc
 
 C_FILES = $(shell find include src backends tests examples python -name '*.[ch]' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: $(CHECKS) demo example-backend check-device check-threads fuzz check-maths check-models format docs bench bench-cuda package system-packages clean
+.PHONY: $(CHECKS) demo example-backend check-device check-threads fuzz check-maths check-models check-architectures format docs bench bench-published bench-cuda package system-packages clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -93,6 +93,11 @@ check-models: EXTRAS := dev,pretrained
 check-models: package
 	$(BIN)/pytest -q tests/pretrained
 
+# Architectures from timm, torchvision and transformers, compiled, against eager mode.
+check-architectures: EXTRAS := dev,pretrained
+check-architectures: package
+	$(BIN)/pytest -q -n $(JOBS) tests/architectures
+
 lint: system-packages package
 	clang-format --dry-run --Werror $(C_FILES)
 	$(BIN)/ruff check .
@@ -115,6 +120,13 @@ bench: package
 	$(BIN)/python bench/numpy_sort.py
 	$(BIN)/python bench/models.py
 	$(BIN)/python bench/device.py
+
+# Published models beside ONNX Runtime, OpenVINO and llama.cpp, which takes minutes to install.
+bench-published: EXTRAS := dev,bench
+bench-published: package
+	$(BIN)/python bench/published.py inference --plot docs/published.png
+	$(BIN)/python bench/published.py training
+	$(BIN)/python bench/language.py
 
 bench-cuda: build-gcc package
 	$(BIN)/python bench/gpu.py

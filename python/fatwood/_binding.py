@@ -33,6 +33,7 @@ _SIGNATURES = {
     "adopt_graph": (ctypes.c_void_p, ctypes.c_void_p),
     "destroy_graph": (None, ctypes.c_void_p),
     "forget_weights": (None, ctypes.c_void_p, ctypes.c_void_p),
+    "compare": (ctypes.c_bool, ctypes.c_bool),
     "bind_own": (ctypes.c_char_p,),
     "remove_kernels": (None, ctypes.c_bool),
     "watch_forks": (None, ctypes.c_bool),
@@ -89,6 +90,10 @@ def watch(kind: str | None) -> str | None:
     if _loaded:
         _loaded.fatwood_watch(_WATCHES.index(kind))
     return before
+
+
+def watched() -> str | None:
+    return _watched
 
 
 def back_end_name() -> str | None:

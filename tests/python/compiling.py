@@ -25,7 +25,7 @@ def nodes(on_torch=False):
     return found
 
 
-def assert_alike(got, expected, tolerance=2e-5, strides=True):
+def assert_alike(got, expected, tolerance=2e-5, strides=True, floor=0):
     """A float may differ by a part of its own size and of its tensor's typical one."""
     for ours, eager in zip(tree_leaves(got), tree_leaves(expected), strict=True):
         if not isinstance(eager, torch.Tensor):
@@ -35,7 +35,7 @@ def assert_alike(got, expected, tolerance=2e-5, strides=True):
         if eager.is_floating_point():
             part = max(tolerance, 2 * torch.finfo(eager.dtype).eps)
             typical = eager.detach().double().nan_to_num(0, 0, 0).square().mean().sqrt()
-            bounds = {"rtol": part, "atol": part * typical.nan_to_num(0).item()}
+            bounds = {"rtol": part, "atol": part * typical.nan_to_num(0).item() + floor}
         torch.testing.assert_close(ours, eager, equal_nan=True, **bounds)
         if strides and eager.layout == torch.strided and eager.numel():
             moves = [axis for axis, size in enumerate(eager.shape) if size > 1]

@@ -252,7 +252,8 @@ def test_peak_memory_is_at_most_eager_modes():
     program = """
 import sys, torch, fatwood
 fatwood.enable()
-model = torch.nn.Sequential(*(m for _ in range(8) for m in (torch.nn.Linear(1024, 1024), torch.nn.GELU())))
+layers = (m for _ in range(8) for m in (torch.nn.Linear(1024, 1024), torch.nn.GELU()))
+model = torch.nn.Sequential(*layers)
 run = torch.compile(model, backend="fatwood") if sys.argv[1] == "compiled" else model
 x = torch.randn(1024, 1024)
 with torch.no_grad():

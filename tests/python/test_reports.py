@@ -23,6 +23,21 @@ torch.ones(999).double().erf(), torch.ones(1).var()
 print(__name__, sys.argv, [x.flatten()[0].item() for x in model.state_dict().values()])
 sys.exit(3)
 """
+COMPILED = """
+import torch
+torch.manual_seed(0)
+layers = torch.nn.Linear(40, 30), torch.nn.GELU(), torch.nn.Dropout(), torch.nn.BatchNorm1d(30)
+model = torch.compile(torch.nn.Sequential(*layers), backend="fatwood")
+for _ in range(2):
+    model(torch.randn(20, 40)).sin().sum().backward()
+@torch.compile(backend="fatwood")
+def update(x):
+    x.copy_(x.exp().sin())
+    return torch.linalg.det(x.float())
+half = (torch.rand(9, 9) * 3).bfloat16()
+update(half)
+print(layers[0].weight.grad.sum().item(), layers[3].running_var[0].item(), half[0], torch.rand(1))
+"""
 LOOP = """
 import signal, torch
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
@@ -91,6 +106,27 @@ def test_check_finds_the_worst_call_and_its_line(runs):
         assert rows[f"aten::{name}"]["calls"] == 3
         assert 0 < rows[f"aten::{name}"]["fatwood"]["error"] < 1e-4
     assert "aten::erf" not in rows
+
+
+def test_compiled_graphs_are_profiled_and_checked(tmp_path):
+    (tmp_path / "compiled.py").write_text(COMPILED)
+    plain = command("run", "compiled.py", cwd=tmp_path)
+    rows = {}
+    for kind in ("profile", "check"):
+        run = command(kind, "--json", "compiled.py", cwd=tmp_path)
+        assert (run.returncode, run.stdout) == (0, plain.stdout)
+        rows[kind] = {row["operator"]: row for row in report_of(run)["operators"]}
+    fused = next(row for name, row in rows["profile"].items() if name.startswith("graph::exp+sin"))
+    assert fused["calls"] == 1
+    assert fused["tier"] != "torch"
+    assert rows["profile"]["aten::_linalg_det"]["reason"] == "no kernel"
+    for name in ("graph::forward 1", "graph::backward 2"):
+        assert rows["check"][name]["calls"] == 2
+        assert 0 < rows["check"][name]["fatwood"]["error"] < 1e-5
+    halves = rows["check"]["graph::forward 3"]
+    assert halves["fatwood"]["error"] == pytest.approx(halves["stock"]["error"], rel=0.1)
+    assert halves["fatwood"]["error"] > 1e-3
+    assert halves["fatwood"]["line"].endswith("compiled.py:8")
 
 
 @pytest.mark.parametrize(

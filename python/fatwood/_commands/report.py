@@ -101,7 +101,7 @@ def _check() -> Report:
             "shapes": shapes.decode(),
             "line": _users_line(stack),
         }
-        operator = f"aten::{name.decode()}"
+        operator = name.decode()
         rows[operator] |= {
             "operator": operator,
             "calls": calls,

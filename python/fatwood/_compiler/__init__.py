@@ -9,6 +9,8 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._inductor import config as inductor_config
 
+from fatwood._binding import watched
+from fatwood._compiler.check import checking
 from fatwood._compiler.partition import Boxed, compile_graph
 from fatwood._compiler.whole import keeping_operators_whole
 from fatwood._library import default_tier
@@ -49,21 +51,28 @@ def backend(
     tensors = [place for place, value in enumerate(inputs) if isinstance(value, torch.Tensor)]
     written: list[int] = []
 
-    def compile_forward(graph: fx.GraphModule, _: Any, freezes: bool = False) -> Boxed:
+    def compile_forward(graph: fx.GraphModule, _: Any, trains: bool = True) -> Boxed:
         facts: Any = torch._guards.TracingContext.get().fw_metadata
         writes = [each.mutates_data or each.mutates_metadata for each in facts.input_info]
         # AOTAutograd may have merged inputs.
         if len(writes) != len(inputs):
             writes = [any(writes)] * len(inputs)
         written[:] = (index for index, place in enumerate(tensors) if writes[place])
-        return compile_graph(graph, facts.static_input_indices if freezes else (), donates=False)
+        frozen = facts.static_input_indices if freezing and not trains else ()
+        run = compile_graph(graph, frozen, donates=False)
+        shown = facts.num_forward_returns if trains else None
+        return checking(run, graph, "forward", shown) if watched() == "check" else run
+
+    def compile_backward(graph: fx.GraphModule, _: Any) -> Boxed:
+        run = compile_graph(graph, (), donates=True)
+        return checking(run, graph, "backward", None) if watched() == "check" else run
 
     # Without that setting, PyTorch drops a call that draws if nothing uses its numbers.
     with keeping_operators_whole(module), inductor_config.patch(fallback_random=True):
         compiled = aot_autograd(
             fw_compiler=compile_forward,
-            bw_compiler=lambda graph, _: compile_graph(graph, (), donates=True),
-            inference_compiler=lambda graph, _: compile_forward(graph, _, freezing),
+            bw_compiler=compile_backward,
+            inference_compiler=lambda graph, _: compile_forward(graph, _, trains=False),
             partition_fn=min_cut_rematerialization_partition,
             keep_inference_input_mutations=True,
         )(module, inputs)

@@ -60,7 +60,7 @@ def compile_graph(module: fx.GraphModule, frozen: Collection[int], donates: bool
     whole = split_module(module, module, parts.__getitem__, keep_original_order=True)
     for part in set(parts.values()):
         if part % 2 == 0:
-            setattr(whole, f"submod_{part}", _Part(whole.get_submodule(f"submod_{part}")))
+            setattr(whole, f"submod_{part}", _Part(getattr(whole, f"submod_{part}")))
 
     def run(args: list[Any]) -> Any:
         return whole(*args)

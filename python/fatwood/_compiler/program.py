@@ -50,6 +50,13 @@ def recording_runs() -> Iterator[list[Run]]:
         _thread.runs = before
 
 
+def written_arguments(module: fx.GraphModule) -> list[int]:
+    copies = module.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
+    targets = {copy.args[0] for copy in copies}
+    arguments = enumerate(module.graph.find_nodes(op="placeholder"))
+    return [place for place, node in arguments if node in targets]
+
+
 def _forget(program: "weakref.ref[Program]", storage: int) -> None:
     if alive := program():
         _binding.fatwood_forget_weights(alive.address, storage)
@@ -66,7 +73,7 @@ class Program:
         self.module, self.frozen, self._donates = module, frozen, donates
         self.recorded_runs = 0
         self._boxed_call = True  # It takes a list, which it may empty.
-        self.translation = Translation(module, frozen, donates, growing or {})
+        self.translation: Translation = Translation(module, frozen, donates, growing or {})
         self.address: int = _binding.fatwood_adopt_graph(self.translation.builder.graph)
         weakref.finalize(self, _binding.fatwood_destroy_graph, self.address).atexit = False
         self.translation.translate()
@@ -110,11 +117,8 @@ class Program:
 
     def _raise_as_eager(self, args: Sequence[Any]) -> None:
         """PyTorch has its own words for a bad index. It gets copies of what the graph writes."""
-        copies = list(args)
-        for place, node in enumerate(self.module.graph.find_nodes(op="placeholder")):
-            if any(user.target is torch.ops.aten.copy_.default for user in node.users):
-                copies[place] = args[place].clone()
-        self.module(*copies)
+        written = written_arguments(self.module)
+        self.module(*(x.clone() if place in written else x for place, x in enumerate(args)))
 
     def __call__(self, args: list[Any]) -> Any:
         if not self.start(args):

@@ -47,6 +47,10 @@ class Growth(NamedTuple):
     output: int
 
 
+def _name(overload: Any) -> str:
+    return str(overload.name())
+
+
 def _is_plain(value: Any) -> bool:
     if not isinstance(value, torch.Tensor):
         return value is None
@@ -84,7 +88,7 @@ def is_translatable(node: fx.Node, may_write: bool) -> bool:
         return not (isinstance(target, OpOverload) and _has_effects(target))
     if not isinstance(target, OpOverload):
         return target is operator.getitem or "val" in node.meta
-    if "as_strided" in target.name():
+    if "as_strided" in _name(target):
         # It may reach any part of a storage, so that must be just the tensor.
         source: Any = node.args[0]
         return (
@@ -151,7 +155,7 @@ class Translation:
         self.symbols: list[Source] = []
         self.tensor_arguments: list[int] = []
         self.attributes: list[torch.Tensor] = []  # They follow the tensors among the arguments.
-        # For each output: 0 and a tensor's place, 1 and an int's, 2 and an argument's, or 3 and itself.
+        # An output is 0 and a tensor's place, 1 and an int's, 2 and an argument's, or 3 and itself.
         self.outputs: list[tuple[int, Any]] = []
         self.builder = Builder(self._find_symbol)
         self._module, self._traits = module, Trait.DONATED if donates else Trait.NONE
@@ -204,8 +208,11 @@ class Translation:
         view, axis = self._new(node.meta["val"], Trait.GROWS), self._growing[place].axis
         # All such inputs have one capacity.
         self._sources.setdefault(_CAPACITY, Source(place, "size", axis))
-        sizes = [size.node.expr if isinstance(size, torch.SymInt) else size for size in view.sizes]
-        whole = view.reshaped([*sizes[:axis], _CAPACITY, *sizes[axis + 1 :]])
+        sizes: list[Any] = [
+            size.node.expr if isinstance(size, torch.SymInt) else size for size in view.sizes
+        ]
+        sizes[axis] = _CAPACITY
+        whole = view.reshaped(sizes)
         self._values[node] = replace(view, strides=whole.strides)
         return whole
 
@@ -263,7 +270,7 @@ class Translation:
             return first
         results = tree_map_only(torch.Tensor, self._new, fake)
         flat = [] if fake is None else tree_leaves(results)
-        if isinstance(target, OpOverload) and (inner := builder.item_operator(target.name())):
+        if isinstance(target, OpOverload) and (inner := builder.item_operator(_name(target))):
             self._add_items(target, inner, self._look_up(_arguments(node)), flat)
         elif len(kernels := self._find_kernels(node, flat)) > 1:
             self._add_kernels(target, kernels)
@@ -282,7 +289,7 @@ class Translation:
         args = list(self._look_up(_arguments(node)))
         if args and target._schema.arguments[-1].name == "generator" and args[-1] is None:
             args[-1] = builder.GENERATOR
-        if rule := RULES.get(target.name()):
+        if rule := RULES.get(_name(target)):
 
             def part(view: Any, *place: Any) -> View:
                 fake = node.meta["val"]
@@ -290,7 +297,7 @@ class Translation:
                     return self._view(results[0].buffer, view(fake, *place))  # type: ignore[union-attr]
 
             return rule(Site(results, part, self.builder.buffer), *args)
-        return [Kernel(target.name(), args, results)] if target.name() in _KERNELS else []
+        return [Kernel(_name(target), args, results)] if _name(target) in _KERNELS else []
 
     def _add_items(self, target: Any, inner: str, args: list[Any], results: list[View]) -> None:
         """An operator on lists is a call for each item, so that those fuse."""

@@ -220,6 +220,8 @@ FW_API void fatwood_watch(fatwood::Watch watch) {
         fatwood::Profile::start();
 }
 
+FW_API bool fatwood_compare(bool on) { return fatwood::Check::compare(on); }
+
 FW_API void fatwood_report_profile(fatwood::Profile::Report *each) {
     fatwood::Profile::report(each);
 }

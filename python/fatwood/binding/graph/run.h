@@ -4,6 +4,7 @@
 // tensor after its last use.
 #pragma once
 
+#include "../observe/check.h"
 #include "../observe/profile.h"
 #include "graph.h"
 
@@ -331,6 +332,8 @@ inline void define_graph_operators() {
                pending = std::make_unique<GraphRun>(graph, std::move(plan), inputs);
                return pending->will_fold() ? will_fold : started;
            });
+    define("compare(str name, Tensor[] given, Tensor[] ours, Tensor[] stock, Tensor[] exact) -> ()",
+           &Check::record_graph);
     define("finish() -> (Tensor[], int[])", [] {
         const std::unique_ptr<GraphRun> run = std::move(pending);
         TORCH_CHECK(run, "no graph has been started");

@@ -50,7 +50,22 @@ class Check {
         if (wide)
             aside([&] { exact = run_stock(*wide); });
         if (exact || stock)
-            aside([&] { record(overload, given, ours, stock, exact ? *exact : *stock); });
+            aside([&] {
+                record(c10::str("aten::", overload.name), given, ours, stock,
+                       exact ? *exact : *stock);
+            });
+    }
+
+    // Sets whether this thread's calls go straight to stock, and returns what that was.
+    static bool compare(bool on) { return std::exchange(comparing, on); }
+
+    // Python runs a compiled graph on stock, and gives no results if that fails.
+    static void record_graph(std::string_view name, at::TensorList given, at::TensorList ours,
+                             at::TensorList stock, at::TensorList exact) {
+        if (!stock.empty() || !exact.empty())
+            record(std::string(name), {given}, ours.vec(),
+                   stock.empty() ? std::nullopt : std::optional(stock.vec()),
+                   (exact.empty() ? stock : exact).vec());
     }
 
     static void report(Report *each) {
@@ -58,7 +73,7 @@ class Check {
         for (const auto &[name, record] : get().records)
             for (const Worst &worst : record.worst)
                 if (worst.error >= 0)
-                    each(name, record.calls, &worst != record.worst.data(), worst.error,
+                    each(name.c_str(), record.calls, &worst != record.worst.data(), worst.error,
                          worst.shapes.c_str(), worst.stack.c_str());
     }
 
@@ -172,7 +187,7 @@ class Check {
         return count > MOST_SHOWN ? text + ", ..." : text;
     }
 
-    static void record(const Overload &overload, const c10::Stack &given, const Tensors &ours,
+    static void record(const std::string &name, const c10::Stack &given, const Tensors &ours,
                        const std::optional<Tensors> &stock, const Tensors &exact) {
         std::array<double, 2> errors = {0, stock ? 0. : -1.};
         for (size_t i = 0; i < std::min(ours.size(), exact.size()); i++) {
@@ -180,7 +195,7 @@ class Check {
             errors[1] = stock ? std::max(errors[1], error_of(stock->at(i), exact[i])) : -1;
         }
         std::unique_lock lock(get().mutex);
-        Record &record = get().records[overload.name];
+        Record &record = get().records[name];
         record.calls++;
         if (errors[0] <= record.worst[0].error && errors[1] <= record.worst[1].error)
             return;
@@ -195,7 +210,7 @@ class Check {
 
     static inline thread_local bool comparing = false;
     std::mutex mutex;
-    std::map<const char *, Record> records;
+    std::map<std::string, Record> records;
 };
 
 } // namespace fatwood
