@@ -14,6 +14,8 @@ typedef struct fw_fusion {
     const fw_view *operands;
     int operand_count;
 
+    bool needs_one_result; // Nothing reads the second. Max pooling heeds it.
+
     const fw_view *packed; // Bytes. It may be NULL.
     bool only_packs;       // The call writes those, and not its result.
     // The driver sets these if it packs.

@@ -41,6 +41,7 @@ static void detect_processor(void) {
                                 __builtin_cpu_supports("avx512dq") &&
                                 __builtin_cpu_supports("avx512vl");
 #endif
+    processor.adds_apart = __builtin_cpu_is("amd");
     processor.is_intel = __builtin_cpu_is("intel");
     processor.multiplies_bfloat16 |= __builtin_cpu_supports("avx512bf16") != 0;
     // With AVX512-FP16 alone, oneDNN widens float16 as we do.

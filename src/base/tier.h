@@ -79,7 +79,8 @@
 typedef struct {
     bool is_intel;
     bool multiplies_bfloat16, multiplies_float16; // It has instructions for them.
-    bool has_matrix_unit;                         // AMX.
+    bool adds_apart; // Its widest vectors have adders of their own, beside the multiply-adders.
+    bool has_matrix_unit;   // AMX.
     unsigned onednn_dtypes; // A bit for each half dtype that oneDNN convolves on it.
     int64_t l2_bytes; // Of one core, or 0 if the system does not say. No bit may depend on it.
 } fw_processor;

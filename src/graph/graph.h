@@ -20,7 +20,7 @@ typedef struct fw_use {
 typedef struct {
     unsigned traits;
     bool constant;
-    bool moved;   // A pass has put its channels last.
+    bool moved;   // A pass has chosen its layout.
     fw_use *uses; // In no order.
 } fw_graph_memory;
 

@@ -6,7 +6,7 @@ enum { FEWEST_CHANNELS = 8 }; // Fewer would leave most lanes idle if they lay l
 // Those that are about as quick in either layout, and quickest if it does not change.
 static bool follows_its_input(const fw_graph_node *node) {
     static const char *const names[] = {"pool", "upsample", "_pad", "batch_norm", "group_norm"};
-    bool follows = node->formula || fw_calls(node, "cat");
+    bool follows = fw_calls(node, "cat") || fw_is_copy(node);
     for (size_t i = 0; i < FW_COUNT(names); i++)
         follows |= strstr(node->overload->name, names[i]) != NULL;
     return follows;
@@ -29,17 +29,44 @@ static bool prefers_channels_last(fw_graph *graph, const fw_graph_node *node,
     return false;
 }
 
+static bool can_move(const fw_graph *graph, int buffer) {
+    return fw_writer_of(graph, buffer) && !fw_is_exposed(graph, buffer);
+}
+
+// Whether it has a layout that a kernel wanted, and has no gaps or repeats.
+static bool sets_layout(fw_graph *graph, const fw_graph_tensor *input,
+                        const fw_graph_tensor *result) {
+    const fw_use *writer = fw_writer_of(graph, input->buffer);
+    return writer && (graph->buffers[input->buffer].moved || fw_is_linear(writer->node)) &&
+           fw_same_sizes(graph, input, result) && fw_is_dense(graph, input);
+}
+
+// PyTorch lays a result out like the first input. Like a product's, it can be an epilogue.
+static void follow_input(fw_graph *graph, const fw_graph_node *formula) {
+    const fw_graph_tensor result = fw_result_use(formula)->tensor;
+    for (const fw_use *use = formula->uses; !use->writes && can_move(graph, result.buffer); use++) {
+        if (!sets_layout(graph, &use->tensor, &result) || !fw_is_dense(graph, &result))
+            continue;
+        fw_graph_tensor moved = result;
+        memcpy(moved.strides, use->tensor.strides, sizeof moved.strides);
+        graph->buffers[result.buffer].moved = fw_relocate(graph, result, &moved);
+        return;
+    }
+}
+
 // Convolutions are quickest with the channels last, and so is what lies between them.
 void fw_choose_layouts(fw_graph *graph) {
     FW_EACH_NODE (node, graph) {
+        // A copy is there for the sake of its layout.
+        if (node->formula && !node->constant && !fw_is_copy(node))
+            follow_input(graph, node);
         const fw_graph_tensor *first = &fw_result_use(node)->tensor;
         if (!node->overload || node->constant || first->rank < 3 || first->rank > 5 ||
             !prefers_channels_last(graph, node, first))
             continue;
         FW_EACH_TENSOR (use, node) {
             fw_graph_tensor moved = use->tensor;
-            if (!use->writes || moved.rank != first->rank || !fw_writer_of(graph, moved.buffer) ||
-                fw_is_exposed(graph, moved.buffer))
+            if (!use->writes || moved.rank != first->rank || !can_move(graph, moved.buffer))
                 continue;
             fw_lay_out(graph, &moved, true);
             graph->buffers[moved.buffer].moved = fw_relocate(graph, use->tensor, &moved);
@@ -61,9 +88,7 @@ static bool append_in_place(fw_graph *graph, fw_graph_node *cat) {
     if (cat->call.input_count != 2 || start.dtype != result.dtype ||
         fw_is_exposed(graph, result.buffer) || !fw_relocate(graph, result, &whole))
         return false;
-    fw_graph_node *copy = fw_insert_call(graph, cat, FW_INTERNAL "copy",
-                                         FW_LIST(fw_graph_arg, FW_TENSOR_ARG, FW_TENSOR_ARG),
-                                         FW_LIST(fw_graph_tensor, end, rest, end));
+    fw_graph_node *copy = fw_insert_copy(graph, cat, &end, &rest);
     if (copy)
         copy->label = "append";
     fw_remove_node(graph, cat);

@@ -148,7 +148,9 @@ static fw_status lower_call(const lowering *self, const fw_graph_node *node, fw_
         views[inputs].origin.source = fw_result_use(each)->tensor.buffer;
     fusion->only_packs = node->packing == FW_PACKS_WEIGHTS;
     fusion->packed = node->packing ? &views[inputs - !fusion->only_packs] : NULL;
-    (*inner)->fusion = fusion->chain || fusion->packed ? fusion : NULL;
+    fusion->needs_one_result =
+        node->uses[node->call.tensor_count - 1].tensor.buffer == FW_UNREAD_BUFFER;
+    (*inner)->fusion = fusion->chain || fusion->packed || fusion->needs_one_result ? fusion : NULL;
     return fusion->only_packs ? fw_finish_inner(*inner, &views[inputs - 1])
                               : finish_call(self, *inner, &views[inputs]);
 }
@@ -400,4 +402,11 @@ fw_graph_node *fw_insert_call(fw_graph *graph, fw_graph_node *place, const char 
     else if (graph->status == FW_OK)
         graph->status = FW_ERROR_INTERNAL;
     return node;
+}
+
+fw_graph_node *fw_insert_copy(fw_graph *graph, fw_graph_node *place, const fw_graph_tensor *to,
+                              const fw_graph_tensor *from) {
+    return fw_insert_call(graph, place, FW_INTERNAL "copy",
+                          FW_LIST(fw_graph_arg, FW_TENSOR_ARG, FW_TENSOR_ARG),
+                          FW_LIST(fw_graph_tensor, *to, *from, *to));
 }

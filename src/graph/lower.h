@@ -31,5 +31,8 @@ fw_graph_node *fw_insert_call(fw_graph *graph, fw_graph_node *place, const char 
                               const fw_graph_arg *args, int arg_count,
                               const fw_graph_tensor *tensors, int tensor_count);
 
+fw_graph_node *fw_insert_copy(fw_graph *graph, fw_graph_node *place, const fw_graph_tensor *to,
+                              const fw_graph_tensor *from);
+
 // Whether a member's result is needed outside its group.
 bool fw_is_stored(const fw_graph *graph, const fw_use *result);

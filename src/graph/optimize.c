@@ -26,8 +26,9 @@ static fw_status optimize(fw_graph_variant *variant, const fw_graph *from, const
     static void (*const passes[])(fw_graph *) = {
         fw_remove_dead_nodes, fw_remove_copies,      fw_recognise_patterns, fw_remove_dead_nodes,
         fw_find_constants,    fw_expand_batch_norms, fw_remove_dead_nodes,  fw_find_constants,
-        fw_choose_layouts,    fw_remove_copies,      fw_grow_in_place,      fw_fuse_formulas,
-        fw_fuse_epilogues,    fw_fuse_prologues,     fw_pack_weights_once,  fw_order_nodes};
+        fw_choose_layouts,    fw_multiply_pixels,    fw_remove_copies,      fw_grow_in_place,
+        fw_fuse_formulas,     fw_fuse_epilogues,     fw_fuse_prologues,     fw_pack_weights_once,
+        fw_order_nodes};
     fw_graph *graph = &variant->graph;
     fw_copy_graph_tables(graph, from, symbols);
     graph->options = &variant->options;

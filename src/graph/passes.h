@@ -19,6 +19,9 @@ void fw_expand_batch_norms(fw_graph *graph);
 void fw_choose_layouts(fw_graph *graph);
 void fw_grow_in_place(fw_graph *graph);
 
+// pixels.c
+void fw_multiply_pixels(fw_graph *graph);
+
 // fusion.c
 void fw_fuse_formulas(fw_graph *graph);
 void fw_fuse_epilogues(fw_graph *graph);

@@ -115,6 +115,15 @@ static bool find_dense_order(fw_exprs *exprs, const fw_graph_tensor *tensor, den
     return true;
 }
 
+bool fw_is_dense(fw_graph *graph, const fw_graph_tensor *tensor) {
+    dense_order order;
+    for (int axis = 0; axis < tensor->rank; axis++)
+        if (tensor->strides[axis] == FW_ZERO &&
+            !fw_same(&graph->exprs, tensor->sizes[axis], FW_ONE))
+            return false;
+    return find_dense_order(&graph->exprs, tensor, &order);
+}
+
 // As in a reshape, the two views' axes are taken in runs of equal length. `tensor` must have one
 // stride through each run.
 bool fw_reindex(fw_graph *graph, fw_graph_tensor *tensor, const fw_graph_tensor *from,

@@ -31,6 +31,9 @@ void fw_broadcast_to(fw_graph *graph, fw_graph_tensor *tensor, const fw_graph_te
 // Whether it has no gaps, and is row-major or has its axis 1 last.
 bool fw_lies_densely(fw_graph *graph, const fw_graph_tensor *tensor, bool channels_last);
 
+// The same, in any order of the axes and with no repeats.
+bool fw_is_dense(fw_graph *graph, const fw_graph_tensor *tensor);
+
 // Gives it dense strides: row-major, or with its axis 1 last.
 void fw_lay_out(fw_graph *graph, fw_graph_tensor *tensor, bool channels_last);
 

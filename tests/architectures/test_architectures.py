@@ -132,7 +132,8 @@ def test_training(case):
     for own, run in ((model, torch.compile(model, backend="fatwood")), (twin, twin)):
         result = result_of(run, batches[0])
         (result * torch.randn(result.shape)).sum().backward()
-        gradients = [x.grad.flatten() for x in own.parameters() if x.grad is not None]
+        # PyTorch gives a compiled graph zeros for an output that is not used.
+        gradients = [(0 * x if x.grad is None else x.grad).flatten() for x in own.parameters()]
         outcomes.append((result, torch.cat(gradients)))
     assert_near(outcomes[0][0], outcomes[1][0], 1e-3)
     # An activation near 0 may fall on the other side of a ReLU.

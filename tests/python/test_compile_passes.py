@@ -58,7 +58,15 @@ def test_a_chain_is_the_prologue_of_a_reduction(reduce, dtype):
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize(
     ("rows", "depth", "columns"),
-    [(1, 64, 80), (7, 300, 33), (130, 40, 200), (6, 20000, 5), (500, 9, 1)],
+    [
+        (1, 64, 80),
+        (7, 300, 33),
+        (130, 40, 200),
+        (6, 20000, 5),
+        (500, 9, 1),
+        (301, 800, 150),
+        (6, 30000, 97),
+    ],
 )
 def test_an_activation_and_a_residual_are_an_epilogue(rows, depth, columns, dtype, freezing):
     layer = nn.Linear(depth, columns, dtype=dtype)
@@ -113,6 +121,65 @@ def test_an_infinity_stays_in_its_window_with_packed_weights():
     model = nn.Sequential(nn.Conv2d(64, 64, 3, padding=1), batch_norm(64))
     with torch.no_grad():
         assert torch.equal(compile_afresh(model, True)(x).isfinite(), model(x).isfinite())
+
+
+def test_packed_products_give_the_same_bits_on_any_threads_and_in_any_company():
+    layer, x = nn.Linear(500, 260), torch.randn(300, 500)
+    x[7, 3], x[90], x[91, 0] = 1e7, 0, math.nan
+    compiled, results, threads = compile_afresh(layer, True), [], torch.get_num_threads()
+    with torch.no_grad():
+        for count in (1, 3, threads):
+            torch.set_num_threads(count)
+            results.append(compiled(x))
+        results.append(torch.cat([compiled(part) for part in x.split(100)]))
+        assert_alike(results[0][8:], layer(x)[8:])
+    for result in results:
+        torch.testing.assert_close(result, results[0], rtol=0, atol=0, equal_nan=True)
+    assert torch.equal(results[0][90], layer.bias)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(("rank", "stride"), [(1, 1), (2, 2), (2, (1, 3)), (3, 2)])
+def test_a_1x1_convolution_is_a_product_that_packs_at_any_size(rank, stride, dynamic):
+    layer = getattr(nn, f"Conv{rank}d")
+    model = nn.Sequential(layer(4, 100, 3), layer(100, 120, 1, stride), nn.ReLU(), layer(120, 9, 3))
+    compiled = compile_afresh(model, True, dynamic=dynamic)
+    with torch.no_grad():
+        for side in (12, 15):
+            x = torch.randn(2, 4, *[side] * rank)
+            assert_alike(compiled(x), model(x))
+    assert nodes()["convolution+relu"] == 2
+    assert nodes()["pack"] >= 1
+
+
+def test_a_residual_takes_the_layout_of_its_product():
+    layers = [nn.Linear(24, 24) for _ in range(3)]
+
+    def function(x):
+        x = x.mT
+        for layer in layers:
+            x = x + layer(F.layer_norm(x, (24,)))
+        return F.layer_norm(x, (24,))
+
+    # The first reads its input transposed, which an epilogue cannot.
+    assert check(function, torch.randn(1, 24, 30))["addmm+add"] == len(layers) - 1
+
+
+def test_attention_reads_its_heads_where_they_lie():
+    def attend(x):
+        heads = (part.transpose(1, 2).contiguous() for part in x.unbind())
+        return F.scaled_dot_product_attention(*heads)
+
+    assert sum(check(attend, torch.randn(3, 2, 20, 4, 16)).values()) == 1
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int32])
+@pytest.mark.parametrize("shape", [(2, 3, 9, 70), (1, 40, 33, 31), (3, 1, 40, 40)])
+def test_max_pooling_needs_no_room_for_unused_indices(shape, dtype, layout):
+    x = (torch.rand(shape) * 200).to(dtype).contiguous(memory_format=layout)
+    for window in ((2,), (3, 2, 1), (3, 1, 1), (shape[2:],)):
+        assert check(lambda x, window=window: F.max_pool2d(x, *window), x, tolerance=0)
 
 
 def rms_norm(x, weight):

@@ -104,7 +104,8 @@ static fw_status add_fused(fw_plan *plan, fw_matmul *problem) {
     }
     if (fusion->packed)
         views[inputs - 1] = *fusion->packed;
-    problem->each.prepacked = problem->each.streams_right = fusion->packed;
+    problem->each.prepacked = problem->each.streams_right = problem->each.takes_triples =
+        fusion->packed;
     problem->epilogue = fw_take_epilogue(fusion, views, &inputs);
     problem->tensors[FW_RESULT] = inputs;
     fw_take_view(&views[inputs], plan, plan->input_count);

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "aten/arguments.h"
-#include "aten/lowering.h"
+#include "aten/fusion.h"
 #include "base/layout.h"
 #include "engines/resample/resample.h"
 #include "engines/window/window.h"
@@ -165,6 +165,13 @@ static fw_status infer_max(fw_plan *plan, const fw_arg *args) {
 }
 
 static fw_status lower_max(fw_plan *plan) {
+    if (plan->fusion && plan->fusion->needs_one_result) {
+        fw_view views[2];
+        for (int i = 0; i < 2; i++)
+            fw_take_view(&views[i], plan, i);
+        return fw_add_node_on(plan,
+                              &(fw_node_request){fw_schedule_max, plan->state, views, NULL, 1, 1});
+    }
     return fw_add_node(plan, kind_of(plan)->backward ? fw_schedule_max_backward : fw_schedule_max,
                        plan->state);
 }

@@ -33,7 +33,7 @@ typedef struct {
     int64_t period,
         spacing;   // Along W: the taps, and the grid's positions, between those of a window.
     int64_t slide; // The stride that the kernels take.
-    bool prefetches;
+    bool prefetches, steps_back;
     int64_t first_taps;     // Those below it are the first of a phase of the result.
     fw_boxes boxes;         // Of the grid.
     int64_t groups, blocks; // In a block, and the number of those.
@@ -156,6 +156,9 @@ static operands start_block(const schedule *self, char *const *data, char *works
                        (fw_range){own.written.begin[axis], own.written.sizes[axis]},
                        layer->result.volume.sizes[axis]);
     }
+    const int64_t vectors = own.row.vectors * layer->lanes;
+    own.row.last =
+        ((self->steps_back ? block->groups.count : vectors) - layer->lanes) * layer->size;
     own.source =
         fw_stage_region_in(layer, &self->source, workspace, &layer->source, data, &own.read);
     return own;
@@ -163,7 +166,7 @@ static operands start_block(const schedule *self, char *const *data, char *works
 
 // Lanes that are computed and dropped should not be slow denormals.
 static void clear_padding(const schedule *self, char *workspace) {
-    if (self->common.layer.groups % self->common.layer.lanes)
+    if (self->common.layer.groups % self->common.layer.lanes && !self->steps_back)
         memset(workspace, 0, (size_t)self->at.bias);
 }
 
@@ -226,8 +229,20 @@ static void correlate_blocks(const fw_job *job, char *const *data, fw_tasks *tas
     }
 }
 
+// The last vector can step back over the one before, if one block has all the groups and kernels do
+// not add to the results that they find.
+static bool can_step_back(const fw_layer *layer) {
+    const fw_filter_axis *filter = &layer->axes[FW_AXIS_W];
+    return !layer->for_gradient && !layer->transposed && layer->groups > layer->lanes &&
+           filter->taps <= FW_MOST_ROW_TAPS && filter->stride <= 2 && filter->dilation == 1 &&
+           filter->taps > filter->stride &&
+           layer->groups * layer->taps * layer->size <= WEIGHT_BYTES;
+}
+
 static bool lies_in_vectors(const fw_layer *layer, const fw_layer_tensor *tensor) {
-    return fw_has_vectors_along(layer, tensor, FW_AXIS_C) && layer->groups % layer->lanes == 0;
+    return fw_has_vectors_along(layer, tensor, FW_AXIS_C) &&
+           (layer->groups % layer->lanes == 0 ||
+            (can_step_back(layer) && fw_has_vectors_along(layer, &layer->source, FW_AXIS_C)));
 }
 
 // Whether the kernels take the stride along W as it is.
@@ -311,7 +326,8 @@ static void size_blocks(schedule *self, int workers) {
         fw_has_channels_last(&layer->source.volume)
             ? WEIGHT_BYTES / layer->size / layer->taps
             : fw_min(elements / (fw_count_pixels(grid) / grid[FW_AXIS_N]), STAGED_GROUPS);
-    self->groups = fw_even_block(layer->groups, groups, line);
+    self->steps_back = in_place && layer->groups % layer->lanes;
+    self->groups = self->steps_back ? layer->groups : fw_even_block(layer->groups, groups, line);
     const int64_t pixels = in_place ? UNSTAGED_PIXELS : fw_max(elements / self->groups, 1);
     while (fw_count_pixels(self->boxes.largest) > pixels && fw_shrink_boxes(&self->boxes)) {
     }
@@ -324,7 +340,7 @@ static void size_blocks(schedule *self, int workers) {
         const bool by_boxes = !layer->for_gradient && (in_place || self->groups <= line);
         cuts = !fw_shares_evenly(parts * fw_ceil_div(layer->groups, self->groups), workers) &&
                ((by_boxes && fw_shrink_boxes(&self->boxes)) ||
-                fw_shrink_block(layer->groups, &self->groups, line));
+                (!self->steps_back && fw_shrink_block(layer->groups, &self->groups, line)));
     }
 }
 

@@ -15,7 +15,7 @@ typedef struct {
     int64_t line_count;
     int64_t count, first, size;
     int64_t source_step, result_step, tap_step;
-    int64_t vectors; // Of channels.
+    int64_t vectors, last; // Of channels, and the offset of the last, which may overlap another.
     // The processor's prefetchers do not follow the order of a tile. So the lines from the offset
     // `fresh` on, which the row before has not read, are fetched in order, so far ahead.
     // That is for pixels that lie side by side.

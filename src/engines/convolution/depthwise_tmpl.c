@@ -92,9 +92,9 @@ FW_INLINE void run_row(window own, const fw_depthwise_row *given) {
         char *result = row.result + i * row.result_step;
         const bool whole = present.pixels == all.pixels && count == TILE && LANES > 1;
         for (int64_t at = 0; whole && at < bytes; at += sizeof(real))
-            run_tile(own, all, &row, source, result, at);
+            run_tile(own, all, &row, source, result, fw_min(at, row.last));
         for (int64_t at = 0; !whole && at < bytes; at += sizeof(real))
-            run_tile(own, present, &row, source, result, at);
+            run_tile(own, present, &row, source, result, fw_min(at, row.last));
     }
 }
 

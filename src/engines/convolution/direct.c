@@ -105,10 +105,13 @@ static fw_prefetch next_weights(const fw_direct *self, const fw_direct_worker *w
         return (fw_prefetch){.rows = 0};
     if (!self->prepacked)
         return fw_weights_of_block(self->layer, worker->data, &block);
+    // Kernels fetch four rows at once, so a lone panel is cut in as many.
+    const int64_t panels = fw_ceil_div(block.outputs.count, self->weights.width),
+                  rows = panels > 1 ? panels : 4,
+                  bytes = block.inputs.count * self->weights.input * panels / rows;
     return (fw_prefetch){worker->data[self->layer->packed] +
                              fw_weight_offset(&self->weights, &block),
-                         self->weights.panel, fw_ceil_div(block.outputs.count, self->weights.width),
-                         .bytes = block.inputs.count * self->weights.input};
+                         panels > 1 ? self->weights.panel : bytes, rows, .bytes = bytes};
 }
 
 static void fill_gaps(const fw_direct *self, fw_direct_worker *worker, fw_volume sums,
@@ -175,6 +178,7 @@ static fw_region convolve_block(const fw_direct *self, fw_direct_worker *worker,
         product.b = provide_weights(self, worker, &block);
         fw_prefetch next = next_weights(self, worker, block);
         product.next = &next;
+        product.hurries = self->prepacked;
         for (const fw_phase_taps *phase = self->phases; phase < self->phases + self->phase_count;
              phase++) {
             product.to = sums.data + phase->offset;

@@ -79,9 +79,10 @@ double fw_estimate_direct(const fw_layer *layer, fw_convolution_algorithm algori
                  pairing = layer->bfloat16 ? padded_to(layer->inputs, 2) / 2 : 1,
                  writing = 2 * fw_cycles.copying * padding +
                            (fw_has_channels_last(result) ? 0 : fw_cycles.transposing);
-    return arithmetic * padding * slowness * pairing +
+    const double packing = layer->packed == FW_NO_TENSOR ? weights * fw_cycles.packing : 0;
+    return fw_while_streaming(layer, arithmetic * padding * slowness * pairing, weights) +
            (double)fw_count_of(layer->source.volume.sizes) * fw_cycles.copying +
-           (double)fw_count_of(result->sizes) * writing + weights * fw_cycles.packing;
+           (double)fw_count_of(result->sizes) * writing + packing;
 }
 
 double fw_size_staged_source(fw_direct *self, int64_t *sizes) {

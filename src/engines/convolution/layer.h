@@ -3,6 +3,7 @@
 // It maps a source to a result. The weights' gradient reads both, with the wide one as the source.
 #pragma once
 
+#include <math.h>
 #include <string.h>
 
 #include "engines/convolution/boxes.h"
@@ -40,8 +41,14 @@ typedef struct {
 
 // Rough times for the estimates: of a vector's multiply-add, and of moving an element.
 static const struct {
-    double multiplying, copying, transposing, packing, gathering;
-} fw_cycles = {0.5, 0.12, 0.35, 0.7, 2};
+    double multiplying, copying, transposing, packing, gathering, streaming;
+} fw_cycles = {0.5, 0.12, 0.35, 0.7, 2, 0.8};
+
+// Packed weights come from memory while the arithmetic goes on.
+static inline double fw_while_streaming(const fw_layer *layer, double arithmetic, double weights) {
+    const double streaming = layer->packed == FW_NO_TENSOR ? 0 : weights * fw_cycles.streaming;
+    return fmax(arithmetic, streaming) + fmin(arithmetic, streaming) / 4;
+}
 
 // It drops taps that only ever meet padding and axes that have one position, and merges those along
 // which a layer is 1x1.

@@ -96,7 +96,8 @@ static double estimate(const fw_winograd *self) {
                  vectors =
                      tiles * (inputs * reads + outputs * writes) + weights * 0.75 * depth * outputs,
                  parts = tiles * (double)(self->source_parts + self->result_parts),
-                 group = positions * (products * fw_cycles.multiplying +
+                 group = positions * (fw_while_streaming(layer, products * fw_cycles.multiplying,
+                                                         depth * outputs * (double)layer->lanes) +
                                       vectors * (sweeps + 0.5) * sweeping) +
                          parts * (positions * sweeps * starting_lines + starting_tile);
     return margin * ((double)layer->groups * group + overlap * reads * moving(&layer->source) +

@@ -304,6 +304,7 @@ void fw_multiply_positions(const fw_winograd *self, fw_position_products product
         next = (fw_prefetch){product->b + products.b_step, products.b_step / 4, 4,
                              products.b_step / 4, 0};
         product->next = given ? given : &next;
+        product->hurries = !given && self->layer->packed != FW_NO_TENSOR;
         self->layer->gemm->indirect(product);
         product->a += products.a_step;
         product->b += products.b_step;

@@ -40,6 +40,12 @@ typedef struct {
     int64_t sums_pitch;
     char *pairs; // Scratch for FW_BY_PAIRS: aligned, with room for FW_PAIR_ROWS rows of `a`.
     fw_paced_prefetch *next;
+    ptrdiff_t
+        residual; // From `to` to what an epilogue will read, which microkernels prefetch. Or 0.
+    // For triples: what the terms of `a` are multiplied by, and the panel after the last of `b`.
+    char *factors;
+    const char *following;
+    bool same_left; // `a` is staged already.
 } fw_product;
 
 typedef void fw_product_kernel(const fw_product *product);
@@ -67,6 +73,7 @@ typedef struct {
     int64_t row_count, term_count, columns;
     int64_t b_step, to_step; // From one panel of columns to the next.
     fw_prefetch *next;       // It may be NULL.
+    bool hurries;            // It prefetches all of that if it can, and not only at leisure.
 } fw_indirect_product;
 
 typedef void fw_indirect_kernel(const fw_indirect_product *product);
@@ -92,6 +99,9 @@ typedef struct {
     fw_indirect_kernel *indirect;
     // Many products at once. Each element is a run of `count` lanes, padded to a cache line.
     void (*interleaved)(const fw_product *product, int64_t count);
+    // NULL unless it is for triples (triples.h), which need no other kernels. The first prepares
+    // all the panels of one block of the depth, and the second multiplies a strip by some of them.
+    fw_product_kernel *balance, *triples;
 } fw_gemm_config;
 
 // The height of the next tile. One of one or two rows would wait on its own sums, so the tile above

@@ -7,6 +7,7 @@
 
 #include "base/dtype.h"
 #include "base/tier.h"
+#include "engines/gemm/triples.h"
 
 FW_VARIANT_TABLE(fw_gemm_config, fw_gemm_configs, f32, f64);
 
@@ -44,7 +45,26 @@ const fw_bfloat16_kernels *fw_bfloat16_kernels_for(fw_tier tier) {
     return NULL;
 }
 
+const fw_gemm_config *fw_triples_config_for(fw_tier tier) {
+#ifdef FW_HAS_avx512
+    extern const fw_gemm_config fw_triples_config_avx512_f32;
+    if (tier == FW_TIER_AVX512 && fw_describe_processor().adds_apart)
+        return &fw_triples_config_avx512_f32;
+#endif
+    (void)tier;
+    return NULL;
+}
+
+// Only the right factor has a say, since once packed it serves any rows and any kind of result.
+static bool suits_triples(const fw_gemm *gemm) {
+    enum { LEAST_DEPTH = 96, FEWEST_COLUMNS = 96 }; // Less would not repay staging and finishing.
+    return gemm->takes_triples && gemm->matrices[FW_RIGHT].dtype == FW_FLOAT32 &&
+           gemm->depth >= LEAST_DEPTH && gemm->columns >= FEWEST_COLUMNS;
+}
+
 static const fw_gemm_config *choose_config(const fw_gemm *gemm, fw_tier tier) {
+    if (suits_triples(gemm) && fw_triples_config_for(tier))
+        return fw_triples_config_for(tier);
     const fw_bfloat16_kernels *bfloat16 = fw_bfloat16_kernels_for(tier);
     // Staging widens int8 to bfloat16, which holds it exactly.
     const fw_dtype left = gemm->matrices[FW_LEFT].dtype;
@@ -113,6 +133,10 @@ static void choose_blocks(fw_gemm_plan *plan) {
         plan->strip = fw_max(in_cache / plan->config->mr, 1) * plan->config->mr;
     if (gemm->method == FW_BY_PAIRS)
         plan->strip = FW_PAIR_ROWS;
+    if (plan->config->triples) {
+        plan->mc = plan->strip = fw_even_length(gemm->rows, FW_TRIPLES_STRIP, plan->config->mr);
+        plan->nc = is_plain(plan, FW_RESULT) ? gemm->columns : FW_TRIPLES_BAND;
+    }
 }
 
 // Staging costs more than it saves on a factor that the L1 cache holds anyway.
@@ -122,8 +146,8 @@ static void reserve_stages(fw_gemm_plan *plan, int64_t strip, int64_t columns) {
     const fw_dtype dtype = plan->config->dtype;
     const int64_t kc = plan->kc, longest_step = L1_BYTES / kc;
     int64_t *total = &plan->workspace_size;
-    const bool steps_through =
-        !wants_columns(gemm) && a->dtype == dtype && fw_abs(a->column_stride) <= longest_step;
+    const bool steps_through = !wants_columns(gemm) && !plan->config->triples &&
+                               a->dtype == dtype && fw_abs(a->column_stride) <= longest_step;
     if (gemm->packers[FW_LEFT] || !(is_plain(plan, FW_LEFT) || steps_through))
         plan->left = fw_reserve_tile(total, plan->config->term_dtype, strip, kc, false);
     if (wants_columns(gemm) && !fw_lie_densely(b->row_stride, gemm->depth, b->dtype))
@@ -137,7 +161,8 @@ static void reserve_stages(fw_gemm_plan *plan, int64_t strip, int64_t columns) {
         const int64_t width = fw_min(fw_round_up(columns, plan->config->lanes), plan->config->nr);
         plan->right = (fw_stage){.dtype = dtype, .pitch = width * fw_size_of(dtype)};
         // An odd number of rows keeps the panels out of each other's cache sets.
-        plan->panel_step = (panel_height(plan, kc) | 1) * plan->right.pitch;
+        const int64_t footer = plan->config->triples ? FW_TRIPLES_FOOTER : 0;
+        plan->panel_step = ((panel_height(plan, kc) + footer) | 1) * plan->right.pitch;
         plan->right.used =
             !gemm->prepacked && (gemm->packers[FW_RIGHT] || !is_plain(plan, FW_RIGHT) ||
                                  fw_abs(b->row_stride) > longest_step);
@@ -155,7 +180,7 @@ static void reserve_stages(fw_gemm_plan *plan, int64_t strip, int64_t columns) {
 // Few panels pass each row of the left factor too quickly for a microkernel's own prefetching.
 static int factor_to_prefetch(const fw_gemm_plan *plan) {
     const fw_gemm *gemm = &plan->gemm;
-    if (gemm->method != FW_BY_PANELS)
+    if (gemm->method != FW_BY_PANELS || plan->config->triples)
         return FW_MATRICES;
     if (gemm->streams_right && gemm->rows < 2 * gemm->columns)
         return FW_RIGHT;
@@ -179,6 +204,8 @@ void fw_plan_gemm(fw_gemm_plan *plan, const fw_gemm *gemm, fw_tier tier) {
     if (gemm->method != FW_BY_PANELS)
         plan->sums =
             fw_reserve_tile(total, plan->config->dtype, strip, columns + plan->config->mr, false);
+    if (plan->config->triples)
+        plan->sums = fw_reserve_tile(total, FW_UINT8, strip + 1, FW_TRIPLES_PITCH, false);
     if (gemm->method == FW_BY_PAIRS)
         plan->pairs = fw_reserve(total, FW_PAIR_ROWS * plan->kc * (int64_t)sizeof(float));
     if (gemm->epilogue) {
@@ -239,7 +266,7 @@ static void pack_panels(const fw_gemm_plan *plan, const fw_gemm_block *block, in
                         int64_t left, const fw_product *product) {
     const fw_tile *b = &plan->gemm.matrices[FW_RIGHT];
     const int64_t nr = plan->config->nr;
-    if (!plan->gemm.packers[FW_RIGHT] && b->dtype != FW_INT8 &&
+    if (!plan->gemm.packers[FW_RIGHT] && !plan->config->triples && b->dtype != FW_INT8 &&
         b->column_stride == fw_size_of(b->dtype)) {
         const fw_tile from = tile_at(plan, block, FW_RIGHT, front, left);
         plan->config->pack_rows(product, &from);
@@ -256,11 +283,13 @@ static void pack_panels(const fw_gemm_plan *plan, const fw_gemm_block *block, in
     }
 }
 
-// The panels of each block of the depth lie together.
+// The panels of each block of the depth lie together. Any factors for triples follow them.
 static int64_t packed_offset(const fw_gemm_plan *plan, int64_t front, int64_t left) {
-    const int64_t nr = plan->config->nr;
-    return (fw_ceil_div(front, plan->kc) * fw_ceil_div(plan->gemm.columns, nr) + left / nr) *
-           plan->panel_step;
+    const int64_t nr = plan->config->nr,
+                  factors = plan->config->triples ? plan->kc * (int64_t)sizeof(float) : 0,
+                  block = fw_ceil_div(plan->gemm.columns, nr) * plan->panel_step +
+                          fw_round_up(factors, FW_ALIGNMENT);
+    return fw_ceil_div(front, plan->kc) * block + fw_ceil_div(left, nr) * plan->panel_step;
 }
 
 static fw_tile panels_at(const fw_gemm_plan *plan, char *data) {
@@ -278,6 +307,9 @@ void fw_pack_right(const fw_gemm_plan *plan, const fw_gemm_block *block, char *p
         product.b = panels_at(plan, packed + packed_offset(plan, front, block->left));
         product.depth = fw_min(plan->kc, back - front);
         pack_panels(plan, block, front, block->left, &product);
+        product.factors = packed + packed_offset(plan, front, plan->gemm.columns);
+        if (plan->config->balance)
+            plan->config->balance(&product);
     }
 }
 
@@ -348,13 +380,25 @@ static void run_epilogue(const fw_gemm_plan *plan, const fw_gemm_block *block, i
                  block->workspace + plan->chain_scratch);
 }
 
+// From the result to an input of the epilogue that lies like it, or 0.
+static ptrdiff_t find_residual(const fw_gemm_plan *plan, const fw_gemm_block *block) {
+    const fw_tile *result = &plan->gemm.matrices[FW_RESULT];
+    for (int i = 0; i + 1 < plan->gemm.epilogue->operand_count && !plan->result.used; i++)
+        if (block->operands[i].row_stride == result->row_stride &&
+            block->operands[i].column_stride == result->column_stride)
+            return (ptrdiff_t)((uintptr_t)block->operands[i].data -
+                               (uintptr_t)block->data[FW_RESULT]);
+    return 0;
+}
+
 // Takes one strip through one block of the depth. The caller has set the product's sizes and `b`.
 static void multiply_strip(const fw_gemm_plan *plan, const fw_gemm_block *block, int64_t top,
                            int64_t left, int64_t front, fw_product *product) {
     const fw_gemm *gemm = &plan->gemm;
     if (plan->left.used) {
         product->a = fw_staged_tile(&plan->left, block->workspace, gemm->matrices[FW_LEFT]);
-        pack(plan, block, FW_LEFT, &product->a, top, front, product->rows, product->depth);
+        if (!product->same_left)
+            pack(plan, block, FW_LEFT, &product->a, top, front, product->rows, product->depth);
     } else {
         product->a = tile_at(plan, block, FW_LEFT, top, front);
     }
@@ -365,6 +409,7 @@ static void multiply_strip(const fw_gemm_plan *plan, const fw_gemm_block *block,
     const bool is_first = front == block->front,
                is_last = front + product->depth == block->front + block->depth;
     product->to = is_last && is_reached(plan, FW_RESULT) ? result : to;
+    product->residual = is_last && gemm->epilogue ? find_residual(plan, block) : 0;
     product->beta = is_first ? gemm->beta : 1;
     if (!is_first) {
         product->addend = to;
@@ -377,7 +422,9 @@ static void multiply_strip(const fw_gemm_plan *plan, const fw_gemm_block *block,
             product->addend = to;
         }
     }
-    if (is_paired(plan))
+    if (plan->config->triples)
+        plan->config->triples(product);
+    else if (is_paired(plan))
         multiply_pairs(plan, *product);
     else if (gemm->method == FW_BY_PANELS)
         multiply_panels(plan->config, product);
@@ -388,6 +435,24 @@ static void multiply_strip(const fw_gemm_plan *plan, const fw_gemm_block *block,
     if (gemm->epilogue)
         run_epilogue(plan, block, top, left, product);
     fw_stage_tile_out(plan->tier, result, product->to, product->rows, product->columns);
+}
+
+// Triples stage a tall strip once, and stream all the panels past it. It is finished band by band.
+static void multiply_bands(const fw_gemm_plan *plan, const fw_gemm_block *block, int64_t top,
+                           int64_t first, int64_t front, fw_product product) {
+    const int64_t end = first + product.columns;
+    char *packed = block->data[FW_RIGHT];
+    product.factors = packed + packed_offset(plan, front, plan->gemm.columns);
+    for (int64_t left = first; left < end; left += product.columns, product.same_left = true) {
+        product.columns = fw_even_length(end - left, FW_TRIPLES_BAND, plan->config->nr);
+        product.columns = fw_min(product.columns, end - left);
+        provide_right(plan, block, front, left, &product);
+        int64_t next[] = {front, left + product.columns};
+        if (next[1] == end && front + product.depth < block->front + block->depth)
+            next[0] += product.depth, next[1] = first;
+        product.following = packed + packed_offset(plan, next[0], next[1]);
+        multiply_strip(plan, block, top, left, front, &product);
+    }
 }
 
 // Spreads the prefetching of a tile over the last steps that `rows` rows of the product take.
@@ -459,6 +524,7 @@ void fw_run_gemm(const fw_gemm_plan *plan, const fw_gemm_block *block) {
     fw_paced_prefetch next = {.region.rows = 0};
     product.alpha = plan->gemm.alpha;
     product.next = &next;
+    product.same_left = false;
     if (plan->sums.used) {
         product.sums = block->workspace + plan->sums.offset;
         product.sums_pitch = plan->sums.pitch;
@@ -477,7 +543,10 @@ void fw_run_gemm(const fw_gemm_plan *plan, const fw_gemm_block *block) {
                     product.rows = fw_min(plan->strip, end - top);
                     if (plan->prefetches == FW_LEFT)
                         prefetch_left(plan, block, top, front, &product);
-                    multiply_strip(plan, block, top, left, front, &product);
+                    if (plan->config->triples)
+                        multiply_bands(plan, block, top, left, front, product);
+                    else
+                        multiply_strip(plan, block, top, left, front, &product);
                 }
             }
         }

@@ -2,7 +2,7 @@
 //
 // An engine describes its product and plans it when it is scheduled. Its tasks then each run a
 // block of it. Where blocks' rows and columns end changes no bit. Neither does the tier, unless it
-// multiplies bfloat16 in pairs.
+// multiplies bfloat16 in pairs or takes triples.
 #pragma once
 
 #include "engines/gemm/config.h"
@@ -28,6 +28,7 @@ typedef struct {
     fw_packer *packers[FW_RIGHT + 1];
     bool prepacked;     // The right factor's data comes from fw_pack_right().
     bool streams_right; // That data is not in a cache yet.
+    bool takes_triples; // It may be packed for those, in blocks that have all the columns.
     // Runs on finished sums while they are in the L1 cache. It reads and writes its operand 0,
     // which is those sums in the compute dtype.
     const fw_chain *epilogue;

@@ -27,9 +27,8 @@ FW_INLINE void finish_rows(int height, int vectors, const fw_indirect_product *p
     }
 }
 
-enum {
-    FETCHED_ROWS = 4
-}; // A line of each for a line of terms is half of what memory gives a core.
+// For a line of terms, so many lines of each of so many rows are all that memory gives a core.
+enum { FETCHED_ROWS = 4, MOST_FETCHED_LINES = 4 };
 
 // Takes the next so many bytes of a few rows. With none left, it gives `idle` and a step of 0.
 FW_INLINE const char *take_rows(fw_prefetch *next, int64_t bytes, const char *idle, int64_t *step) {
@@ -46,7 +45,8 @@ FW_INLINE const char *take_rows(fw_prefetch *next, int64_t bytes, const char *id
 }
 
 FW_INLINE void multiply_rows(int height, int vectors, const fw_indirect_product *product,
-                             const fw_offsets *rows, int64_t count, int64_t panel, int64_t end) {
+                             const fw_offsets *rows, int64_t count, int64_t panel, int64_t end,
+                             int64_t pace) {
     const char *a[TALL_MR];
     real sums[MR * PANEL_VECTORS];
     EACH(i, height) a[i] = product->a + rows[i + 1 < height ? i : count - 1].a;
@@ -62,10 +62,12 @@ FW_INLINE void multiply_rows(int height, int vectors, const fw_indirect_product 
         EACH(i, height * vectors) sums[i] = splat(0);
         const fw_offsets *term = product->terms, *last = term + product->term_count;
         int64_t step = 0;
-        const char *next = take_rows(product->next, product->term_count / LINE * FW_ALIGNMENT,
-                                     (const char *)term, &step);
-        for (; last - term >= LINE; next += FW_ALIGNMENT) {
-            EACH(i, FETCHED_ROWS) __builtin_prefetch(next + i * step, 0, 2);
+        const char *next =
+            take_rows(product->next, product->term_count / LINE * pace, (const char *)term, &step);
+        while (last - term >= LINE) {
+#pragma GCC unroll 1
+            for (const char *stop = next + (step ? pace : 0); next < stop; next += FW_ALIGNMENT)
+                EACH(i, FETCHED_ROWS) __builtin_prefetch(next + i * step, 0, 2);
             const int64_t ahead = term->a + below;
             EACH(i, height) __builtin_prefetch(a[i] + ahead, 0, 2);
 #pragma GCC unroll 4
@@ -84,30 +86,43 @@ FW_INLINE void multiply_rows(int height, int vectors, const fw_indirect_product 
 }
 
 typedef void indirect_microkernel(const fw_indirect_product *product, const fw_offsets *rows,
-                                  int64_t count, int64_t panel, int64_t end);
+                                  int64_t count, int64_t panel, int64_t end, int64_t pace);
 
 #define INDIRECT_MICROKERNEL(height, vectors)                                                      \
     static void indirect_##height##x##vectors(const fw_indirect_product *product,                  \
                                               const fw_offsets *rows, int64_t count,               \
-                                              int64_t panel, int64_t end) {                        \
-        multiply_rows(height, vectors, product, rows, count, panel, end);                          \
+                                              int64_t panel, int64_t end, int64_t pace) {          \
+        multiply_rows(height, vectors, product, rows, count, panel, end, pace);                    \
     }
 EACH_TILE(INDIRECT_MICROKERNEL)
 
 #define LIST_INDIRECT(height, vectors)                                                             \
     [(vectors)-1][(height) / 2 - 1] = indirect_##height##x##vectors,
 
+// The bytes of each row that a line of terms must prefetch, for all to be done in time.
+static int64_t find_pace(const fw_indirect_product *product) {
+    const fw_prefetch *next = product->next;
+    const int64_t steps = fw_ceil_div(product->row_count, MR) * fw_ceil_div(product->columns, NR) *
+                          (product->term_count * (int64_t)sizeof(lane) / FW_ALIGNMENT),
+                  wanted = product->hurries ? next->rows * next->bytes : 0;
+    int64_t pace = FW_ALIGNMENT;
+    while (pace < (int64_t)MOST_FETCHED_LINES * FW_ALIGNMENT &&
+           pace * steps * FETCHED_ROWS < wanted)
+        pace += FW_ALIGNMENT;
+    return pace;
+}
+
 static void multiply_indirectly(const fw_indirect_product *product) {
     static indirect_microkernel *const microkernels[PANEL_VECTORS][TALL_MR / 2] = {
         EACH_TILE(LIST_INDIRECT)};
     const int64_t vectors = fw_ceil_div(product->columns, LANES), whole = vectors / PANEL_VECTORS,
-                  edge = vectors % PANEL_VECTORS;
+                  edge = vectors % PANEL_VECTORS, pace = find_pace(product);
     for (int64_t top = 0, count = 0; top < product->row_count; top += count) {
         count = fw_tile_height(product->row_count - top, vectors == 1 ? TALL_MR : MR);
         const fw_offsets *rows = product->rows + top;
         if (whole)
-            microkernels[PANEL_VECTORS - 1][(count - 1) / 2](product, rows, count, 0, whole);
+            microkernels[PANEL_VECTORS - 1][(count - 1) / 2](product, rows, count, 0, whole, pace);
         if (edge)
-            microkernels[edge - 1][(count - 1) / 2](product, rows, count, whole, whole + 1);
+            microkernels[edge - 1][(count - 1) / 2](product, rows, count, whole, whole + 1, pace);
     }
 }

@@ -32,6 +32,7 @@ enum {
     FEWEST_TERMS = 8192, // In a split, to repay its task.
     READING = 128,       // The rows or columns that repay a claim's reading of the other factor,
     PACKING = 192,       // and its packing.
+    STREAMING = 64,      // The rows that take as long as memory takes to give them their weights.
     TERMS_PER_COST = 16, // Those that take as long as an element of a simple operator.
     LONG_DEPTH = 32,     // Blocks. Beyond it, a split for each could outweigh the factors.
     MOST_PARTIALS = 1 << 20,      // Elements of splits that only keep workers busy.
@@ -378,9 +379,12 @@ static void cut_tasks(schedule *self, int workers) {
         by_rows |= rows >= (int64_t)workers * 2 * UNIT_ROWS;
     else if (plan->right.used && !plan->left.used && columns >= (int64_t)workers * 2 * PACKING)
         by_rows = false;
+    // Triples would stage the left factor for each claim of columns, but prefetch the right.
+    if (plan->config->triples)
+        by_rows = rows >= (int64_t)workers * STREAMING;
     self->units_are_rows = by_rows;
-    const int64_t row_unit =
-        count_units(self) * self->splits.count < workers ? plan->config->mr : UNIT_ROWS;
+    const bool finely = count_units(self) * self->splits.count < workers || plan->config->triples;
+    const int64_t row_unit = finely ? plan->config->mr : UNIT_ROWS;
     const int64_t side = by_rows ? columns : rows, step = by_rows ? column_unit(plan) : row_unit,
                   broadest = by_rows ? plan->nc : plan->mc;
     self->unit = by_rows ? row_unit : column_unit(plan);
@@ -445,8 +449,9 @@ static fw_status schedule_blocks(fw_job *job, schedule *self, int64_t cost) {
     cut_tasks(self, workers);
     const int64_t tasks = self->problem.batches * self->splits.count * self->blocks * self->units;
     const bool packs = self->units_are_rows ? plan->right.used : plan->left.used;
-    const int64_t repaid =
-        (packs || plan->gemm.method != FW_BY_PANELS ? PACKING : READING) / self->unit;
+    int64_t repaid = (packs || plan->gemm.method != FW_BY_PANELS ? PACKING : READING) / self->unit;
+    if (plan->config->triples)
+        repaid = (self->units_are_rows ? STREAMING : 2 * PACKING) / self->unit;
     FW_TRY(fw_add_pass(job, (fw_pass){multiply_blocks, tasks, cost,
                                       .least_claim = fw_min(repaid, tasks / workers)}));
     return fw_add_pass(job,

@@ -1,4 +1,5 @@
-// Packing a right factor once, for many products. A task is a panel.
+// Packing a right factor once, for many products. A task is a panel, or for triples a block of
+// the depth.
 #include "engines/gemm/matmul.h"
 
 typedef struct {
@@ -9,7 +10,7 @@ typedef struct {
 static void plan_panels(fw_gemm_plan *plan, const fw_matmul *problem, fw_tier tier) {
     fw_gemm each = problem->each;
     each.method = FW_BY_PANELS;
-    each.prepacked = true;
+    each.prepacked = each.takes_triples = true;
     fw_plan_gemm(plan, &each, tier);
 }
 
@@ -23,11 +24,17 @@ static void pack_panels(const fw_job *job, char *const *data, fw_tasks *tasks, c
     const packing *self = job->state;
     const fw_gemm *each = &self->plan.gemm;
     const int64_t nr = self->plan.config->nr;
-    fw_gemm_block block = {{[FW_RIGHT] = data[self->tensor]}, .depth = each->depth};
+    fw_gemm_block block = {
+        {[FW_RIGHT] = data[self->tensor]}, .columns = each->columns, .depth = each->depth};
     (void)workspace;
     while (fw_claim_tasks(tasks)) {
-        block.left = tasks->begin * nr;
-        block.columns = fw_min(tasks->end * nr, each->columns) - block.left;
+        if (self->plan.config->triples) {
+            block.front = tasks->begin * self->plan.kc;
+            block.depth = fw_min(tasks->end * self->plan.kc, each->depth) - block.front;
+        } else {
+            block.left = tasks->begin * nr;
+            block.columns = fw_min(tasks->end * nr, each->columns) - block.left;
+        }
         fw_pack_right(&self->plan, &block, data[job->input_count]);
     }
 }
@@ -38,7 +45,8 @@ fw_status fw_schedule_matmul_packing(fw_job *job) {
     packing *self = job->state;
     self->tensor = problem->tensors[FW_RIGHT];
     plan_panels(&self->plan, problem, job->tier);
-    return fw_add_pass(job, (fw_pass){pack_panels,
-                                      fw_ceil_div(problem->each.columns, self->plan.config->nr),
-                                      .cost = job->spans[self->tensor].count});
+    const int64_t tasks = self->plan.config->triples
+                              ? fw_ceil_div(problem->each.depth, self->plan.kc)
+                              : fw_ceil_div(problem->each.columns, self->plan.config->nr);
+    return fw_add_pass(job, (fw_pass){pack_panels, tasks, .cost = job->spans[self->tensor].count});
 }

@@ -36,6 +36,7 @@ typedef struct {
     int64_t least_index; // For the backward: -1 where that stands for no element, and else 0.
 } fw_max_pooling;
 
+// The forward's job may leave out the indices.
 fw_scheduler fw_schedule_max, fw_schedule_max_backward;
 
 // Wide position `first + i` is narrow position `source + i * step`, for each i below `count`.

@@ -88,19 +88,25 @@ static fw_status describe_windows(const fw_job *job, max_state *state) {
 
 static void run(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
     const max_state *state = job->state;
+    const bool has_indices = job->tensor_count == TENSORS;
     fw_walk_tile tile;
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
         fw_open_tile(&state->walk, task, workspace, &tile);
         const fw_volume source = fw_crop(&state->volumes[SOURCE], data[SOURCE], &tile.source),
                         values = fw_crop(&state->volumes[VALUES], data[VALUES], &tile.result),
-                        indices = fw_crop(&state->volumes[INDICES], data[INDICES], &tile.result);
+                        indices = fw_crop(&state->volumes[INDICES],
+                                          data[has_indices ? INDICES : VALUES], &tile.result);
         const fw_volume from = fw_stage_volume_in(job->tier, &state->stages[SOURCE], workspace,
                                                   &source),
-                        best = fw_staged_volume(&state->stages[VALUES], workspace, &values),
-                        places = fw_staged_volume(&state->stages[INDICES], workspace, &indices);
+                        best = fw_staged_volume(&state->stages[VALUES], workspace, &values);
+        fw_volume places = fw_staged_volume(&state->stages[INDICES], workspace, &indices);
+        // Unwanted ones overwrite each other, and so stay in L1.
+        for (int axis = 0; axis < FW_VOLUME_RANK && !has_indices; axis++)
+            places.strides[axis] *= axis == (state->windows.planar ? FW_AXIS_W : FW_AXIS_C);
         state->kernel->run(&best, &places, &from, tile.tables, &state->windows);
         fw_stage_volume_out(job->tier, &values, &best);
-        fw_stage_volume_out(job->tier, &indices, &places);
+        if (has_indices)
+            fw_stage_volume_out(job->tier, &indices, &places);
     }
 }
 
@@ -111,8 +117,9 @@ fw_status fw_schedule_max(fw_job *job) {
     fw_start_walk(&state->walk, taps);
     fw_volume *volumes = state->volumes;
     for (int i = 0; i < TENSORS; i++)
-        volumes[i] = fw_volume_of(&job->tensors[i], taps->axes);
+        volumes[i] = fw_volume_of(&job->tensors[i < job->tensor_count ? i : VALUES], taps->axes);
     fw_merge_batch(volumes, TENSORS);
+    volumes[INDICES].dtype = FW_INT64;
     const fw_dtype dtype = kernel_dtype(volumes[SOURCE].dtype);
     state->kernel = fw_max_search[fw_compute_dtype(dtype)][job->tier];
     FW_TRY(describe_windows(job, state));
@@ -142,7 +149,7 @@ fw_status fw_schedule_max(fw_job *job) {
     const bool cut = !planar && tiling->counts[FW_AXIS_C] > 1;
     for (int i = 0; i < TENSORS; i++)
         state->stages[i] =
-            !cut && serves_as_it_is(state, &volumes[i])
+            !cut && i < job->tensor_count && serves_as_it_is(state, &volumes[i])
                 ? (fw_stage){.used = false}
                 : fw_reserve_volume(&job->workspace_size, kernel_dtype(volumes[i].dtype),
                                     fw_count_of(i == SOURCE ? source : tiling->tile), !planar);
