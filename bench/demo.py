@@ -1,45 +1,60 @@
-"""Train a 3-D U-Net and a 1-D generator with Adam, without and with fatwood."""
-
-import statistics
-import time
-from collections.abc import Callable
+"""Run three small models on stock PyTorch, under fatwood.enable(), and compiled by fatwood."""
 
 import fatwood
 import torch
+from fatwood._bench.timing import median_seconds
 from tabulate import tabulate
-from workloads import Optimizer, Step, unet3d_train, vocoder_train
+from torch import nn
+from workloads import Pyramid, Residual, Step, UNet3d, inference, trainer
 
-STEPS = 8
-MODELS: dict[str, Callable[[Optimizer], Step]] = {
-    "3-D U-Net": unet3d_train,
-    "1-D generator": vocoder_train,
+
+def segmenting() -> tuple[nn.Module, Step]:
+    model = Pyramid()
+    return model, inference(model, torch.randn(1, 3, 256, 256))
+
+
+def mixing() -> tuple[nn.Module, Step]:
+    blocks = (
+        Residual(nn.LayerNorm(256), nn.Linear(256, 1024), nn.GELU(), nn.Linear(1024, 256))
+        for _ in range(8)
+    )
+    model = nn.Sequential(*blocks)
+    return model, inference(model, torch.randn(16, 256))
+
+
+def learning() -> tuple[nn.Module, Step]:
+    model, x = UNet3d(), torch.randn(2, 1, 48, 48, 48)
+    return model, trainer(model, lambda: model(x).square().mean())
+
+
+MODELS = {
+    "segmenting an image": segmenting,
+    "an MLP on 16 rows": mixing,
+    "training a U-Net": learning,
 }
 
 
-def train(build: Callable[[Optimizer], Step]) -> tuple[float, float, float]:
-    """Return the median milliseconds of a step, the first loss and the last."""
+def run(name: str, side: str) -> tuple[float, float]:
+    """Return the median milliseconds of a step, and the result of the first."""
     torch.manual_seed(0)
-    step = build(torch.optim.Adam)
-    times, losses = [], []
-    for _ in range(STEPS):
-        start = time.perf_counter()
-        losses.append(step().item())
-        times.append(time.perf_counter() - start)
-    return statistics.median(times) * 1e3, losses[0], losses[-1]
+    model, step = MODELS[name]()
+    if side == "compiled":
+        model.compile(backend="fatwood", options={"freezing": not model.training})
+    first = step().item()
+    return median_seconds(step, 1.0) * 1e3, first
 
 
 def main() -> None:
-    print(f"{STEPS} steps on {torch.get_num_threads()} threads, PyTorch {torch.__version__}\n")
-    stock = {name: train(build) for name, build in MODELS.items()}
+    print(f"PyTorch {torch.__version__} on {torch.get_num_threads()} threads\n")
+    stock = {name: run(name, "stock") for name in MODELS}
     fatwood.enable()
     rows = []
-    for name, build in MODELS.items():
-        for side, (step, *losses) in (("stock", stock[name]), ("fatwood", train(build))):
-            rows.append((name, side, step, stock[name][0] / step, *losses))
-    headers = ("model", "on", "step ms", "speed-up", "first loss", "last loss")
-    print(tabulate(rows, headers, floatfmt=("", "", ".1f", ".2f", ".6f", ".6f")), end="\n\n")
-    calls = [(name, *count) for name, tiers in fatwood.stats().items() for count in tiers.items()]
-    print(tabulate(calls, ("operator", "tier", "calls")))
+    for name in MODELS:
+        for side in ("stock", "eager", "compiled"):
+            step, result = stock[name] if side == "stock" else run(name, side)
+            rows.append((name, side, step, stock[name][0] / step, result))
+    headers = ("model", "side", "step ms", "speed-up", "first result")
+    print(tabulate(rows, headers, floatfmt=("", "", ".2f", ".2f", ".6f")))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ Step = Callable[[], Tensor]
 Optimizer = Callable[..., torch.optim.Optimizer]
 
 
-def _trainer(model: nn.Module, loss: Step, optimizer: Optimizer = torch.optim.AdamW) -> Step:
+def trainer(model: nn.Module, loss: Step, optimizer: Optimizer = torch.optim.AdamW) -> Step:
     opt = optimizer(model.parameters(), lr=1e-4)
 
     def step() -> Tensor:
@@ -24,7 +24,7 @@ def _trainer(model: nn.Module, loss: Step, optimizer: Optimizer = torch.optim.Ad
     return step
 
 
-def _inference(model: nn.Module, *inputs: Tensor) -> Step:
+def inference(model: nn.Module, *inputs: Tensor) -> Step:
     model.eval()
 
     def step() -> Tensor:
@@ -67,7 +67,7 @@ def unet3d_train(optimizer: Optimizer = torch.optim.AdamW) -> Step:
         p = model(x).sigmoid()
         return 1 - (2 * (p * y).sum((2, 3, 4)) / (p + y).sum((2, 3, 4))).mean()
 
-    return _trainer(model, loss, optimizer)
+    return trainer(model, loss, optimizer)
 
 
 class Pyramid(nn.Module):
@@ -109,7 +109,7 @@ def segment2d_train() -> Step:
     model = Pyramid()
     x = torch.randn(4, 3, 384, 384)
     y = torch.randint(21, (4, 384, 384))
-    return _trainer(model, lambda: F.cross_entropy(model(x), y))
+    return trainer(model, lambda: F.cross_entropy(model(x), y))
 
 
 class Residual(nn.Module):
@@ -137,7 +137,7 @@ def resnet_train() -> Step:
         layers += [*conv(i, o, o // i), Residual(*conv(o, o), *conv(o, o))]
     model = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(256, 100))
     x, y = torch.randn(8, 3, 224, 224), torch.randint(100, (8,))
-    return _trainer(model, lambda: F.cross_entropy(model(x), y), torch.optim.SGD)
+    return trainer(model, lambda: F.cross_entropy(model(x), y), torch.optim.SGD)
 
 
 def transformer_train() -> Step:
@@ -148,7 +148,7 @@ def transformer_train() -> Step:
         nn.Embedding(32000, 256), encoder, nn.LayerNorm(256), nn.Linear(256, 32000)
     )
     x, y = torch.randint(32000, (2, 4, 128))
-    return _trainer(model, lambda: F.cross_entropy(model(x).flatten(0, 1), y.flatten()))
+    return trainer(model, lambda: F.cross_entropy(model(x).flatten(0, 1), y.flatten()))
 
 
 def decoder_infer() -> Step:
@@ -160,7 +160,7 @@ def decoder_infer() -> Step:
     model = nn.Sequential(
         *layers, nn.GroupNorm(32, 32), nn.SiLU(), nn.Conv2d(32, 3, 3, padding=1)
     ).bfloat16()
-    return _inference(model, torch.randn(1, 4, 64, 64).bfloat16())
+    return inference(model, torch.randn(1, 4, 64, 64).bfloat16())
 
 
 def vocoder_train(optimizer: Optimizer = torch.optim.AdamW) -> Step:
@@ -171,7 +171,7 @@ def vocoder_train(optimizer: Optimizer = torch.optim.AdamW) -> Step:
         layers += [nn.Conv1d(i, 2 * o, 3), nn.GLU(1)]
     model = nn.Sequential(*layers, nn.Conv1d(8, 1, 7, padding=3), nn.Tanh())
     x, y = torch.randn(8, 80, 128), torch.randn(8, 1, 128 * 256)
-    return _trainer(model, lambda: F.l1_loss(model(x), y), optimizer)
+    return trainer(model, lambda: F.l1_loss(model(x), y), optimizer)
 
 
 def adamw_ema_step() -> Step:
@@ -202,7 +202,7 @@ def small_mlp_train() -> Step:
         nn.Linear(16, 64), nn.Tanh(), nn.Linear(64, 64), nn.Sigmoid(), nn.Linear(64, 4)
     )
     x, y = torch.randn(32, 16), torch.randn(32, 4)
-    return _trainer(model, lambda: F.mse_loss(model(x), y))
+    return trainer(model, lambda: F.mse_loss(model(x), y))
 
 
 WORKLOADS: dict[str, Callable[[], Step]] = {
