@@ -133,7 +133,9 @@ fw_graph_node *fw_make_node(fw_graph *graph, const fw_graph_call *call) {
     node->call.name = node->label = name;
     for (int i = 0; i < call->tensor_count; i++)
         node->uses[i].tensor = call->tensors[i];
-    node->overload = call->id == FW_CALL_KERNELS && call->arg_count ? fw_find_overload(name) : NULL;
+    if (call->id != FW_CALL_KERNELS || !args || !call->arg_count)
+        return node;
+    node->overload = fw_find_overload(name);
     for (int i = 0; node->overload && i < node->overload->parameter_count; i++)
         if (node->overload->op->parameters[i].unread && fw_argument_use(node, i))
             fw_argument_use(node, i)->tensor.buffer = FW_UNREAD_BUFFER;

@@ -78,7 +78,8 @@ static bool append_in_place(fw_graph *graph, fw_graph_node *cat) {
     fw_exprs *exprs = &graph->exprs;
     const fw_graph_tensor start = cat->uses[0].tensor, rest = cat->uses[1].tensor,
                           result = fw_result_use(cat)->tensor;
-    const int64_t given = cat->call.args[1].scalar.integer, axis = given + (given < 0) * start.rank;
+    const int64_t given = cat->call.args[1].scalar.integer,
+                  axis = given < 0 ? given + start.rank : given;
     fw_graph_tensor whole = start, end = start;
     whole.sizes[axis] = result.sizes[axis];
     end.sizes[axis] = rest.sizes[axis];

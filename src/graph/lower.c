@@ -150,7 +150,7 @@ static fw_status lower_call(const lowering *self, const fw_graph_node *node, fw_
     fusion->packed = node->packing ? &views[inputs - !fusion->only_packs] : NULL;
     fusion->needs_one_result =
         node->uses[node->call.tensor_count - 1].tensor.buffer == FW_UNREAD_BUFFER;
-    (*inner)->fusion = fusion->chain || fusion->packed || fusion->needs_one_result ? fusion : NULL;
+    (*inner)->fusion = fusion->chain || node->packing || fusion->needs_one_result ? fusion : NULL;
     return fusion->only_packs ? fw_finish_inner(*inner, &views[inputs - 1])
                               : finish_call(self, *inner, &views[inputs]);
 }

@@ -44,10 +44,10 @@ void fw_order_nodes(fw_graph *graph) {
         if (fw_is_linear(node) && can_branch(node))
             join_sibling(graph, node);
     }
-    const fw_graph_node *first = graph->first;
-    int branches = 1;
-    for (fw_graph_node *node = first->next; node; node = node->next) {
-        node->forked = !graph->options->apart && can_branch(first) && can_branch(node) &&
+    const fw_graph_node *first = NULL;
+    int branches = 0;
+    FW_EACH_NODE (node, graph) {
+        node->forked = first && !graph->options->apart && can_branch(first) && can_branch(node) &&
                        branches < MOST_BRANCHES &&
                        !fw_conflicts(graph, node, first->position, node->position);
         first = node->forked ? first : node;

@@ -22,7 +22,7 @@ fw_status fw_planner_grow(fw_planner *planner, int64_t bytes, void **memory);
 // Memory that lasts as long as the program, aligned for any scalar.
 static inline fw_status fw_planner_allocate(fw_planner *planner, int64_t bytes, void **memory) {
     bytes = (bytes + 7) & ~INT64_C(7);
-    if (bytes > planner->spare_end - planner->spare)
+    if (!planner->spare || bytes > planner->spare_end - planner->spare)
         return fw_planner_grow(planner, bytes, memory);
     *memory = planner->spare;
     planner->spare += bytes;
