@@ -252,6 +252,7 @@ def test_peak_memory_is_at_most_eager_modes():
     program = """
 import sys, torch, fatwood
 fatwood.enable()
+torch.set_num_threads(1)  # On a busy machine, how many take part and need scratch would vary.
 layers = (m for _ in range(8) for m in (torch.nn.Linear(1024, 1024), torch.nn.GELU()))
 model = torch.nn.Sequential(*layers)
 run = torch.compile(model, backend="fatwood") if sys.argv[1] == "compiled" else model
@@ -263,6 +264,5 @@ run(x).square().mean().backward()
 print(fatwood.memory_stats()["peak"])
 """
     ours, eager = (python("-c", program, side).stdout.split() for side in ("compiled", "eager"))
-    # An epilogue has some scratch for each thread.
-    scratch = 2**15 * torch.get_num_threads()
+    scratch = 2**15  # An epilogue's.
     assert all(int(a) <= int(b) + scratch for a, b in zip(ours, eager, strict=True)), (ours, eager)
