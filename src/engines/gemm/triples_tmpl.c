@@ -81,7 +81,7 @@ static void find_factors(const fw_product *product, int64_t width) {
         const real typical = square_root(splat(factors[k] / (lane)product->columns));
         const bool flips = k < product->depth / 3 && (uint32_t)(k * k * 0x9E3779B1) >> 31;
         factors[k] =
-            power_near(smaller_of(typical, splat(1)), 1 / least_factor)[0] * (flips ? -1 : 1);
+            power_near(smaller_of(typical, splat(1)), 1 / least_factor)[0] * (flips ? -1.0F : 1.0F);
     }
 }
 
@@ -115,7 +115,7 @@ static void balance(const fw_product *product) {
     for (int64_t left = 0; left < width; left += NR) {
         bool suits = true;
         EACH(j, VECTORS) suits &= balance_columns(product, left + (int64_t)j * LANES);
-        footer_of(product, left)->plain[0] = splat(!suits);
+        footer_of(product, left)->plain[0] = splat((lane)!suits);
     }
 }
 
@@ -262,10 +262,10 @@ FW_INLINE void multiply_tile(int height, tile_kind kind, const fw_product *produ
             EACH(k, 2) add_plainly(height, a + (ptrdiff_t)k * THIRD, b + k * apart, sums);
         else
             add_pair(height, a, b, apart, sums);
-        add_plainly(height, a + 2 * THIRD, b + 2 * apart, sums);
+        add_plainly(height, a + (ptrdiff_t)2 * THIRD, b + 2 * apart, sums);
     }
     for (int64_t k = 0; k < product->depth % 3; k++)
-        add_plainly(height, a + 2 * THIRD + k, b + 2 * apart + k * VECTORS, sums);
+        add_plainly(height, a + (ptrdiff_t)2 * THIRD + k, b + 2 * apart + k * VECTORS, sums);
     if (product->columns - own->left >= NR)
         finish_rows(height, product, own, NR, sums);
     else
@@ -286,10 +286,10 @@ static void multiply_strip(const fw_product *product) {
     static void (*const kernels[TILE_KINDS][MR / 2])(const fw_product *,
                                                      const tile *) = {EACH_TILE(LIST_TILE)};
     staged_row *staged = (staged_row *)product->sums;
-    const int64_t rows = product->rows, tiles = fw_ceil_div(rows, MR);
-    const tile_kind usual = tiles < 3 * VECTORS ? AMONG_FEW : AMONG_MANY;
-    const int64_t pace =
-        fw_min(fw_ceil_div((usual == AMONG_FEW ? 1 : 3) * NR * sizeof(lane), tiles), FW_ALIGNMENT);
+    const int64_t rows = product->rows, tiles = 1 + (rows - 1) / MR;
+    const tile_kind usual = tiles < INT64_C(3) * VECTORS ? AMONG_FEW : AMONG_MANY;
+    const int64_t step_bytes = (int64_t)sizeof(lane) * NR * (usual == AMONG_FEW ? 1 : 3),
+                  pace = fw_min(fw_ceil_div(step_bytes, tiles), FW_ALIGNMENT);
     if (!product->same_left)
         stage_rows(product, staged);
     const int64_t even = staged->even_rows;
@@ -301,7 +301,7 @@ static void multiply_strip(const fw_product *product) {
                     pace};
         for (int64_t top = 0; top < rows; top += own.count, own.rows += own.count) {
             const int64_t rest = (top < even ? even : rows) - top;
-            own.count = rest >= 3 * MR ? MR : fw_min(fw_even_length(rest, MR, 2), rest);
+            own.count = rest >= INT64_C(3) * MR ? MR : fw_min(fw_even_length(rest, MR, 2), rest);
             kernels[plain || top >= even ? PLAIN : usual][(own.count - 1) / 2](product, &own);
             own.ahead += own.pace * (product->depth / 3);
         }
