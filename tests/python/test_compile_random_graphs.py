@@ -45,7 +45,7 @@ OTHERS = [
     lambda x, y, n: x @ y,
     lambda x, y, n: x @ y.mT,
     lambda x, y, n: F.linear(x, y, y[:, 0]),
-    lambda x, y, n: x.sum(n % x.ndim, keepdim=n < 2),
+    lambda x, y, n: x.sum(n % x.ndim, keepdim=True) if n < 2 else x.sum(n % x.ndim),
     lambda x, y, n: x.mean(-1, keepdim=True),
     lambda x, y, n: x.softmax(n % x.ndim),
     lambda x, y, n: F.layer_norm(x, x.shape[-1:], eps=0.1),
@@ -88,8 +88,9 @@ def run(steps, outputs, inputs):
 
 
 def gradients(results, inputs):
-    wanted = [x for x in inputs if x.requires_grad]
-    losses = [result.sin().sum() for result in results if result.requires_grad]
+    # An input that was written to is the graph's intermediate, which no back end can show autograd.
+    wanted = [x for x in inputs if x.requires_grad and x.is_leaf]
+    losses = [(result + 1).sin().sum() for result in results if result.requires_grad]
     return torch.autograd.grad(sum(losses), wanted, materialize_grads=True) if losses else ()
 
 
@@ -105,7 +106,10 @@ def is_valid(steps, seed, sizes, needs_grad):
         return False
     # Halves only mix with floats, since a sum of them may round either way.
     is_half = result.dtype == torch.bfloat16 and steps[-1][0] not in VIEWS
-    return 0 < result.numel() < 50000 and result.abs().max() < 100 and not is_half
+    if is_half or not 0 < result.numel() < 50000:
+        return False
+    # What cancels exactly, such as the mean of a layer norm, leaves only rounding errors.
+    return result.abs().max() < 100 and not 0 < result.abs().max() < 1e-4
 
 
 def make_program(seed, all_sizes, needs_grad):
