@@ -57,7 +57,7 @@ class UNet3d(nn.Module):
         return self.head(x)
 
 
-def unet3d_train(optimizer: Optimizer = torch.optim.AdamW) -> Step:
+def unet3d_train() -> Step:
     """Volumetric segmentation with a soft Dice loss."""
     model = UNet3d()
     x = torch.randn(2, 1, 64, 64, 64)
@@ -67,7 +67,7 @@ def unet3d_train(optimizer: Optimizer = torch.optim.AdamW) -> Step:
         p = model(x).sigmoid()
         return 1 - (2 * (p * y).sum((2, 3, 4)) / (p + y).sum((2, 3, 4))).mean()
 
-    return trainer(model, loss, optimizer)
+    return trainer(model, loss)
 
 
 class Pyramid(nn.Module):
@@ -163,7 +163,7 @@ def decoder_infer() -> Step:
     return inference(model, torch.randn(1, 4, 64, 64).bfloat16())
 
 
-def vocoder_train(optimizer: Optimizer = torch.optim.AdamW) -> Step:
+def vocoder_train() -> Step:
     """A gated 1-D generator that upsamples a spectrogram to a waveform."""
     layers: list[nn.Module] = [nn.Conv1d(80, 64, 7, padding=3)]
     for i, o, factor in ((64, 32, 8), (32, 16, 8), (16, 8, 4)):
@@ -171,7 +171,7 @@ def vocoder_train(optimizer: Optimizer = torch.optim.AdamW) -> Step:
         layers += [nn.Conv1d(i, 2 * o, 3), nn.GLU(1)]
     model = nn.Sequential(*layers, nn.Conv1d(8, 1, 7, padding=3), nn.Tanh())
     x, y = torch.randn(8, 80, 128), torch.randn(8, 1, 128 * 256)
-    return trainer(model, lambda: F.l1_loss(model(x), y), optimizer)
+    return trainer(model, lambda: F.l1_loss(model(x), y))
 
 
 def adamw_ema_step() -> Step:

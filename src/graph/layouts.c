@@ -29,10 +29,6 @@ static bool prefers_channels_last(fw_graph *graph, const fw_graph_node *node,
     return false;
 }
 
-static bool can_move(const fw_graph *graph, int buffer) {
-    return fw_writer_of(graph, buffer) && !fw_is_exposed(graph, buffer);
-}
-
 // Whether it has a layout that a kernel wanted, and has no gaps or repeats.
 static bool sets_layout(fw_graph *graph, const fw_graph_tensor *input,
                         const fw_graph_tensor *result) {
@@ -44,7 +40,9 @@ static bool sets_layout(fw_graph *graph, const fw_graph_tensor *input,
 // PyTorch lays a result out like the first input. Like a product's, it can be an epilogue.
 static void follow_input(fw_graph *graph, const fw_graph_node *formula) {
     const fw_graph_tensor result = fw_result_use(formula)->tensor;
-    for (const fw_use *use = formula->uses; !use->writes && can_move(graph, result.buffer); use++) {
+    if (!fw_can_move(graph, result.buffer))
+        return;
+    for (const fw_use *use = formula->uses; !use->writes; use++) {
         if (!sets_layout(graph, &use->tensor, &result) || !fw_is_dense(graph, &result))
             continue;
         fw_graph_tensor moved = result;
@@ -66,7 +64,7 @@ void fw_choose_layouts(fw_graph *graph) {
             continue;
         FW_EACH_TENSOR (use, node) {
             fw_graph_tensor moved = use->tensor;
-            if (!use->writes || moved.rank != first->rank || !can_move(graph, moved.buffer))
+            if (!use->writes || moved.rank != first->rank || !fw_can_move(graph, moved.buffer))
                 continue;
             fw_lay_out(graph, &moved, true);
             graph->buffers[moved.buffer].moved = fw_relocate(graph, use->tensor, &moved);

@@ -33,6 +33,11 @@ void fw_pack_weights_once(fw_graph *graph);
 // order.c
 void fw_order_nodes(fw_graph *graph);
 
+// Whether a pass may change where a buffer's elements lie.
+static inline bool fw_can_move(const fw_graph *graph, int buffer) {
+    return fw_writer_of(graph, buffer) && !fw_is_exposed(graph, buffer);
+}
+
 static inline bool fw_is_copy(const fw_graph_node *node) {
     return fw_calls(node, FW_INTERNAL "copy");
 }

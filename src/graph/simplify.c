@@ -44,8 +44,7 @@ static void bypass(fw_graph *graph, fw_graph_node *copy) {
     fw_graph_tensor to = fw_result_use(copy)->tensor;
     const int buffer = to.buffer;
     to.offset = from.offset;
-    if (from.dtype != to.dtype || !fw_writer_of(graph, from.buffer) ||
-        !fw_writer_of(graph, buffer) || fw_is_exposed(graph, buffer))
+    if (from.dtype != to.dtype || !fw_writer_of(graph, from.buffer) || !fw_can_move(graph, buffer))
         return;
     if (!fw_lie_alike(graph, &from, &to)) {
         if (only_gathers_heads(graph, copy) &&

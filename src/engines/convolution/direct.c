@@ -105,9 +105,9 @@ static fw_prefetch next_weights(const fw_direct *self, const fw_direct_worker *w
         return (fw_prefetch){.rows = 0};
     if (!self->prepacked)
         return fw_weights_of_block(self->layer, worker->data, &block);
-    // Kernels fetch four rows at once, so a lone panel is cut in as many.
+    // Kernels fetch several rows at once, so a lone panel is cut in as many.
     const int64_t panels = fw_ceil_div(block.outputs.count, self->weights.width),
-                  rows = panels > 1 ? panels : 4,
+                  rows = panels > 1 ? panels : FW_FETCHED_ROWS,
                   bytes = block.inputs.count * self->weights.input * panels / rows;
     return (fw_prefetch){worker->data[self->layer->packed] +
                              fw_weight_offset(&self->weights, &block),

@@ -300,9 +300,9 @@ fw_status fw_plan_products(const fw_winograd *self, fw_job *job, fw_offsets row,
 void fw_multiply_positions(const fw_winograd *self, fw_position_products products) {
     fw_indirect_product *product = &products.first;
     fw_prefetch *given = product->next, next;
+    const int64_t part = products.b_step / FW_FETCHED_ROWS;
     for (int64_t position = 0; position < self->positions; position++) {
-        next = (fw_prefetch){product->b + products.b_step, products.b_step / 4, 4,
-                             products.b_step / 4, 0};
+        next = (fw_prefetch){product->b + products.b_step, part, FW_FETCHED_ROWS, part, 0};
         product->next = given ? given : &next;
         product->hurries = !given && self->layer->packed != FW_NO_TENSOR;
         self->layer->gemm->indirect(product);

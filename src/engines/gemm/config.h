@@ -40,8 +40,8 @@ typedef struct {
     int64_t sums_pitch;
     char *pairs; // Scratch for FW_BY_PAIRS: aligned, with room for FW_PAIR_ROWS rows of `a`.
     fw_paced_prefetch *next;
-    ptrdiff_t
-        residual; // From `to` to what an epilogue will read, which microkernels prefetch. Or 0.
+    // From `to` to what an epilogue will read, which microkernels prefetch. Or 0.
+    ptrdiff_t residual;
     // For triples: what the terms of `a` are multiplied by, and the panel after the last of `b`.
     char *factors;
     const char *following;
@@ -75,6 +75,8 @@ typedef struct {
     fw_prefetch *next;       // It may be NULL.
     bool hurries;            // It prefetches all of that if it can, and not only at leisure.
 } fw_indirect_product;
+
+enum { FW_FETCHED_ROWS = 4 }; // Of `next`, at once.
 
 typedef void fw_indirect_kernel(const fw_indirect_product *product);
 

@@ -27,8 +27,8 @@ FW_INLINE void finish_rows(int height, int vectors, const fw_indirect_product *p
     }
 }
 
-// For a line of terms, so many lines of each of so many rows are all that memory gives a core.
-enum { FETCHED_ROWS = 4, MOST_FETCHED_LINES = 4 };
+// For a line of terms, so many lines of each fetched row are all that memory gives a core.
+enum { MOST_FETCHED_LINES = 4 };
 
 // Takes the next so many bytes of a few rows. With none left, it gives `idle` and a step of 0.
 FW_INLINE const char *take_rows(fw_prefetch *next, int64_t bytes, const char *idle, int64_t *step) {
@@ -39,8 +39,8 @@ FW_INLINE const char *take_rows(fw_prefetch *next, int64_t bytes, const char *id
     *step = next->step;
     next->done += bytes;
     if (next->done >= next->bytes)
-        *next = (fw_prefetch){next->data + FETCHED_ROWS * next->step, next->step,
-                              next->rows - FETCHED_ROWS, next->bytes, 0};
+        *next = (fw_prefetch){next->data + FW_FETCHED_ROWS * next->step, next->step,
+                              next->rows - FW_FETCHED_ROWS, next->bytes, 0};
     return taken;
 }
 
@@ -67,7 +67,7 @@ FW_INLINE void multiply_rows(int height, int vectors, const fw_indirect_product 
         while (last - term >= LINE) {
 #pragma GCC unroll 1
             for (const char *stop = next + (step ? pace : 0); next < stop; next += FW_ALIGNMENT)
-                EACH(i, FETCHED_ROWS) __builtin_prefetch(next + i * step, 0, 2);
+                EACH(i, FW_FETCHED_ROWS) __builtin_prefetch(next + i * step, 0, 2);
             const int64_t ahead = term->a + below;
             EACH(i, height) __builtin_prefetch(a[i] + ahead, 0, 2);
 #pragma GCC unroll 4
@@ -101,13 +101,14 @@ EACH_TILE(INDIRECT_MICROKERNEL)
 
 // The bytes of each row that a line of terms must prefetch, for all to be done in time.
 static int64_t find_pace(const fw_indirect_product *product) {
-    const fw_prefetch *next = product->next;
+    if (!product->hurries)
+        return FW_ALIGNMENT;
     const int64_t steps = fw_ceil_div(product->row_count, MR) * fw_ceil_div(product->columns, NR) *
                           (product->term_count * (int64_t)sizeof(lane) / FW_ALIGNMENT),
-                  wanted = product->hurries ? next->rows * next->bytes : 0;
+                  wanted = product->next->rows * product->next->bytes;
     int64_t pace = FW_ALIGNMENT;
     while (pace < (int64_t)MOST_FETCHED_LINES * FW_ALIGNMENT &&
-           pace * steps * FETCHED_ROWS < wanted)
+           pace * steps * FW_FETCHED_ROWS < wanted)
         pace += FW_ALIGNMENT;
     return pace;
 }

@@ -58,9 +58,10 @@ FW_INLINE void multiply_tiles(int height, int vectors, const fw_product *product
         const char *to = fw_shift_tile(product->to, top, left).data + lead;
         for (size_t at = 0; at < vectors * sizeof(real); at += FW_ALIGNMENT)
             EACH(i, height) __builtin_prefetch(to + i * product->to.row_stride + at, 1);
-        for (size_t at = 0; product->residual && at < vectors * sizeof(real); at += FW_ALIGNMENT)
-            EACH(i, height)
-        __builtin_prefetch(to + product->residual + i * product->to.row_stride + at, 0, 2);
+        for (size_t at = 0; product->residual && at < vectors * sizeof(real); at += FW_ALIGNMENT) {
+            const char *residual = to + product->residual + at;
+            EACH(i, height) __builtin_prefetch(residual + i * product->to.row_stride, 0, 2);
+        }
         sum_tile(height, vectors, product, a, ahead, panel, LANES, sums);
         finish_tile(height, vectors, product, top, rows, left * (int64_t)sizeof(lane), LANES, sums);
         ahead += tile < MR ? step : 0;

@@ -17,8 +17,8 @@
 
 enum {
     FW_TRIPLES_STRIP = 264,  // The most rows in a product. Staged, they take half of the L2 cache.
-    FW_TRIPLES_BAND = 128,   // Columns that are finished at a time.
     FW_TRIPLES_PITCH = 1728, // Bytes of scratch for each of those. It needs one row more.
+    FW_TRIPLES_BAND = 128,   // Columns that are finished at a time.
     FW_TRIPLES_FOOTER = 3,   // Rows that follow a panel's terms.
 };
 
