@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from fatwood._bench import FAMILIES
-from fatwood._build import cached_binding, ensure_binding
-from fatwood._library import HEADERS, __version__, default_tier, operators, tiers
+from fatwood._build import ensure_binding
+from fatwood._library import __version__, default_tier
 
 Options = argparse.Namespace
 
@@ -65,18 +65,9 @@ def _check_backend(options: Options) -> NoReturn:
 
 
 def _info(_: Options) -> None:
-    import torch
+    from fatwood._commands.info import show_info
 
-    from fatwood._cuda import CUDA_LIBRARY
-
-    print(f"fatwood: {__version__}")
-    print(f"PyTorch: {torch.__version__}")
-    print(f"threads: {torch.get_num_threads()}")
-    print(f"tier: {default_tier()} (available: {', '.join(reversed(tiers().values()))})")
-    print(f"operators: {len(operators())} overloads")
-    print(f"headers: {HEADERS}")
-    print(f"CUDA back end: {CUDA_LIBRARY if CUDA_LIBRARY.exists() else 'built without nvcc'}")
-    print(f"binding: {cached_binding() or 'not built yet; `fatwood build` does it now'}")
+    show_info()
 
 
 def _build(_: Options) -> None:

@@ -1,0 +1,18 @@
+"""`fatwood info`: versions, tiers, and where things are."""
+
+import torch
+
+from fatwood._build import cached_binding
+from fatwood._cuda import CUDA_LIBRARY
+from fatwood._library import HEADERS, __version__, default_tier, operators, tiers
+
+
+def show_info() -> None:
+    print(f"fatwood: {__version__}")
+    print(f"PyTorch: {torch.__version__}")
+    print(f"threads: {torch.get_num_threads()}")
+    print(f"tier: {default_tier()} (available: {', '.join(reversed(tiers().values()))})")
+    print(f"operators: {len(operators())} overloads")
+    print(f"headers: {HEADERS}")
+    print(f"CUDA back end: {CUDA_LIBRARY if CUDA_LIBRARY.exists() else 'built without nvcc'}")
+    print(f"binding: {cached_binding() or 'not built yet; `fatwood build` does it now'}")
