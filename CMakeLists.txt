@@ -20,6 +20,10 @@ set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
+if(SKBUILD)
+  set(CMAKE_INSTALL_LIBDIR fatwood/lib)
+  set(CMAKE_INSTALL_INCLUDEDIR fatwood/include)
+endif()
 include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 

@@ -1,16 +1,15 @@
-# A wheel takes the shared library and the headers, which the binding is compiled against.
 if(SKBUILD)
+  # A wheel holds one copy of the library, for Python and for C. It can hold no symbolic link, so the
+  # soname is plain libfatwood.so, which also keeps it apart from a libfatwood.so.1 of the system's.
   set_target_properties(fatwood_static PROPERTIES EXCLUDE_FROM_ALL ON)
-  # Its own soname keeps it apart from a libfatwood that the system has.
-  set_target_properties(fatwood PROPERTIES OUTPUT_NAME fatwood_python)
-  install(TARGETS fatwood LIBRARY DESTINATION fatwood/lib)
-  install(DIRECTORY include/fatwood ${generated}/fatwood DESTINATION fatwood/include)
-  return()
+  install(TARGETS fatwood EXPORT fatwood-targets)
+  # The loader does not look in a Python package unless it is told to.
+  set(pkgconfig_rpath " -Wl,-rpath,\${libdir}")
+else()
+  # The ABI only grows, so the soname stays as it is from release to release.
+  set_target_properties(fatwood PROPERTIES SOVERSION 1 VERSION 1.${PROJECT_VERSION})
+  install(TARGETS fatwood fatwood_static EXPORT fatwood-targets)
 endif()
-
-# The ABI only grows, so the soname stays as it is from release to release.
-set_target_properties(fatwood PROPERTIES SOVERSION 1 VERSION 1.${PROJECT_VERSION})
-install(TARGETS fatwood fatwood_static EXPORT fatwood-targets)
 install(DIRECTORY include/fatwood ${generated}/fatwood TYPE INCLUDE)
 
 include(CMakePackageConfigHelpers)

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from fatwood._library import HEADERS, LIBRARY, PACKAGE
+from fatwood._library import HEADERS, LIBRARY, PACKAGE, is_shadowed
 from fatwood._permissions import exposure
 
 _SOURCES = PACKAGE / "binding"
@@ -51,7 +51,8 @@ def _cache_entry() -> Path:
     sizes = [
         (_torch_directory() / "lib" / f"lib{n}.so").stat().st_size for n in ("c10", "torch_cpu")
     ]
-    build = (torch.__version__, torch.version.git_version, sizes, platform.machine(), _FLAGS)
+    release = (torch.__version__, torch.version.git_version)
+    build = (release, sizes, platform.machine(), _FLAGS, LIBRARY.name)
     # The binding calls operators by name, so a new one's typed function is nothing to it.
     headers = (header for header in HEADERS.rglob("*.h") if header.name != "aten.h")
     files = sorted([*_SOURCES.rglob("*.*"), *headers])
@@ -169,6 +170,11 @@ def ensure_binding() -> Path:
 
     if torch.__version__ < _OLDEST_TORCH:
         raise BuildError(f"fatwood needs PyTorch 2.10 or later, but this is {torch.__version__}.")
+    if is_shadowed():
+        raise BuildError(
+            f"This process loaded another {LIBRARY.name} before {LIBRARY}, and the binding would "
+            "call that one. Import fatwood first."
+        )
     if (found := cached_binding()) and not _load_error(found):
         return found
 

@@ -6,7 +6,9 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).parent
 HEADERS = PACKAGE / "include"
-LIBRARY = PACKAGE / "lib" / "libfatwood_python.so"
+LIBRARY = PACKAGE / "lib" / "libfatwood.so"
+CMAKE_DIR = LIBRARY.parent / "cmake" / "fatwood"
+PKGCONFIG_DIR = LIBRARY.parent / "pkgconfig"
 
 
 class _MemoryUsage(ctypes.Structure):
@@ -40,6 +42,11 @@ OVERLOADS = tuple(
 TIERS = tuple(
     itertools.takewhile("unknown".__ne__, (_c.fw_tier_name(n).decode() for n in itertools.count()))
 )
+
+
+def is_shadowed() -> bool:
+    """Return whether the library's soname leads to another copy, which was loaded earlier."""
+    return ctypes.CDLL(LIBRARY.name)._handle != _c._handle
 
 
 def operators() -> list[str]:

@@ -136,4 +136,4 @@ def test_import_torch_survives_a_library_that_does_not_load(tmp_path, asked):
         Path(fatwood.__file__).parent, tmp_path / "fatwood", ignore=shutil.ignore_patterns("*.so")
     )
     run = python("-c", "import torch", env={"PYTHONPATH": tmp_path, "FATWOOD": asked})
-    assert len(run.stderr.splitlines()) == asked == run.stderr.count("libfatwood_python.so")
+    assert len(run.stderr.splitlines()) == asked == run.stderr.count("libfatwood.so")

@@ -7,9 +7,6 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from matplotlib.backend_bases import FigureCanvasBase
-from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from tabulate import tabulate
 from tqdm import tqdm
 
@@ -62,8 +59,27 @@ def _summarise(timings: list[Timing]) -> dict[str, float]:
     }
 
 
+def _check_plot(plot: Path) -> None:
+    """Raise now, and not after minutes of timing, if the chart cannot be drawn."""
+    try:
+        from matplotlib.backend_bases import FigureCanvasBase
+    except ModuleNotFoundError as error:
+        raise RuntimeError(
+            f"--plot needs matplotlib ({error}). Install it with: pip install 'fatwood[plot]'"
+        ) from error
+    if not plot.parent.is_dir():
+        raise RuntimeError(f"--plot names a file in {plot.parent}, which is no directory")
+    if plot.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+        raise RuntimeError(
+            f"--plot needs a file name that ends in .png, .svg or .pdf, not {plot.name!r}"
+        )
+
+
 def _draw(path: Path, results: dict[str, list[Timing]], title: str) -> None:
     """Draw a bar for each case of a lone family, or else for each family, with dots for cases."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+
     [first, *others] = results.values()
     rows = list(results.items()) if others else [(each.case, [each]) for each in first]
     figure = Figure(figsize=(10, 1.4 + len(rows) * (0.32 if others else 0.2)), layout="constrained")
@@ -94,12 +110,8 @@ def _draw(path: Path, results: dict[str, list[Timing]], title: str) -> None:
 def run_bench(
     families: list[str], only: str, stretch: float, rounds: int, plot: Path | None, as_json: bool
 ) -> None:
-    if plot and not plot.parent.is_dir():
-        raise RuntimeError(f"--plot names a file in {plot.parent}, which is no directory")
-    if plot and plot.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
-        raise RuntimeError(
-            f"--plot needs a file name that ends in .png, .svg or .pdf, not {plot.name!r}"
-        )
+    if plot:
+        _check_plot(plot)
     enable(only=[])
     results = {}
     for family in families or FAMILIES:
