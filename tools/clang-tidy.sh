@@ -16,8 +16,8 @@ json.dump([entry for entry in json.load(sys.stdin)
 ' <build/clang/compile_commands.json >build/tidy/compile_commands.json
 
 mapfile -t includes < <("$python" -c '
-from fatwood._build import torch_includes
-print(*(f"-isystem{path}" for path in torch_includes()), sep="\n")')
+from fatwood._toolchain import imported_torch
+print(*(f"-isystem{path}" for path in imported_torch().includes), sep="\n")')
 # The binding is the slowest, and so runs beside the rest.
 "${tidy[@]}" python/fatwood/binding/*.cpp -- \
     -std=c++20 -Wall -Wextra -DAT_PER_OPERATOR_HEADERS -Iinclude "${includes[@]}" &

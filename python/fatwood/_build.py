@@ -1,63 +1,51 @@
-"""Compiling the binding for the installed PyTorch, and the cache that keeps it."""
+"""Finding a binding for the installed PyTorch: in the package, in the cache, or by compiling it."""
 
 import ctypes
-import hashlib
 import os
-import platform
-import shlex
 import shutil
-import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from fatwood._library import HEADERS, LIBRARY, PACKAGE, is_shadowed
+from fatwood._library import LIBRARY, PACKAGE, is_shadowed
 from fatwood._permissions import exposure
-
-_SOURCES = PACKAGE / "binding"
-_FLAGS = (
-    *("-std=c++20", "-O1", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-fno-plt"),
-    "-DAT_PER_OPERATOR_HEADERS",  # Without it, ATen's headers declare every operator, slowly.
+from fatwood._toolchain import (
+    BuildError,
+    TorchBuild,
+    compile_binding,
+    digest,
+    find_compiler,
+    fingerprint,
+    imported_torch,
 )
+
+# `make wheel` fills it. A package that was built from source has none.
+PREBUILT = PACKAGE / "prebuilt"
 _OLDEST_TORCH = "2.10.0.dev0"
 # The most that is allowed on what goes into the cache, whatever the umask.
 _MODE = 0o755
 
 
-class BuildError(RuntimeError):
-    """The binding cannot be compiled or loaded. The message says what to do."""
+def prebuilt_path(torch: TorchBuild) -> Path:
+    """Return where the package has the binding for that PyTorch, if it has one."""
+    return PREBUILT / f"torch-{torch.release}-{fingerprint(torch)}.so"
 
 
-def _digest(*parts: bytes) -> str:
-    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:20]
-
-
-def _torch_directory() -> Path:
-    import torch
-
-    return Path(torch.__file__).parent
+def prebuilt_releases() -> list[str]:
+    return sorted(path.name.split("-")[1] for path in PREBUILT.glob("torch-*.so"))
 
 
 def _cache_entry() -> Path:
     """Return the directory for this PyTorch build and this version of the binding."""
-    import torch
-
+    torch = imported_torch()
     root = os.environ.get("FATWOOD_CACHE_DIR") or (
         Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fatwood"
     )
-    # Sizes tell apart builds of one commit, such as PyPI's and conda-forge's.
-    sizes = [
-        (_torch_directory() / "lib" / f"lib{n}.so").stat().st_size for n in ("c10", "torch_cpu")
-    ]
-    release = (torch.__version__, torch.version.git_version)
-    build = (release, sizes, platform.machine(), _FLAGS, LIBRARY.name)
-    # The binding calls operators by name, so a new one's typed function is nothing to it.
-    headers = (header for header in HEADERS.rglob("*.h") if header.name != "aten.h")
-    files = sorted([*_SOURCES.rglob("*.*"), *headers])
-    key = _digest(repr(build).encode(), *(file.read_bytes() for file in files))
-    return (Path(root) / f"torch-{torch.__version__}-{key}").resolve()
+    # Sizes tell apart builds of one commit, such as PyPI's and conda-forge's, whose environments
+    # may have different compilers and C++ libraries.
+    sizes = [library.stat().st_size for library in torch.libraries]
+    key = digest(repr((fingerprint(torch), sizes)).encode())
+    return (Path(root) / f"torch-{torch.version}-{key}").resolve()
 
 
 def _trusted(path: Path) -> Path:
@@ -72,10 +60,10 @@ def _trusted(path: Path) -> Path:
 
 
 def _name_for(binary: Path) -> str:
-    return f"binding-{_digest(binary.read_bytes())}.so"
+    return f"binding-{digest(binary.read_bytes())}.so"
 
 
-def cached_binding() -> Path | None:
+def _cached_binding() -> Path | None:
     """Return the compiled binding, if the cache has it whole. Its name is its checksum."""
     entry = _cache_entry()
     libraries = map(_trusted, _trusted(entry).glob("*.so")) if entry.is_dir() else ()
@@ -90,65 +78,32 @@ def _load_error(binary: Path) -> OSError | AttributeError | None:
     return None
 
 
-def _find_compiler() -> list[str]:
-    named = os.environ.get("CXX")
-    for command in [shlex.split(named)] if named else [["c++"], ["g++"], ["clang++"]]:
-        if command and shutil.which(command[0]):
-            return command
-    problem = f"CXX names {named!r}, which was not found" if named else "there is none on PATH"
-    raise BuildError(
-        f"fatwood needs a C++ compiler once, to build its binding for this PyTorch, but {problem}. "
-        "Install g++ (`apt install g++`, `dnf install gcc-c++` or `conda install cxx-compiler`), "
-        "or set CXX to a C++20 compiler."
-    )
+def ready_binding() -> Path | None:
+    """Return a binding that needs no compiler and loads. With a prebuilt one, no cache is read."""
+    # Loading resolves every symbol, and so fails with a PyTorch that lacks one.
+    if not _load_error(prebuilt := prebuilt_path(imported_torch())):
+        return prebuilt
+    return found if (found := _cached_binding()) and not _load_error(found) else None
 
 
-def torch_includes() -> list[Path]:
-    """Return where PyTorch's headers are. conda-forge keeps them beside the real libraries."""
-    real_libraries = (_torch_directory() / "lib" / "libc10.so").resolve().parent
-    return [_torch_directory() / "include", real_libraries.parent / "include"]
-
-
-def _run(command: Sequence[str | Path]) -> None:
-    """Its threads must not import PyTorch, which under FATWOOD=1 is still being imported."""
-    run = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-    if run.returncode:
-        raise BuildError(
-            f"{command[0]} failed to build fatwood's binding for this PyTorch. "
-            f"It needs a C++20 compiler, such as g++ 11 or later.\n{run.stderr[-4000:]}"
-        )
-
-
-def _compile(compiler: list[str], output: Path) -> None:
-    import torch
-
-    start = [
-        *compiler,
-        *_FLAGS,
-        f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
-        *(f"-I{directory}" for directory in (HEADERS, *torch_includes())),
-    ]
-    objects = {source: output.parent / f"{source.stem}.o" for source in _SOURCES.glob("*.cpp")}
-    with ThreadPoolExecutor() as compilers:
-        list(
-            compilers.map(
-                lambda source: _run([*start, "-c", source, "-o", objects[source]]), objects
-            )
-        )
-    # No search path is recorded: the libraries are loaded by the time that the binding is.
-    libraries = [
-        LIBRARY,
-        *(_torch_directory() / "lib" / f"lib{n}.so" for n in ("torch_cpu", "c10")),
-    ]
-    _run([*compiler, "-shared", *sorted(objects.values()), *libraries, "-o", output])
+def _compiler_for(torch: TorchBuild) -> list[str]:
+    try:
+        return find_compiler()
+    except BuildError as error:
+        if (prebuilt := prebuilt_path(torch)).exists():
+            raise BuildError(
+                f"{error} The prebuilt one does not load: {_load_error(prebuilt)}"
+            ) from None
+        if releases := " or ".join(prebuilt_releases()):
+            raise BuildError(f"{error} PyTorch {releases} from PyPI needs no compiler.") from None
+        raise
 
 
 def _build_into(entry: Path) -> Path:
-    import torch
-
-    compiler = _find_compiler()
+    torch = imported_torch()
+    compiler = _compiler_for(torch)
     print(
-        f"fatwood: compiling the binding for PyTorch {torch.__version__} (once, under 30 s)",
+        f"fatwood: compiling the binding for PyTorch {torch.version} (once, under 30 s)",
         file=sys.stderr,
         flush=True,
     )
@@ -156,7 +111,7 @@ def _build_into(entry: Path) -> Path:
         shutil.rmtree(abandoned, ignore_errors=True)
     with tempfile.TemporaryDirectory(prefix="building-", dir=entry) as scratch:
         binary = Path(scratch) / "binding.so"
-        _compile(compiler, binary)
+        compile_binding(compiler, torch, binary)
         binary.chmod(binary.stat().st_mode & _MODE)
         binary = binary.replace(entry / _name_for(binary))
     if error := _load_error(binary):
@@ -165,7 +120,7 @@ def _build_into(entry: Path) -> Path:
 
 
 def ensure_binding() -> Path:
-    """Return the binding for the installed PyTorch, compiling it unless a cached one loads."""
+    """Return the binding for the installed PyTorch, compiling it unless there is one that loads."""
     import torch
 
     if torch.__version__ < _OLDEST_TORCH:
@@ -175,7 +130,7 @@ def ensure_binding() -> Path:
             f"This process loaded another {LIBRARY.name} before {LIBRARY}, and the binding would "
             "call that one. Import fatwood first."
         )
-    if (found := cached_binding()) and not _load_error(found):
+    if found := ready_binding():
         return found
 
     from filelock import FileLock
@@ -186,7 +141,7 @@ def ensure_binding() -> Path:
             directory.mkdir(_MODE, exist_ok=True)
         # The system frees the lock of a process that dies, and a binding appears only by a rename.
         with FileLock(_trusted(entry) / "lock"):
-            while (found := cached_binding()) and _load_error(found):
+            while (found := _cached_binding()) and _load_error(found):
                 found.unlink()
             return found or _build_into(entry)
     except OSError as error:

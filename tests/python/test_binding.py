@@ -6,11 +6,13 @@ import shlex
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import fatwood
 import pytest
-from fatwood._build import BuildError, _find_compiler, _name_for, ensure_binding
+from fatwood._build import _name_for, ensure_binding, prebuilt_path
+from fatwood._toolchain import BuildError, find_compiler, imported_torch
 from helpers import python
 
 
@@ -36,7 +38,7 @@ COPY = f'cp {shlex.quote(str(ensure_binding()))} "$output"'
 
 def test_two_processes_at_once_compile_once_within_the_frame_limit(tmp_path):
     """A thread may have only 32 KiB of stack, and calls nest."""
-    compiler = shlex.join([*_find_compiler(), "-Werror=frame-larger-than=4096"])
+    compiler = shlex.join([*find_compiler(), "-Werror=frame-larger-than=4096"])
     env = {"FATWOOD_CACHE_DIR": tmp_path / "a b", "FATWOOD": 1, "CXX": compiler}
     program = "import torch, fatwood; torch.ones(3).sigmoid(); assert fatwood.stats()"
     with ThreadPoolExecutor() as threads:
@@ -137,3 +139,50 @@ def test_import_torch_survives_a_library_that_does_not_load(tmp_path, asked):
     )
     run = python("-c", "import torch", env={"PYTHONPATH": tmp_path, "FATWOOD": asked})
     assert len(run.stderr.splitlines()) == asked == run.stderr.count("libfatwood.so")
+
+
+@pytest.fixture
+def prebuilt(tmp_path):
+    """Copy the package to tmp_path, as a wheel with a binding for this PyTorch would install it."""
+    shutil.copytree(Path(fatwood.__file__).parent, tmp_path / "fatwood")
+    path = tmp_path / "fatwood" / "prebuilt" / prebuilt_path(imported_torch()).name
+    path.parent.mkdir(exist_ok=True)
+    return shutil.copy(ensure_binding(), path)
+
+
+def test_a_prebuilt_binding_needs_no_compiler_and_no_cache(prebuilt, tmp_path):
+    env = {"PYTHONPATH": tmp_path, "FATWOOD_CACHE_DIR": "/dev/null/cache", "CXX": "absent"}
+    program = "import torch, fatwood; torch.ones(3).sigmoid(); assert fatwood.stats()"
+    assert python("-c", program, env=env | {"FATWOOD": 1}).stderr == ""
+    assert f"binding: {prebuilt}\n" in python("-m", "fatwood", "info", env=env).stdout
+
+
+def test_a_prebuilt_binding_that_does_not_fit_is_passed_over(prebuilt, sandbox, tmp_path):
+    env = sandbox(COPY) | {"PYTHONPATH": tmp_path}
+    prebuilt.write_text("It does not load.")
+    assert f"does not load: {prebuilt}" in build(env | {"CXX": "absent"}, check=False).stderr
+    prebuilt.rename(prebuilt.with_name("torch-2.3.4-0.so"))
+    assert "2.3.4 from PyPI needs no" in build(env | {"CXX": "absent"}, check=False).stderr
+    assert build(env).stdout.startswith(str(env["FATWOOD_CACHE_DIR"]))
+
+
+def test_only_builds_with_one_interface_share_a_prebuilt_binding(tmp_path):
+    ours = imported_torch()
+    assert prebuilt_path(replace(ours, version=f"{ours.release}+cpu")) == prebuilt_path(ours)
+
+    name = "torch/headeronly/macros/cmake_macros.h"
+    options = next(path / name for path in ours.includes if (path / name).exists()).read_text()
+    moved, header = replace(ours, directory=tmp_path), tmp_path / "include" / name
+    header.parent.mkdir(parents=True)
+    header.write_text(options)
+    assert prebuilt_path(moved) == prebuilt_path(ours)
+
+    header.write_text(f"{options}#define C10_USE_GLOG\n")
+    others = [
+        moved,
+        replace(ours, version=f"{ours.release}.dev1"),
+        replace(ours, commit="0" * 40),
+        replace(ours, debug=not ours.debug),
+        replace(ours, cxx11_abi=not ours.cxx11_abi),
+    ]
+    assert prebuilt_path(ours) not in map(prebuilt_path, others)

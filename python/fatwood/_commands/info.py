@@ -2,7 +2,7 @@
 
 import torch
 
-from fatwood._build import cached_binding
+from fatwood._build import prebuilt_releases, ready_binding
 from fatwood._cuda import CUDA_LIBRARY
 from fatwood._library import (
     CMAKE_DIR,
@@ -27,4 +27,5 @@ def show_info() -> None:
     print(f"CMake files: {CMAKE_DIR}")
     print(f"pkg-config files: {PKGCONFIG_DIR}")
     print(f"CUDA back end: {CUDA_LIBRARY if CUDA_LIBRARY.exists() else 'built without nvcc'}")
-    print(f"binding: {cached_binding() or 'not built yet; `fatwood build` does it now'}")
+    print(f"prebuilt for PyTorch: {', '.join(prebuilt_releases()) or 'none'}")
+    print(f"binding: {ready_binding() or 'not built yet; `fatwood build` does it now'}")

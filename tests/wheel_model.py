@@ -1,0 +1,38 @@
+"""What check_wheel.sh runs: a small model under enable() and compiled, against stock PyTorch."""
+
+import shutil
+
+import fatwood
+import torch
+from torch import nn
+
+assert not any(map(shutil.which, ("cc", "c++", "gcc", "g++", "clang", "clang++")))
+torch.manual_seed(0)
+layers = (
+    nn.Conv2d(3, 16, 3),
+    nn.BatchNorm2d(16),
+    nn.ReLU(),
+    nn.Flatten(),
+    nn.Linear(16 * 14 * 14, 10),
+)
+model, images = nn.Sequential(*layers).eval(), torch.randn(4, 3, 16, 16)
+
+
+def results(function):
+    output = function(images)
+    return output, torch.autograd.grad(output.square().sum(), list(model.parameters()))
+
+
+def check(ours, expected):
+    torch.testing.assert_close(ours, expected, rtol=1e-4, atol=1e-4)
+    assert {tier for tiers in fatwood.stats().values() for tier in tiers} - {"torch"}
+    fatwood.reset_stats()
+
+
+stock = results(model)
+with fatwood.enable():
+    check(results(model), stock)
+check(results(torch.compile(model, backend="fatwood", fullgraph=True)), stock)
+with torch.no_grad():
+    check(torch.compile(model, backend="fatwood", options={"freezing": True})(images), stock[0])
+print(f"PyTorch {torch.__version__}: enable() and torch.compile work without a compiler.")
