@@ -1,4 +1,4 @@
-# make demo, make test, make lint, make bench. Each sets up what it needs.
+# make demo, make test, make lint, make bench, make wheel. Each sets up what it needs.
 
 PYTHON ?= python3
 VENV ?= .venv
@@ -6,6 +6,10 @@ FUZZ_SECONDS ?= 1200
 JOBS ?= $(shell nproc)
 BIN := $(VENV)/bin
 EXTRAS := dev
+# The PyTorch releases that `make wheel` compiles bindings for. The default is the three newest.
+TORCH_RELEASES ?=
+WHEEL_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/fatwood-wheel
+export PYTHON VENV
 
 # The builds of the C tests, from CMakePresets.json. The one with emulated AVX-512 is clang's.
 PRESETS := gcc gcc-sanitize clang-sanitize
@@ -15,37 +19,80 @@ else
 PRESETS += clang
 endif
 
+# The steps of the tests, and what each needs besides a C compiler, CMake and Python: see tools/have.sh.
+steps.test-c := $(PRESETS:%=test-c-%)
+steps.test-cuda := test-cuda-nvcc test-cuda-gcc test-cuda-gcc-sanitize test-cuda-python
+steps.test := $(steps.test-c) test-install test-python test-device $(steps.test-cuda)
+needs.test-c-gcc := gcc cmocka
+needs.test-c-gcc-sanitize := gcc-11 libasan cmocka
+needs.test-c-clang := clang libclang-rt cmocka
+needs.test-c-clang-sanitize := $(needs.test-c-clang)
+needs.test-c-emulated-avx512 := clang simde/x86/avx512.h cmocka
+needs.test-c-neon := aarch64-linux-gnu-gcc qemu-aarch64 cmocka-for-arm64
+needs.test-python := c++ python-venv
+needs.test-device := $(needs.test-python)
+needs.test-cuda-nvcc := nvcc $(needs.test-c-gcc)
+needs.test-cuda-gcc := $(needs.test-c-gcc)
+needs.test-cuda-gcc-sanitize := $(needs.test-c-gcc-sanitize)
+needs.test-cuda-python := $(needs.test-c-gcc) $(needs.test-python)
+
+# Targets that the caller has made already, which `make test` leaves out.
+DONE :=
+BUILDS := $(PRESETS:%=build-%)
+left_out = $(addprefix -o ,system-packages $(patsubst builds,$(BUILDS),$(DONE)))
+
+found = $(if $(shell command -v $1),$1)
+
 # The tests compile the library twice with gcc, for C and for the wheel.
-CHECKS := test lint test-c test-install test-python test-device test-cuda
-$(CHECKS): export CMAKE_C_COMPILER_LAUNCHER := ccache
-$(CHECKS): export CMAKE_CUDA_COMPILER_LAUNCHER := ccache
-$(CHECKS): export CCACHE_BASEDIR := $(CURDIR)
-$(CHECKS): WHEEL_OPTIONS := -Ccmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON -Ccmake.define.CMAKE_C_COMPILER=gcc
+export CMAKE_C_COMPILER_LAUNCHER = $(call found,ccache)
+export CMAKE_CUDA_COMPILER_LAUNCHER = $(call found,ccache)
+export CCACHE_BASEDIR := $(CURDIR)
+CHECKS := lint package-for-tests test-python test-device test-cuda-python
+$(CHECKS): WHEEL_OPTIONS = -Ccmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON \
+	$(if $(call found,gcc),-Ccmake.define.CMAKE_C_COMPILER=gcc)
 
 C_FILES = $(shell find include src backends tests examples python -name '*.[ch]' -o -name '*.cpp' -o -name '*.cu')
 
-.PHONY: $(CHECKS) demo example-backend check-device check-threads fuzz check-maths check-models check-architectures format docs bench bench-published bench-cuda package system-packages clean
+.PHONY: $(CHECKS) test test-c test-cuda test-install test-cuda-nvcc skipped builds requirements wheel check-wheel \
+	demo example-backend check-device check-threads fuzz check-maths check-models check-architectures format docs bench bench-published bench-cuda package system-packages clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
 demo: package
 	$(BIN)/python bench/demo.py
 
-test: test-c test-install test-python test-device test-cuda
+# They run the steps that this machine can, and then list the others.
+test test-c test-cuda: system-packages
+	@rm -f build/skipped.txt
+	@$(MAKE) $(left_out) \
+		$$($(foreach step,$(steps.$@),tools/have.sh $(step) $(needs.$(step)) && echo $(step);)) skipped
 
-test-c: $(PRESETS:%=test-c-%)
+skipped:
+	@if [ -s build/skipped.txt ]; then \
+		echo "The tests that ran have passed. These were skipped:"; sort -u build/skipped.txt; \
+		echo "On Debian or Ubuntu, sudo tools/system-packages.sh installs the tools, except nvcc."; \
+	else echo "The tests have passed, and no step was skipped."; fi
 
+builds: $(BUILDS)
+
+# The presets use Ninja. A folder that was first built without it has to keep to make.
+generator = $(if $(call found,ninja),$(if $(wildcard build/$*/Makefile),$(use_make)),$(use_make))
+use_make := -G 'Unix Makefiles'
 build-%: system-packages
-	cmake --preset $* --log-level=WARNING >/dev/null
+	cmake --preset $* $(generator) --log-level=WARNING >/dev/null
 	cmake --build build/$* -j $(JOBS) >/dev/null
 
 # Each sanitized build runs half the cases, so they take different ones.
 test-c-clang-sanitize: export FATWOOD_TEST_SEED ?= 1
 test-c-%: build-%
+	@tools/have.sh tests/c/test_calls.c dlpack/dlpack.h || true
 	ctest --test-dir build/$* -j $(JOBS) --output-on-failure -E cuda
 
-test-install: build-gcc
-	tests/check_install.sh build/gcc
+# It takes the C tests' build if there is one, and otherwise builds the library alone.
+test-install: preset = $(shell [ -e build/gcc/libfatwood.so ] && echo gcc || echo library)
+test-install: system-packages
+	$(MAKE) $(left_out) build-$(preset)
+	tests/check_install.sh build/$(preset)
 
 # The second run forces a tier, so that no call is left to PyTorch for the sake of speed.
 test-python: system-packages package
@@ -57,11 +104,15 @@ test-device: system-packages package
 	$(BIN)/pytest -q -n $(JOBS) tests/device --backend built-in $(DEVICE_OPTIONS)
 	$(BIN)/pytest -q -n $(JOBS) tests/device --backend example $(DEVICE_OPTIONS)
 
-# The kernels on the host, the second time under ASan, and on the GPU if there is one.
-test-cuda: CUDA_TESTS := tests/cuda --on-host=build/gcc/tests/cuda/libfatwood_cuda_on_host.so
-test-cuda: build-gcc build-gcc-sanitize package
-	ctest --test-dir build/gcc --output-on-failure -R cuda
-	ctest --test-dir build/gcc-sanitize --output-on-failure -R cuda
+test-cuda-nvcc: build-gcc
+	cmake --build build/gcc --target fatwood_cuda >/dev/null
+
+# The kernels on the host, and on the GPU if there is one.
+test-cuda-%: build-%
+	ctest --test-dir build/$* --output-on-failure -R cuda
+
+test-cuda-python: CUDA_TESTS := tests/cuda --on-host=build/gcc/tests/cuda/libfatwood_cuda_on_host.so
+test-cuda-python: build-gcc package
 	$(BIN)/pytest -q $(CUDA_TESTS)
 	FATWOOD_ISA=portable $(BIN)/pytest -q $(CUDA_TESTS) -k 'pointwise or slower'
 
@@ -132,14 +183,32 @@ bench-cuda: build-gcc package
 	$(BIN)/python bench/gpu.py
 	compute-sanitizer --error-exitcode 1 build/gcc/tests/cuda/test_cuda build/gcc/libfatwood_cuda.so
 
+wheel: $(BIN)/pip
+	$(BIN)/python -m pip install -q --upgrade 'pip>=25.1' 'auditwheel>=6' wheel
+	tools/build-wheel.sh $(BIN)/python $(WHEEL_CACHE) $(TORCH_RELEASES)
+
+# The wheel in a fresh environment with no compiler. It downloads each PyTorch whole, several GB.
+check-wheel: wheel
+	tests/check_wheel.sh $(PYTHON) $$(ls -t dist/*manylinux*.whl | head -n 1)
+
 $(BIN)/pip:
 	tools/make-venv.sh $(PYTHON) $(VENV)
+
+# Python compiles the modules that it imports, which are a small part of those installed.
+INSTALL = $(BIN)/python -m pip install -q $(if $(PYTHONDONTWRITEBYTECODE),,--no-compile)
 
 package: $(BIN)/pip
 	@echo "Installing fatwood into $(VENV), with PyTorch if there is none. The first time takes minutes."
 	$(BIN)/python -m pip install -q --upgrade 'pip>=24'
-	$(BIN)/python -m pip install -q -Cbuild-dir=build/wheel $(WHEEL_OPTIONS) '.[$(EXTRAS)]'
+	$(INSTALL) -Cbuild-dir=build/wheel $(WHEEL_OPTIONS) '.[$(EXTRAS)]'
 	$(BIN)/fatwood build
+
+package-for-tests: package
+
+# What the package depends on, without building it.
+requirements: $(BIN)/pip
+	$(BIN)/python -m pip install -q --upgrade pip
+	$(INSTALL) --only-deps '.[$(EXTRAS)]'
 
 system-packages:
 	tools/system-packages.sh

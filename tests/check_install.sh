@@ -4,12 +4,16 @@ set -euo pipefail
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 prefix=$scratch/prefix
+have=$(dirname "$0")/../tools/have.sh
 
 cmake --install "$1" --prefix "$prefix" >/dev/null
 PKG_CONFIG_PATH=$(dirname "$(find "$prefix" -name fatwood.pc)")
 export PKG_CONFIG_PATH
 libdir=$(dirname "$PKG_CONFIG_PATH")
-read -ra flags <<<"$(pkg-config --cflags --libs fatwood)"
+flags=(-I"$prefix/include" -L"$libdir" -lfatwood)
+if "$have" "the installed pkg-config file" pkg-config; then
+    read -ra flags <<<"$(pkg-config --cflags --libs fatwood)"
+fi
 
 cmake -S examples -B "$scratch" -DCMAKE_PREFIX_PATH="$prefix" >/dev/null
 cmake --build "$scratch" >/dev/null
@@ -17,8 +21,21 @@ cc -std=c11 -pedantic -Wall -Werror examples/blend.c "${flags[@]}" -Wl,-rpath,"$
 for program in blend blend_static blend_pkg; do
     diff <("$scratch/$program") <(printf '0 3 10 12\n16 15 18 12\n')
 done
-c++ -pedantic -Wall -Werror -fsyntax-only -I"$prefix/include" -x c++ "$prefix"/include/fatwood/{fatwood,aten,dlpack}.h
+as_cxx() { c++ -pedantic -Wall -Werror -fsyntax-only -I"$prefix/include" -x c++ "$@"; }
+if "$have" "the headers as C++" c++; then
+    as_cxx "$prefix"/include/fatwood/{fatwood,aten}.h
+fi
+if "$have" "fatwood/dlpack.h as C++" c++ dlpack/dlpack.h; then
+    as_cxx "$prefix/include/fatwood/dlpack.h"
+fi
 cc -std=c11 -pedantic -Wall -Wextra -Werror -fsyntax-only -I"$prefix/include" -x c - <<<"#include <fatwood/aten.h>"
+
+strip -o "$scratch/stripped.so" "$libdir/libfatwood.so"
+size=$(wc -c <"$scratch/stripped.so")
+if [ "$size" -ge 15000000 ]; then
+    echo "The stripped library has $size bytes, and must stay under 15 MB." >&2
+    exit 1
+fi
 
 strays=$(
     nm -D --defined-only -j "$libdir/libfatwood.so" | grep -v '^fw_' || true
@@ -36,4 +53,4 @@ cc "${strict[@]}" -shared -fPIC -pthread -I"$prefix/include" backends/example/ex
 cc "${strict[@]}" tests/documented.c "${flags[@]}" -Wl,-rpath,"$libdir" -o "$scratch/documented"
 (cd "$scratch" && ./documented)
 grep -qF '[libfatwood.so.1]' <(readelf -d "$scratch/documented")
-echo "The installed library works through CMake and pkg-config."
+echo "The installed library works, and has $((size / 1000000)).$((size / 100000 % 10)) MB when stripped."

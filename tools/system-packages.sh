@@ -12,7 +12,7 @@ if [ "$(uname -m)" = x86_64 ]; then
 fi
 
 if ! command -v dpkg-query >/dev/null; then
-    echo "The tests need your system's equivalents of: ${packages[*]}" >&2
+    echo "Some tests and linters need your system's equivalents of: ${packages[*]}" >&2
     exit 0
 fi
 
@@ -25,8 +25,8 @@ done
 [ ${#missing[@]} = 0 ] && exit 0
 
 if [ "$(id -u)" != 0 ]; then
-    printf 'The tests need: %s\nInstall them with: sudo %s\n' "${missing[*]}" "$0" >&2
-    exit 1
+    printf 'Some tests and linters need: %s\nInstall them with: sudo %s\n' "${missing[*]}" "$0" >&2
+    exit 0
 fi
 $cross && dpkg --add-architecture arm64
 apt-get update -qq

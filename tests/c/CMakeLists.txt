@@ -6,6 +6,12 @@ set(FATWOOD_SLOWNESS 1 CACHE STRING "What the number of random cases is divided 
 target_compile_definitions(fatwood_harness PRIVATE SLOWNESS=${FATWOOD_SLOWNESS})
 
 file(GLOB tests CONFIGURE_DEPENDS test_*.c)
+include(CheckIncludeFile)
+check_include_file(dlpack/dlpack.h HAVE_DLPACK)
+if(NOT HAVE_DLPACK AND NOT "$ENV{FATWOOD_NO_SKIPS}")
+  list(FILTER tests EXCLUDE REGEX "/test_calls\\.c$")
+  unset(HAVE_DLPACK CACHE) # To look again next time.
+endif()
 foreach(source ${tests})
   cmake_path(GET source STEM name)
   add_executable(${name} ${source})

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 from helpers import python
 
-BLEND = Path(__file__).parents[2] / "examples" / "blend.c"
+ROOT = Path(__file__).parents[2]
+BLEND = ROOT / "examples" / "blend.c"
 BLENDED = "0 3 10 12\n16 15 18 12\n"
 
 
@@ -37,6 +38,8 @@ def test_a_c_program_builds_through_cmake(info, tmp_path):
 
 
 def test_a_c_program_builds_through_pkg_config(info, tmp_path):
+    if subprocess.call([ROOT / "tools" / "have.sh", "the package's pkg-config file", "pkg-config"]):
+        pytest.skip("there is no pkg-config")
     search = os.environ | {"PKG_CONFIG_PATH": info["pkg-config files"]}
     flags = shlex.split(output("pkg-config", "--cflags", "--libs", "fatwood", env=search))
     output("cc", BLEND, *flags, "-o", tmp_path / "blend")
