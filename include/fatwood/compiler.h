@@ -1,5 +1,5 @@
-// Graphs of calls, as the back end of torch.compile builds and runs them. UNSTABLE: any release may
-// change it, and fatwood.h leaves it out. Its functions trust their arguments.
+// Graphs of calls, as torch.compile's back end and fatwood.export build them. UNSTABLE: any release
+// may change it, and fatwood.h leaves it out. Its functions trust their arguments.
 //
 // A graph is built once. Optimising it for some sizes gives a variant, which suits most other sizes
 // too. A variant gives a plan for each set of sizes, and the host runs a plan section by section.
@@ -7,6 +7,7 @@
 #define FATWOOD_COMPILER_H
 
 #include "fatwood/call.h"
+#include "fatwood/graph.h"
 
 typedef struct fw_graph fw_graph;
 typedef struct fw_graph_variant fw_graph_variant;
@@ -15,6 +16,7 @@ typedef struct fw_graph_plan fw_graph_plan;
 // An integer, which may depend on the symbols that each plan is given.
 typedef int32_t fw_expr;
 
+// Model files hold these numbers.
 typedef enum fw_expr_kind {
     FW_EXPR_CONSTANT, // The first operand.
     FW_EXPR_SYMBOL,   // The one that the first operand numbers.
@@ -82,10 +84,16 @@ FW_API int32_t fw_graph_buffer(fw_graph *graph, unsigned traits);
 FW_API void fw_graph_add(fw_graph *graph, const fw_graph_call *call, const fw_graph_call *kernel);
 
 typedef struct fw_graph_options {
-    fw_options calls; // Without `storage`. The runner must last.
+    fw_options calls; // Without `storage`.
     fw_generator generator;
-    bool apart; // Each node gets a section of its own, so that the host can time it.
+    bool apart;     // Each node gets a section of its own, so that the host can time it.
+    bool untrusted; // Each plan first proves that every tensor lies within its buffer.
 } fw_graph_options;
+
+// Fails unless every call is a kernel's, which takes it and stays within its buffers at these
+// sizes. `call`, unless NULL, gets the number of the one at fault. The entry's is 0.
+FW_API fw_status fw_graph_check(const fw_graph *graph, const int64_t *symbols,
+                                const fw_options *options, int *call);
 
 // The graph must outlive the variant, and that its plans. All three are then immutable.
 FW_API fw_status fw_graph_optimize(const fw_graph *graph, const int64_t *symbols,
@@ -99,8 +107,8 @@ typedef struct fw_section {
     // It depends on frozen inputs alone. Once those sections, which follow the entry, have run, the
     // host may keep the buffers that they leave and skip them.
     bool constant;
-    // It packs the one matrix that it reads, to the same bytes in any graph on the same tier.
-    bool shareable;
+    // Unless NULL, it only packs this matrix, to the same bytes in any graph on the same tier.
+    const fw_graph_tensor *packed_matrix;
     const int32_t *made, *dead;
     int32_t made_count, dead_count;
     const char *const *labels; // Of its nodes, such as "addmm+gelu".
@@ -135,5 +143,37 @@ FW_API size_t fw_section_workspace(const fw_graph_plan *plan, int32_t section,
                                    const fw_runner *runner);
 FW_API fw_status fw_section_run(const fw_graph_plan *plan, int32_t section, void **data,
                                 void *workspace, const fw_runner *runner);
+
+// A graph's latest variants and plans, for any number of threads. The graph must outlive it.
+typedef struct fw_graph_cache fw_graph_cache;
+
+// What the host keeps for each variant, such as its constants.
+typedef struct fw_graph_host {
+    // It is called under the cache's lock. NULL means that there is no memory.
+    void *(*adopt)(void *context, const fw_graph_variant *variant);
+    void (*forget)(void *state); // This one is not.
+    void *context;
+} fw_graph_host;
+
+FW_API fw_graph_cache *fw_graph_cache_create(const fw_graph *graph, const fw_graph_host *host);
+FW_API void fw_graph_cache_destroy(fw_graph_cache *cache);
+
+// Both last until the lease ends, even if the cache drops them.
+typedef struct fw_lease {
+    const fw_graph_plan *plan;
+    void *state; // The host's, for the plan's variant.
+} fw_lease;
+
+// The options count only if a new variant is needed.
+FW_API fw_status fw_lease_plan(fw_graph_cache *cache, const int64_t *symbols, size_t count,
+                               const fw_graph_options *options, fw_lease **lease);
+FW_API void fw_end_lease(fw_lease *lease);
+
+// For fatwood.export and fatwood.load. The checksum of a model file is Fletcher's of the fourth
+// order: the sums start at 0, and `count` is a multiple of 4.
+FW_API void fw_add_to_checksum(uint64_t sums[4], const void *bytes, size_t count);
+
+// How Python nests the inputs and outputs, as JSON.
+FW_API const char *fw_model_structure(const fw_model *model);
 
 #endif

@@ -5,6 +5,7 @@
 #include "fatwood/base.h"
 #include "fatwood/call.h"
 #include "fatwood/device.h"
+#include "fatwood/graph.h"
 #include "fatwood/memory.h"
 #include "fatwood/ops.h"
 #include "fatwood/random.h"

@@ -2,12 +2,19 @@
 
 #include <stdlib.h>
 
+static int64_t divide(int64_t a, int64_t b) {
+    // The processor traps on 0, and on the least integer over -1.
+    if (b == 0 || b == -1)
+        return (int64_t)((uint64_t)a * (uint64_t)b);
+    return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
 // Sums and products wrap, since those of valid tensors fit.
 static int64_t compute(fw_expr_kind kind, int64_t a, int64_t b) {
     switch (kind) {
     case FW_EXPR_ADD: return (int64_t)((uint64_t)a + (uint64_t)b);
     case FW_EXPR_MULTIPLY: return (int64_t)((uint64_t)a * (uint64_t)b);
-    case FW_EXPR_DIVIDE: return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0));
+    case FW_EXPR_DIVIDE: return divide(a, b);
     case FW_EXPR_MIN: return fw_min(a, b);
     default: return fw_max(a, b);
     }

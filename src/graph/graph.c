@@ -29,6 +29,11 @@ fw_graph *fw_graph_create(void) {
     return NULL;
 }
 
+fw_status fw_graph_status(const fw_graph *graph) {
+    return graph->exprs.failed ? fw_set_error(FW_ERROR_MEMORY, "graph: no memory for its sizes")
+                               : graph->status;
+}
+
 void fw_release_graph(fw_graph *graph) {
     fw_planner_destroy(&graph->memory);
     free(graph->exprs.entries);

@@ -83,6 +83,9 @@ struct fw_graph {
 // none.
 void *fw_graph_allocate(fw_graph *graph, size_t bytes);
 
+// Its own, or that of its expressions.
+fw_status fw_graph_status(const fw_graph *graph);
+
 // With no nodes, and hints for these symbols. The buffers have no uses yet.
 void fw_copy_graph_tables(fw_graph *to, const fw_graph *from, const int64_t *symbols);
 void fw_release_graph(fw_graph *graph);

@@ -288,8 +288,9 @@ static fw_status lower_with_chain(const lowering *self, fw_graph_node *leader) {
 
 static fw_status open_program(lowering *self, const fw_graph_node *node) {
     self->given->memory->name = node->label;
-    return fw_open_plan(self->given->memory, &self->given->graph->options->calls,
-                        self->given->written, &self->root);
+    fw_options options = self->given->graph->options->calls;
+    options.for_device = true; // No data is at hand.
+    return fw_open_plan(self->given->memory, &options, self->given->written, &self->root);
 }
 
 static fw_status close_program(const lowering *self, fw_status status) {

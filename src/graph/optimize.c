@@ -1,8 +1,8 @@
 // Making a variant: giving each call to a kernel or to the host, and running the passes.
 #include <stdlib.h>
 
+#include "graph/bounds.h"
 #include "graph/passes.h"
-#include "graph/variant.h"
 
 static void choose_kernels(fw_graph *graph, const fw_graph *from) {
     for (const fw_graph_node *given = from->first; given && graph->status == FW_OK;
@@ -17,9 +17,25 @@ static void choose_kernels(fw_graph *graph, const fw_graph *from) {
     }
 }
 
-static fw_status status_of(const fw_graph *graph) {
-    return graph->exprs.failed ? fw_set_error(FW_ERROR_MEMORY, "graph: no memory for its sizes")
-                               : graph->status;
+fw_status fw_graph_check(const fw_graph *graph, const int64_t *symbols, const fw_options *options,
+                         int *call) {
+    FW_TRY(fw_check_graph_bounds(graph, symbols, call));
+    const fw_graph_options own = {.calls = *options};
+    fw_graph copy;
+    fw_copy_graph_tables(&copy, graph, symbols);
+    copy.options = &own;
+    int number = 1;
+    for (const fw_graph_node *given = graph->first->next;
+         given != graph->last && fw_graph_status(&copy) == FW_OK; given = given->next) {
+        fw_graph_node *node = fw_copy_node(&copy, given);
+        if (node && !fw_try_node(&copy, node, NULL))
+            copy.status = FW_ERROR_NOT_SUPPORTED;
+        if (call)
+            *call = number++;
+    }
+    const fw_status status = fw_graph_status(&copy);
+    fw_release_graph(&copy);
+    return status;
 }
 
 static fw_status optimize(fw_graph_variant *variant, const fw_graph *from, const int64_t *symbols) {
@@ -32,15 +48,15 @@ static fw_status optimize(fw_graph_variant *variant, const fw_graph *from, const
     fw_graph *graph = &variant->graph;
     fw_copy_graph_tables(graph, from, symbols);
     graph->options = &variant->options;
-    FW_TRY(status_of(graph));
+    FW_TRY(fw_graph_status(graph));
     choose_kernels(graph, from);
     for (size_t i = 0; i < FW_COUNT(passes); i++) {
-        FW_TRY(status_of(graph));
+        FW_TRY(fw_graph_status(graph));
         passes[i](graph);
     }
-    FW_TRY(status_of(graph));
+    FW_TRY(fw_graph_status(graph));
     fw_cut_sections(variant);
-    return status_of(graph);
+    return fw_graph_status(graph);
 }
 
 fw_status fw_graph_optimize(const fw_graph *graph, const int64_t *symbols,
@@ -49,7 +65,10 @@ fw_status fw_graph_optimize(const fw_graph *graph, const int64_t *symbols,
     if (!made)
         return fw_set_error(FW_ERROR_MEMORY, "graph: no memory to optimise it");
     made->options = *options;
-    made->options.calls.for_device = true; // No data is at hand.
+    if (options->calls.runner) {
+        made->runner = *options->calls.runner;
+        made->options.calls.runner = &made->runner;
+    }
     const fw_status status = optimize(made, graph, symbols);
     if (status != FW_OK) {
         fw_variant_destroy(made);

@@ -2,7 +2,7 @@
 // each token of a decoder is cheap.
 #include <stdlib.h>
 
-#include "graph/variant.h"
+#include "graph/bounds.h"
 #include "program/executor.h"
 #include "program/liveness.h"
 
@@ -71,6 +71,8 @@ static fw_status fill_plan(fw_graph_plan *plan, const int64_t *symbols) {
     FW_TRY(allocate(plan, variant->graph.exprs.count, sizeof(int64_t), &plan->values));
     if (!fw_evaluate(&variant->graph.exprs, symbols, plan->values))
         return fw_set_error(FW_ERROR_NOT_SUPPORTED, "graph: the variant is for other sizes");
+    if (variant->options.untrusted)
+        FW_TRY(fw_check_variant_bounds(variant, plan->values));
     FW_TRY(allocate(plan, outline->section_count, sizeof(section_plan), &plan->sections));
     for (int i = 0; i < outline->section_count; i++) {
         if (outline->sections[i].call.id != FW_CALL_KERNELS)

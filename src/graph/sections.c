@@ -129,7 +129,8 @@ static void describe_section(fw_graph_variant *self, fw_section *section,
     fw_graph_node *node = self->units[parts->first_unit].first;
     section->call = node->call;
     section->constant = node->constant;
-    section->shareable = node->packing == FW_PACKS_WEIGHTS && fw_is_matmul(node);
+    if (node->packing == FW_PACKS_WEIGHTS && fw_is_matmul(node))
+        section->packed_matrix = &fw_left_factor(node)[1].tensor;
     fw_graph_tensor *tensors = allocate(self, node->call.tensor_count, sizeof *tensors);
     for (int i = 0; tensors && i < node->call.tensor_count; i++)
         tensors[i] = node->uses[i].tensor;

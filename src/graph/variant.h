@@ -26,6 +26,7 @@ typedef struct {
 struct fw_graph_variant {
     fw_graph graph;
     fw_graph_options options;
+    fw_runner runner; // That they point to.
     fw_variant_outline outline;
     fw_unit *units;
     int unit_count;

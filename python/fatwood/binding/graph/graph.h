@@ -16,7 +16,7 @@ template <auto destroy> struct Destroys {
 };
 
 struct Variant {
-    explicit Variant(fw_graph_variant *made) : own(made), outline(*fw_variant_outline_of(made)) {
+    explicit Variant(const fw_graph_variant *made) : outline(*fw_variant_outline_of(made)) {
         fw_tier tier = torch_tier;
         fw_default_tier(&tier);
         std::map<NodeCounts::Entry *, uint64_t> totals;
@@ -38,7 +38,6 @@ struct Variant {
         return {outline.sections, static_cast<size_t>(outline.section_count)};
     }
 
-    const std::unique_ptr<fw_graph_variant, Destroys<fw_variant_destroy>> own;
     const fw_variant_outline &outline;
     bool has_constants = false;
     std::vector<std::pair<NodeCounts::Entry *, uint64_t>> nodes; // In each run.
@@ -47,40 +46,29 @@ struct Variant {
 };
 
 struct GraphPlan {
-    std::shared_ptr<Variant> variant;
-    std::vector<int64_t> symbols;
-    std::unique_ptr<fw_graph_plan, Destroys<fw_graph_plan_destroy>> own;
+    explicit GraphPlan(fw_lease *lease)
+        : lease(lease), own(lease->plan),
+          variant(static_cast<std::shared_ptr<Variant> *>(lease->state)->get()) {}
+
+    std::unique_ptr<fw_lease, Destroys<fw_end_lease>> lease;
+    const fw_graph_plan *own;
+    Variant *variant;
 };
 
 class Graph {
   public:
-    explicit Graph(fw_graph *graph) : own(graph) {}
+    explicit Graph(fw_graph *graph) : own(graph), cache(fw_graph_cache_create(graph, &host)) {}
 
     // Null if the core cannot run the graph at these sizes.
     std::shared_ptr<const GraphPlan> plan_for(at::IntArrayRef symbols) {
-        std::list<std::shared_ptr<const GraphPlan>> old_plans;
-        std::list<std::shared_ptr<Variant>> old_variants;
-        const std::lock_guard lock(mutex);
-        for (auto plan = plans.begin(); plan != plans.end(); plan++) {
-            if (symbols.equals((*plan)->symbols)) {
-                plans.splice(plans.begin(), plans, plan);
-                return plans.front();
-            }
-        }
-        fw_graph_plan *made = nullptr;
-        auto variant = variants.begin();
-        while (variant != variants.end() &&
-               fw_variant_plan((*variant)->own.get(), symbols.data(), &made) != FW_OK)
-            variant++;
-        if (made)
-            variants.splice(variants.begin(), variants, variant);
-        else if (!add_variant(symbols, &made))
-            return nullptr;
-        plans.push_front(std::make_shared<GraphPlan>(
-            GraphPlan{variants.front(), symbols.vec(), decltype(GraphPlan::own)(made)}));
-        trim(plans, most_plans, old_plans);
-        trim(variants, most_variants, old_variants);
-        return plans.front();
+        fw_graph_options options = {options_for(false, false), fw_lent_generator(&lender),
+                                    watching == Watch::profile, false};
+        options.calls.runner = &runner;
+        options.calls.int4_block = int4_block();
+        fw_lease *lease = nullptr;
+        if (cache)
+            fw_lease_plan(cache.get(), symbols.data(), symbols.size(), &options, &lease);
+        return lease ? std::make_shared<GraphPlan>(lease) : nullptr;
     }
 
     // Null unless they have been made from these very inputs. Those of older values are dropped.
@@ -108,25 +96,18 @@ class Graph {
     // Drops what has been made from a storage that is being freed.
     void forget(const c10::StorageImpl *storage) {
         std::unique_lock lock(mutex);
-        const std::list<std::shared_ptr<Variant>> all = variants;
+        const std::vector<std::weak_ptr<Variant>> all = variants;
         lock.unlock();
-        for (const std::shared_ptr<Variant> &variant : all)
-            drop_constants(*variant, [&](const std::shared_ptr<const Constants> &each) {
-                return std::ranges::any_of(each->sources, [&](const auto &source) {
-                    return source.second.is_in(storage);
+        for (const std::weak_ptr<Variant> &each_variant : all)
+            if (const std::shared_ptr<Variant> variant = each_variant.lock())
+                drop_constants(*variant, [&](const std::shared_ptr<const Constants> &each) {
+                    return std::ranges::any_of(each->sources, [&](const auto &source) {
+                        return source.second.is_in(storage);
+                    });
                 });
-            });
     }
 
   private:
-    // A plan is quick to make again, and few keep the allocator's memory in the cache.
-    static constexpr size_t most_plans = 8, most_variants = 4;
-
-    template <class List> static void trim(List &list, size_t most, List &dropped) {
-        if (list.size() > most)
-            dropped.splice(dropped.end(), list, std::prev(list.end()));
-    }
-
     template <class Test> void drop_constants(Variant &variant, Test is_useless) {
         decltype(variant.constants) dropped;
         const std::lock_guard lock(mutex);
@@ -135,27 +116,27 @@ class Graph {
                 dropped.splice(dropped.end(), variant.constants, own_place);
     }
 
-    bool add_variant(at::IntArrayRef symbols, fw_graph_plan **plan) {
-        fw_graph_options options = {options_for(false, false), fw_lent_generator(&lender),
-                                    watching == Watch::profile};
-        options.calls.runner = &runner;
-        options.calls.int4_block = int4_block();
-        fw_graph_variant *made = nullptr;
-        if (fw_graph_optimize(own.get(), symbols.data(), &options, &made) != FW_OK)
-            return false;
-        auto variant = std::make_shared<Variant>(made);
-        if (fw_variant_plan(made, symbols.data(), plan) != FW_OK)
-            return false;
-        variants.push_front(std::move(variant));
-        return true;
+    static void *adopt(void *context, const fw_graph_variant *made) noexcept {
+        try {
+            Graph &self = *static_cast<Graph *>(context);
+            auto variant = std::make_shared<Variant>(made);
+            const std::lock_guard lock(self.mutex);
+            std::erase_if(self.variants, std::mem_fn(&std::weak_ptr<Variant>::expired));
+            self.variants.push_back(variant);
+            return new std::shared_ptr<Variant>(std::move(variant));
+        } catch (const std::bad_alloc &) {
+            return nullptr;
+        }
     }
 
+    const fw_graph_host host = {
+        adopt, [](void *state) { delete static_cast<std::shared_ptr<Variant> *>(state); }, this};
     const std::unique_ptr<fw_graph, Destroys<fw_graph_destroy>> own;
+    const std::unique_ptr<fw_graph_cache, Destroys<fw_graph_cache_destroy>> cache;
     const fw_runner runner = torch_runner();
     fw_twister_lender lender = lender_of(at::detail::getDefaultCPUGenerator());
     std::mutex mutex;
-    std::list<std::shared_ptr<Variant>> variants; // The latest used come first.
-    std::list<std::shared_ptr<const GraphPlan>> plans;
+    std::vector<std::weak_ptr<Variant>> variants;
 };
 
 } // namespace fatwood

@@ -14,7 +14,7 @@ class GraphRun {
   public:
     GraphRun(Graph &graph, std::shared_ptr<const GraphPlan> given, at::TensorList inputs)
         : graph(graph), plan(std::move(given)), variant(*plan->variant),
-          values(fw_graph_plan_values(plan->own.get())), buffers(variant.outline.buffer_count),
+          values(fw_graph_plan_values(plan->own)), buffers(variant.outline.buffer_count),
           data(buffers.size()), wholes(buffers.size()) {
         const std::span<const fw_graph_tensor> wanted = results_of(variant.sections().front());
         TORCH_CHECK(inputs.size() == wanted.size(), "the graph takes ", wanted.size(), " tensors");
@@ -187,7 +187,7 @@ class GraphRun {
     }
 
     void run_kernels(size_t index) {
-        const fw_graph_plan *own = plan->own.get();
+        const fw_graph_plan *own = plan->own;
         const auto number = static_cast<int32_t>(index);
         const fw_section &section = variant.sections()[index];
         for (const int32_t buffer : std::span(section.made, section.made_count)) {
@@ -225,10 +225,8 @@ class GraphRun {
     // False unless the section packs an input, which another graph may have done.
     bool pack_once(size_t index) {
         const fw_section &section = variant.sections()[index];
-        const fw_graph_tensor *matrix = section.call.tensors;
-        while (section.shareable && matrix->buffer < 0)
-            matrix++;
-        if (!section.shareable || !has_trait(matrix->buffer, FW_BUFFER_FROZEN))
+        const fw_graph_tensor *matrix = section.packed_matrix;
+        if (!matrix || !has_trait(matrix->buffer, FW_BUFFER_FROZEN))
             return false;
         const at::Tensor weight = buffers[matrix->buffer];
         std::vector<int64_t> view = {matrix->dtype, values[matrix->offset]};
