@@ -5,6 +5,7 @@ Importing this package does not import PyTorch.
 
 from fatwood._binding import reset_stats, stats
 from fatwood._device import register_device
+from fatwood._export import export, load
 from fatwood._generate import generate
 from fatwood._library import __version__, empty_cache, memory_stats, operators
 from fatwood._plugin import disable, enable
@@ -15,7 +16,9 @@ __all__ = [
     "disable",
     "empty_cache",
     "enable",
+    "export",
     "generate",
+    "load",
     "memory_stats",
     "operators",
     "quantize",

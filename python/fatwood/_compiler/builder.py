@@ -9,6 +9,7 @@ from typing import Any
 
 import sympy
 import torch
+from torch.utils._sympy.functions import FloorDiv, IntTrueDiv
 
 from fatwood._library import LIBRARY, dtype_names
 
@@ -52,8 +53,10 @@ class View:
 
 ABSENT = View(-1, torch.bool, (), ())
 
-_Expr = IntEnum("_Expr", "CONSTANT SYMBOL ADD MULTIPLY DIVIDE MIN MAX", start=0)
-_Kind = IntEnum("_Kind", "NONE TENSOR SCALAR INTS TENSORS SCALARS TEXT DTYPE GENERATOR", start=0)
+ExprKind = IntEnum("ExprKind", "CONSTANT SYMBOL ADD MULTIPLY DIVIDE MIN MAX", start=0)
+ArgKind = IntEnum(
+    "ArgKind", "NONE TENSOR SCALAR INTS TENSORS SCALARS TEXT DTYPE GENERATOR", start=0
+)
 _Axes = ctypes.c_int32 * MAX_RANK
 
 
@@ -101,8 +104,8 @@ _c.fw_graph_buffer.argtypes = (ctypes.c_void_p, ctypes.c_uint)
 _c.fw_graph_add.argtypes = (ctypes.c_void_p, ctypes.POINTER(Call), ctypes.POINTER(Call))
 _c.fw_item_operator.restype = ctypes.c_char_p
 
-_FOLDS = {"Add": _Expr.ADD, "Mul": _Expr.MULTIPLY, "Min": _Expr.MIN, "Max": _Expr.MAX}
-_FOLDS |= dict.fromkeys(("FloorDiv", "CleanDiv"), _Expr.DIVIDE)
+_FOLDS = {"Add": ExprKind.ADD, "Mul": ExprKind.MULTIPLY, "Min": ExprKind.MIN, "Max": ExprKind.MAX}
+_FOLDS |= dict.fromkeys(("FloorDiv", "CleanDiv"), ExprKind.DIVIDE)
 
 
 def item_operator(name: str) -> str | None:
@@ -138,7 +141,7 @@ class Builder:
 
     def _translate(self, expr: Any) -> int:
         if isinstance(expr, int | sympy.Integer):
-            return self._make(_Expr.CONSTANT, _scalar(int(expr)).integer)
+            return self._make(ExprKind.CONSTANT, _scalar(int(expr)).integer)
         kind = type(expr).__name__
         try:
             if kind in _FOLDS:
@@ -146,16 +149,20 @@ class Builder:
                 return functools.reduce(fold, map(self.expr, expr.args))
             if kind == "Pow" and expr.exp.is_Integer and expr.exp > 0:
                 rest = self.expr(expr.base ** (expr.exp - 1))
-                return self._make(_Expr.MULTIPLY, self.expr(expr.base), rest)
+                return self._make(ExprKind.MULTIPLY, self.expr(expr.base), rest)
+            if kind in ("FloorToInt", "CeilToInt") and isinstance(expr.args[0], IntTrueDiv):
+                dividend, divisor = expr.args[0].args
+                sign = 1 if kind == "FloorToInt" else -1
+                return self.expr(sign * FloorDiv(sign * dividend, divisor))
             if kind in ("Mod", "PythonMod"):
-                quotient = self._make(_Expr.DIVIDE, *map(self.expr, expr.args))
-                whole = self._make(_Expr.MULTIPLY, quotient, self.expr(-expr.args[1]))
-                return self._make(_Expr.ADD, self.expr(expr.args[0]), whole)
+                quotient = self._make(ExprKind.DIVIDE, *map(self.expr, expr.args))
+                whole = self._make(ExprKind.MULTIPLY, quotient, self.expr(-expr.args[1]))
+                return self._make(ExprKind.ADD, self.expr(expr.args[0]), whole)
         except UntranslatableError:
             pass  # A backward may be told a product, and not its factors.
         if (symbol := self._find_symbol(expr)) is None:
             raise UntranslatableError
-        return self._make(_Expr.SYMBOL, symbol)
+        return self._make(ExprKind.SYMBOL, symbol)
 
     def expr(self, size: Any) -> int:
         key = size.node.expr if isinstance(size, torch.SymInt) else size
@@ -163,7 +170,7 @@ class Builder:
             self._exprs[key] = self._translate(key)
         return self._exprs[key]
 
-    def _tensor(self, view: View) -> _Tensor:
+    def tensor(self, view: View) -> _Tensor:
         sizes, strides = (_Axes(*map(self.expr, each)) for each in (view.sizes, view.strides))
         offset = self.expr(view.offset)
         return _Tensor(view.buffer, DTYPES[view.dtype], len(view.sizes), offset, sizes, strides)
@@ -174,25 +181,25 @@ class Builder:
     def _arg(self, value: Any, views: list[View]) -> _Arg:
         match value:
             case None:
-                return _Arg(_Kind.NONE)
+                return _Arg(ArgKind.NONE)
             case View():
                 views.append(value)
-                return _Arg(_Kind.TENSOR)
+                return _Arg(ArgKind.TENSOR)
             case int() | float() | complex():
-                return _Arg(_Kind.SCALAR, scalar=_scalar(value))
+                return _Arg(ArgKind.SCALAR, scalar=_scalar(value))
             case torch.SymInt():
-                return self._ints(_Kind.SCALAR, [value])
+                return self._ints(ArgKind.SCALAR, [value])
             case str():
-                return _Arg(_Kind.TEXT, text=value.encode())
+                return _Arg(ArgKind.TEXT, text=value.encode())
             case torch.dtype() if value in DTYPES:
-                return _Arg(_Kind.DTYPE, scalar=_scalar(DTYPES[value]))
+                return _Arg(ArgKind.DTYPE, scalar=_scalar(DTYPES[value]))
             case [*items] if all(isinstance(item, int | torch.SymInt) for item in items):
-                return self._ints(_Kind.INTS, items)
+                return self._ints(ArgKind.INTS, items)
             case [*items] if all(isinstance(item, View | None) for item in items):
                 views.extend(item or ABSENT for item in items)
-                return _Arg(_Kind.TENSORS, len(items))
+                return _Arg(ArgKind.TENSORS, len(items))
             case _ if value is GENERATOR:
-                return _Arg(_Kind.GENERATOR)
+                return _Arg(ArgKind.GENERATOR)
         raise UntranslatableError
 
     def call(
@@ -207,7 +214,7 @@ class Builder:
         own = (_Arg * len(args))(*[self._arg(value, views) for value in args])
         inputs = len(views)
         views.extend(result or ABSENT for result in results)
-        tensors = (_Tensor * len(views))(*map(self._tensor, views))
+        tensors = (_Tensor * len(views))(*map(self.tensor, views))
         return Call(name.encode(), own, tensors, len(args), inputs, len(views), id, has_effects)
 
     def host_call(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from fatwood._compiler.builder import GENERATOR, Size, View
+from fatwood._compiler.builder import GENERATOR, MAX_RANK, Size, View
 
 aten = torch.ops.aten
 
@@ -86,6 +86,48 @@ def _(site: Site, weight: View, indices: View, *_: Any) -> Sequence[Kernel]:
     return [
         copy(dense, indices),
         Kernel("index_select", [weight, 0, dense.reshaped([count])], [rows]),
+    ]
+
+
+@_rule("arange.start_step")
+def _count(site: Site, start: Any, end: Any, step: Any, *_: Any) -> Sequence[Kernel]:
+    result = site.result
+    # Integers are exact, and then rounded once, as stock's are in these dtypes.
+    if not all(isinstance(each, int | torch.SymInt) for each in (start, end, step)) or (
+        result.dtype not in (torch.int32, torch.int64, torch.float32, torch.float64)
+    ):
+        return []
+    steps, sums, whole = (
+        View(site.new_buffer(), torch.int64, (), ()).reshaped(result.sizes) for _ in range(3)
+    )
+    return [
+        _fill(steps, step),
+        Kernel("cumsum", [steps, 0], [sums]),
+        Kernel("add.Tensor", [sums, start - step, 1], [whole]),
+        copy(result, whole),
+    ]
+
+
+_rule("arange")(lambda site, end, *_: _count(site, 0, end, 1))
+_rule("arange.start")(lambda site, start, end, *_: _count(site, start, end, 1))
+
+
+@_rule("repeat")
+def _(site: Site, x: View, repeats: Sequence[Size]) -> Sequence[Kernel]:
+    result, added = site.result, len(repeats) - len(x.sizes)
+    if 2 * len(repeats) > MAX_RANK:
+        return []
+    # Each axis becomes two: the copies, and then the elements of one.
+    axes = zip(
+        repeats, [*[1] * added, *x.sizes], [*[0] * added, *x.strides], result.strides, strict=True
+    )
+    sizes, reads, writes = [], [], []
+    for copies, size, read, write in axes:
+        sizes += [copies, size]
+        reads += [0, read]
+        writes += [size * write, write]
+    return [
+        copy(replace(result, sizes=sizes, strides=writes), replace(x, sizes=sizes, strides=reads))
     ]
 
 

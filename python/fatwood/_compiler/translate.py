@@ -51,7 +51,7 @@ def _name(overload: Any) -> str:
     return str(overload.name())
 
 
-def _is_plain(value: Any) -> bool:
+def is_plain(value: Any) -> bool:
     if not isinstance(value, torch.Tensor):
         return value is None
     return (
@@ -74,9 +74,14 @@ def _is_view(target: Any) -> bool:
     return isinstance(target, OpOverload) and (target.is_view or target in _UNDECLARED_VIEWS)
 
 
+def needs_no_pytorch(overload: OpOverload) -> bool:
+    """Return whether it is a view, or has a kernel or a rule, which may still decline a call."""
+    return _is_view(overload) or _name(overload) in _KERNELS or _name(overload) in RULES
+
+
 def _holds_tensors(node: fx.Node) -> bool:
     value = node.meta.get("val")
-    return _is_plain(value) or all(map(_is_plain, tree_leaves(value)))
+    return is_plain(value) or all(map(is_plain, tree_leaves(value)))
 
 
 def is_translatable(node: fx.Node, may_write: bool) -> bool:
@@ -85,7 +90,7 @@ def is_translatable(node: fx.Node, may_write: bool) -> bool:
     if not all(_holds_tensors(n) or _is_size(n.meta["val"]) for n in (node, *node.all_input_nodes)):
         return False
     if _is_size(node.meta.get("val")):
-        return not (isinstance(target, OpOverload) and _has_effects(target))
+        return not (isinstance(target, OpOverload) and has_effects(target))
     if not isinstance(target, OpOverload):
         return target is operator.getitem or "val" in node.meta
     if "as_strided" in _name(target):
@@ -112,7 +117,7 @@ def _is_token(node: fx.Node) -> bool:
     )
 
 
-def _has_effects(target: Any) -> bool:
+def has_effects(target: Any) -> bool:
     return not (
         isinstance(target, OpOverload)
         and target.namespace in ("aten", "prims", "fatwood")
@@ -144,6 +149,8 @@ def _fill_in(template: Any, values: tuple[Sequence[Any], Sequence[Any]]) -> Any:
 class Translation:
     """A graph in C, and how to give it its arguments and take its results."""
 
+    builder_type = Builder
+
     def __init__(
         self,
         module: fx.GraphModule,
@@ -157,7 +164,7 @@ class Translation:
         self.attributes: list[torch.Tensor] = []  # They follow the tensors among the arguments.
         # An output is 0 and a tensor's place, 1 and an int's, 2 and an argument's, or 3 and itself.
         self.outputs: list[tuple[int, Any]] = []
-        self.builder = Builder(self._find_symbol)
+        self.builder = self.builder_type(self._find_symbol)
         self._module, self._traits = module, Trait.DONATED if donates else Trait.NONE
         self._frozen, self._growing = frozen, growing
         self._values: dict[fx.Node, Any] = {}
@@ -223,12 +230,12 @@ class Translation:
             self._note_sources(place, value)
             if _is_token(node):
                 self._values[node] = None
-            elif isinstance(value, torch.Tensor) and node.users and _is_plain(value):
+            elif isinstance(value, torch.Tensor) and node.users and is_plain(value):
                 self.tensor_arguments.append(place)
                 inputs.append(self._add_input(place, node))
         for node in graph.find_nodes(op="get_attr"):
             value = self._values[node] = operator.attrgetter(node.target)(self._module)
-            if isinstance(value, torch.Tensor) and _is_plain(value):
+            if isinstance(value, torch.Tensor) and is_plain(value):
                 self.attributes.append(value)
                 inputs.append(self._new(value, Trait.FROZEN if self._frozen else Trait.NONE))
                 self._values[node] = inputs[-1]
@@ -347,11 +354,11 @@ class Translation:
             return [made] if isinstance(made, torch.Tensor) else tree_leaves(made)[:count]
 
         name = target._schema.name if isinstance(target, OpOverload) else target.__name__
-        has_effects = _has_effects(target)
+        effects = has_effects(target)
         try:
-            own = kernel and self.builder.call(*kernel, has_effects=has_effects)
+            own = kernel and self.builder.call(*kernel, has_effects=effects)
         except UntranslatableError:
             own = None
-        hosts = self.builder.host_call(name, len(self.host_calls), *taken, results, has_effects)
+        hosts = self.builder.host_call(name, len(self.host_calls), *taken, results, effects)
         self.builder.add(hosts, own)
         self.host_calls.append(call)

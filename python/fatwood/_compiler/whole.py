@@ -44,6 +44,14 @@ def _upsample(overload: Any, x: Tensor, sizes: Any, *rest: Any) -> Any:
     return overload(x, sizes, *align_corners, *(scales or ()))
 
 
+def whole_upsamplings() -> dict[Any, Any]:
+    """Return a decomposition for each overload, or None for one that is to stay."""
+    changes: dict[Any, Any] = {}
+    for each in _UPSAMPLINGS:
+        changes |= {each.default: None, each.vec: functools.partial(_upsample, each.default)}
+    return changes
+
+
 @contextmanager
 def _kernels_replaced(changes: dict[Any, Any]) -> Iterator[None]:
     """PyTorch decomposes these in kernels of its Python dispatcher, which only tracing uses."""
@@ -74,9 +82,6 @@ def keeping_operators_whole(module: fx.GraphModule) -> Iterator[None]:
         if node.args[4] if len(node.args) > 4 else node.kwargs.get("dropout_p"):
             node.target = _attention
     module.recompile()
-    changes: dict[Any, Any] = {}
     # The backwards of most upsamplings cannot be traced with symbolic sizes.
-    for each in () if _has_symbolic_gradients(module) else _UPSAMPLINGS:
-        changes |= {each.default: None, each.vec: functools.partial(_upsample, each.default)}
-    with _kernels_replaced(changes):
+    with _kernels_replaced({} if _has_symbolic_gradients(module) else whole_upsamplings()):
         yield

@@ -15,6 +15,7 @@ _forward = torch.ops.fatwood.rnn_layer.default
 _backward = torch.ops.fatwood.rnn_layer_backward.default
 
 Sizes = list[int] | None
+MODES = ("rnn_tanh", "rnn_relu", "gru", "lstm")
 
 # In inference and in training. On fewer, PyTorch's own few calls cost less than this module does.
 _FEWEST_STEPS = {"rnn_tanh": (2, 4), "rnn_relu": (2, 4), "gru": (1, 2), "lstm": (1, 1)}
@@ -138,7 +139,9 @@ def _run_layers(
     dropout: float,
     train: bool,
     bidirectional: bool,
+    always: bool = False,
 ) -> Any:
+    """Unless `always`, it leaves the calls on which PyTorch is faster."""
     states, directions = state if mode == "lstm" else [state], 1 + bidirectional
     each = len(params) // max(layers, 1)
     if (
@@ -151,7 +154,7 @@ def _run_layers(
         return NotImplemented
     saves = torch.is_grad_enabled() and any(t.requires_grad for t in (x, *states, *params))
     steps = x.shape[0] if sizes is None else len(sizes)
-    if steps < _FEWEST_STEPS[mode][saves] or not _beats_stock():
+    if not always and (steps < _FEWEST_STEPS[mode][saves] or not _beats_stock()):
         return NotImplemented
     # PyTorch saves the input and the state only for the weights' gradients, and a strided input as
     # a copy. Otherwise the program may go on to change them.
@@ -170,11 +173,13 @@ def _run_layers(
     return x, *(finals[0] if layers == 1 else map(torch.cat, zip(*finals, strict=True)))
 
 
-def _padded(mode: str, x: Tensor, *rest: Any) -> Any:
+def run_padded(mode: str, x: Tensor, *rest: Any, always: bool = False) -> Any:
     *arguments, batch_first = rest
     if x.ndim != 3:
         return NotImplemented
-    results = _run_layers(mode, x.transpose(0, 1) if batch_first else x, None, *arguments)
+    results = _run_layers(
+        mode, x.transpose(0, 1) if batch_first else x, None, *arguments, always=always
+    )
     if batch_first and results is not NotImplemented:
         # As in PyTorch, it is then no view, and so can be detached in place.
         results[0].transpose_(0, 1)
@@ -187,6 +192,6 @@ def _packed(mode: str, x: Tensor, batch_sizes: Tensor, *rest: Any) -> Any:
     return _run_layers(mode, x, batch_sizes.tolist(), *rest)
 
 
-for _mode in ("rnn_tanh", "rnn_relu", "gru", "lstm"):
-    takes_over(f"{_mode}.input")(partial(_padded, _mode))
+for _mode in MODES:
+    takes_over(f"{_mode}.input")(partial(run_padded, _mode))
     takes_over(f"{_mode}.data")(partial(_packed, _mode))
