@@ -7,5 +7,11 @@ find_package(fatwood 0.1 REQUIRED)
 add_executable(blend blend.c)
 target_link_libraries(blend PRIVATE fatwood::fatwood)
 
-add_executable(blend_static blend.c)
-target_link_libraries(blend_static PRIVATE fatwood::fatwood_static)
+# The Python package has only the shared library.
+if(TARGET fatwood::fatwood_static)
+  add_executable(blend_static blend.c)
+  target_link_libraries(blend_static PRIVATE fatwood::fatwood_static)
+endif()
+
+add_executable(classify classify.c)
+target_link_libraries(classify PRIVATE fatwood::fatwood)

@@ -1,6 +1,7 @@
-"""Untrained models of many architectures, compiled, against eager mode. Nothing is downloaded."""
+"""Untrained models of many architectures, compiled or exported, against eager mode."""
 
 import copy
+from functools import partial
 
 import fatwood
 import pytest
@@ -104,12 +105,16 @@ def assert_near(got, expected, tolerance):
 
 
 @pytest.fixture(params=[*TIMM, *TORCHVISION, *ENCODERS, *DECODERS, *BOTH])
-def case(request):
-    torch.compiler.reset()
+def architecture(request):
     torch.manual_seed(0)
-    made = (make_images if request.param in TIMM + TORCHVISION else make_text)(request.param)
+    return (make_images if request.param in TIMM + TORCHVISION else make_text)(request.param)
+
+
+@pytest.fixture
+def case(architecture):
+    torch.compiler.reset()
     fatwood.reset_stats()
-    yield made
+    yield architecture
     assert any(
         name.startswith("graph::") and "torch" not in tiers
         for name, tiers in fatwood.stats().items()
@@ -124,6 +129,23 @@ def test_frozen_inference_at_changing_sizes(case):
         got, expected = result_of(compiled, inputs), result_of(model, inputs)
         assert got.stride() == expected.stride()
         assert_near(got, expected, 1e-3)
+
+
+@torch.no_grad()
+def test_export_at_changing_sizes(architecture, tmp_path):
+    model, batches = architecture
+    first, auto = batches[0], torch.export.Dim.AUTO
+    args, kwargs = ((first["x"],), {}) if "x" in first else ((), first)
+    shapes = [{0: auto} if "x" in first else {0: auto, 1: auto} for _ in first]
+    export = partial(fatwood.export, model.eval(), args, tmp_path / "a.fw", shapes, kwargs=kwargs)
+    if isinstance(model, transformers.MixtralModel):
+        with pytest.raises(NotImplementedError, match=r"no kernel.*\n.*moe\.py"):
+            export()
+        return
+    export()
+    loaded = fatwood.load(tmp_path / "a.fw")
+    for inputs in batches:
+        assert_near(result_of(loaded, inputs), result_of(model, inputs), 1e-3)
 
 
 def test_training(case):

@@ -35,7 +35,7 @@ static double any_real(void) {
     return reals[below(COUNT(reals))];
 }
 
-static fw_scalar any_scalar(fw_scalar_kind widest) {
+static inline fw_scalar any_scalar(fw_scalar_kind widest) {
     const fw_scalar_kind kind = rarely()                                 ? (fw_scalar_kind)below(6)
                                 : widest > FW_SCALAR_INT && below(4) < 3 ? FW_SCALAR_FLOAT
                                                                          : FW_SCALAR_INT;
@@ -47,7 +47,7 @@ static fw_scalar any_scalar(fw_scalar_kind widest) {
                        kind > FW_SCALAR_FLOAT ? any_real() : 0};
 }
 
-static fw_dtype any_dtype(void) {
+static inline fw_dtype any_dtype(void) {
     return (fw_dtype)(rarely()   ? below(256)
                       : below(2) ? below(FW_DTYPE_COUNT)
                                  : FW_FLOAT16 + (2 + below(4)) % 4);

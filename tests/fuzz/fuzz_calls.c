@@ -4,6 +4,7 @@
 
 #include "aten/plan.h"
 #include "fatwood/random.h"
+#include "fuzzing.h"
 #include "tensors.h"
 
 enum {
@@ -21,13 +22,6 @@ static struct {
     int64_t ints[2 * MOST_ARGS][FW_MAX_RANK + 2];
     fw_scalar scalars[2 * MOST_ARGS][MOST_ITEMS];
 } call;
-
-static void demand(bool holds, const char *claim) {
-    if (holds)
-        return;
-    fprintf(stderr, "%s: not so that %s (%s)\n", call.overload->name, claim, fw_last_error());
-    abort();
-}
 
 static void check_refusal(fw_status status) {
     demand(status > FW_OK && status < FW_ERROR_INTERNAL, "the status blames the caller");
@@ -219,12 +213,6 @@ static void add_outputs(const fw_options *options) {
     fw_plan_destroy(plan);
 }
 
-static void run_in_turn(void *context, int workers, fw_work *work, void *job) {
-    (void)context;
-    while (workers-- > 0)
-        work(job, workers);
-}
-
 // Returns how many there are.
 static size_t collect_pointers(const fw_plan *plan, void **data) {
     size_t count = 0, output = 0;
@@ -279,6 +267,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     const unsigned high = below(256);
     const fw_overload *overload = call.overload =
         fw_find_overload(fw_operator_name((high << 8 | below(256)) % overloads));
+    subject = overload->name;
     const char *axes = strpbrk(overload->name, "123");
     call.model = (fw_tensor){.dtype = any_dtype(),
                              .rank = (int32_t)(axes && axes[1] == 'd' && !sometimes(2)

@@ -9,7 +9,6 @@ from typing import Any
 
 import sympy
 import torch
-from torch.utils._sympy.functions import FloorDiv, IntTrueDiv
 
 from fatwood._library import LIBRARY, dtype_names
 
@@ -150,10 +149,11 @@ class Builder:
             if kind == "Pow" and expr.exp.is_Integer and expr.exp > 0:
                 rest = self.expr(expr.base ** (expr.exp - 1))
                 return self._make(ExprKind.MULTIPLY, self.expr(expr.base), rest)
-            if kind in ("FloorToInt", "CeilToInt") and isinstance(expr.args[0], IntTrueDiv):
-                dividend, divisor = expr.args[0].args
+            if kind in ("FloorToInt", "CeilToInt") and type(expr.args[0]).__name__ == "IntTrueDiv":
                 sign = 1 if kind == "FloorToInt" else -1
-                return self.expr(sign * FloorDiv(sign * dividend, divisor))
+                dividend, divisor = expr.args[0].args
+                floor = self._make(ExprKind.DIVIDE, self.expr(sign * dividend), self.expr(divisor))
+                return self._make(ExprKind.MULTIPLY, floor, self.expr(sign))
             if kind in ("Mod", "PythonMod"):
                 quotient = self._make(ExprKind.DIVIDE, *map(self.expr, expr.args))
                 whole = self._make(ExprKind.MULTIPLY, quotient, self.expr(-expr.args[1]))

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import sympy
 import torch
@@ -149,7 +149,7 @@ def _fill_in(template: Any, values: tuple[Sequence[Any], Sequence[Any]]) -> Any:
 class Translation:
     """A graph in C, and how to give it its arguments and take its results."""
 
-    builder_type = Builder
+    builder_type: ClassVar[type[Builder]] = Builder
 
     def __init__(
         self,

@@ -139,6 +139,7 @@ def _run_layers(
     dropout: float,
     train: bool,
     bidirectional: bool,
+    *,
     always: bool = False,
 ) -> Any:
     """Unless `always`, it leaves the calls on which PyTorch is faster."""

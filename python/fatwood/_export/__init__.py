@@ -23,8 +23,8 @@ def export(
 ) -> None:
     """Write a model's graph and weights to one file, for fatwood.load or fatwood/graph.h.
 
-    `args`, `kwargs` and `dynamic_shapes` are as in torch.export.export. The file is written whole or
-    not at all.
+    `args`, `kwargs` and `dynamic_shapes` are as in torch.export.export. The file is written whole
+    or not at all.
     """
     from fatwood._export.trace import trace
     from fatwood._export.translate import translate

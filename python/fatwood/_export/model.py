@@ -19,7 +19,6 @@ _DTYPES = [getattr(torch, name) for name in dtype_names()]
 _MAX_RANK = 16
 _Axes = ctypes.c_int64 * _MAX_RANK
 _ERRORS = {"parameter": ValueError, "value": ValueError, "type": TypeError, "memory": MemoryError}
-_BAD_INDEX = 3  # FW_EXCEPTION_INDEX
 
 
 class _Tensor(ctypes.Structure):
@@ -62,8 +61,7 @@ class Port(NamedTuple):
 def _check(status: int) -> None:
     if status:
         kind = _ERRORS.get(_c.fw_status_name(status).decode(), RuntimeError)
-        message = _c.fw_last_error().decode(errors="replace")
-        raise (IndexError if _c.fw_last_exception() == _BAD_INDEX else kind)(message)
+        raise kind(_c.fw_last_error().decode(errors="replace"))
 
 
 @functools.cache
@@ -97,9 +95,9 @@ def _plain(port: Port, value: Any) -> torch.Tensor:
     return value.resolve_conj().resolve_neg()
 
 
-def _describe(tensor: torch.Tensor) -> tuple[Any, ...]:
+def _describe(tensor: torch.Tensor) -> _Tensor:
     dtype = _DTYPES.index(tensor.dtype)
-    return tensor.data_ptr(), dtype, tensor.dim(), 0, tuple(tensor.shape), tensor.stride()
+    return _Tensor(tensor.data_ptr(), dtype, tensor.dim(), 0, tuple(tensor.shape), tensor.stride())
 
 
 def _adopt(result: _Tensor) -> torch.Tensor:

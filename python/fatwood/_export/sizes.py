@@ -1,6 +1,8 @@
 """A traced model's dynamic sizes: where a run finds them, and what they must satisfy."""
 
 import functools
+import operator
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +12,8 @@ from torch.utils._sympy.functions import Max, Min
 from torch.utils._sympy.printers import PythonPrinter
 
 from fatwood._export.trace import Trace
+
+_PRINTER: Any = PythonPrinter()  # type: ignore[no-untyped-call]
 
 
 class Symbol(NamedTuple):
@@ -31,13 +35,20 @@ def violation(condition: Any) -> Any:
         )
     if not isinstance(condition, sympy.Rel):
         return sympy.Integer(not condition)
-    excess = condition.lhs - condition.rhs
+    excess = operator.sub(*condition.args)
     if condition.rel_op == "!=":
-        return Max(1 - violation(sympy.Eq(excess, 0, evaluate=False)), 0, evaluate=False)
+        return Max(1 - violation(sympy.Eq(excess, 0, evaluate=False)), sympy.S.Zero, evaluate=False)
     if condition.rel_op == "==":
         return Max(excess, -excess, evaluate=False)
     beyond = {"<=": excess, "<": excess + 1, ">=": -excess, ">": 1 - excess}
-    return Max(beyond[condition.rel_op], 0, evaluate=False)
+    return Max(beyond[condition.rel_op], sympy.S.Zero, evaluate=False)
+
+
+def _only_orders_strides(guard: Any) -> bool:
+    """Such a guard often rules out a batch of 1. A file has its own strides, whatever PyTorch's."""
+    return isinstance(guard.expr, sympy.Ne) and bool(
+        re.search(r"_prims_common\S* in __lt__", str(guard.sloc))
+    )
 
 
 class Sizes:
@@ -52,7 +63,7 @@ class Sizes:
                 if isinstance(size, torch.SymInt) and len(size.node.expr.free_symbols) == 1:
                     self._note(size, place, axis, f"{input_names[place]}.shape[{axis}]")
 
-    def _note(self, size: torch.SymInt, place: int, axis: int, label: str) -> None:
+    def _note(self, size: Any, place: int, axis: int, label: str) -> None:
         self._environment = environment = size.node.shape_env
         (symbol,) = size.node.expr.free_symbols
         offset, term = size.node.expr.as_coeff_Add()
@@ -61,16 +72,17 @@ class Sizes:
             return
         example = (size.node.hint - offset) // scale
         self.symbols[symbol] = Symbol(place, axis, int(scale), int(offset), int(example))
-        sources = (source.name for source in environment.var_to_sources[symbol])
-        name = next(filter(None, map(environment.source_name_to_debug_name.get, sources)), None)
-        if name:
+        # The root of a Dim such as `2 * steps` is a source of its own.
+        source = environment.var_to_sources[symbol][0]
+        name = environment.source_name_to_debug_name.get(source.name)
+        if name := name or getattr(source, "source_name", None):
             self._declared.add(symbol)
-        self._names[symbol] = sympy.Symbol(name or (label if size.node.expr == symbol else "n"))
+        self._names[symbol] = sympy.Symbol(name or label, integer=True)
 
     def show(self, size: Any) -> str:
         """Return a size or a condition in the user's names."""
         expr = size.node.expr if isinstance(size, torch.SymInt) else size
-        return _Printer(self._names).doprint(expr)
+        return str(_PRINTER.doprint(sympy.sympify(expr).xreplace(self._names)))
 
     def conditions(self) -> Iterator[Any]:
         for symbol in self.symbols:
@@ -82,14 +94,5 @@ class Sizes:
                 yield sympy.Le(symbol, bounds.upper, evaluate=False)
         for guard in self._environment.guards if self._environment else ():
             condition = self._environment.replace(guard.expr)
-            if condition.free_symbols:
+            if condition.free_symbols and not _only_orders_strides(guard):
                 yield condition
-
-
-class _Printer(PythonPrinter):
-    def __init__(self, names: dict[sympy.Symbol, sympy.Symbol]) -> None:
-        super().__init__()
-        self._names = names
-
-    def _print_Symbol(self, expr: sympy.Symbol) -> str:
-        return str(self._names.get(expr, expr))

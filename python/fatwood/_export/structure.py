@@ -23,7 +23,7 @@ def describe(spec: Any, leaves: Iterator[Structure]) -> Structure:
     """Return the structure of one of PyTorch's TreeSpecs."""
     if spec.is_leaf():
         return next(leaves)
-    items = [describe(spec.child(index), leaves) for index in range(spec.num_children)]
+    items = [describe(child, leaves) for child in spec.children()]
     # A dataclass has the names of its fields, and then those of the fields that are None.
     match spec.context:
         case [[*keys], [*_]] | [*keys] if len(keys) == len(items) and all(

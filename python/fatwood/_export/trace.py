@@ -1,9 +1,8 @@
 """From a module to a graph of the operators that fatwood has kernels for, with its weights."""
 
-import functools
 import inspect
 import itertools
-import operator
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,10 +11,9 @@ from torch import fx
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.fx.experimental.symbolic_shapes import free_symbols
 from torch.utils._pytree import tree_map_only
 
-from fatwood._compiler.translate import has_effects, needs_no_pytorch
+from fatwood._compiler.translate import needs_no_pytorch
 from fatwood._compiler.whole import whole_upsamplings
 from fatwood._composites.recurrent import MODES, run_padded
 from fatwood._export.structure import Structure, describe
@@ -45,57 +43,23 @@ class _WholeRecurrentLayers(torch.overrides.TorchFunctionMode):
 
 
 def _decompositions() -> dict[Any, Any]:
-    """Composite operators, and those with no kernel, are taken apart as far as PyTorch knows how."""
+    """Composite operators, and those with no kernel, are taken apart if PyTorch knows how."""
     composite = torch._C.DispatchKey.CompositeImplicitAutograd
     table = {
         overload: rule
         for overload, rule in torch.export.default_decompositions().materialize().items()
         if not (isinstance(overload, OpOverload) and needs_no_pytorch(overload))
-        or torch._C._dispatch_has_kernel_for_dispatch_key(overload.name(), composite)
+        or overload.has_kernel_for_dispatch_key(composite)
     }
     return {overload: rule for overload, rule in (table | whole_upsamplings()).items() if rule}
 
 
-def _fold_constants(graph: fx.Graph, weights: dict[fx.Node, torch.Tensor]) -> None:
-    """A call with no kernel can still be made now, if only weights and fixed sizes go into it."""
-
-    @functools.cache
-    def evaluate(node: fx.Node) -> Any:
-        if node in weights:
-            return weights[node]
-        args, kwargs = fx.map_arg((node.args, node.kwargs), evaluate)
-        return node.target(*args, **kwargs)  # type: ignore[operator]
-
-    known, unusable = set(weights), set()
-    for node in list(graph.nodes):
-        target, value = node.target, node.meta.get("val")
-        picks = target is operator.getitem
-        pure = picks or not has_effects(target)
-        if not (pure and known.issuperset(node.all_input_nodes)) or free_symbols(value):
-            continue
-        known.add(node)
-        if node.args[0] in unusable if picks else not needs_no_pytorch(target):
-            unusable.add(node)
-        if node in unusable and isinstance(value, torch.Tensor):
-            with graph.inserting_before():
-                weight = graph.placeholder(f"{node.name}_folded")
-            weight.meta["val"], weights[weight] = value, evaluate(node)
-            known.add(weight)
-            node.replace_all_uses_with(weight)
-    for node in reversed(graph.nodes):
-        if node in known and not node.users:
-            weights.pop(node, None)
-            graph.erase_node(node)
-
-
 def _refuse_writes(program: ExportedProgram) -> None:
     for spec in program.graph_signature.output_specs:
-        if spec.kind is OutputKind.TOKEN:
-            raise ValueError("cannot export a model with side effects, such as printing")
-        if spec.kind is not OutputKind.USER_OUTPUT:
+        if spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.TOKEN):
             raise ValueError(
-                f"cannot export a model that writes to `{spec.target}`. Inputs and weights are only "
-                "read, so call model.eval() first, and return any state as an output."
+                f"cannot export a model that writes to `{spec.target}`. Inputs and weights are "
+                "only read, so call model.eval() first, and return any state as an output."
             )
 
 
@@ -132,7 +96,9 @@ def _row_major(tensor: torch.Tensor) -> torch.Tensor:
 def trace(model: torch.nn.Module, args: Any, kwargs: dict[str, Any], dynamic_shapes: Any) -> Trace:
     args = tuple(args) if isinstance(args, tuple | list) else (args,)
     args, kwargs = tree_map_only(torch.Tensor, _row_major, (args, kwargs))
-    with _WholeRecurrentLayers():
+    with _WholeRecurrentLayers(), warnings.catch_warnings():
+        # nn.LSTM and its kin draw this from torch.export, and it does no harm.
+        warnings.filterwarnings("ignore", "The tensor attributes .*_flat_weights")
         program = torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
     program = program.run_decompositions(_decompositions())
     _refuse_writes(program)
@@ -143,17 +109,17 @@ def trace(model: torch.nn.Module, args: Any, kwargs: dict[str, Any], dynamic_sha
     for spec, node in zip(program.graph_signature.input_specs, placeholders, strict=True):
         if spec.kind is InputKind.USER_INPUT:
             given.append(node)
-        elif isinstance(weight := state[spec.target], torch.Tensor):  # type: ignore[index]
+        elif isinstance(weight := state.get(spec.target or ""), torch.Tensor):
             weights[node] = weight.detach()
-    _fold_constants(program.graph, weights)
 
     inputs: list[fx.Node] = []
     outputs: list[fx.Node] = []
-    leaves, spec = iter(_leaves(given, inputs)), program.call_spec.in_spec
-    positional, named = (describe(spec.child(kind), leaves) for kind in range(2))
-    arguments = dict(zip(_name_arguments(model, len(args)), positional["tuple"], strict=True))
-    leaves = iter(_leaves(program.graph.output_node().args[0], outputs))
+    leaves, nesting = iter(_leaves(given, inputs)), program.call_spec.in_spec
+    names = [*_name_arguments(model, len(args)), *nesting.child(1).context]
+    specs = [*nesting.child(0).children(), *nesting.child(1).children()]
+    arguments = {name: describe(own, leaves) for name, own in zip(names, specs, strict=True)}
+    # Tokens come first. They order calls with side effects, which translation refuses.
+    returned: Any = program.graph.output_node().args[0]
+    leaves = iter(_leaves(returned[len(program.graph_signature.output_tokens) :], outputs))
     result = describe(program.call_spec.out_spec, leaves)
-    return Trace(
-        program, weights, inputs, outputs, arguments | dict(named["dict"]), len(args), result
-    )
+    return Trace(program, weights, inputs, outputs, arguments, len(args), result)

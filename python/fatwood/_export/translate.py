@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fatwood._compiler import builder
 from fatwood._compiler.builder import DTYPES, Builder, Call, Trait, UntranslatableError, View
 from fatwood._compiler.kernels import Kernel, copy
 from fatwood._compiler.translate import Translation, is_plain, is_translatable
+from fatwood._export.constants import Constants
 from fatwood._export.sizes import Sizes, violation
 from fatwood._export.structure import name_tensors
 from fatwood._export.trace import Trace
@@ -29,7 +31,9 @@ _CHECKS = (
     aten.sym_constrain_range.default,
     aten.sym_constrain_range_for_size.default,
 )
-_REFUSED = {aten._weight_int4pack_mm_for_cpu.default: "its weights are packed for one processor"}
+_REFUSED: dict[Any, str] = {
+    aten._weight_int4pack_mm_for_cpu.default: "its weights are packed for one processor"
+}
 
 
 class Options(ctypes.Structure):
@@ -82,7 +86,8 @@ def _source_line(node: fx.Node) -> str:
 
 
 def _refusal(node: fx.Node, reason: str) -> NotImplementedError:
-    name, origin = str(node.target), str(node.meta.get("original_aten", node.target))
+    target = node.args[1] if node.target is torch.ops.higher_order.with_effects else node.target
+    name, origin = str(target), str(node.meta.get("original_aten", target))
     name = name if name == origin else f"{name}, a part of {origin}"
     return NotImplementedError(f"cannot export {name}: {reason}{_source_line(node)}")
 
@@ -105,6 +110,7 @@ class ModelTranslation(Translation):
         self.output_ports: list[Port] = []
         self.weights: list[tuple[View, torch.Tensor]] = []
         self.calls: list[tuple[fx.Node, Call]] = []
+        self._constants = Constants(trace.program.graph, trace.weights)
         self._node: Any = None  # That is being translated.
 
     def _find_symbol(self, expr: Any) -> int | None:
@@ -133,10 +139,20 @@ class ModelTranslation(Translation):
         views = [self._values[node] for node in self.trace.inputs]
         self.input_ports += map(self._port, self._input_names, views)
         self.weights += ((self._values[node], own) for node, own in self.trace.weights.items())
-        views += (view for view, _ in self.weights)
-        self.builder.add(self.builder.host_call("entry", builder.ENTRY, [], [], views))
 
     def _add_call(self, node: fx.Node) -> Any:
+        try:
+            return self._translate_call(node)
+        except NotImplementedError:
+            fakes = tree_leaves(node.meta.get("val"))
+            if node not in self._constants or not all(map(is_plain, fakes)):
+                raise
+        views = tree_map_only(torch.Tensor, self._new, node.meta["val"])
+        made = zip(tree_leaves(views), tree_leaves(self._constants.evaluate(node)), strict=True)
+        self.weights += (pair for pair in made if pair[0])
+        return views
+
+    def _translate_call(self, node: fx.Node) -> Any:
         self._node, target, value = node, node.target, node.meta.get("val")
         if node.meta.get("unbacked_bindings"):
             raise _refusal(node, "a size or a number in the graph would depend on the data")
@@ -160,9 +176,7 @@ class ModelTranslation(Translation):
             raise _refusal(node, "fatwood cannot express one of its sizes or arguments") from None
 
     def _add_kernels(self, target: Any, kernels: Sequence[Kernel]) -> None:
-        for kernel in kernels:
-            self.calls.append((self._node, self.builder.call(*kernel)))
-            self.builder.add(self.calls[-1][1])
+        self.calls += [(self._node, self.builder.call(*kernel)) for kernel in kernels]
 
     def _add_host_call(
         self,
@@ -176,13 +190,13 @@ class ModelTranslation(Translation):
             raise _refusal(self._node, _NO_KERNEL)
         self._add_kernels(target, [kernel])
 
+    def _given(self) -> list[View]:
+        return [port.view for port in self.input_ports] + [view for view, _ in self.weights]
+
     def _own_buffer(self, node: fx.Node) -> View:
         """The caller frees each output, which is therefore all of a row-major buffer."""
         view: View = self._values[node]
-        views = (
-            *(port.view for port in self.input_ports + self.output_ports),
-            *(own for own, _ in self.weights),
-        )
+        views = self._given() + [port.view for port in self.output_ports]
         dense = view.reshaped(view.sizes)
         axes = zip(view.sizes, view.strides, dense.strides, strict=True)
         if (
@@ -198,19 +212,34 @@ class ModelTranslation(Translation):
         self._add_kernels(None, [copy(result, view)])
         return result
 
+    def _drop_unused(self) -> None:
+        """Such as the weights from which a constant has been computed."""
+        needed, kept = {port.view.buffer for port in self.output_ports}, []
+        for node, call in reversed(self.calls):
+            buffers = [tensor.buffer for tensor in call.tensors[: call.tensor_count]]
+            if needed.intersection(buffers[call.input_count :]):
+                needed.update(buffer for buffer in buffers if buffer >= 0)
+                kept.append((node, call))
+        self.calls = kept[::-1]
+        self.weights = [(view, own) for view, own in self.weights if view.buffer in needed]
+
     def _add_exit(self, node: fx.Node) -> None:
         named = isinstance(self.trace.result, dict) and "dict" in self.trace.result
         names = name_tensors(self.trace.result, "" if named else "output")
         for name, output in zip(names, self.trace.outputs, strict=True):
             self.output_ports.append(self._port(name, self._own_buffer(output)))
-        views = [port.view for port in self.output_ports]
-        self.builder.add(self.builder.host_call("exit", builder.EXIT, views, [], []))
+        self._drop_unused()
         # Translating may have added some.
         for condition in self.sizes.conditions():
             self._add_condition(condition)
 
     def check(self) -> None:
         """Raise unless the kernels take every call, at the example's sizes."""
+        own, outputs = self.builder, [port.view for port in self.output_ports]
+        own.add(own.host_call("entry", builder.ENTRY, [], [], self._given()))
+        for _, call in self.calls:
+            own.add(call)
+        own.add(own.host_call("exit", builder.EXIT, outputs, [], []))
         example = [symbol.example for symbol in self.sizes.symbols.values()]
         symbols, number = (ctypes.c_int64 * len(example))(*example), ctypes.c_int()
         graph, options = ctypes.c_void_p(self.builder.graph), ctypes.byref(self.options)
