@@ -94,6 +94,11 @@ def measure(suite: str, name: str, side: str, exported: Path) -> Timing:
     return Timing(median_seconds(step, 2.0), first, result)
 
 
+def check_result(name: str, side: str, result: Any, expected: Any) -> None:
+    if not abs(result - expected).max() <= TOLERANCE * abs(expected).max():
+        raise SystemExit(f"{name} gives other numbers on {side}")
+
+
 def compare(suite: str, name: str, sides: list[str], rounds: int) -> dict[str, Timing]:
     with tempfile.TemporaryDirectory() as folder:
         exported = Path(folder, "model.onnx")
@@ -104,10 +109,8 @@ def compare(suite: str, name: str, sides: list[str], rounds: int) -> dict[str, T
             for _ in range(rounds)
         ]
     best = {side: min((run[side] for run in runs), key=lambda t: t.seconds) for side in sides}
-    expected = best[STOCK].result
     for side, timing in best.items():
-        if not abs(timing.result - expected).max() <= TOLERANCE * abs(expected).max():
-            raise SystemExit(f"{name} gives other numbers on {side} than on stock")
+        check_result(name, side, timing.result, best[STOCK].result)
     return best
 
 
