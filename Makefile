@@ -51,6 +51,9 @@ CHECKS := lint package-for-tests test-python test-device test-cuda-python
 $(CHECKS): WHEEL_OPTIONS = -Ccmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON \
 	$(if $(call found,gcc),-Ccmake.define.CMAKE_C_COMPILER=gcc)
 
+# With a worker on each core, an OpenMP thread that spins only holds up another worker.
+PARALLEL_PYTEST = OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n $(JOBS)
+
 C_FILES = $(shell find include src backends tests examples python -name '*.[ch]' -o -name '*.cpp' -o -name '*.cu')
 
 .PHONY: $(CHECKS) test test-c test-cuda test-install test-cuda-nvcc skipped builds requirements wheel check-wheel \
@@ -96,13 +99,13 @@ test-install: system-packages
 
 # The second run forces a tier, so that no call is left to PyTorch for the sake of speed.
 test-python: system-packages package
-	$(BIN)/pytest -q -n $(JOBS)
-	FATWOOD_ISA=portable $(BIN)/pytest -q -n $(JOBS) \
+	$(PARALLEL_PYTEST)
+	FATWOOD_ISA=portable $(PARALLEL_PYTEST) \
 		$(patsubst %,tests/python/test_%.py,accuracy bools pointwise overloads matmul indexing nearest faults everyday_faults spatial_faults)
 
 test-device: system-packages package
-	$(BIN)/pytest -q -n $(JOBS) tests/device --backend built-in $(DEVICE_OPTIONS)
-	$(BIN)/pytest -q -n $(JOBS) tests/device --backend example $(DEVICE_OPTIONS)
+	$(PARALLEL_PYTEST) tests/device --backend built-in $(DEVICE_OPTIONS)
+	$(PARALLEL_PYTEST) tests/device --backend example $(DEVICE_OPTIONS)
 
 test-cuda-nvcc: build-gcc
 	cmake --build build/gcc --target fatwood_cuda >/dev/null
@@ -147,7 +150,7 @@ check-models: package
 # Architectures from timm, torchvision and transformers, compiled, against eager mode.
 check-architectures: EXTRAS := dev,pretrained
 check-architectures: package
-	$(BIN)/pytest -q -n $(JOBS) tests/architectures
+	$(PARALLEL_PYTEST) tests/architectures
 
 lint: system-packages package
 	clang-format --dry-run --Werror $(C_FILES)
