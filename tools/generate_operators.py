@@ -9,6 +9,7 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -85,9 +86,20 @@ class Operator:
     details: str = "NULL"
     resizing: str = "FW_RESIZES_NATURALLY"
     public: bool = False
+    composite: bool = False
 
     def is_internal(self, name: str) -> bool:
         return name.startswith(OWN) and not self.public
+
+    @property
+    def required_count(self) -> int:
+        """Return how many arguments a call must give."""
+        required = (place for place, each in enumerate(self.parameters, 1) if each.default is None)
+        return max(required, default=0)
+
+
+def bare_name(overload: str) -> str:
+    return overload.partition(".")[0]
 
 
 def split(text: str) -> list[str]:
@@ -144,9 +156,9 @@ def parse_row(text: str, section: str, line: int) -> Iterator[Operator]:
         [name, None, None], [*parse_parameters(parameters)], [*parse_outputs(outputs)], driver, line
     )
     words = f"{shared_words} {own_words or ''}".split()
-    op.public = "public" in words
+    op.public, op.composite = "public" in words, "composite" in words
     # The other forms of an internal operator are ATen's, as `copy_` is.
-    stem = (name if op.public else name.removeprefix(OWN)).partition(".")[0]
+    stem = bare_name(name if op.public else name.removeprefix(OWN))
     if stem.endswith("_"):
         # Its one form is in place, so its first parameter is its output.
         op.names, op.outputs = [None, name, None], op.parameters[:1]
@@ -160,7 +172,7 @@ def parse_row(text: str, section: str, line: int) -> Iterator[Operator]:
     for word in words:
         if word[0] in "_.":
             op.names[1 if word[0] == "_" else 2] = stem + word
-        elif word not in ("per_item", "public"):
+        elif word not in ("per_item", "public", "composite"):
             op.resizing = RESIZINGS[word]
     for parameter in op.parameters:
         describe(parameter)  # Any error in it is then reported with its line.
@@ -264,22 +276,58 @@ def schema(op: Operator) -> str:
     return f"{op.names[0]}({', '.join(parts)}) -> ({outputs})"
 
 
+def signature(op: Operator, name: str, form: str) -> str:
+    """Return the schema as a C program sees it, in which no argument is a keyword or symbolic."""
+    parts = [
+        f"{each.spelling.replace('SymInt', 'int')} {each.name}"
+        + (f"={CONSTANTS.get(each.default, each.default)}" if each.default else "")
+        for each in op.parameters + (op.outputs if form == "FW_OUT" else [])
+    ]
+    call = f"{name}({', '.join(parts)})"
+    if form != "FW_FUNCTIONAL":
+        return call
+    results = ", ".join(f"{each.spelling} {each.name}" for each in op.outputs)
+    return (
+        f"{call} -> ({results})" if len(op.outputs) > 1 else f"{call} -> {op.outputs[0].spelling}"
+    )
+
+
+def choices(operators: list[Operator]) -> dict[str, list[str]]:
+    """Return the overloads that each bare name may stand for, in the order of trying them."""
+    names = [name for op in operators for name in op.names[:2] if name and not op.is_internal(name)]
+    found: dict[str, list[str]] = {}
+    for name in sorted(names, key=lambda name: "." in name):
+        found.setdefault(bare_name(name), []).append(name)
+    return found
+
+
 def overloads(files: dict[Path, list[Operator]]) -> Iterator[str]:
     rows = [
-        (name, f'"{name}", &{table_name(file)}[{place}], {FORMS[form]}', op)
+        (name, FORMS[form], op, f"&{table_name(file)}[{place}]")
         for file, operators in files.items()
         for place, op in enumerate(operators)
         for form, name in enumerate(op.names)
         if name
     ]
+    rows.sort(key=lambda row: (row[2].is_internal(row[0]), row[2].composite, OWN in row[0]))
+    addresses = {row[0]: f"&overloads[{index}]" for index, row in enumerate(rows)}
+    lists = choices([op for operators in files.values() for op in operators]).values()
+    following = {name: addresses[after] for names in lists for name, after in pairwise(names)}
     yield from (f"extern const fw_operator {table_name(file)}[];" for file in files)
     yield "static const fw_overload overloads[FW_OVERLOAD_COUNT] = {"
-    rows.sort(key=lambda row: (row[2].is_internal(row[0]), row[0].startswith(OWN)))
-    for index, (name, start, op) in enumerate(rows):
+    for index, (name, form, op, declaration) in enumerate(rows):
+        counts = (index, len(op.parameters), op.required_count, len(op.outputs))
+        values = (*counts, op.is_internal(name), op.composite, signature(op, name, form))
         defined = op.public and name == op.names[0]
-        text = json.dumps(schema(op)) if defined else "NULL"
-        counts = f"{index}, {len(op.parameters)}, {len(op.outputs)}"
-        yield f"    {{{start}, {counts}, {json.dumps(op.is_internal(name))}, {text}}},"
+        fields = (
+            *map(json.dumps, (name, bare_name(name))),
+            declaration,
+            form,
+            *map(json.dumps, values),
+            json.dumps(schema(op)) if defined else "NULL",
+            following.get(name, "NULL"),
+        )
+        yield f"    {{{', '.join(fields)}}},"
     yield "};"
 
 
@@ -300,6 +348,12 @@ def constants(operators: list[Operator]) -> Iterator[str]:
     yield from ("typedef enum {", *(f"    FW_NAME_{name}," for name in names), "} fw_name;")
 
 
+def default_items(parameter: Parameter) -> list[int]:
+    """Return a list's default, which a typed function takes in the place of NULL."""
+    value = parameter.default and parameter.default_value
+    return value if isinstance(value, list) else []
+
+
 def c_parameter(parameter: Parameter) -> tuple[str, str]:
     """Return how a typed function declares a parameter, and the fw_arg that it makes of it."""
     name, (_, c_type, argument, _) = parameter.name, parameter.type
@@ -308,7 +362,16 @@ def c_parameter(parameter: Parameter) -> tuple[str, str]:
     if "[" in parameter.spelling:
         declaration += f", size_t {name}_count"
     value = argument.format(f"*{name}" if by_address else name)
-    return declaration, f"{name} ? {value} : fw_arg_none()" if parameter.optional else value
+    if parameter.optional:
+        return declaration, f"{name} ? {value} : fw_arg_none()"
+    if items := default_items(parameter):
+        default = f"fw_arg_ints({name}_default, {len(items)})"
+        return declaration, f"{name} || {name}_count ? {value} : {default}"
+    if parameter.spelling == "str" and parameter.default:
+        return declaration, argument.format(
+            f"{name} ? {name} : {json.dumps(parameter.default_value)}"
+        )
+    return declaration, value
 
 
 def c_name(overload: str) -> str:
@@ -323,11 +386,13 @@ def typed_function(op: Operator, name: str, form: str) -> Iterator[str]:
         count = len(op.outputs)
         declarations.insert(0, f"fw_tensor results[{count}]" if count > 1 else "fw_tensor *results")
     arguments = [argument for _, argument in inputs + outputs]
-    defaults = [f"{each.name}={each.default}" for each in op.parameters if each.default]
     results = "results" if form == "FW_FUNCTIONAL" else "NULL"
-    yield f"\n// {name}" + (f", whose defaults are {', '.join(defaults)}" if defaults else "")
+    yield f"\n// {signature(op, name, form)}"
     yield f"static inline fw_status {c_name(name)}("
     yield f"    {', '.join(declarations)}, const fw_runner *runner) {{"
+    for each in op.parameters:
+        if items := ", ".join(f"{item:d}" for item in default_items(each)):
+            yield f"    static const int64_t {each.name}_default[] = {{{items}}};"
     yield f"    const fw_arg args[] = {{{', '.join(arguments)}}};"
     yield f'    return fw_call("{name}", args, {len(arguments)}, {results}, runner);'
     yield "}"
@@ -340,6 +405,11 @@ def typed_functions(operators: list[Operator]) -> Iterator[str]:
         for name, form in zip(op.names, FORMS, strict=True):
             if name and not op.is_internal(name):
                 yield from typed_function(op, name, form)
+    yield "\n// A bare name is its only overload, or else the one on tensors."
+    for bare, names in choices(operators).items():
+        meant = names[0] if len(names) == 1 else f"{bare}.Tensor"
+        if bare not in names and meant in names:
+            yield f"#define {c_name(bare)} {c_name(meant)}"
     yield "\n#endif"
 
 

@@ -2,22 +2,33 @@
 
 import re
 
-from fatwood._commands.ops import find_operators
+from fatwood._commands.ops import Operator, find_operators
 from tabulate import tabulate
 
 HEADING = """# Operators
 
-`make docs` writes this page from the registry. Forms are ATen's overload names, as `fw_call` and
-`enable(only=...)` take them, without the operator's own: `_.Tensor` under `add` is `add_.Tensor`,
-and `·` is the plain name. Dtypes are those that the main input may have, in at least one form.
-"Vector" is AVX-512, AVX2 or NEON. [differences.md](differences.md#calls-that-go-to-pytorch) lists
-the calls that `enable()` leaves to PyTorch.
+`fatwood ops NAME` prints an operator's signatures. `make docs` writes this page from the registry.
+
+- **Forms** are ATen's overload names, as `fw_call` and `enable(only=...)` take them, without the
+  operator's own name. `_.Tensor` under `add` is `add_.Tensor`, and `·` is the plain name.
+- **Dtypes** are those that the main input may have, in at least one form.
+- **Tiers** are instruction sets. "Vector" is AVX-512, AVX2 or NEON.
+
+[differences.md](differences.md#calls-that-go-to-pytorch) lists the calls that `enable()` leaves to
+PyTorch, and [fused-operators.md](fused-operators.md) the operators that ATen lacks.
 
 ¹ Arithmetic on complex numbers is portable on every tier.
 """
 
+COMPOSITES = """
+## Composites
 
-def main() -> None:
+These names are for [C programs](c-api.md). Each is made of the operators above. In Python, PyTorch
+takes them apart itself, and `enable()` sees the parts.
+"""
+
+
+def table(operators: list[Operator]) -> str:
     rows = [
         (
             f"`{each.operator}`",
@@ -25,11 +36,15 @@ def main() -> None:
             each.kinds,
             "vector, portable" + "¹" * ("complex64" in each.dtypes),
         )
-        for each in find_operators()
+        for each in operators
     ]
-    print(HEADING)
-    table = tabulate(rows, ("Operator", "Forms", "Dtypes", "Tiers"), tablefmt="github")
-    print(re.sub("---+", "---", re.sub("  +", " ", table)))
+    text = tabulate(rows, ("Operator", "Forms", "Dtypes", "Tiers"), tablefmt="github")
+    return re.sub("---+", "---", re.sub("  +", " ", text))
+
+
+def main() -> None:
+    found = find_operators()
+    print(HEADING, table(found["operators"]), COMPOSITES, table(found["composites"]), sep="\n")
 
 
 if __name__ == "__main__":

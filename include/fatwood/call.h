@@ -2,6 +2,9 @@
 //
 // A name is an ATen overload's, with or without "aten::", and so selects the form: "lerp.Scalar"
 // is functional, "lerp_.Scalar" works in place, and "lerp.Scalar_out" writes to its last argument.
+// A bare name, such as "lerp" or "lerp_", is the overload that takes the given kinds of arguments,
+// and never an out form.
+//
 // Arguments come in ATen's order. The last may be left out as far as ATen has defaults for them; an
 // out form's outputs then follow those that are given.
 #ifndef FATWOOD_CALL_H
@@ -12,8 +15,12 @@
 #include "fatwood/tensor.h"
 #include "fatwood/threads.h"
 
-// The name of each overload in turn, without "aten::", and NULL after the last.
+// The name of each overload that has a kernel, without "aten::", and NULL after the last.
 FW_API const char *fw_operator_name(size_t index);
+
+// The signature of each of those, such as "mm(Tensor self, Tensor mat2) -> Tensor". After them come
+// the composites, such as conv2d, which are made of other operators, and then NULL.
+FW_API const char *fw_operator_signature(size_t index);
 
 // The dtypes that this overload's main input may have, with the bit 1 << dtype for each.
 FW_API uint32_t fw_operator_dtypes(size_t index);

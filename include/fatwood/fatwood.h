@@ -11,5 +11,6 @@
 #include "fatwood/random.h"
 #include "fatwood/tensor.h"
 #include "fatwood/threads.h"
+#include "fatwood/views.h"
 
 #endif

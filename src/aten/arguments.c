@@ -49,6 +49,16 @@ fw_status fw_check_shape(const fw_plan *plan, int tensor, const fw_tensor *wante
                            fw_show_shape(wanted).text);
 }
 
+fw_status fw_check_broadcasts(const fw_plan *plan, int tensor, const fw_tensor *shape) {
+    fw_tensor both;
+    fw_copy_shape(&both, shape);
+    if (fw_broadcast(&both, &plan->tensors[tensor]) && fw_same_shape(&both, shape))
+        return FW_OK;
+    return FW_REFUSE(plan, FW_ERROR_PARAMETER, "`%s` has shape %s, which does not broadcast to %s",
+                     plan->tensor_names[tensor], fw_show_shape(&plan->tensors[tensor]).text,
+                     fw_show_shape(shape).text);
+}
+
 static fw_status check_range(const fw_plan *plan, int parameter, const char *verb, int64_t value,
                              int64_t least, int64_t most) {
     if (value >= least && value <= most)

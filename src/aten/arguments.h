@@ -20,6 +20,7 @@ fw_status fw_check_rank(const fw_plan *plan, int tensor, int least, int most);
 fw_status fw_check_not_empty(const fw_plan *plan, int tensor, int first_axis);
 
 fw_status fw_check_shape(const fw_plan *plan, int tensor, const fw_tensor *wanted);
+fw_status fw_check_broadcasts(const fw_plan *plan, int tensor, const fw_tensor *shape);
 fw_status fw_check_sizes(const fw_plan *plan, int tensor, int rank, const int64_t *sizes);
 
 // Copies a list of `count` ints, each from `least` to `most`. If `repeats`, one may stand for all.

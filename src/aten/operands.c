@@ -29,7 +29,7 @@ static fw_status check_argument(const fw_plan *plan, const fw_parameter *paramet
                                         "a list of ints", "a list of tensors", "a list of scalars",
                                         "text",           "a dtype",           "a generator"};
     const char *name = parameter->name;
-    if (arg->kind != parameter->kind && !(parameter->optional && arg->kind == FW_ARG_NONE))
+    if (!fw_is_right_kind(parameter, arg))
         return FW_REFUSE(plan, FW_ERROR_PARAMETER, "`%s` must be %s", name, kinds[parameter->kind]);
     switch (arg->kind) {
     case FW_ARG_SCALAR: return check_scalar(plan, name, arg->as.scalar, parameter->widest);
@@ -156,13 +156,22 @@ static fw_status make_room(fw_plan *plan, int64_t count) {
     return FW_OK;
 }
 
+static fw_status refuse_count(const fw_plan *plan, size_t least, size_t most, size_t given) {
+    const char *signature = plan->overload->signature;
+    if (least == most)
+        return FW_REFUSE(plan, FW_ERROR_PARAMETER, "takes %zu argument%s, not %zu:\n  %s", most,
+                         most == 1 ? "" : "s", given, signature);
+    return FW_REFUSE(plan, FW_ERROR_PARAMETER, "takes %zu to %zu arguments, not %zu:\n  %s", least,
+                     most, given, signature);
+}
+
 fw_status fw_complete_arguments(fw_plan *plan, const fw_arg **args, size_t arg_count) {
     const fw_overload *overload = plan->overload;
     const size_t count = (size_t)overload->parameter_count;
     const size_t outs = overload->form == FW_OUT ? (size_t)overload->output_count : 0;
-    if (arg_count <= outs || arg_count > count + outs)
-        return FW_REFUSE(plan, FW_ERROR_PARAMETER, "takes %zu arguments, not %zu", count + outs,
-                         arg_count);
+    const size_t least = (size_t)overload->required_count + outs;
+    if (arg_count < least || arg_count > count + outs)
+        return refuse_count(plan, least, count + outs, arg_count);
     if (!*args)
         return FW_REFUSE(plan, FW_ERROR_POINTER, "`%s` is null", "args");
     const size_t given = arg_count - outs;
@@ -172,14 +181,8 @@ fw_status fw_complete_arguments(fw_plan *plan, const fw_arg **args, size_t arg_c
     void *memory = NULL;
     FW_TRY(fw_plan_allocate(plan, (int64_t)((count + outs) * sizeof(fw_arg)), &memory));
     fw_arg *all = memcpy(memory, *args, given * sizeof(fw_arg));
-    for (size_t i = given; i < count; i++) {
-        const fw_parameter *parameter = &overload->op->parameters[i];
-        if (!parameter->default_value)
-            return FW_REFUSE(plan, FW_ERROR_PARAMETER,
-                             "takes %zu arguments, not %zu: `%s` has no default", count + outs,
-                             arg_count, parameter->name);
-        all[i] = *parameter->default_value;
-    }
+    for (size_t i = given; i < count; i++)
+        all[i] = *overload->op->parameters[i].default_value;
     memcpy(all + count, *args + given, outs * sizeof(fw_arg));
     *args = all;
     return FW_OK;

@@ -3,6 +3,10 @@
 
 #include "aten/plan.h"
 
+static inline bool fw_is_right_kind(const fw_parameter *parameter, const fw_arg *arg) {
+    return arg->kind == parameter->kind || (parameter->optional && arg->kind == FW_ARG_NONE);
+}
+
 // Checks their number. If some are left out, points `args` to a copy with their defaults.
 fw_status fw_complete_arguments(fw_plan *plan, const fw_arg **args, size_t arg_count);
 

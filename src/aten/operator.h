@@ -48,14 +48,23 @@ struct fw_operator {
     fw_resizing resizing;
 };
 
-typedef struct {
+typedef struct fw_overload {
     const char *name;
+    const char *bare_name; // Up to the dot.
     const fw_operator *op;
     fw_form form;
-    int index, parameter_count, output_count;
+    int index, parameter_count, required_count, output_count;
     bool internal;
-    const char *schema; // If PyTorch is to define it.
+    bool composite; // PyTorch makes it of other operators, so only C programs call it.
+    const char *signature;
+    const char *schema;             // If PyTorch is to define it.
+    const struct fw_overload *next; // Of those that its bare name may stand for.
 } fw_overload;
 
-// NULL if there is none.
+// The overload of just this name. NULL if there is none, or it is a composite.
 const fw_overload *fw_find_overload(const char *name);
+
+// The overloads that a C program can call: by number, with NULL after the last, and by name. A bare
+// name gives the first that it may stand for.
+const fw_overload *fw_callable_overload(size_t index);
+const fw_overload *fw_find_callable(const char *name);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "aten/lowering.h"
+#include "aten/names.h"
 #include "aten/operands.h"
 #include "base/dtype.h"
 #include "base/sized.h"
@@ -90,9 +91,8 @@ fw_status fw_plan_create_sized(size_t options_size, const char *name, const fw_a
     if (!name || !plan)
         return fw_set_error(FW_ERROR_POINTER, "fw_plan_create: `%s` is null",
                             name ? "plan" : "name");
-    const fw_overload *overload = fw_find_overload(name);
-    if (!overload || overload->internal)
-        return fw_set_error(FW_ERROR_NOT_FOUND, "%s: no such operator", name);
+    const fw_overload *overload = NULL;
+    FW_TRY(fw_choose_overload(name, args, arg_count, &overload));
     fw_options options = {0};
     if (given && !fw_read_sized(&options, sizeof options, given, options_size))
         return fw_set_error(FW_ERROR_NOT_SUPPORTED, "%s: `options` sets a field that %s lacks",

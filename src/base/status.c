@@ -4,7 +4,7 @@
 #include "base/status.h"
 #include "base/util.h"
 
-static _Thread_local char message[512];
+static _Thread_local char message[FW_MESSAGE_SIZE];
 static _Thread_local fw_exception exception;
 
 const char *fw_version(void) { return FW_VERSION; }

@@ -101,3 +101,11 @@ void random_layouts(layout *from, layout *to);
 // Fails unless `status` is `wanted` and the message holds `text`.
 #define assert_refused(status, wanted, text) check_refusal(status, wanted, text, __LINE__)
 void check_refusal(fw_status status, fw_status wanted, const char *text, int line);
+
+// Checks a new float32 tensor, and frees it.
+#define assert_result(tensor, ...)                                                                 \
+    check_new_floats(tensor, (float[]){__VA_ARGS__}, sizeof(float[]){__VA_ARGS__})
+void check_new_floats(fw_tensor result, const float *wanted, size_t size);
+
+// The one result of a functional call, which must succeed.
+fw_tensor call_for_result(const char *name, const fw_arg *args, size_t count);

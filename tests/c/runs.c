@@ -191,3 +191,16 @@ void run_in_any_layout(const char *name, const fw_arg *args, size_t count, const
     for (size_t i = 0; i < count - output_count; i++)
         free(tidy[i].data);
 }
+
+void check_new_floats(fw_tensor result, const float *wanted, size_t size) {
+    assert_int_equal(result.dtype, FW_FLOAT32);
+    assert_int_equal(fw_element_count(&result) * sizeof(float), size);
+    assert_memory_equal(result.data, wanted, size);
+    fw_free(result.data);
+}
+
+fw_tensor call_for_result(const char *name, const fw_arg *args, size_t count) {
+    fw_tensor result;
+    assert_int_equal(fw_call(name, args, count, &result, NULL), FW_OK);
+    return result;
+}

@@ -5,38 +5,23 @@
 
 static float values[] = {1, -2, 3, 4, 5, -6, 7, 8};
 
-// Checks a new float32 tensor, and frees it.
-#define assert_result(tensor, ...)                                                                 \
-    check_result(tensor, (float[]){__VA_ARGS__}, sizeof(float[]){__VA_ARGS__})
-
-static void check_result(fw_tensor result, const float *wanted, size_t size) {
-    assert_int_equal(result.dtype, FW_FLOAT32);
-    assert_int_equal(fw_element_count(&result) * sizeof(float), size);
-    assert_memory_equal(result.data, wanted, size);
-    fw_free(result.data);
-}
-
-static fw_tensor call(const char *name, const fw_arg *args, size_t count) {
-    fw_tensor result;
-    assert_int_equal(fw_call(name, args, count, &result, NULL), FW_OK);
-    return result;
-}
-
 static void test_defaults_of_each_type(void **unused) {
     (void)unused;
     const fw_tensor matrix = fw_contiguous(values, FW_FLOAT32, SIZES(1, 2, 4));
     const fw_arg x = fw_arg_tensor(&matrix), two = fw_arg_ints((int64_t[]){2, 2}, 2);
-    assert_result(call("add.Tensor", ARGS(x, x)), 2, -4, 6, 8, 10, -12, 14, 16);
-    assert_result(call("softshrink", ARGS(x)), 0.5F, -1.5F, 2.5F, 3.5F, 4.5F, -5.5F, 6.5F, 7.5F);
-    assert_result(call("hardtanh", ARGS(x)), 1, -1, 1, 1, 1, -1, 1, 1);
-    assert_result(call("hardtanh", ARGS(x, fw_arg_scalar(fw_int(0)))), 1, 0, 1, 1, 1, 0, 1, 1);
-    assert_result(call("sum", ARGS(x)), 20);
-    assert_result(call("amin", ARGS(x)), -6);
-    assert_result(call("avg_pool2d", ARGS(x, two)), -0.5F, 5.5F);
-    assert_refused(fw_call("sum", ARGS(x, fw_arg_generator((fw_generator){0})), NULL, NULL),
+    assert_result(call_for_result("add.Tensor", ARGS(x, x)), 2, -4, 6, 8, 10, -12, 14, 16);
+    assert_result(call_for_result("softshrink", ARGS(x)), 0.5F, -1.5F, 2.5F, 3.5F, 4.5F, -5.5F,
+                  6.5F, 7.5F);
+    assert_result(call_for_result("hardtanh", ARGS(x)), 1, -1, 1, 1, 1, -1, 1, 1);
+    assert_result(call_for_result("hardtanh", ARGS(x, fw_arg_scalar(fw_int(0)))), 1, 0, 1, 1, 1, 0,
+                  1, 1);
+    assert_result(call_for_result("sum", ARGS(x)), 20);
+    assert_result(call_for_result("amin", ARGS(x)), -6);
+    assert_result(call_for_result("avg_pool2d", ARGS(x, two)), -0.5F, 5.5F);
+    assert_refused(fw_call("sum.out", ARGS(x, fw_arg_generator((fw_generator){0}), x), NULL, NULL),
                    FW_ERROR_PARAMETER, "`dtype` must be a dtype");
-    const fw_tensor exact = call("gelu", ARGS(x, fw_arg_text("none")));
-    check_result(call("gelu", ARGS(x)), exact.data, sizeof values);
+    const fw_tensor exact = call_for_result("gelu", ARGS(x, fw_arg_text("none")));
+    check_new_floats(call_for_result("gelu", ARGS(x)), exact.data, sizeof values);
     fw_free(exact.data);
 }
 
@@ -53,9 +38,11 @@ static void test_outputs_follow_the_given_arguments(void **unused) {
     assert_int_equal(fw_call(name, args, 4, NULL, NULL), FW_OK);
     assert_true(largest[0] == 5 && largest[1] == 8 && places[0] == 4 && places[1] == 7);
 
-    assert_refused(fw_call(name, args, 3, NULL, NULL), FW_ERROR_PARAMETER,
-                   "`kernel_size` has no default");
-    assert_refused(fw_call(name, args, 1, NULL, NULL), FW_ERROR_PARAMETER, "takes 8 arguments");
+    assert_refused(
+        fw_call(name, args, 3, NULL, NULL), FW_ERROR_PARAMETER,
+        "not 3:\n  max_pool2d_with_indices.out(Tensor self, int[2] kernel_size, int[2] stride=[]");
+    assert_refused(fw_call(name, args, 1, NULL, NULL), FW_ERROR_PARAMETER,
+                   "takes 4 to 8 arguments");
     out.sizes[2] = 1;
     out.flags = FW_TENSOR_RESIZABLE;
     assert_refused(fw_call(name, args, 4, NULL, NULL), FW_ERROR_PARAMETER, "resize `out`");

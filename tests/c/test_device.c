@@ -375,8 +375,12 @@ static void a_bad_table_is_refused(void **unused) {
     bad.copy = NULL;
     assert_refused(fw_accelerator_create(&bad, &made), FW_ERROR_POINTER, "`copy`");
     bad = fatwood_backend;
-    bad.kernels = (fw_backend_kernel[]){{"larp", .enqueue = look}, {.name = NULL}};
-    assert_refused(fw_accelerator_create(&bad, &made), FW_ERROR_NOT_FOUND, "larp");
+    // A kernel is for one overload, so neither a bare name nor a composite will do.
+    const char *const names[] = {"larp", "lerp", "linear"};
+    for (size_t i = 0; i < COUNT(names); i++) {
+        bad.kernels = (fw_backend_kernel[]){{names[i], .enqueue = look}, {.name = NULL}};
+        assert_refused(fw_accelerator_create(&bad, &made), FW_ERROR_NOT_FOUND, names[i]);
+    }
     bad.kernels = (fw_backend_kernel[]){{.name = "neg"}, {.name = NULL}};
     assert_refused(fw_accelerator_create(&bad, &made), FW_ERROR_POINTER, "`enqueue`");
     assert_refused(fw_accelerator_open("no such.so", &made), FW_ERROR_NOT_FOUND, "no such.so");

@@ -85,8 +85,8 @@ static fw_generator any_generator(void) {
 }
 
 static fw_arg any_argument(const fw_parameter *parameter, fw_tensor like, size_t place) {
-    static const char *const texts[] = {"none",     "tanh", "floor", "trunc", "add",
-                                        "multiply", "",     "%s%n",  NULL};
+    static const char *const texts[] = {"none", "tanh",  "floor", "trunc", "add", "multiply",
+                                        "same", "valid", "",      "%s%n",  NULL};
     const unsigned kind = rarely()                               ? below(FW_ARG_GENERATOR + 2)
                           : parameter->optional && below(3) == 2 ? FW_ARG_NONE
                                                                  : parameter->kind;
@@ -153,16 +153,39 @@ static void make_layer(const fw_overload *overload) {
         call.ints[7][axis] = transposed && below(4) == 3;
 }
 
+// The second factor and the third tensor agree with the model, as a matrix or a filter and a bias.
+static fw_tensor factor_for(const char *operator, size_t place) {
+    fw_tensor like = call.model;
+    const int last = (int)fw_max(like.rank - 1, 0);
+    if (place == 2)
+        return (fw_tensor){.dtype = like.dtype, .rank = 1, .sizes = {like.sizes[1]}};
+    if (strcmp(operator, "linear") == 0)
+        return (fw_tensor){
+            .dtype = like.dtype, .rank = 2, .sizes = {like.sizes[1], like.sizes[last]}};
+    if (strcmp(operator, "matmul") == 0) {
+        like.sizes[fw_max(last - 1, 0)] = like.sizes[last];
+        like.sizes[0] = last > 1 && below(2) ? 1 : like.sizes[0];
+        return like;
+    }
+    like.sizes[0] = like.sizes[1];
+    for (int axis = 2; axis < like.rank; axis++)
+        like.sizes[axis] = 1 + below(3);
+    return like;
+}
+
 static void make_arguments(const fw_overload *overload) {
-    if (strcmp(overload->op->names[FW_FUNCTIONAL] ? overload->op->names[FW_FUNCTIONAL] : "",
-               "convolution") == 0 &&
-        !sometimes(8)) {
+    const char *name = overload->bare_name;
+    if (strcmp(name, "convolution") == 0 && !sometimes(8)) {
         make_layer(overload);
         return;
     }
+    const bool multiplies =
+        overload->composite && (strstr(name, "conv") || strstr("linear matmul", name));
     for (call.count = 0; call.count < (size_t)overload->parameter_count; call.count++) {
         const fw_parameter *parameter = &overload->op->parameters[call.count];
-        call.args[call.count] = any_argument(parameter, likeness(parameter->name), call.count);
+        const fw_tensor like =
+            multiplies && call.count > 0 ? factor_for(name, call.count) : likeness(parameter->name);
+        call.args[call.count] = any_argument(parameter, like, call.count);
     }
 }
 
@@ -257,16 +280,26 @@ static void run(const fw_plan *plan, const fw_runner *runner) {
     free(workspace);
 }
 
+// Its own, or its bare name, or one with a byte changed.
+static const char *name_for(const fw_overload *overload) {
+    static char name[80];
+    const bool bare = overload->form != FW_OUT && below(4) == 3;
+    snprintf(name, sizeof name, "%s", bare ? overload->bare_name : overload->name);
+    if (sometimes(64))
+        name[below((unsigned)strlen(name))] = (char)(128 + below(128));
+    return name;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     static size_t overloads;
-    while (overloads == 0 || fw_operator_name(overloads))
+    while (overloads == 0 || fw_callable_overload(overloads))
         overloads++;
     next_byte = bytes;
     last_byte = bytes + size;
     wildness = below(4);
     const unsigned high = below(256);
     const fw_overload *overload = call.overload =
-        fw_find_overload(fw_operator_name((high << 8 | below(256)) % overloads));
+        fw_callable_overload((high << 8 | below(256)) % overloads);
     subject = overload->name;
     const char *axes = strpbrk(overload->name, "123");
     call.model = (fw_tensor){.dtype = any_dtype(),
@@ -296,9 +329,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     fw_plan *plan = NULL;
     fw_set_error(FW_OK, "%s", "");
     const fw_status status =
-        fw_plan_create(overload->name, rarely() ? NULL : call.args,
+        fw_plan_create(name_for(overload), rarely() ? NULL : call.args,
                        rarely() ? below((unsigned)call.count + 2) : call.count, &options, &plan);
     demand((status == FW_OK) == (plan != NULL), "there is a plan exactly when it succeeds");
+    call.overload = plan ? plan->overload : overload;
     plan ? run(plan, &runner) : check_refusal(status);
     fw_plan_destroy(plan);
     free_blocks();

@@ -44,7 +44,8 @@ def is_written(argument):
 
 
 def test_the_library_has_just_the_declared_overloads():
-    assert sorted(fatwood.operators()) == sorted(f"aten::{name}" for name in OVERLOADS)
+    with_kernels = [f"aten::{name}" for name, (op, _) in OVERLOADS.items() if not op.composite]
+    assert sorted(fatwood.operators()) == sorted(with_kernels)
     assert "aten::copy_" in fatwood.operators(), "an internal operator's other forms are ATen's"
 
 

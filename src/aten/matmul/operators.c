@@ -39,12 +39,7 @@ static fw_status take_scale(const fw_plan *plan, const fw_arg *args, fw_name nam
 
 static fw_status take_addend(fw_plan *plan, const fw_arg *args, fw_gemm *each) {
     const fw_tensor *result = &plan->tensors[3];
-    fw_tensor both;
-    fw_copy_shape(&both, result);
-    if (!fw_broadcast(&both, &plan->tensors[0]) || !fw_same_shape(&both, result))
-        return FW_REFUSE(plan, FW_ERROR_PARAMETER,
-                         "`self` has shape %s, which does not broadcast to %s",
-                         fw_show_shape(&plan->tensors[0]).text, fw_show_shape(result).text);
+    FW_TRY(fw_check_broadcasts(plan, 0, result));
     FW_TRY(fw_check_same_dtype(plan, 1, 0));
     FW_TRY(take_scale(plan, args, FW_NAME_beta, &each->beta));
     FW_TRY(take_scale(plan, args, FW_NAME_alpha, &each->alpha));
