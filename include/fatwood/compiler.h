@@ -87,6 +87,7 @@ typedef struct fw_graph_options {
     fw_options calls; // Without `storage`.
     fw_generator generator;
     bool apart;     // Each node gets a section of its own, so that the host can time it.
+    bool compact;   // Packed weights may cost a little time where that saves much memory.
     bool untrusted; // Each plan first proves that every tensor lies within its buffer.
 } fw_graph_options;
 

@@ -18,6 +18,7 @@ typedef struct fw_fusion {
 
     const fw_view *packed; // Bytes. It may be NULL.
     bool only_packs;       // The call writes those, and not its result.
+    bool compact;          // As in fw_graph_options.
     // The driver sets these if it packs.
     int64_t packed_size;
     bool reads_weights; // Calls need the plain weights too.

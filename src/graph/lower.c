@@ -147,6 +147,7 @@ static fw_status lower_call(const lowering *self, const fw_graph_node *node, fw_
     for (const fw_graph_node *each = node->fused; each; each = each->fused)
         views[inputs].origin.source = fw_result_use(each)->tensor.buffer;
     fusion->only_packs = node->packing == FW_PACKS_WEIGHTS;
+    fusion->compact = self->given->graph->options->compact;
     fusion->packed = node->packing ? &views[inputs - !fusion->only_packs] : NULL;
     fusion->needs_one_result =
         node->uses[node->call.tensor_count - 1].tensor.buffer == FW_UNREAD_BUFFER;

@@ -232,6 +232,7 @@ static fw_status add_job(fw_plan *plan, fw_convolution *job, const int *tensors,
     const bool packed = fusion && fusion->packed;
     if (packed) {
         job->only_packs = fusion->only_packs;
+        job->compact = fusion->compact;
         job->tensors[FW_PACKED] = inputs + job->only_packs;
         views[job->tensors[FW_PACKED]] = *fusion->packed;
     }

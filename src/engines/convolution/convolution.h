@@ -42,6 +42,7 @@ typedef struct {
     // bytes to the tensor FW_PACKED, which is aligned. Later jobs with that tensor read it. They
     // need the same tier, layouts and description. Winograd's algorithm still reads the plain ones.
     bool only_packs;
+    bool compact;        // They may cost a little time where that saves much memory.
     int64_t packed_size; // The scheduler sets it.
 
     // The scheduler replaces it with its own choice, unless it is another that can do the job.

@@ -101,6 +101,7 @@ void fw_describe_layer(fw_layer *layer, const fw_job *job, const fw_convolution 
                         transposed,
                         .for_gradient = problem->computes == FW_WEIGHT,
                         .only_packs = problem->only_packs,
+                        .compact = problem->compact,
                         .groups = problem->groups,
                         .source = describe(job, tensors[transposed ? FW_NARROW : FW_WIDE]),
                         .result = describe(job, tensors[transposed ? FW_WIDE : FW_NARROW]),

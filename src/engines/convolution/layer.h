@@ -28,7 +28,7 @@ typedef struct {
     const fw_bfloat16_kernels *bfloat16; // NULL unless the products can take inputs in pairs.
     int64_t size, lanes, nr; // Of that dtype: the bytes of an element, and so many in a vector.
     bool transposed;         // The source is the narrow one.
-    bool for_gradient, only_packs;
+    bool for_gradient, only_packs, compact;
     bool drops_taps;
     int64_t groups, inputs, outputs; // The last two are a group's channels in source and result.
     int64_t taps;

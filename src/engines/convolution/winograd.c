@@ -12,12 +12,18 @@ enum {
     REPAYING_TILES = 48, // Fewer are not cut further, unless workers would be idle.
     PACKED_INPUTS = 16,  // At a time, so that they stay in L1 until they are transformed.
     FEW_BLOCKS = 8,
+    // Layers of so few have the largest weights. Keeping only their taps makes a loaded ResNet-50
+    // 48 MB smaller and 2% slower.
+    COMPACT_TILES = 16,
 };
 
 typedef struct {
     fw_layer layer;
     fw_winograd plan;
     bool shares_source;
+    // Weights that come packed are only the taps, a quarter of the bytes, and not their transform.
+    bool packs_taps;
+    int64_t packed_block; // The bytes of a block of them, either way.
     int64_t input_blocks, output_blocks;
     fw_weight_layout taps; // Of a few inputs, on their way to being transformed.
     int64_t packed_inputs; // Those few.
@@ -28,8 +34,16 @@ typedef struct {
     } at; // In the workspace.
 } schedule;
 
+static void pack_taps(const schedule *self, char *const *data, fw_layer_block block, int64_t done,
+                      char *to) {
+    block.inputs = (fw_range){block.inputs.begin + done,
+                              fw_min(self->packed_inputs, block.inputs.count - done)};
+    fw_pack_weights(&self->layer, &self->taps, data, &block, to);
+}
+
+// `packed` has the block's taps, unless it is NULL.
 static void transform_weights(const schedule *self, char *const *data, char *workspace,
-                              fw_layer_block block, fw_range parts, char *to) {
+                              fw_layer_block block, char *packed, fw_range parts, char *to) {
     const fw_winograd *plan = &self->plan;
     const fw_range inputs = block.inputs;
     fw_transform transform = {FW_EVALUATE, .position_tile_step = self->weights.row_step,
@@ -38,12 +52,13 @@ static void transform_weights(const schedule *self, char *const *data, char *wor
                               .scratch = workspace + plan->scratch};
     for (int64_t done = 0; done < inputs.count; done += self->packed_inputs) {
         transform.tiles = fw_min(self->packed_inputs, inputs.count - done);
-        block.inputs = (fw_range){inputs.begin + done, transform.tiles};
-        fw_pack_weights(&self->layer, &self->taps, data, &block, workspace + self->at.taps);
+        char *taps = packed ? packed + done / self->packed_inputs * self->taps.bytes
+                            : workspace + self->at.taps;
+        if (!packed)
+            pack_taps(self, data, block, done, taps);
         for (int64_t part = 0; part < parts.count; part++) {
             for (int64_t from = 0; from < plan->source_parts; from++) {
-                fw_select_taps(plan, from, parts.begin + part, &self->taps,
-                               workspace + self->at.taps, &transform);
+                fw_select_taps(plan, from, parts.begin + part, &self->taps, taps, &transform);
                 transform.positions = to + part * self->weights.bytes +
                                       (from * inputs.count + done) * self->weights.row_step;
                 plan->transform(&transform);
@@ -67,13 +82,17 @@ static char *all_weights(const schedule *self, char *const *data, char *shared) 
 
 static void share_weights(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
     const schedule *self = job->state;
-    const int64_t counts[] = {self->input_blocks, self->output_blocks, INT64_MAX},
-                  parts = self->plan.result_parts;
+    const int64_t counts[] = {self->input_blocks, self->output_blocks, INT64_MAX};
     for (int64_t task = 0, at[3]; fw_next_task(tasks, &task);) {
         fw_unravel(task, counts, 3, at);
-        transform_weights(
-            self, data, workspace, block_of(self, at[2], at[0], at[1]), (fw_range){0, parts},
-            all_weights(self, data, tasks->shared) + task * parts * self->weights.bytes);
+        const fw_layer_block block = block_of(self, at[2], at[0], at[1]);
+        char *to = all_weights(self, data, tasks->shared) + task * self->packed_block;
+        if (!self->packs_taps)
+            transform_weights(self, data, workspace, block, NULL,
+                              (fw_range){0, self->plan.result_parts}, to);
+        for (int64_t done = 0; self->packs_taps && done < block.inputs.count;
+             done += self->packed_inputs, to += self->taps.bytes)
+            pack_taps(self, data, block, done, to);
     }
 }
 
@@ -123,17 +142,23 @@ static void multiply_part(const schedule *self, const fw_direct_worker *worker, 
         product->term_count = plan->source_parts * block.inputs.count;
         product->accumulates = i > 0;
         fw_prefetch next = {.rows = 0};
-        if (self->shares_source && layer->packed == FW_NO_TENSOR) {
+        const bool unpacked = self->shares_source && layer->packed == FW_NO_TENSOR;
+        char *packed =
+            unpacked ? NULL
+                     : all_weights(self, worker->data, shared) + (number + i) * self->packed_block;
+        if (unpacked || self->packs_taps) {
             product->b = workspace + self->at.weights;
-            transform_weights(self, worker->data, workspace, block, (fw_range){part, 1},
+            transform_weights(self, worker->data, workspace, block, packed, (fw_range){part, 1},
                               workspace + self->at.weights);
+            const int64_t row = self->packed_block / FW_FETCHED_ROWS;
             fw_layer_block following = block;
-            if (fw_step_block(layer, &following, plan->inputs, plan->outputs))
+            if (packed)
+                next = (fw_prefetch){packed + self->packed_block, row, FW_FETCHED_ROWS, row, 0};
+            else if (fw_step_block(layer, &following, plan->inputs, plan->outputs))
                 next = fw_weights_of_block(layer, worker->data, &following);
             product->next = &next;
         } else {
-            product->b = all_weights(self, worker->data, shared) +
-                         ((number + i) * plan->result_parts + part) * self->weights.bytes;
+            product->b = packed + part * self->weights.bytes;
         }
         fw_multiply_positions(plan, products);
     }
@@ -199,8 +224,9 @@ static void convolve_blocks(const fw_job *job, char *const *data, fw_tasks *task
 static void size_channels(schedule *self) {
     const fw_layer *layer = &self->layer;
     fw_winograd *plan = &self->plan;
-    self->shares_source =
-        fw_count_tiles(plan, plan->boxes.sizes) <= layer->outputs * plan->result_parts;
+    const int64_t tiles = fw_count_tiles(plan, plan->boxes.sizes);
+    self->shares_source = tiles <= layer->outputs * plan->result_parts;
+    self->packs_taps = self->shares_source && layer->compact && tiles <= COMPACT_TILES;
     plan->inputs =
         fw_even_block(layer->inputs, DEPTH / plan->source_parts, FW_ALIGNMENT / layer->size);
     plan->outputs =
@@ -268,7 +294,10 @@ fw_status fw_schedule_winograd(fw_job *job, const fw_winograd *chosen, int64_t c
     const int64_t boxes = fw_count_of(plan->boxes.counts) * layer->groups,
                   weight_blocks = layer->groups * self->output_blocks * self->input_blocks,
                   source_blocks = boxes * self->input_blocks;
-    *packed_size = weight_blocks * plan->result_parts * self->weights.bytes;
+    self->packed_block = self->packs_taps
+                             ? fw_ceil_div(plan->inputs, self->packed_inputs) * self->taps.bytes
+                             : plan->result_parts * self->weights.bytes;
+    *packed_size = weight_blocks * self->packed_block;
     const fw_pass weights = {share_weights, weight_blocks, .cost = *packed_size / layer->size};
     if (layer->only_packs)
         return fw_add_pass(job, weights);

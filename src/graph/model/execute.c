@@ -211,7 +211,7 @@ static fw_status run_sections(run *self, variant_state *state, void *const *inpu
 
 fw_status fw_execute_model(fw_model *model, const int64_t *symbols, void *const *inputs,
                            void **outputs, const fw_runner *runner) {
-    fw_graph_options options = {model->options, .untrusted = true};
+    fw_graph_options options = {model->options, .compact = true, .untrusted = true};
     options.calls.runner = runner;
     fw_lease *lease = NULL;
     FW_TRY(fw_lease_plan(model->cache, symbols, (size_t)model->symbol_count, &options, &lease));
