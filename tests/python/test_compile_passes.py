@@ -115,6 +115,22 @@ def test_outputs_and_slices_keep_their_layout_between_convolutions(layout):
     check(function, torch.randn(2, 16, 9, 11).contiguous(memory_format=layout), freezing=True)
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_ranges_repeats_and_crops_need_no_pytorch(dynamic):
+    def function(x):
+        rows = x.shape[0]
+        return (
+            x[:, 0] + torch.arange(rows),
+            torch.arange(2 * rows, -3, -3, dtype=torch.float32),
+            x.t().repeat(2, 1, 3),
+            F.pad(x, (-1, 2, rows, -2), value=3),
+            F.pad(x, (0, -5)),
+        )
+
+    check(function, torch.randn(7, 5), dynamic=dynamic)
+    assert not nodes(on_torch=True)
+
+
 def test_an_infinity_stays_in_its_window_with_packed_weights():
     x = torch.randn(1, 64, 28, 28)
     x[0, 3, 9, 9] = math.inf

@@ -240,6 +240,53 @@ def test_other_dtypes(dtype, path):
     assert_agree(round_trip(path, model, x), model, x)
 
 
+@pytest.mark.parametrize(
+    ("layer", "size"),
+    [
+        (lambda: nn.Conv2d(256, 256, 3, padding=1), (14, 14)),
+        (lambda: nn.Conv2d(300, 202, 3, groups=2), (9, 13)),
+        (lambda: nn.Conv2d(100, 90, 5, stride=2), (25, 21)),
+        (lambda: nn.ConvTranspose2d(120, 70, 4, stride=2), (9, 10)),
+        (lambda: nn.Conv1d(200, 136, 7), (50,)),
+    ],
+)
+def test_a_small_image_does_not_make_large_weights_larger(layer, size, path):
+    model = layer()
+    x = torch.randn(1, model.in_channels, *size)
+    loaded = round_trip(path, model, x)
+    gc.collect()
+    before = fatwood.memory_stats()["in_use"]
+    with torch.no_grad():
+        assert_alike(loaded(x), model(x), 1e-4, strides=False)
+    assert fatwood.memory_stats()["in_use"] - before < 1.7 * model.weight.nbytes
+
+
+def assigns(x):
+    y = x.clone()
+    y[:, 1:] += x[:, :-1]
+    y[:, 1:4][1] = 3
+    y[1:, ::2][:, 1:] *= 2
+    y[:, 2] = x[:, 0]
+    return y, y[:, :2].copy_(x[:, 3:])
+
+
+def pads(x):
+    rows = x.shape[0]
+    return F.pad(x, (-1, 2, 0, -rows % 4), value=7), F.pad(x, (0, -2)), F.pad(x, (1, 0, rows, -1))
+
+
+@pytest.mark.parametrize("function", [assigns, pads])
+def test_slices_and_padding_follow_the_sizes(function, path):
+    loaded = round_trip(path, function, wave(6, 5), shapes=({0: Dim.AUTO},))
+    for rows in (6, 3, 9, 10):
+        assert_agree(loaded, function, wave(rows, 5))
+
+
+def test_a_float_of_a_dynamic_size_is_refused(path):
+    with pytest.raises(NotImplementedError, match=r"aten\.mul.*float.*from a dynamic size"):
+        round_trip(path, lambda x: x * x.shape[0] ** -0.5, wave(6), shapes=({0: Dim.AUTO},))
+
+
 def inverts(x):
     return torch.linalg.inv(x + 1)
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from fatwood._compiler.builder import GENERATOR, MAX_RANK, Size, View
 
@@ -49,16 +50,16 @@ def copy(to: View, source: Any) -> Kernel:
     return Kernel("fatwood::copy", [to, source], [to])
 
 
-def _fill(to: View, value: Any) -> Kernel:
+def fill(to: View, value: Any) -> Kernel:
     return Kernel("fill.Scalar", [to, value], [to])
 
 
 def _fills_with(value: int) -> Rule:
-    return lambda site, *_: [_fill(site.result, value)]
+    return lambda site, *_: [fill(site.result, value)]
 
 
 def _fills_from(place: int) -> Rule:
-    return lambda site, *args: [_fill(site.result, args[place])]
+    return lambda site, *args: [fill(site.result, args[place])]
 
 
 _rule("clone", "_to_copy", "lift_fresh_copy")(lambda site, x, *_: [copy(site.result, x)])
@@ -101,7 +102,7 @@ def _count(site: Site, start: Any, end: Any, step: Any, *_: Any) -> Sequence[Ker
         View(site.new_buffer(), torch.int64, (), ()).reshaped(result.sizes) for _ in range(3)
     )
     return [
-        _fill(steps, step),
+        fill(steps, step),
         Kernel("cumsum", [steps, 0], [sums]),
         Kernel("add.Tensor", [sums, start - step, 1], [whole]),
         copy(result, whole),
@@ -180,21 +181,28 @@ def _(site: Site, base: View, source: View, *place: Any) -> Sequence[Kernel]:
 
 @_rule("slice_backward")
 def _(site: Site, grad: View, _sizes: Any, *place: Any) -> Sequence[Kernel]:
-    return [_fill(site.result, 0), copy(site.part(aten.slice.Tensor, *place), grad)]
+    return [fill(site.result, 0), copy(site.part(aten.slice.Tensor, *place), grad)]
 
 
 @_rule("select_backward")
 def _(site: Site, grad: View, _sizes: Any, *place: Any) -> Sequence[Kernel]:
-    return [_fill(site.result, 0), copy(site.part(aten.select.int, *place), grad)]
+    return [fill(site.result, 0), copy(site.part(aten.select.int, *place), grad)]
+
+
+def _crop(x: View, widths: Sequence[Any]) -> View:
+    """The widths are in pairs, from the last axis backwards."""
+    sizes, offset = list(x.sizes), x.offset
+    for back, (before, after) in enumerate(zip(widths[::2], widths[1::2], strict=True), 1):
+        sizes[-back] -= before + after
+        offset += before * x.strides[-back] * x.dtype.itemsize
+    return replace(x, sizes=sizes, offset=offset)
 
 
 @_rule("constant_pad_nd")
 def _(site: Site, x: View, pad: Sequence[Size], value: Any) -> Sequence[Kernel]:
-    if not all(isinstance(width, int) and width >= 0 for width in pad):
-        return []
-    result = site.result
-    if not any(pad):
-        return [copy(result, x)]
-    steps = zip(pad[::2], reversed(result.strides), strict=False)
-    start = sum(width * stride for width, stride in steps) * x.dtype.itemsize
-    return [_fill(result, value), copy(replace(result, sizes=x.sizes, offset=start), x)]
+    # A negative width crops.
+    kept = _crop(x, [torch.sym_max(-width, 0) for width in pad])
+    if all(statically_known_true(width <= 0) for width in pad):
+        return [copy(site.result, kept)]
+    inside = _crop(site.result, [torch.sym_max(width, 0) for width in pad])
+    return [fill(site.result, value), copy(replace(inside, sizes=kept.sizes), kept)]

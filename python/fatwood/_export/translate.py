@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fatwood._compiler import builder
 from fatwood._compiler.builder import DTYPES, Builder, Call, Trait, UntranslatableError, View
-from fatwood._compiler.kernels import Kernel, copy
+from fatwood._compiler.kernels import Kernel, copy, fill
 from fatwood._compiler.translate import Translation, is_plain, is_translatable
 from fatwood._export.constants import Constants
 from fatwood._export.sizes import Sizes, violation
@@ -31,6 +31,8 @@ _CHECKS = (
     aten.sym_constrain_range.default,
     aten.sym_constrain_range_for_size.default,
 )
+# Their result has the strides of their first argument, which may be a slice.
+_KEEP_STRIDES = (aten.copy.default, aten.slice_scatter.default, aten.select_scatter.default)
 _REFUSED: dict[Any, str] = {
     aten._weight_int4pack_mm_for_cpu.default: "its weights are packed for one processor"
 }
@@ -80,6 +82,7 @@ class Recorder(Builder):
 def _source_line(node: fx.Node) -> str:
     """The innermost line outside PyTorch and fatwood."""
     frames = re.findall(r'File "(.*)", line (\d+).*\n\s*(.*)', node.meta.get("stack_trace") or "")
+    frames = [each for each in frames if not each[0].startswith("<eval_with_key>")]
     libraries = [Path(torch.__file__).parent, Path(__file__).parents[1]]
     own = [each for each in frames if not any(map(Path(each[0]).is_relative_to, libraries))]
     return "\n  {}:{}: {}".format(*(own or frames)[-1]) if frames else ""
@@ -87,9 +90,17 @@ def _source_line(node: fx.Node) -> str:
 
 def _refusal(node: fx.Node, reason: str) -> NotImplementedError:
     target = node.args[1] if node.target is torch.ops.higher_order.with_effects else node.target
-    name, origin = str(target), str(node.meta.get("original_aten", target))
+    name, origin = str(target), str(node.meta.get("original_aten") or target)
     name = name if name == origin else f"{name}, a part of {origin}"
     return NotImplementedError(f"cannot export {name}: {reason}{_source_line(node)}")
+
+
+def _fill_gaps(fake: torch.Tensor, view: Any) -> list[Kernel]:
+    """The loader wants a new buffer written all over, so that no old memory can be read."""
+    span = 1 + sum((size - 1) * step for size, step in zip(view.sizes, view.strides, strict=True))
+    if statically_known_true(span == fake.numel()):
+        return []
+    return [fill(view.reshaped([torch.sym_max(span, 0)]), 0)]
 
 
 class ModelTranslation(Translation):
@@ -162,6 +173,8 @@ class ModelTranslation(Translation):
             if isinstance(condition := self._look_up(node.args[0]), torch.SymBool):
                 self._add_condition(condition.node.expr)
             return None
+        if any(isinstance(n.meta.get("val"), torch.SymFloat) for n in node.all_input_nodes):
+            raise _refusal(node, "it takes a float that is computed from a dynamic size")
         if torch.Tag.nondeterministic_seeded in getattr(target, "tags", ()) and (
             "attention" not in str(target)
         ):
@@ -176,6 +189,8 @@ class ModelTranslation(Translation):
             raise _refusal(node, "fatwood cannot express one of its sizes or arguments") from None
 
     def _add_kernels(self, target: Any, kernels: Sequence[Kernel]) -> None:
+        if target in _KEEP_STRIDES:
+            kernels = [*_fill_gaps(self._node.meta["val"], *kernels[0].results), *kernels]
         self.calls += [(self._node, self.builder.call(*kernel)) for kernel in kernels]
 
     def _add_host_call(
