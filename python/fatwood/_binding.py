@@ -1,5 +1,6 @@
 """The compiled binding, once it is loaded, and the counts that it keeps."""
 
+import atexit
 import ctypes
 import os
 import threading
@@ -17,6 +18,7 @@ _loaded: ctypes.CDLL | None = None
 # What a command is watching for. The order is that of the binding's enum.
 _WATCHES = (None, "profile", "check")
 _watched: str | None = None
+_skipped_seconds = 0.0  # Of a profile.
 
 os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
@@ -34,6 +36,7 @@ _SIGNATURES = {
     "destroy_graph": (None, ctypes.c_void_p),
     "forget_weights": (None, ctypes.c_void_p, ctypes.c_void_p),
     "compare": (ctypes.c_bool, ctypes.c_bool),
+    "restart_profile": (None, ctypes.c_double),
     "bind_own": (ctypes.c_char_p,),
     "remove_kernels": (None, ctypes.c_bool),
     "watch_forks": (None, ctypes.c_bool),
@@ -53,6 +56,12 @@ def _inherited_torch() -> bool:
         return _fatwood_autoload.importer != os.getpid()
     flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
     return bool(flags & _PF_FORKNOEXEC)
+
+
+def _log_own_calls() -> None:
+    """The compiler, the device and torch.ops.fatwood work without enable()."""
+    if any(tier != "torch" for tiers in stats().values() for tier in tiers):
+        _fatwood_autoload.log_for_compare("ran")
 
 
 def binding() -> ctypes.CDLL:
@@ -75,6 +84,9 @@ def binding() -> ctypes.CDLL:
             load()
             if error := library.fatwood_bind_own():
                 raise RuntimeError(f"fatwood cannot define its operators: {error.decode()}")
+            library.fatwood_restart_profile(_skipped_seconds)
+            if _fatwood_autoload.compared_side() == "stock":
+                atexit.register(_log_own_calls)
             _loaded = library
         return _loaded
 
@@ -83,10 +95,10 @@ def loaded() -> ctypes.CDLL | None:
     return _loaded
 
 
-def watch(kind: str | None) -> str | None:
+def watch(kind: str | None, skipped_seconds: float = 0) -> str | None:
     """Start watching calls, before fatwood is enabled, or stop. Return what was watched."""
-    global _watched
-    before, _watched = _watched, kind
+    global _watched, _skipped_seconds
+    before, _watched, _skipped_seconds = _watched, kind, skipped_seconds
     if _loaded:
         _loaded.fatwood_watch(_WATCHES.index(kind))
     return before
@@ -134,7 +146,8 @@ def stats() -> dict[str, dict[str, int]]:
 
 
 def reset_stats() -> None:
-    """Set every count in stats() to zero."""
+    """Set every count in stats() to zero. Under `fatwood profile`, start that afresh too."""
     if _loaded:
+        _loaded.fatwood_restart_profile(0)
         _loaded.fatwood_reset_calls()
         _loaded.fatwood_reset_routed()

@@ -5,6 +5,8 @@ import functools
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, ExitStack
 
+from _fatwood_autoload import compared_side, log_for_compare
+
 from fatwood._binding import binding, lock
 from fatwood._cuda import cuda_overloads
 from fatwood._library import default_tier, empty_cache, operators
@@ -110,7 +112,12 @@ def enable(
     if side == "cuda":
         chosen &= cuda_overloads()
     undo = ExitStack()
-    undo.callback(_switch_to, side, _switch_to(side, tuple(sorted(chosen))))
+    # `fatwood compare` needs a run without fatwood, even of a program that asks for it.
+    if compared_side() == "stock":
+        binding()  # It defines torch.ops.fatwood.
+    else:
+        undo.callback(_switch_to, side, _switch_to(side, tuple(sorted(chosen))))
+    log_for_compare("enabled")
     return undo
 
 

@@ -38,6 +38,23 @@ half = (torch.rand(9, 9) * 3).bfloat16()
 update(half)
 print(layers[0].weight.grad.sum().item(), layers[3].running_var[0].item(), half[0], torch.rand(1))
 """
+REASONS = """
+import fatwood, torch
+from torch.utils.flop_counter import FlopCounterMode
+x = torch.rand(20, 20)
+x.cos()
+fatwood.reset_stats()
+sparse = x.to_sparse()
+sparse * sparse, torch.empty(3, device="meta").tanh()
+with torch.autocast("cpu"):
+    x.softmax(0), x.bfloat16().prod()
+with FlopCounterMode(display=False):
+    x.sigmoid()
+for rows in (1, 1, 20):
+    x[:rows].relu()
+with fatwood.enable(exclude="sqrt"):
+    x.sqrt()
+"""
 LOOP = """
 import signal, torch
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
@@ -96,6 +113,36 @@ def test_profile_says_who_ran_what_and_why(runs):
     assert report["pool_peak_bytes"] >= 8 * 8 * 598 * 4
 
 
+def test_profile_gives_true_reasons_from_the_latest_reset():
+    report = report_of(command("profile", "--json", "-c", REASONS))
+    rows = {
+        (row["operator"].removeprefix("aten::"), row["reason"], row["calls"])
+        for row in report["operators"]
+    }
+    names = ("cos", "mul.Tensor", "tanh", "prod", "sigmoid", "relu", "sqrt")
+    assert {row for row in rows if row[0] in names and row[:2] != ("mul.Tensor", None)} == {
+        ("mul.Tensor", "sparse tensor", 1),
+        ("tanh", "meta tensor", 1),
+        ("prod", None, 1),
+        ("sigmoid", None, 1),
+        ("relu", None, 3),
+        ("sqrt", "not enabled", 1),
+    }
+    inside = sum(row["seconds"] for row in report["operators"])
+    assert inside + report["outside_seconds"] == pytest.approx(report["wall_seconds"])
+
+
+def test_profile_shows_shapes_and_can_skip_the_start():
+    code = "import torch; x = torch.empty(4, 6); x.neg(), x.neg(), x[0].neg(), x.char() * 2"
+    calls = report_of(command("profile", "--json", "-c", code))["costliest_calls"]
+    assert {(row["operator"], row["shapes"], row["calls"]) for row in calls} >= {
+        ("aten::neg", "float32[4, 6]", 2),
+        ("aten::neg", "float32[6]", 1),
+        ("aten::mul.Tensor", "int8[4, 6]", 1),
+    }
+    assert "No operator ran" in command("profile", "--skip", 1e99, "-c", code).stderr
+
+
 def test_check_finds_the_worst_call_and_its_line(runs):
     rows = {row["operator"]: row for row in report_of(runs["check"])["operators"]}
     worst = rows["aten::exp"]["fatwood"]
@@ -115,11 +162,15 @@ def test_compiled_graphs_are_profiled_and_checked(tmp_path):
     for kind in ("profile", "check"):
         run = command(kind, "--json", "compiled.py", cwd=tmp_path)
         assert (run.returncode, run.stdout) == (0, plain.stdout)
+        assert "meta tensor" not in run.stderr
         rows[kind] = {row["operator"]: row for row in report_of(run)["operators"]}
     fused = next(row for name, row in rows["profile"].items() if name.startswith("graph::exp+sin"))
     assert fused["calls"] == 1
     assert fused["tier"] != "torch"
     assert rows["profile"]["aten::_linalg_det"]["reason"] == "no kernel"
+    # These run only in graphs, and on fake tensors while those are traced.
+    assert rows["profile"]["aten::_linalg_det"]["calls"] == 1
+    assert not {"aten::gelu", "aten::exp", "aten::addmm"} & set(rows["profile"])
     for name in ("graph::forward 1", "graph::backward 2"):
         assert rows["check"][name]["calls"] == 2
         assert 0 < rows["check"][name]["fatwood"]["error"] < 1e-5

@@ -5,12 +5,14 @@ import math
 import os
 import signal
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
 from fatwood._bench import FAMILIES
 from fatwood._build import ensure_binding
+from fatwood._commands.program import Program, UsageError, become
 from fatwood._library import __version__, default_tier
 
 Options = argparse.Namespace
@@ -24,20 +26,52 @@ def _check_autoload() -> None:
     default_tier()
 
 
-def _run(options: Options) -> NoReturn:
-    """Become Python itself, so that the program's argv, path, signals and status are as usual."""
+def _find_program(options: Options) -> Program:
     _check_autoload()
-    command = [sys.executable, "-m" if options.module else "--", *options.program]
-    os.execve(sys.executable, command, {**os.environ, "FATWOOD": "1"})
+    # Only a `--` before the program is ours.
+    return Program.find(options.program[options.program[:1] == ["--"] :], options.flag)
+
+
+def _run(options: Options) -> NoReturn:
+    program = _find_program(options)
+    os.environ["FATWOOD"] = "1"
+    become(program.command_line())
 
 
 def _report(options: Options) -> None:
+    from fatwood._commands.check import report_check
+    from fatwood._commands.output import Output
+    from fatwood._commands.profile import report_profile
     from fatwood._commands.report import run_and_report
 
-    _check_autoload()
-    if not options.module and not Path(options.program[0]).is_file():
-        options.parser.error(f"there is no script {options.program[0]!r}")
-    run_and_report(options.name, options.program, options.module, options.json)
+    started, program = time.monotonic(), _find_program(options)
+    if python := program.split_python():
+        # It may be another Python than ours, and have options of its own.
+        own_words = sys.argv[1 : -len(options.program)]
+        become([*python[0], "-m", "fatwood", *own_words, *python[1]])
+    if program.kind == "command":
+        raise UsageError(
+            f"{options.name} watches one Python process, so it cannot take the command "
+            f"{program.words[0]!r}. Use -m for a module, or let a launcher start fatwood, as in "
+            f"`torchrun -m fatwood {options.name} train.py`"
+        )
+    if program.kind == "script" and not Path(program.words[0]).is_file():
+        raise UsageError(f"the script {program.words[0]!r} is not a file")
+    output = Output(options.name, options.output, options.json, program)
+    os.environ["FATWOOD"] = "1"
+    if options.name == "profile":
+        run_and_report("profile", program, lambda: report_profile(output, started), options.skip)
+    else:
+        run_and_report("check", program, lambda: report_check(output, options.strict))
+
+
+def _compare(options: Options) -> None:
+    from fatwood._commands.compare import compare
+    from fatwood._commands.output import Output
+
+    program = _find_program(options)
+    output = Output("compare", options.output, options.json, program)
+    compare(program, output, options.rounds, options.warm_up)
 
 
 def _bench(options: Options) -> None:
@@ -89,6 +123,14 @@ def _family(name: str) -> str:
     return name
 
 
+def _add_program(parser: argparse.ArgumentParser, command: str) -> None:
+    parser.usage = f"{parser.prog} [OPTIONS] (SCRIPT | -m MODULE | -c CODE | {command}) [ARGS ...]"
+    flags = parser.add_mutually_exclusive_group()
+    for flag, what in (("-m", "a module"), ("-c", "Python code")):
+        flags.add_argument(flag, dest="flag", action="store_const", const=flag, help=f"run {what}")
+    parser.add_argument("program", nargs=argparse.REMAINDER, help="what to run, and its arguments")
+
+
 def _make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="fatwood",
@@ -113,28 +155,40 @@ def _make_parser() -> argparse.ArgumentParser:
             own.add_argument("--json", action="store_true", help="print JSON, not a table")
         return own
 
-    ends = (
-        "The report goes to stderr however the program ends, and the exit status is the program's."
+    ends = "The report goes to stderr however the program ends, and the exit status is its own."
+    run = add("run", _run, "run a program with fatwood enabled", json=False)
+    compare = add(
+        "compare",
+        _compare,
+        "run a program without and with fatwood, and show its time and peak memory",
+        "The program runs three times by default: once to warm up, and once on each side.",
     )
-    for own in (
-        add("run", _run, "run a Python program with fatwood enabled", json=False),
-        add(
-            "profile", _report, "run a program, and show each operator's calls, time and tier", ends
-        ),
-        add(
-            "check",
-            _report,
-            "run a program, and compare fatwood's results and stock's with float64",
-            ends,
-        ),
-    ):
-        own.usage = f"{own.prog} [OPTIONS] (SCRIPT | -m MODULE) [ARGS ...]"
-        own.add_argument(
-            "-m", dest="module", action="store_true", help="run a module, not a script"
-        )
-        own.add_argument(
-            "program", nargs=argparse.REMAINDER, help="the script or module, and its arguments"
-        )
+    profile = add(
+        "profile", _report, "run a program, and show each operator's calls, time and tier", ends
+    )
+    check = add(
+        "check", _report, "run a program, and judge fatwood's results by stock's and float64", ends
+    )
+    for own in (run, compare, profile, check):
+        _add_program(own, "COMMAND" if own in (run, compare) else "python ...")
+    for own in (compare, profile, check):
+        own.add_argument("-o", "--output", type=Path, metavar="FILE", help="write the report there")
+    compare.add_argument(
+        "--rounds", type=_positive(int), default=1, help="runs on each side; the fastest counts"
+    )
+    compare.add_argument(
+        "--no-warm-up", dest="warm_up", action="store_false", help="leave out the untimed run"
+    )
+    profile.add_argument(
+        "--skip",
+        type=_positive(float),
+        default=0,
+        metavar="SECONDS",
+        help="leave out so long after `import torch`; or call fatwood.reset_stats() in the program",
+    )
+    check.add_argument(
+        "--strict", action="store_true", help="exit with 1 unless the verdict is a pass"
+    )
 
     bench = add(
         "bench",
@@ -188,12 +242,9 @@ def _make_parser() -> argparse.ArgumentParser:
 
 def main() -> None:
     options = _make_parser().parse_args()
-    if "program" in options:
-        # Only a `--` before the program is ours.
-        options.program = options.program[options.program[:1] == ["--"] :]
-        if not options.program:
-            options.parser.error("name a script, or a module with -m")
     try:
         options.command(options)
+    except UsageError as error:
+        options.parser.error(str(error))
     except (RuntimeError, ImportError, OSError) as error:
         sys.exit(f"fatwood: error: {error}")

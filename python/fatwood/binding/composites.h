@@ -10,6 +10,7 @@
 #include <c10/util/ParallelGuard.h>
 
 #include "kernel.h"
+#include "observe/check.h"
 
 namespace fatwood {
 
@@ -29,8 +30,14 @@ class Composite final : public c10::OperatorKernel {
     }
 
     void operator()(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack *stack) {
-        if (!enabled.load(std::memory_order_relaxed) || !is_plain_thread() || !try_twin(op, *stack))
-            stock.callBoxed(op, keys, stack);
+        const auto ours = [&] { return try_twin(op, *stack); };
+        const auto theirs = [&](c10::Stack *values) { stock.callBoxed(op, keys, values); };
+        const Arguments arguments = torch::jit::last(*stack, op.schema().arguments().size());
+        const bool offered = enabled.load(std::memory_order_relaxed) && is_plain_thread() &&
+                             is_worthwhile(arguments) && are_plain(arguments);
+        const bool checks = offered && watching == Watch::check && !draws(op.schema(), arguments);
+        if (!offered || !(checks ? Check::call(op, stack, ours, theirs) : ours()))
+            theirs(stack);
     }
 
     std::atomic<bool> enabled = false;
@@ -52,6 +59,14 @@ class Composite final : public c10::OperatorKernel {
         if (name == "aten::scaled_dot_product_attention")
             return [](Arguments given) { return given[4].toDouble() != 0; };
         return [](Arguments /*given*/) { return true; };
+    }
+
+    static bool draws(const c10::FunctionSchema &schema, Arguments given) {
+        const auto train = schema.argumentIndexWithName("train");
+        for (const char *name : {"p", "dropout", "dropout_p"})
+            if (const auto rate = schema.argumentIndexWithName(name))
+                return given[*rate].toDouble() != 0 && (!train || given[*train].toBool());
+        return false;
     }
 
     // No mode, transform, tracer or autocast expects to see PyTorch's own parts. And inside a
@@ -87,8 +102,6 @@ class Composite final : public c10::OperatorKernel {
     // The twin gives a list of the results, or an empty one to hand the call back.
     bool try_twin(const c10::OperatorHandle &op, c10::Stack &stack) const {
         const Arguments arguments = torch::jit::last(stack, op.schema().arguments().size());
-        if (!is_worthwhile(arguments) || !are_plain(arguments))
-            return false;
         c10::Stack offered = arguments.vec();
         const WithoutTorchFunction guard;
         twin.callBoxedForDispatchKey(key, offered);

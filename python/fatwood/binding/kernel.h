@@ -30,6 +30,9 @@ inline void give_verdict(Verdict verdict) {
         *std::exchange(awaited_verdict, nullptr) = verdict;
 }
 
+// Tells `fatwood check` of a call that has run on one of fatwood's kernels.
+void note_for_check(std::string_view overload);
+
 // It is never destroyed, so a call that is under way outlasts disable().
 struct Overload {
     const char *name = nullptr;
@@ -47,13 +50,15 @@ struct Overload {
 
     void count(fw_tier tier, const Call *declined = nullptr) {
         calls[tier].fetch_add(1, std::memory_order_relaxed);
-        if (watching.load(std::memory_order_relaxed) == Watch::profile)
+        if (watching.load(std::memory_order_relaxed) != Watch::nothing)
             report(tier, declined);
     }
 
     [[gnu::noinline]] void report(fw_tier tier, const Call *declined) const {
         if (declined)
             give_verdict({"torch", declined->kind_of_reason()});
+        else if (watching == Watch::check)
+            note_for_check(name);
         else
             give_verdict({cuda ? "cuda" : fw_tier_name(tier), ""});
     }

@@ -92,6 +92,10 @@ void take_over(Side &side, size_t index) {
 
 std::vector<Overload> &fatwood::overloads() { return side_of(false).overloads; }
 
+void fatwood::note_for_check(std::string_view overload) {
+    Check::skip(c10::str(overload.starts_with("fatwood::") ? "" : "aten::", overload));
+}
+
 void fatwood::take_over_all() {
     for (size_t index = 0; index < overloads().size(); index++)
         take_over(side_of(false), index);
@@ -222,7 +226,13 @@ FW_API void fatwood_watch(fatwood::Watch watch) {
 
 FW_API bool fatwood_compare(bool on) { return fatwood::Check::compare(on); }
 
-FW_API void fatwood_report_profile(fatwood::Profile::Report *each) {
-    fatwood::Profile::report(each);
+FW_API void fatwood_restart_profile(double delay) { fatwood::Profile::restart(delay); }
+
+FW_API void fatwood_report_profile(fatwood::Profile::Report *each, double *wall, double *busy) {
+    fatwood::Profile::report(each, wall, busy);
 }
-FW_API void fatwood_report_check(fatwood::Check::Report *each) { fatwood::Check::report(each); }
+
+FW_API void fatwood_report_check(fatwood::Check::Report *each,
+                                 fatwood::Check::ReportSkipped *each_skipped) {
+    fatwood::Check::report(each, each_skipped);
+}

@@ -186,6 +186,14 @@ class GraphRun {
         return buffer;
     }
 
+    Shapes shapes_of(const fw_graph_call &call) const {
+        Shapes shapes;
+        for (const fw_graph_tensor &input : std::span(call.tensors, call.input_count))
+            if (input.buffer != FW_ABSENT_BUFFER)
+                shapes.add(scalar_types[input.dtype], evaluate(input.sizes, input.rank));
+        return shapes;
+    }
+
     void run_kernels(size_t index) {
         const fw_graph_plan *own = plan->own;
         const auto number = static_cast<int32_t>(index);
@@ -196,16 +204,16 @@ class GraphRun {
         }
         const fw_runner threads = runner_for(fw_section_max_threads(own, number));
         const c10::DataPtr workspace = allocate_bytes(fw_section_workspace(own, number, &threads));
-        const bool timed = watching == Watch::profile && section.node_count == 1;
-        const Profile::Clock::time_point start =
-            timed ? Profile::Clock::now() : Profile::Clock::time_point();
+        std::optional<Profile::Frame> timer;
+        if (watching == Watch::profile && section.node_count == 1) {
+            const auto &[name, tier] = variant.first_nodes[index]->first;
+            timer.emplace(&name, Verdict{tier, ""}, shapes_of(section.call));
+        }
         const fw_status status =
             fw_section_run(own, number, data.data(), workspace.get(), &threads);
         TORCH_CHECK_INDEX(status == FW_OK || fw_last_exception() != FW_EXCEPTION_INDEX, refusal,
                           fw_last_error());
         TORCH_CHECK(status == FW_OK, refusal, fw_last_error());
-        if (const auto &[name, tier] = variant.first_nodes[index]->first; timed)
-            Profile::add(&name, {tier, ""}, Profile::Clock::now() - start);
     }
 
     void free_dead(const fw_section &section) {
@@ -330,8 +338,11 @@ inline void define_graph_operators() {
                pending = std::make_unique<GraphRun>(graph, std::move(plan), inputs);
                return pending->will_fold() ? will_fold : started;
            });
-    define("compare(str name, Tensor[] given, Tensor[] ours, Tensor[] stock, Tensor[] exact) -> ()",
-           &Check::record_graph);
+    define("compare(str name, str[] outputs, float[] limits, Tensor[] given, Tensor[] ours, "
+           "Tensor[] stock, Tensor[] wide) -> bool",
+           &Check::compare_graph);
+    define("probe(Tensor[] results) -> bool", &Check::probe_graph);
+    define("error_limit(ScalarType dtype) -> float", &error_limit);
     define("finish() -> (Tensor[], int[])", [] {
         const std::unique_ptr<GraphRun> run = std::move(pending);
         TORCH_CHECK(run, "no graph has been started");

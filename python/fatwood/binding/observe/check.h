@@ -6,88 +6,138 @@
 #include <map>
 #include <mutex>
 
-#include "../kernel.h"
-
+#include "replay.h"
+#include "shapes.h"
 #include "stack.h"
 
 namespace fatwood {
 
 class Check {
   public:
-    using Report = void(const char *name, uint64_t calls, bool is_stock, double error,
-                        const char *shapes, const char *stack);
+    // One side's worst call.
+    using Report = void(const char *name, uint64_t calls, uint64_t failures, bool is_stock,
+                        double error, double limit, const char *output, const char *shapes,
+                        const char *stack);
+    using ReportSkipped = void(const char *name, uint64_t calls);
 
+    // The kernel of every overload.
     static void run(Overload &overload, const c10::OperatorHandle &op, c10::DispatchKeySet keys,
                     c10::Stack *stack) {
-        // Stock would draw other numbers, and move the program's generator on.
-        const bool draws = overload.form.kinds.back() == Kind::generator;
-        // Inside a parallel region, waiting for the GIL could deadlock.
-        if (comparing || watching != Watch::check || c10::ParallelGuard::is_enabled() || draws ||
-            !overload.is_active())
-            return comparing ? overload.stock.load()->callBoxed(op, keys, stack)
-                             : run_overload(overload, op, keys, stack);
-        const c10::Stack given(
-            stack->end() - static_cast<ptrdiff_t>(op.schema().arguments().size()), stack->end());
-        std::optional<c10::Stack> same, wide;
-        aside([&] {
-            same = copy(given, overload.form, false);
-            wide = copy(given, overload.form, true);
-        });
-        if (const Outcome tried = try_boxed(overload, op, stack); !tried.ran)
-            return run_stock_boxed(overload, tried, op, keys, stack);
-        const Tensors ours = outcome(op.schema(), given, *stack);
-        std::optional<Tensors> stock, exact;
-        const auto run_stock = [&](c10::Stack &arguments) {
-            c10::Stack results = arguments;
-            overload.stock.load()->callBoxed(op, keys, &results);
-            return outcome(op.schema(), arguments, results);
+        const auto stock = [&](c10::Stack *values) {
+            overload.stock.load()->callBoxed(op, keys, values);
         };
-        // Stock's can run out of bounds in halves.
-        const bool unsafe = op.schema().name().starts_with("aten::grid_sampler") &&
-                            given[0].toTensor().itemsize() == 2;
-        if (same && !unsafe)
-            aside([&] { stock = run_stock(*same); });
-        if (wide)
-            aside([&] { exact = run_stock(*wide); });
-        if (exact || stock)
-            aside([&] {
-                record(c10::str("aten::", overload.name), given, ours, stock,
-                       exact ? *exact : *stock);
-            });
+        if (comparing || !overload.is_active())
+            return stock(stack);
+        Outcome tried;
+        const bool draws = overload.form.kinds.back() == Kind::generator;
+        const auto ours = [&] { return (tried = try_boxed(overload, op, stack)).ran; };
+        if (!(draws ? ours() : call(op, stack, ours, stock)))
+            run_stock_boxed(overload, tried, op, keys, stack);
+    }
+
+    // Returns what `ours` does: whether it has taken the call. It must draw no random numbers,
+    // since stock would draw others, and move the program's generator on.
+    static bool call(const c10::OperatorHandle &op, c10::Stack *stack,
+                     const std::function<bool()> &ours, const Replay::Kernel &stock) {
+        // Inside a parallel region, waiting for the GIL could deadlock.
+        if (comparing || watching != Watch::check || c10::ParallelGuard::is_enabled())
+            return !comparing && ours();
+        const c10::Stack given = torch::jit::last(*stack, op.schema().arguments().size()).vec();
+        std::optional<Replay> replay;
+        aside([&] { replay.emplace(op, given, stock); });
+        if (const Raised flag(covered); !ours())
+            return false;
+        const std::string name = c10::toString(op.operator_name());
+        std::optional<Comparison> comparison;
+        if (replay)
+            aside([&] { comparison = replay->compare(given, *stack); });
+        comparison ? record(name, Shapes(given), *comparison) : skip(name);
+        return true;
     }
 
     // Sets whether this thread's calls go straight to stock, and returns what that was.
     static bool compare(bool on) { return std::exchange(comparing, on); }
 
-    // Python runs a compiled graph on stock, and gives no results if that fails.
-    static void record_graph(std::string_view name, at::TensorList given, at::TensorList ours,
-                             at::TensorList stock, at::TensorList exact) {
-        if (!stock.empty() || !exact.empty())
-            record(std::string(name), {given}, ours.vec(),
-                   stock.empty() ? std::nullopt : std::optional(stock.vec()),
-                   (exact.empty() ? stock : exact).vec());
+    // Python runs a compiled graph on stock, and gives no results if that fails. This returns
+    // whether it should go on to probe_graph().
+    static bool compare_graph(std::string name, const std::vector<std::string> &outputs,
+                              at::ArrayRef<double> limits, at::TensorList given,
+                              at::TensorList ours, at::TensorList stock, at::TensorList wide) {
+        const at::TensorList exact = wide.empty() ? stock : wide;
+        graph = {std::move(name), Shapes({given}), {}};
+        const bool measured = !exact.empty() && aside([&] {
+            for (size_t i = 0; i < ours.size(); i++)
+                graph.comparison.add(i, outputs.at(i), ours[i],
+                                     stock.empty() ? at::Tensor() : stock.at(i), exact.at(i),
+                                     limits.at(i));
+        });
+        if (!measured)
+            skip(std::exchange(graph, {}).name);
+        return measured && goes_on(!wide.empty());
     }
 
-    static void report(Report *each) {
+    // Takes the results of a run with noise of half the limits. Returns whether it wants another.
+    static bool probe_graph(at::TensorList probe) {
+        return goes_on(!probe.empty() && aside([&] {
+            graph.comparison.add_probe([&](ComparedOutput &output, size_t index) {
+                output.allow_for(output.change_in(probe.at(index)),
+                                 output.limit > 0 ? 2 / output.limit : 0);
+            });
+        }));
+    }
+
+    // Counts a call that has run on fatwood's kernel, unless it is a part of one that is compared.
+    static void skip(const std::string &name) {
+        if (comparing || covered)
+            return;
         const std::lock_guard lock(get().mutex);
-        for (const auto &[name, record] : get().records)
+        get().skipped[name]++;
+    }
+
+    static void report(Report *each, ReportSkipped *each_skipped) {
+        std::unique_lock lock(get().mutex);
+        const auto all = get().records;
+        const auto all_skipped = get().skipped;
+        lock.unlock();
+        for (const auto &[name, record] : all)
             for (const Worst &worst : record.worst)
                 if (worst.error >= 0)
-                    each(name.c_str(), record.calls, &worst != record.worst.data(), worst.error,
-                         worst.shapes.c_str(), worst.stack.c_str());
+                    each(name.c_str(), record.calls, record.failures, &worst != record.worst.data(),
+                         worst.error, worst.limit, worst.output.c_str(), worst.shapes.c_str(),
+                         worst.stack.c_str());
+        for (const auto &[name, calls] : all_skipped)
+            each_skipped(name.c_str(), calls);
     }
 
   private:
-    using Tensors = std::vector<at::Tensor>;
-
     struct Worst {
-        double error = -1;
-        std::string shapes, stack;
+        bool fails = false;
+        double error = -1, limit = 0;
+        std::string output, shapes, stack;
+
+        bool operator<(const Worst &other) const {
+            return std::pair(fails, error) < std::pair(other.fails, other.error);
+        }
     };
 
     struct Record {
-        uint64_t calls = 0;
+        uint64_t calls = 0, failures = 0;
         std::array<Worst, 2> worst; // fatwood's, and stock's.
+    };
+
+    struct GraphCall {
+        std::string name;
+        Shapes shapes;
+        Comparison comparison;
+    };
+
+    // Sets a flag for as long as it lives.
+    struct Raised {
+        explicit Raised(bool &flag) : flag(flag), before(std::exchange(flag, true)) {}
+        Raised(const Raised &) = delete;
+        ~Raised() { flag = before; }
+        bool &flag;
+        const bool before;
     };
 
     static Check &get() {
@@ -95,122 +145,56 @@ class Check {
         return *check;
     }
 
-    // The program sees none of this work: no call counted, no warning, no error.
-    template <class Work> static void aside(Work work) {
-        comparing = true;
-        what_went_wrong(work);
-        comparing = false;
+    // The program sees none of this work: no call counted, no warning, no error. False if it fails.
+    static bool aside(const std::function<void()> &work) {
+        const Raised flag(comparing);
+        const at::NoGradGuard no_grad;
+        return !what_went_wrong(work);
     }
 
-    // With the same strides, even where they overlap.
-    static at::Tensor copy(const at::Tensor &tensor, bool widens) {
-        if (!tensor.defined() || tensor.unsafeGetTensorImpl()->is_wrapped_number())
-            return tensor;
-        const at::ScalarType type = !widens                      ? tensor.scalar_type()
-                                    : tensor.is_complex()        ? at::kComplexDouble
-                                    : tensor.is_floating_point() ? at::kDouble
-                                                                 : tensor.scalar_type();
-        const auto span = static_cast<int64_t>(
-            at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), 1));
-        return tensor.as_strided({span}, {1})
-            .to(type, false, true)
-            .as_strided(tensor.sizes(), tensor.strides(), 0);
+    static bool goes_on(bool can_probe) {
+        if (can_probe && graph.comparison.wants_probe())
+            return true;
+        const GraphCall done = std::exchange(graph, {});
+        record(done.name, done.shapes, done.comparison);
+        return false;
     }
 
-    static c10::Stack copy(c10::Stack values, const Form &form, bool widens) {
-        for (size_t i = 0; i < values.size(); i++) {
-            change_tensors(values[i],
-                           [&](const at::Tensor &tensor) { return copy(tensor, widens); });
-            if (widens && form.kinds[i] == Kind::dtype && values[i].isInt() &&
-                at::isFloatingType(values[i].toScalarType()))
-                values[i] = at::kDouble;
-        }
-        return values;
+    static Worst worst_of(const Comparison &comparison, ComparedOutput::Side side) {
+        Worst worst;
+        worst.error = comparison.outputs.empty() ? 0 : -1;
+        for (const ComparedOutput &output : comparison.outputs)
+            worst = std::max(worst, {side == ComparedOutput::fatwood && output.fails(),
+                                     output.error(side), output.limit, output.name, "", ""});
+        return worst;
     }
 
-    // The results, and the arguments that it may have written.
-    static Tensors outcome(const c10::FunctionSchema &schema, const c10::Stack &arguments,
-                           const c10::Stack &stack) {
-        Tensors tensors;
-        const auto collect = [&](const c10::IValue &value) {
-            for (const c10::IValue &item :
-                 value.isList() ? value.toListRef() : c10::ArrayRef(value))
-                tensors.push_back(item.isTensor() ? item.toTensor() : at::Tensor());
-        };
-        std::for_each(stack.end() - static_cast<ptrdiff_t>(schema.returns().size()), stack.end(),
-                      collect);
-        for (size_t i = 0; i < arguments.size(); i++)
-            if (may_write(schema, i))
-                collect(arguments[i]);
-        // The order of ties is open, so only the values count.
-        if (schema.name() == "aten::sort" || schema.name() == "aten::topk")
-            tensors.resize(1);
-        return tensors;
-    }
-
-    // Relative to the largest exact value. For integers, it is the share of them that differ.
-    static double error_of(const at::Tensor &got, const at::Tensor &exact) {
-        if (!got.defined() || !exact.defined() || exact.numel() == 0)
-            return 0;
-        if (got.sizes() != exact.sizes())
-            return INFINITY;
-        if (!got.is_floating_point() && !got.is_complex())
-            return got.ne(exact).sum().item<double>() / static_cast<double>(got.numel());
-        const at::Tensor rounded = exact.to(got.scalar_type()),
-                         special = rounded.isfinite().logical_not();
-        const at::Tensor matches =
-            got.eq(rounded).logical_or(got.isnan().logical_and(rounded.isnan()));
-        if (special.logical_or(got.isfinite().logical_not())
-                .logical_and(matches.logical_not())
-                .any()
-                .item<bool>())
-            return INFINITY;
-        const auto largest = [&](const at::Tensor &x) {
-            return x.abs().masked_fill(special, 0).max().item<double>();
-        };
-        const double error = largest(
-                         got.to(at::promoteTypes(got.scalar_type(), at::kDouble)).sub(exact)),
-                     scale = largest(exact);
-        return scale > 0 ? error / scale : error;
-    }
-
-    static std::string describe(const c10::Stack &arguments) {
-        enum { MOST_SHOWN = 5 };
-        std::string text;
-        int count = 0;
-        for (const c10::IValue &value : arguments)
-            each_tensor(value, [&](const at::Tensor &tensor) {
-                if (!tensor.unsafeGetTensorImpl()->is_wrapped_number() && count++ < MOST_SHOWN)
-                    text += c10::str(count > 1 ? ", " : "",
-                                     fw_dtype_name(to_dtype(tensor.scalar_type())), tensor.sizes());
-            });
-        return count > MOST_SHOWN ? text + ", ..." : text;
-    }
-
-    static void record(const std::string &name, const c10::Stack &given, const Tensors &ours,
-                       const std::optional<Tensors> &stock, const Tensors &exact) {
-        std::array<double, 2> errors = {0, stock ? 0. : -1.};
-        for (size_t i = 0; i < std::min(ours.size(), exact.size()); i++) {
-            errors[0] = std::max(errors[0], error_of(ours[i], exact[i]));
-            errors[1] = stock ? std::max(errors[1], error_of(stock->at(i), exact[i])) : -1;
-        }
+    static void record(const std::string &name, const Shapes &shapes,
+                       const Comparison &comparison) {
+        std::array<Worst, 2> worst = {worst_of(comparison, ComparedOutput::fatwood),
+                                      worst_of(comparison, ComparedOutput::stock)};
         std::unique_lock lock(get().mutex);
         Record &record = get().records[name];
+        if (record.worst[0] < worst[0] || record.worst[1] < worst[1]) {
+            // A thread that has the GIL may be waiting for the lock.
+            lock.unlock();
+            worst[0].shapes = worst[1].shapes = shapes.text();
+            worst[0].stack = worst[1].stack = python_stack();
+            lock.lock();
+        }
         record.calls++;
-        if (errors[0] <= record.worst[0].error && errors[1] <= record.worst[1].error)
-            return;
-        // A thread that has the GIL may be waiting for the lock.
-        lock.unlock();
-        const std::string shapes = describe(given), stack = python_stack();
-        lock.lock();
-        for (size_t side = 0; side < errors.size(); side++)
-            if (errors[side] > record.worst[side].error)
-                record.worst[side] = {errors[side], shapes, stack};
+        record.failures += worst[0].fails;
+        for (size_t side = 0; side < worst.size(); side++)
+            if (record.worst[side] < worst[side])
+                record.worst[side] = worst[side];
     }
 
     static inline thread_local bool comparing = false;
+    static inline thread_local bool covered = false; // Within a call that will be compared.
+    static inline thread_local GraphCall graph;
     std::mutex mutex;
     std::map<std::string, Record> records;
+    std::map<std::string, uint64_t> skipped;
 };
 
 } // namespace fatwood
