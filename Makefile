@@ -2,7 +2,7 @@
 
 PYTHON ?= python3
 VENV ?= .venv
-FUZZ_SECONDS ?= 1200
+FUZZ_SECONDS ?= 600
 JOBS ?= $(shell nproc)
 BIN := $(VENV)/bin
 EXTRAS := dev
@@ -132,10 +132,11 @@ check-device: test-device example-backend
 
 check-threads: test-c-thread-sanitize
 
-# It keeps its corpus, and any input that fails, in build/fuzz.
-fuzz: build-clang-sanitize
-	mkdir -p build/fuzz/corpus
-	cd build/fuzz && ../clang-sanitize/tests/fuzz/fuzz_calls corpus -verbosity=0 -print_final_stats=1 \
+# Each keeps its corpus, and any input that fails, in build/fuzz.
+fuzz: fuzz-calls fuzz-models
+fuzz-%: build-clang-sanitize
+	mkdir -p build/fuzz/$*
+	cd build/fuzz && ../clang-sanitize/tests/fuzz/fuzz_$* $* -verbosity=0 -print_final_stats=1 \
 		-len_control=0 -max_len=400 -timeout=10 -max_total_time=$(FUZZ_SECONDS)
 
 # Each unary function on every float32. It takes about half an hour of processor time.
@@ -181,6 +182,8 @@ bench-published: package
 	$(BIN)/python bench/published.py inference --plot docs/published.png
 	$(BIN)/python bench/published.py training
 	$(BIN)/python bench/language.py
+	$(BIN)/python bench/exported.py steps
+	$(BIN)/python bench/exported.py starts
 
 bench-cuda: build-gcc package
 	$(BIN)/python bench/gpu.py

@@ -94,6 +94,7 @@ def main() -> None:
     options = parser.parse_args()
     names = SUITES["inference"] if options.measure == "steps" else CLASSIFIERS
     chosen = [name for name in names if options.only in name]
+    rows: list[list[str | float]]
     with tempfile.TemporaryDirectory() as scratch:
         if options.measure == "steps":
             rows = [[name, *compare_steps(name, Path(scratch), options.rounds)] for name in chosen]

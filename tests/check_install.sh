@@ -21,6 +21,9 @@ cc -std=c11 -pedantic -Wall -Werror examples/blend.c "${flags[@]}" -Wl,-rpath,"$
 for program in blend blend_static blend_pkg; do
     diff <("$scratch/$program") <(printf '0 3 10 12\n16 15 18 12\n')
 done
+printf 'P6 4 3 255\n%s' abcdefghijklmnopqrstuvwxyz0123456789 >"$scratch/image.ppm"
+# test_export.py compares its odds with PyTorch's.
+[ "$("$scratch/classify" tests/stored/vision_1.fw "$scratch/image.ppm" | grep -c '^class [0-9]*: [0-9.]*%$')" = 5 ]
 as_cxx() { c++ -pedantic -Wall -Werror -fsyntax-only -I"$prefix/include" -x c++ "$@"; }
 if "$have" "the headers as C++" c++; then
     as_cxx "$prefix"/include/fatwood/{fatwood,aten}.h

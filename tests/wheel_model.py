@@ -1,6 +1,7 @@
-"""What check_wheel.sh runs: a small model under enable() and compiled, against stock PyTorch."""
+"""What check_wheel.sh runs: a small model under enable(), compiled and exported, against stock."""
 
 import shutil
+import tempfile
 
 import fatwood
 import torch
@@ -35,4 +36,8 @@ with fatwood.enable():
 check(results(torch.compile(model, backend="fatwood", fullgraph=True)), stock)
 with torch.no_grad():
     check(torch.compile(model, backend="fatwood", options={"freezing": True})(images), stock[0])
-print(f"PyTorch {torch.__version__}: enable() and torch.compile work without a compiler.")
+with tempfile.TemporaryDirectory() as folder:
+    fatwood.export(model, (images,), f"{folder}/model.fw")
+    exported = fatwood.load(f"{folder}/model.fw")
+    torch.testing.assert_close(exported(images), stock[0], rtol=1e-4, atol=1e-4)
+print(f"PyTorch {torch.__version__}: enable(), torch.compile and export work without a compiler.")
