@@ -206,7 +206,7 @@ INSTALL = $(BIN)/python -m pip install -q $(if $(PYTHONDONTWRITEBYTECODE),,--no-
 package: $(BIN)/pip
 	@echo "Installing fatwood into $(VENV), with PyTorch if there is none. The first time takes minutes."
 	$(BIN)/python -m pip install -q --upgrade 'pip>=24'
-	$(INSTALL) -Cbuild-dir=build/wheel $(WHEEL_OPTIONS) '.[$(EXTRAS)]'
+	CC='$(CC)' $(INSTALL) -Cbuild-dir=build/wheel $(WHEEL_OPTIONS) '.[$(EXTRAS)]'
 	$(BIN)/fatwood build
 
 package-for-tests: package

@@ -58,10 +58,12 @@ set(for_floats ${for_reals} ${totals} ${add} ${combine} ${divide} ${maximum} src
     src/engines/gemm/kernels_tmpl.c src/engines/index/rows_tmpl.c
     src/engines/convolution/depthwise_tmpl.c src/engines/convolution/direct_tmpl.c
     src/engines/convolution/winograd_tmpl.c src/engines/attention/kernels_tmpl.c ${cells}
-    src/engines/random/distributions_tmpl.c)
+    src/engines/random/distributions_tmpl.c src/engines/map/complex_tmpl.c src/engines/distance/kernels_tmpl.c
+    src/engines/ctc/kernels_tmpl.c)
 set(once_per_tier src/loops/cast_tmpl.c src/loops/copy_tmpl.c src/loops/gather_tmpl.c
     src/loops/interleave_tmpl.c src/engines/index/bits_tmpl.c src/engines/random/twister_tmpl.c
-    ${quantized_linear} src/engines/quantized/weights_tmpl.c src/engines/quantized/nibbles_tmpl.c)
+    ${quantized_linear} src/engines/quantized/weights_tmpl.c src/engines/quantized/nibbles_tmpl.c
+    src/engines/sort/rank_tmpl.c src/engines/sequence/kernels_tmpl.c)
 
 # These are vectors already. Vectorising their scalar tails too would double the time to compile them.
 set_source_files_properties(${combine} ${maximum} PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
@@ -92,5 +94,3 @@ if(avx512 IN_LIST tiers)
     set_source_files_properties(${bfloat16} PROPERTIES COMPILE_OPTIONS -mavx512bf16)
   endif()
 endif()
-add_variant(portable c64 ${pointwise} ${add})
-add_variant(portable c128 ${pointwise} ${add})

@@ -10,7 +10,7 @@ cmake --preset clang >/dev/null
 mkdir -p build/tidy
 "$python" -c '
 import json, re, sys
-kept = r"fatwood_(?!portable|avx|neon)|(avx2|neon)_(f32|i32|i64)|portable_(f64|u8|c128)|avx512_f32.*(gather|bfloat16|triples)"
+kept = r"fatwood_(?!portable|avx|neon)|(avx2|neon)_(f32|i32|i64)|portable_(f64|u8)|avx512_f32.*(gather|bfloat16|triples)"
 json.dump([entry for entry in json.load(sys.stdin)
            if "/tests/" in entry["file"] or re.search(kept, entry["command"].split(" -o ")[1])], sys.stdout)
 ' <build/clang/compile_commands.json >build/tidy/compile_commands.json

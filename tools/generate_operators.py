@@ -19,6 +19,7 @@ FORMS = ("FW_FUNCTIONAL", "FW_IN_PLACE", "FW_OUT")
 FLAGS = {"unread", "updated", "operand", "real", "maybe_empty"}
 RESIZINGS = {
     "quietly": "FW_RESIZES_QUIETLY",
+    "oddly": "FW_RESIZES_ODDLY",
     "never": "FW_NEVER_RESIZES",
     "contiguously": "FW_RESIZES_CONTIGUOUSLY",
     "copied": "FW_COPIES_RESULT",
@@ -46,7 +47,7 @@ TYPES = {
     "ScalarType": Type("DTYPE", "fw_dtype ", "fw_arg_dtype({})"),
     "Generator": Type("GENERATOR", "fw_generator ", "fw_arg_generator({})"),
     "Scalar[]": Type("SCALARS", "const fw_scalar *", "fw_arg_scalars({0}, {0}_count)"),
-    **dict.fromkeys(("int", "SymInt", "MemoryFormat"), INTEGER),
+    **dict.fromkeys(("int", "SymInt", "MemoryFormat", "Layout", "Device"), INTEGER),
     **dict.fromkeys(("int[]", "SymInt[]", "bool[]"), INTEGERS),
     **dict.fromkeys(("Tensor[]", "Tensor?[]"), TENSORS),
 }
@@ -127,8 +128,8 @@ def parse_outputs(text: str) -> Iterator[Parameter]:
     parts = split(text.strip("()"))
     for place, part in enumerate(parts):
         spelling, _, name = part.partition(" ")
-        if spelling != "Tensor" and (spelling, len(parts)) != ("Tensor[]", 1):
-            raise ValueError(f"it returns tensors or one list of them, and not {spelling}")
+        if spelling != "Tensor" and (spelling not in ("Tensor[]", "bool") or len(parts) > 1):
+            raise ValueError(f"it returns tensors, one list of them or a bool, and not {spelling}")
         yield Parameter(name or (f"out{place}" if len(parts) > 1 else "out"), spelling)
 
 
@@ -163,7 +164,9 @@ def parse_row(text: str, section: str, line: int) -> Iterator[Operator]:
         # Its one form is in place, so its first parameter is its output.
         op.names, op.outputs = [None, name, None], op.parameters[:1]
         op.parameters[0].flags -= {"updated"}
-    if not op.outputs:
+    if "only_out" in words:
+        op.names = [None, None, name]
+    if not op.outputs and not any("updated" in each.flags for each in op.parameters):
         raise ValueError("it has no output")
     if details is not None:
         if "..." not in template:
@@ -172,7 +175,7 @@ def parse_row(text: str, section: str, line: int) -> Iterator[Operator]:
     for word in words:
         if word[0] in "_.":
             op.names[1 if word[0] == "_" else 2] = stem + word
-        elif word not in ("per_item", "public", "composite"):
+        elif word not in ("per_item", "public", "composite", "only_out"):
             op.resizing = RESIZINGS[word]
     for parameter in op.parameters:
         describe(parameter)  # Any error in it is then reported with its line.
@@ -253,7 +256,7 @@ def table(file: Path, operators: list[Operator]) -> Iterator[str]:
     for op in operators:
         names = ", ".join(f'"{name}"' if name else "NULL" for name in op.names)
         parameters = ", ".join([*map(describe, op.parameters), "{NULL}"])
-        outputs = ", ".join(f'"{output.name}"' for output in op.outputs)
+        outputs = ", ".join(f'"{output.name}"' for output in op.outputs) or "NULL"
         yield f'#line {op.line} "src/{file.as_posix()}"'
         yield (
             f"    {{{{{names}}}, (const fw_parameter[]){{{parameters}}}, "
@@ -284,12 +287,12 @@ def signature(op: Operator, name: str, form: str) -> str:
         for each in op.parameters + (op.outputs if form == "FW_OUT" else [])
     ]
     call = f"{name}({', '.join(parts)})"
-    if form != "FW_FUNCTIONAL":
+    if form != "FW_FUNCTIONAL" or not op.outputs:
         return call
     results = ", ".join(f"{each.spelling} {each.name}" for each in op.outputs)
-    return (
-        f"{call} -> ({results})" if len(op.outputs) > 1 else f"{call} -> {op.outputs[0].spelling}"
-    )
+    # In C, a bool is a tensor of rank 0.
+    only = op.outputs[0].spelling.replace("bool", "Tensor")
+    return f"{call} -> ({results})" if len(op.outputs) > 1 else f"{call} -> {only}"
 
 
 def choices(operators: list[Operator]) -> dict[str, list[str]]:
@@ -382,11 +385,12 @@ def typed_function(op: Operator, name: str, form: str) -> Iterator[str]:
     inputs = [c_parameter(parameter) for parameter in op.parameters]
     outputs = [c_parameter(output) for output in op.outputs if form == "FW_OUT"]
     declarations = [declaration for declaration, _ in outputs + inputs]
-    if form == "FW_FUNCTIONAL":
+    has_results = form == "FW_FUNCTIONAL" and op.outputs
+    if has_results:
         count = len(op.outputs)
         declarations.insert(0, f"fw_tensor results[{count}]" if count > 1 else "fw_tensor *results")
     arguments = [argument for _, argument in inputs + outputs]
-    results = "results" if form == "FW_FUNCTIONAL" else "NULL"
+    results = "results" if has_results else "NULL"
     yield f"\n// {signature(op, name, form)}"
     yield f"static inline fw_status {c_name(name)}("
     yield f"    {', '.join(declarations)}, const fw_runner *runner) {{"

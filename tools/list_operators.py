@@ -12,12 +12,13 @@ HEADING = """# Operators
 - **Forms** are ATen's overload names, as `fw_call` and `enable(only=...)` take them, without the
   operator's own name. `_.Tensor` under `add` is `add_.Tensor`, and `·` is the plain name.
 - **Dtypes** are those that the main input may have, in at least one form.
-- **Tiers** are instruction sets. "Vector" is AVX-512, AVX2 or NEON.
 
 [differences.md](differences.md#calls-that-go-to-pytorch) lists the calls that `enable()` leaves to
 PyTorch, and [fused-operators.md](fused-operators.md) the operators that ATen lacks.
 
-¹ Arithmetic on complex numbers is portable on every tier.
+FFTs and factorisations, such as `torch.fft.rfft`, `torch.stft` and `torch.linalg.svd`, stay with
+PyTorch's libraries. Some [sparse calls](fused-operators.md#sparse-tensors) run on the
+operators here.
 """
 
 COMPOSITES = """
@@ -34,11 +35,10 @@ def table(operators: list[Operator]) -> str:
             f"`{each.operator}`",
             " ".join(f"`{form}`" for form in each.forms),
             each.kinds,
-            "vector, portable" + "¹" * ("complex64" in each.dtypes),
         )
         for each in operators
     ]
-    text = tabulate(rows, ("Operator", "Forms", "Dtypes", "Tiers"), tablefmt="github")
+    text = tabulate(rows, ("Operator", "Forms", "Dtypes"), tablefmt="github")
     return re.sub("---+", "---", re.sub("  +", " ", text))
 
 

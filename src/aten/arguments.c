@@ -161,6 +161,16 @@ unsigned fw_takes_floats(const fw_operator *op) {
     return FW_FLOATS;
 }
 
+unsigned fw_takes_full_floats(const fw_operator *op) {
+    (void)op;
+    return FW_FULL_FLOATS;
+}
+
+unsigned fw_takes_numbers(const fw_operator *op) {
+    (void)op;
+    return FW_REAL_NUMBERS;
+}
+
 unsigned fw_takes_reals(const fw_operator *op) {
     (void)op;
     return FW_REALS;

@@ -58,12 +58,17 @@ fw_status fw_apply_output_mask(fw_plan *plan, const fw_arg *args, int parameter)
 // A contiguous output.
 void fw_describe_output(fw_plan *plan, int output, fw_dtype dtype, int rank, const int64_t *sizes);
 
-// The floats that are computed in float32.
-enum { FW_SINGLES = FW_FLOATS & ~(1 << FW_FLOAT64) };
+enum {
+    FW_SINGLES = FW_FLOATS & ~(1 << FW_FLOAT64), // The floats that are computed in float32.
+    FW_FULL_FLOATS = 1 << FW_FLOAT32 | 1 << FW_FLOAT64,
+    FW_REAL_NUMBERS = FW_INTEGERS | FW_FLOATS,
+};
 
 // For a driver's `dtypes`.
 unsigned fw_takes_singles(const fw_operator *op);
 unsigned fw_takes_floats(const fw_operator *op);
+unsigned fw_takes_full_floats(const fw_operator *op);
+unsigned fw_takes_numbers(const fw_operator *op);
 unsigned fw_takes_reals(const fw_operator *op);
 unsigned fw_takes_any_dtype(const fw_operator *op);
 

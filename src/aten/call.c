@@ -20,9 +20,9 @@ fw_status fw_run_with_workspace(const fw_plan *plan, void *const *data, const fw
 static fw_status run_into_new_tensors(const fw_venue *venue, const fw_plan *plan,
                                       const fw_arg *args, void **data, fw_tensor *results,
                                       const fw_runner *runner) {
-    if (!results)
-        return FW_REFUSE(plan, FW_ERROR_POINTER, "`%s` is null", "results");
     const int count = plan->tensor_count - plan->input_count;
+    if (!results && (count > 0 || plan->overload->output_count > 0))
+        return FW_REFUSE(plan, FW_ERROR_POINTER, "`%s` is null", "results");
     const fw_tensor *outputs = plan->tensors + plan->input_count;
     const fw_span *spans = plan->spans + plan->input_count;
     void **made = data + fw_program_of(plan)->argument_count - count;

@@ -18,9 +18,9 @@ fw_failure fw_describe_formula(const fw_plan *plan, const fw_device_operand *ten
                              shape->tensors,      .scalar_dtype = state->scalar_dtype};
     for (int i = 0; i <= shape->tensors; i++) {
         const bool input = i < shape->tensors;
-        const bool bools = input ? fw_reads_bools(shape->traits, i) : shape->traits & GIVES_BOOL;
         own->operands[i] = tensors[input ? state->sources[i] : plan->input_count];
-        own->dtypes[i] = bools ? FW_BOOL : state->dtype;
+        own->dtypes[i] = input ? fw_input_dtype(shape->traits, i, state->dtype)
+                               : fw_output_dtype(shape->traits, state->dtype);
     }
     for (int i = state->first_scalar >= 0; i < shape->scalars; i++)
         fw_put_scalar(state->formula, state->dtype, state->scalars[i], 0, own->scalars[i]);

@@ -194,14 +194,19 @@ static const struct {
 } rules[] = {
     // PyTorch has something to say, so it runs the call even on a forced tier.
     [FW_BYTE_MASK] = {.warning = "PyTorch warns that masks of uint8 are deprecated"},
-    [FW_SCATTER_REDUCE] = {.warning = "PyTorch warns that this overload is deprecated"},
+    [FW_DEPRECATED] = {.warning = "PyTorch warns that this overload is deprecated"},
     [FW_DROPS_IMAGINARY_PART] = {.warning = "PyTorch warns that the imaginary part is lost"},
     [FW_NO_DEGREES_OF_FREEDOM] = {.warning = "PyTorch warns that no degrees of freedom are left"},
     [FW_NO_INDEX_IS_READ] = {.warning = "PyTorch checks some indices even if it reads none"},
+    [FW_RESHAPES_OUT] = {.warning = "PyTorch has rules of its own for the shape of this `out`"},
     // It clones the input, which may leave the result the wrong shape.
     [FW_EMPTY_UNSHUFFLE] = {.warning = NULL},
 
-    // PyTorch is faster. A call is judged by the first of these engines that it uses.
+    // PyTorch is faster. It takes these as a matrix product, whose error its caller has accepted.
+    [FW_DISTANCES_BY_PRODUCTS] = {.warning = NULL},
+    // It finishes each long row while that is in the cache, and we take two passes.
+    [FW_WEIGHT_NORM_BY_ROWS] = {.warning = NULL},
+    // Otherwise a call is judged by the first of these engines that it uses.
     [FW_FIRST_ENGINE_RULE] = {.engine = fw_schedule_convolution, .loses = convolution_loses},
     {.engine = fw_schedule_attention, .loses = attention_loses},
     {.engine = fw_schedule_attention_backward, .loses = attention_loses},

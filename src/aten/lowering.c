@@ -4,6 +4,7 @@
 #include "aten/operands.h"
 #include "base/layout.h"
 #include "base/overlap.h"
+#include "base/views.h"
 
 void fw_take_view(fw_view *view, const fw_plan *plan, int tensor) {
     fw_copy_descriptor(&view->tensor, &plan->tensors[tensor]);
@@ -103,8 +104,9 @@ static fw_status copy_back(fw_plan *plan) {
 fw_status fw_lower_plan(fw_plan *plan) {
     const fw_driver *driver = plan->overload->op->driver;
     bool writes = false;
-    for (int i = plan->input_count; i < plan->tensor_count && !writes; i++)
-        writes = plan->spans[i].count > 0;
+    for (int i = plan->overload->output_count ? plan->input_count : 0;
+         i < plan->tensor_count && !writes; i++)
+        writes = plan->spans[i].count > 0 && plan->origins[i].written;
     // A list's driver only gives its items their outputs, which a back end needs too.
     if (!writes || (plan->context->launch_only && !driver->per_item))
         return FW_OK;
@@ -151,13 +153,37 @@ fw_status fw_add_copy(fw_plan *plan, const fw_view *to, const fw_view *from) {
 
 // NOLINTEND(misc-no-recursion)
 
+fw_status fw_begin_delegate(fw_plan *plan, const char *name, const fw_arg *args, size_t arg_count) {
+    fw_plan **inner = (fw_plan **)plan->state;
+    FW_TRY(fw_begin_inner(plan, name, args, arg_count, inner));
+    for (int i = 0; i < plan->overload->output_count; i++)
+        fw_copy_descriptor(&plan->tensors[plan->input_count + i], fw_result_of(*inner) + i);
+    return FW_OK;
+}
+
+// The inner plan's further results are dropped.
+fw_status fw_lower_delegate(fw_plan *plan) {
+    fw_plan *inner = *(fw_plan **)plan->state;
+    fw_view outputs[FW_MAX_OUTPUTS];
+    for (int i = 0; i < inner->overload->output_count; i++) {
+        if (i < plan->overload->output_count) {
+            fw_take_view(&outputs[i], plan, plan->input_count + i);
+        } else {
+            fw_copy_descriptor(&outputs[i].tensor, fw_result_of(inner) + i);
+            FW_TRY(fw_new_temporary(fw_program_of(plan), &outputs[i]));
+        }
+    }
+    return fw_finish_inner(inner, outputs);
+}
+
 fw_status fw_add_fill(fw_plan *plan, const fw_view *to, fw_scalar value) {
     return fw_add_inner(plan, "fill.Scalar", FW_ARGS(fw_arg_view(to), fw_arg_scalar(value)), to);
 }
 
 fw_status fw_require_layout(fw_plan *plan, int tensor, const fw_tensor *wanted, fw_view *view) {
     const fw_tensor *given = &plan->tensors[tensor];
-    if (given == wanted || plan->spans[tensor].count == 0 || fw_same_strides(given, wanted)) {
+    if (given == wanted || plan->spans[tensor].count == 0 ||
+        (given->dtype == wanted->dtype && fw_same_strides(given, wanted))) {
         if (view)
             fw_take_view(view, plan, tensor);
         return FW_OK;
@@ -176,14 +202,49 @@ fw_status fw_require_layout(fw_plan *plan, int tensor, const fw_tensor *wanted, 
     return tensor < plan->input_count ? fw_add_copy(plan, &stand_in->view, &original) : FW_OK;
 }
 
-fw_status fw_require_contiguous(fw_plan *plan, int tensor, fw_view *view) {
+fw_status fw_require_dense(fw_plan *plan, int tensor, fw_dtype dtype, fw_view *view) {
     const fw_tensor *given = &plan->tensors[tensor];
-    if (fw_is_contiguous(given))
+    if (given->dtype == dtype && fw_is_contiguous(given))
         return fw_require_layout(plan, tensor, given, view);
     fw_tensor wanted;
     fw_copy_descriptor(&wanted, given);
+    wanted.dtype = dtype;
     fw_set_contiguous_strides(&wanted);
     return fw_require_layout(plan, tensor, &wanted, view);
+}
+
+fw_status fw_require_contiguous(fw_plan *plan, int tensor, fw_view *view) {
+    return fw_require_dense(plan, tensor, plan->tensors[tensor].dtype, view);
+}
+
+fw_status fw_copy_to_temporary(fw_plan *plan, fw_dtype dtype, fw_view *view) {
+    const fw_view given = *view;
+    FW_TRY(fw_make_temporary(plan, dtype, given.tensor.rank, given.tensor.sizes, view));
+    return fw_add_copy(plan, view, &given);
+}
+
+fw_status fw_make_dense(fw_plan *plan, fw_dtype dtype, fw_view *view) {
+    const bool is_dense = view->tensor.dtype == dtype && fw_is_contiguous(&view->tensor);
+    return is_dense ? FW_OK : fw_copy_to_temporary(plan, dtype, view);
+}
+
+fw_status fw_reshape_input(fw_plan *plan, fw_view *view, int rank, const int64_t *sizes) {
+    // Broadcasting may have made it too large, and then the temporary is refused.
+    if (fw_element_count(&view->tensor) >= 0 && fw_restride(&view->tensor, rank, sizes))
+        return FW_OK;
+    FW_TRY(fw_copy_to_temporary(plan, view->tensor.dtype, view));
+    fw_reshape(view, rank, sizes);
+    return FW_OK;
+}
+
+fw_status fw_reshape_output(fw_plan *plan, int tensor, int rank, const int64_t *sizes,
+                            fw_view *view) {
+    fw_take_view(view, plan, tensor);
+    if (fw_restride(&view->tensor, rank, sizes))
+        return FW_OK;
+    FW_TRY(fw_require_contiguous(plan, tensor, view));
+    fw_reshape(view, rank, sizes);
+    return FW_OK;
 }
 
 fw_status fw_require_matrix(fw_plan *plan, int tensor, fw_view *view) {

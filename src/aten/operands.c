@@ -250,6 +250,8 @@ static fw_status adopt_output(fw_plan *plan, int index, const fw_tensor *given) 
     result->dtype = given->dtype;
     if (resizing >= FW_RESIZES_CONTIGUOUSLY)
         fw_set_contiguous_strides(result);
+    if (resizing == FW_RESIZES_ODDLY && plan->spans[index].count > 0)
+        fw_leave_to_torch(&plan->context->verdict, FW_RESHAPES_OUT);
     if (resizing == FW_RESIZES_QUIETLY)
         result->flags |= FW_TENSOR_RESIZED_QUIETLY;
     return measure(plan, index, result);
@@ -300,8 +302,10 @@ fw_status fw_settle_outputs(fw_plan *plan, const fw_arg *args) {
 }
 
 fw_status fw_adopt_views(fw_plan *plan, const fw_view *outputs) {
+    // The outer call's first output, if it has any.
+    const int named = plan->outer->overload->output_count ? plan->outer->input_count : 0;
     for (int i = 0, index = plan->input_count; index < plan->tensor_count; i++, index++) {
-        plan->tensor_names[index] = plan->outer->tensor_names[plan->outer->input_count];
+        plan->tensor_names[index] = plan->outer->tensor_names[named];
         plan->origins[index] = outputs[i].origin;
         plan->origins[index].written = true;
         FW_TRY(adopt_output(plan, index, &outputs[i].tensor));

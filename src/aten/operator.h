@@ -32,6 +32,7 @@ typedef struct fw_driver fw_driver;
 typedef enum {
     FW_RESIZES_NATURALLY, // To the functional form's strides, warning unless it was empty.
     FW_RESIZES_QUIETLY,
+    FW_RESIZES_ODDLY, // PyTorch has rules of its own for an `out` that has elements.
     FW_NEVER_RESIZES, // And it must be contiguous.
     FW_RESIZES_CONTIGUOUSLY,
     // Also contiguously: the out form copies the functional form's result, and so cannot cast it.

@@ -71,6 +71,13 @@ static inline fw_dtype fw_compute_dtype(fw_dtype dtype) {
     return fw_is_half(dtype) ? FW_FLOAT32 : dtype;
 }
 
+// That of a complex number's parts. A real dtype is its own.
+static inline fw_dtype fw_part_dtype(fw_dtype dtype) {
+    if (fw_kind_of(dtype) != FW_SCALAR_COMPLEX)
+        return dtype;
+    return dtype == FW_COMPLEX64 ? FW_FLOAT32 : FW_FLOAT64;
+}
+
 // Whether a result of dtype `from` may be written to an output of dtype `to`.
 static inline bool fw_can_cast(fw_dtype from, fw_dtype to) {
     return fw_kind_of(from) <= fw_kind_of(to);

@@ -329,7 +329,6 @@ fw_status fw_lower_groups(const fw_graph_lowering *given, fw_graph_node *first, 
     return FW_OK;
 }
 
-// Complex formulas would take a whole chain to the portable tier.
 static bool is_plain_formula(const fw_graph_node *node, const fw_plan *plan) {
     const fw_pointwise_state *state = plan->state;
     if (plan->overload->op->driver->infer != fw_pointwise_infer)

@@ -6,7 +6,6 @@
 FW_TIER_TABLE(fw_tile_kernel, fw_copy_kernel);
 FW_TIER_TABLE(fw_tile_kernel, fw_cast_kernel);
 FW_VARIANT_TABLE(fw_tile_kernel, fw_add_kernel, f32, f64);
-extern const fw_tile_kernel fw_add_kernel_portable_c64, fw_add_kernel_portable_c128;
 
 enum {
     CAST_BUFFER_BYTES = 4096, // What the stack can spare.
@@ -69,10 +68,14 @@ void fw_copy_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t 
 
 void fw_add_tile(fw_tier tier, const fw_tile *to, const fw_tile *from, int64_t rows,
                  int64_t columns) {
-    if (to->dtype == FW_COMPLEX64)
-        fw_add_kernel_portable_c64(to, from, rows, columns);
-    else if (to->dtype == FW_COMPLEX128)
-        fw_add_kernel_portable_c128(to, from, rows, columns);
-    else
-        (*fw_add_kernel[to->dtype][tier])(to, from, rows, columns);
+    const fw_dtype part = fw_part_dtype(to->dtype);
+    const fw_tile_kernel add = *fw_add_kernel[part][tier];
+    if (part == to->dtype) {
+        add(to, from, rows, columns);
+        return;
+    }
+    for (int64_t at = 0; at < fw_size_of(to->dtype); at += fw_size_of(part))
+        add(&(fw_tile){to->data + at, part, to->row_stride, to->column_stride},
+            &(fw_tile){from->data + at, part, from->row_stride, from->column_stride}, rows,
+            columns);
 }

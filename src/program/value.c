@@ -24,3 +24,10 @@ void fw_expand(fw_view *view, const fw_tensor *shape) {
         view->tensor.sizes[axis] = shape->sizes[axis];
     }
 }
+
+void fw_take_diagonal(fw_view *view) {
+    fw_tensor *own = &view->tensor;
+    own->rank = 1;
+    own->sizes[0] = fw_min(own->sizes[0], own->sizes[1]);
+    own->strides[0] = own->sizes[0] > 1 ? own->strides[0] + own->strides[1] : 1;
+}

@@ -53,3 +53,6 @@ void fw_reshape(fw_view *view, int rank, const int64_t *sizes);
 
 // Broadcasts it to the rank and sizes of `shape`.
 void fw_expand(fw_view *view, const fw_tensor *shape);
+
+// Turns a view of a matrix into one of its diagonal.
+void fw_take_diagonal(fw_view *view);

@@ -2,11 +2,9 @@
 // compute type, or one lane on the portable tier. C's operators work on it, and so do these:
 //
 //   splat(lane)            that value in every lane
-//   multiply, divide       as * and /, which would not give PyTorch's results on complex numbers
 //   multiply_add(a, b, c)  a * b + c; floats are rounded once, on every tier
 //   choose(mask, a, b)     a where a comparison held, and b elsewhere; choose_bits for two masks
 //   unless(mask)           its opposite. Masks also take &, | and ^, but not ~
-//   magnitude, conjugate   for floats and complex numbers
 #pragma once
 
 #include <math.h>
@@ -22,14 +20,6 @@ typedef uint32_t lane_bits;
 typedef double lane;
 typedef uint64_t lane_bits;
 #define REAL_DTYPE FW_FLOAT64
-#elif defined(FW_REAL_c64)
-typedef float _Complex lane;
-typedef float lane_part;
-#define REAL_DTYPE FW_COMPLEX64
-#elif defined(FW_REAL_c128)
-typedef double _Complex lane;
-typedef double lane_part;
-#define REAL_DTYPE FW_COMPLEX128
 #elif defined(FW_REAL_u8)
 typedef uint8_t lane;
 typedef uint8_t lane_bits;
@@ -54,8 +44,6 @@ typedef uint64_t lane_bits;
 
 #if defined(FW_REAL_f32) || defined(FW_REAL_f64)
 #define REAL_IS_FLOAT 1
-#elif defined(FW_REAL_c64) || defined(FW_REAL_c128)
-#define REAL_IS_COMPLEX 1
 #else
 #define REAL_IS_INTEGER 1
 #endif
@@ -105,9 +93,6 @@ FW_INLINE bool any(mask m) { return m; }
 FW_INLINE real choose(mask m, real a, real b) { return (real)(m ? a : b); }
 #endif
 
-#ifdef REAL_IS_COMPLEX
-#include "simd/complex_real.h"
-#else
 typedef VECTOR_OF(lane_bits) real_bits;
 
 FW_INLINE real multiply(real a, real b) { return (real)(a * b); }
@@ -159,7 +144,6 @@ FW_INLINE real multiply_add(real a, real b, real c) {
     return fma(a, b, c);
 #endif
 }
-#endif
 
 #ifdef REAL_IS_FLOAT
 
@@ -172,7 +156,6 @@ FW_INLINE real_bits bits_of(real x) { return (real_pun){.value = x}.bits; }
 FW_INLINE real from_bits(real_bits bits) { return (real_pun){.bits = bits}.value; }
 
 FW_INLINE real magnitude(real x) { return from_bits(bits_of(x) & (~(lane_bits)0 >> 1)); }
-FW_INLINE real conjugate(real x) { return x; }
 
 FW_INLINE real_bits sign_bit(real x) { return bits_of(x) & ~(~(lane_bits)0 >> 1); }
 FW_INLINE real flip_sign(real x, real by) { return from_bits(bits_of(x) ^ sign_bit(by)); }

@@ -49,3 +49,19 @@ FW_INLINE pair load_unzipped(fw_dtype storage, const char *from) {
 }
 #endif
 #endif
+
+#ifdef REAL_IS_FLOAT
+// The inverse of load_unzipped(), in the compute type.
+FW_INLINE void store_zipped(char *to, pair x) {
+#if VECTOR_BYTES
+    void *addresses[2][LANES128];
+#pragma GCC unroll 8
+    for (int64_t g = 0; g < INT64_C(2) * LANES128; g++)
+        addresses[g % 2][g / 2] = to + g * LANE128_BYTES;
+    store_lanes128(addresses[0], zip_low((vec_bytes)x.first, (vec_bytes)x.second, sizeof(lane)));
+    store_lanes128(addresses[1], zip_high((vec_bytes)x.first, (vec_bytes)x.second, sizeof(lane)));
+#else
+    store_pair(REAL_DTYPE, to, x);
+#endif
+}
+#endif

@@ -63,7 +63,8 @@ static bool try_overload(const char *name, fw_dtype dtype) {
     const buffer inputs[] = {make_input(dtype, sizes, divides), make_input(dtype, sizes, divides),
                              make_input(dtype, sizes, divides), make_input(FW_BOOL, sizes, false)};
     const fw_tensor *const tensors[] = {&inputs[0].tensor, &inputs[1].tensor, &inputs[2].tensor};
-    const fw_dtype results[] = {FW_BOOL, dtype, FW_FLOAT32};
+    const fw_dtype results[] = {FW_BOOL,    dtype,        FW_FLOAT32,
+                                FW_FLOAT64, FW_COMPLEX64, FW_COMPLEX128};
     bool ran = false;
     for (size_t i = 0; i < COUNT(patterns) * COUNT(results) && !ran; i++) {
         fw_arg args[8];
@@ -104,10 +105,11 @@ static void all_tiers_agree(void **state) {
         seed_random(index);
         tried++;
         int dtypes_run = 0;
-        for (fw_dtype dtype = FW_BOOL; dtype <= FW_FLOAT64; dtype++)
+        for (fw_dtype dtype = FW_BOOL; dtype < FW_DTYPE_COUNT; dtype++)
             if (fw_operator_dtypes(index) >> dtype & 1)
                 dtypes_run += try_overload(name, dtype);
-        if (dtypes_run < 4)
+        // A complex number's parts have only two.
+        if (dtypes_run < (strstr(name, "complex") || strstr(name, "polar") ? 2 : 4))
             fail_msg("%s ran on only %d dtypes", name, dtypes_run);
     }
     assert_true(tried > 140);

@@ -28,6 +28,8 @@ TINY = 256
 OPERATORS = set(map(operator_of, fatwood.operators()))
 SPATIAL = {name for name in OPERATORS if re.search("upsample|grid_|pool|_pad|col|shuffle", name)}
 RANDOM = {"uniform", "normal", "exponential", "random", "bernoulli"}
+# test_recurrent.py and test_synced_norm.py have their references.
+NOT_ON_STOCKS_CPU = "_thnn_|^batch_norm_"
 FIRST = {"lerp", "addcdiv", "addcmul", "sigmoid", "sigmoid_backward"}
 
 # What the running test enables: its module's UNDER_TEST, or everything. A comparison is quicker
@@ -65,9 +67,9 @@ def attempt(function):
             value = function()
         except Exception as error:
             return Outcome(error=error)
-    return Outcome(
-        value, None, frozenset(str(warning.message).split("(Triggered")[0] for warning in caught)
-    )
+    texts = (str(warning.message).split("(Triggered")[0] for warning in caught)
+    # Stock's searchsorted says this of its own copies.
+    return Outcome(value, None, frozenset(text for text in texts if "once per program" not in text))
 
 
 def attempt_on_both(functions):

@@ -288,3 +288,10 @@ def test_operators_with_kernels_stay_whole():
         nodes()
     )
     assert not nodes(on_torch=True)
+
+
+def test_writes_at_indices_are_nodes_and_counted_masks_go_to_pytorch():
+    x, index = torch.randn(9, 20), torch.tensor([4, 1, 4])
+    assert check(lambda x, i: x.index_put((i,), x[:3], True), x, index) == {"index_put": 1}
+    check(lambda x: x.masked_scatter(x > 0, x * 2), x)
+    assert nodes(on_torch=True) == {"masked_scatter": 1}

@@ -68,7 +68,8 @@ WRAPPERS = {
         "linear",
     ),
     *(f"conv{kind}{axes}d" for kind in ("", "_transpose") for axes in (1, 2, 3)),
-    "randint",
+    *("randint", "cdist", "pdist", "cummax", "cummin", "cross", "embedding_bag", "ctc_loss"),
+    *("index_put", "unique", "unfold", "multilabel_margin_loss", "conj_physical"),
 }
 
 
@@ -123,7 +124,7 @@ def each_info(condition=lambda info: True):
 
 def dtypes_for(info):
     # Narrower ones make ties, whose order stock leaves open. test_overloads.py has them.
-    if info.name in ("sort", "topk"):
+    if info.name in ("sort", "topk", "kthvalue"):
         return [torch.float32, torch.float64]
     return FLOATS if re.search(f"{PRODUCTS}|^mv$|matmul|linear$", info.name) else DTYPES
 
@@ -160,7 +161,28 @@ def compare_with_wider(info, function, sample, dtype):
         )
 
 
-def assert_ran_what_it_must(outcome, sample, dtype):
+def leaves_to_pytorch(info, sample, dtype, overload):
+    """The small calls of docs/differences.md that have no kernel."""
+    match info.name, operator_of(overload):
+        case "addr", "addr":
+            return dtype not in FLOATS
+        case "histc", "histc":
+            return dtype.itemsize == 2
+        case "arange", "arange":
+            numbers = (sample.input, *sample.args, *sample.kwargs.values())
+            return dtype not in FLOATS and float in map(type, numbers)
+        case "addbmm", "addbmm":
+            return overload.endswith("_") and sample.input.dim() < 2
+    # An `out` of another shape, and backwards that pick nothing or copy a lazy conjugate.
+    return (info.name, operator_of(overload)) in {
+        ("linspace", "linspace"),
+        ("logspace", "logspace"),
+        ("index_put", "index"),
+        ("polar", "copy"),
+    }
+
+
+def assert_ran_what_it_must(info, outcome, sample, dtype):
     """Spatial operators always run, and the others on few elements of a real dtype."""
     tensors = tensors_in((outcome.value, sample.input, sample.args))
     largest = max((x.numel() for x in tensors), default=0)
@@ -169,6 +191,7 @@ def assert_ran_what_it_must(outcome, sample, dtype):
     has_empties = any(x.numel() == 0 for x in tensors)
     for overload, tiers in outcome.calls.items():
         everyday = small and not (dtype.is_complex or outcome.warnings or has_empties)
+        everyday = everyday and not leaves_to_pytorch(info, sample, dtype, overload)
         assert "torch" not in tiers or not (everyday or operator_of(overload) in SPATIAL), (
             outcome.calls
         )
@@ -198,7 +221,7 @@ def check_all(info, request):
                 ours, stock, partial(on_arguments, function), arguments_of(sample)
             )
             if not ours.error:
-                assert_ran_what_it_must(ours, sample, dtype)
+                assert_ran_what_it_must(info, ours, sample, dtype)
         # It pools with a kernel of its own unless it needs indices.
         assert any(ours.calls for _, ours in outcomes) or "max_pool1d" in info.name
 
@@ -215,6 +238,8 @@ def test_every_operator_is_reached_by_some_opinfo(enabled):
     # test_overloads.py and the tests of their own families cover these.
     elsewhere = (
         "foreach|fused|bicubic2d_aa|dropout|slow_conv|attention|masked_softmax|int_mm|pack_mm"
+        "|^batch_norm_|_amp_|fake_quantize|weight_norm|add_relu|^_aminmax|^_unique$"
+        "|_conj_|forward_only|embedding_renorm|^norm$|^range$"
     )
     assert all(re.search(elsewhere, name) for name in missed), missed
 

@@ -13,6 +13,7 @@ from fatwood._samples.accuracy import assert_accurate
 from helpers import (
     FLOATS,
     FORCED_TIER,
+    NOT_ON_STOCKS_CPU,
     OPERATORS,
     RANDOM,
     SPATIAL,
@@ -29,9 +30,8 @@ SAMPLES, ALL_SAMPLES = 8, 100
 # Many samples are invalid or empty, or go to PyTorch: most of those of a bitwise operator.
 MOST_TRIES = 20
 # PyTorch warns that these are deprecated, and so gets every call.
-DEPRECATED = r"scatter_?\.reduce"
-# Stock has no fused cells on the CPU. test_recurrent.py has their reference.
-COMPARED = sorted(name for name in OPERATORS - SPATIAL if "_thnn_" not in name)
+DEPRECATED = r"scatter_?\.reduce|_aminmax"
+COMPARED = sorted(name for name in OPERATORS - SPATIAL if not re.search(NOT_ON_STOCKS_CPU, name))
 
 
 @pytest.fixture(autouse=True)
@@ -91,7 +91,7 @@ def test_behaves_as_stock(operator, pytestconfig):
         assert len(list(itertools.islice(runs, count))) == count, f"{name} hardly ever ran"
 
 
-@pytest.mark.parametrize("operator", COMPARED)
+@pytest.mark.parametrize("operator", [name for name in COMPARED if not re.search(DEPRECATED, name)])
 def test_large_calls_behave_as_stock(operator):
     """Each overload gets one, and each dtype at least one."""
     names = [name for name in overloads_of(operator) if not re.search(DEPRECATED, name)]

@@ -18,7 +18,7 @@ for _ in range(3):
     model(torch.randn(8, 4, 600)).square().mean().backward()
     optimizer.step()
 (torch.rand(5, 70) * 3).bfloat16().exp()  # The line with the largest error.
-torch.ones(3, dtype=torch.cfloat).tanh(), torch.eye(1).view([1] * 17).neg()
+torch.ones(3, dtype=torch.cfloat).tanh(), torch.ones(1).lgamma().view([1] * 17).neg()
 torch.ones(999).double().erf(), torch.ones(1).var()
 print(__name__, sys.argv, [x.flatten()[0].item() for x in model.state_dict().values()])
 sys.exit(3)
@@ -98,7 +98,7 @@ def test_profile_says_who_ran_what_and_why(runs):
     reasons = {
         "tanh": "dtype",
         "neg": "layout",
-        "eye.m_out": "no kernel",
+        "lgamma": "no kernel",
         "erf": "PyTorch is faster",
         "var.correction": "PyTorch warns",
     }

@@ -13,7 +13,7 @@ FAMILIES = {
         ("small", "pointwise", "copies", "reductions", "norms", "optimizers"), "everyday_cases"
     ),
     **{name: f"{name}_cases" for name in ("matmul", "quantized", "convolution")},
-    **{name: f"{name}_cases" for name in ("attention", "recurrent", "random", "fused")},
+    **{name: f"{name}_cases" for name in ("attention", "recurrent", "random", "fused", "others")},
     **dict.fromkeys(("indexing", "masks", "sorting"), "index_cases"),
 }
 

@@ -90,6 +90,11 @@ def _(site: Site, weight: View, indices: View, *_: Any) -> Sequence[Kernel]:
     ]
 
 
+@_rule("index_put")
+def _(site: Site, x: View, indices: Any, values: View, accumulate: bool) -> Sequence[Kernel]:
+    return [Kernel("_index_put_impl", [x, indices, values, accumulate], site.results)]
+
+
 @_rule("arange.start_step")
 def _count(site: Site, start: Any, end: Any, step: Any, *_: Any) -> Sequence[Kernel]:
     result = site.result

@@ -81,6 +81,8 @@ def takes_over(name: str) -> Callable[[Function], Function]:
     It has the overload's parameters and defaults, and runs above autograd. It gets only plain
     tensors on the CPU, outside any mode, transform or autocast. PyTorch gets the call if the
     function returns NotImplemented, or if one of fatwood's own operators refuses its arguments.
+
+    For an overload with sparse kernels, such as "mm", it replaces those, and runs below autograd.
     """
 
     def register(function: Function) -> Function:

@@ -11,6 +11,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fatwood._samples import (
     attention_recipes,
+    index_recipes,
+    numeric_recipes,
     quantized_recipes,
     random_recipes,
     recipes,
@@ -25,6 +27,8 @@ Arguments = tuple[list[Any], dict[str, Any]]
 # The first pattern that matches an operator counts.
 _RECIPES: dict[str, Any] = {
     **attention_recipes.RECIPES,
+    **index_recipes.RECIPES,
+    **numeric_recipes.RECIPES,
     **quantized_recipes.RECIPES,
     **random_recipes.RECIPES,
     **recurrent_recipes.RECIPES,
@@ -34,10 +38,10 @@ _RECIPES: dict[str, Any] = {
 # Stock ignores the strides of these operators' `out`, or does not resize it as usual.
 _TIDY_OUT = (
     "^gelu$|softmax|nll_|log_sigmoid|batch_norm|^tri[lu]|entropy|_loss$|hardtanh$|nan_to|_foreach"
-    "|conv"
+    "|conv|^take$|margin"
 )
-# The optimizers take these in float32, whatever the dtype of their arrays.
-_ALWAYS_FLOAT32 = {"state_steps", "lr", "grad_scale", "inv_scale", "found_inf"}
+# Optimizers and quantizers take these in float32, whatever the dtype of their arrays.
+_ALWAYS_FLOAT32 = {"state_steps", "lr", "grad_scale", "inv_scale", "found_inf", "scale"}
 
 
 def operator_of(name: str) -> str:
@@ -58,8 +62,11 @@ def _functional_form(overload: Any) -> Any:
     def inputs(form: Any) -> list[tuple[str, str]]:
         return [(a.name, str(a.type)) for a in form._schema.arguments if not a.is_out]
 
+    def writes(form: Any) -> bool:
+        return any(a.is_out for a in form._schema.arguments)
+
     forms = (getattr(overload.overloadpacket, name) for name in overload.overloadpacket.overloads())
-    return next(f for f in forms if inputs(f) == inputs(overload) and not f._schema.is_mutable)
+    return next(f for f in forms if inputs(f) == inputs(overload) and not writes(f))
 
 
 def _make_out(sampler: Sampler, like: Tensor) -> Tensor:
@@ -76,7 +83,7 @@ def _make_inputs(sampler: Sampler, schema: Any) -> Arguments:
     values = {
         a: given[a.name] if a.name in given else sampler.argument(a)
         for a in schema.arguments
-        if not a.is_out
+        if not a.is_out or (a.name == "out" and "out" in given)
     }
     keywords = {a.name: value for a, value in values.items() if a.kwarg_only}
     return [value for a, value in values.items() if not a.kwarg_only], keywords
@@ -91,11 +98,11 @@ def make_arguments(name: str, seed: int, *, large: bool = False) -> Arguments | 
     schema = overload._schema
     sampler = Sampler(Random(f"{overload} {seed}"), operator_of(name), schema.overload_name, large)
     if large:
-        dtypes = INTEGERS if "bitwise" in name else FLOATS
+        dtypes = INTEGERS if re.search("bitwise|gcd", name) else FLOATS
         sampler.dtype = dtypes[seed % len(dtypes)]
     args, kwargs = _make_inputs(sampler, schema)
     outs = [a.name for a in schema.arguments if a.is_out]
-    if not outs:
+    if set(outs) <= set(kwargs):
         return args, kwargs
     # Stock's reduces into `out` only what fits there.
     if name == "aten::binary_cross_entropy.out":
@@ -117,7 +124,7 @@ def run_in_float64(name: str, arguments: Arguments) -> list[Tensor]:
     overload, (args, kwargs) = resolve(name), arguments
 
     def copy(parameter: str, value: object) -> object:
-        keeps = parameter in _ALWAYS_FLOAT32
+        keeps = parameter in _ALWAYS_FLOAT32 or "_amp_update" in name
         return tree_map_only(Tensor, torch.clone, value) if keeps else widen(value)
 
     args = [copy(a.name, value) for a, value in zip(overload._schema.arguments, args, strict=False)]

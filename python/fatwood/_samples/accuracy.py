@@ -22,6 +22,8 @@ _CANCELLING = "|".join(
         "sum$|mean$|_add$|embed|native_.*norm|log_softmax|softmax_backward|nll_loss",
         "lerp|addc|fused|logaddexp|logit$|sinc|gelu|(silu|mish|hardswish|tanh|elu)_backward",
         "linear|cubic|grid_|avg_pool|(pool|pad|nearest).*backward|col2im|attention",
+        "put|scatter_reduce|unfold|bincount|trace|logsumexp|addr|cross$|dist_backward|ctc|margin",
+        "weight_norm|range|linspace|polar",
         PRODUCTS,
     ]
 )
@@ -87,6 +89,9 @@ def bounds(
         growth = 1 if all(re.search(_AVERAGING, operator) for operator in operators) else walk
         if _grows_with_axes(operators, expected, dtype):
             growth *= max((n for x in (*inputs, expected) for n in x.shape[2:]), default=1)
+        # Logarithms of paths grow with the steps, and each step rounds them again.
+        if _any_is("ctc_loss_backward", operators):
+            growth *= len(inputs[0 if inputs[0].dim() > 1 else 1])
         terms = max(1, _largest(expected), *(growth * _largest(x) for x in inputs))
     arithmetic = _ROUNDINGS * (size + terms + rest.tiny) + walk * size
     return last.eps * (size + last.tiny) + rest.eps * arithmetic

@@ -1,4 +1,4 @@
-"""The arguments that must suit each other, for the operators that are not spatial."""
+"""The arguments that must suit each other, for norms, losses, optimizers and products."""
 
 import math
 
@@ -62,7 +62,9 @@ def group_norm(s: Sampler) -> Given:
 def batch_norm(s: Sampler) -> Given:
     shape, images = dense_images(s)
     given, training = norm_parameters(s, shape[1:2], shape[1:2]), s.chance(0.6)
-    runs = not training or s.chance(0.6)
+    # The name says whether these have running statistics.
+    training |= "no_stats" in s.overload
+    runs = not training or "legit" in s.operator or s.chance(0.6)
     return (
         images
         | given
@@ -173,16 +175,17 @@ def roll(s: Sampler) -> Given:
 def product(s: Sampler) -> Given:
     batch, rows, depth, columns = (s.random.choice([0, 1, 1, 2, 3, 3]), *s.any_shape(3, 3))
     rows, columns = (s.random.choice([size, size, 40]) for size in (rows, columns))
-    left = [batch] * ("b" in s.operator) + [rows] * (s.operator != "dot") + [depth]
+    left = [batch] * ("b" in s.operator) + [rows] * ("dot" not in s.operator) + [depth]
     right = [*left[:-2], depth] + [columns] * ("mm" in s.operator)
     shape = left[:-1] + right[len(left) - 1 :] if "mm" in s.operator else left[:-1]
+    shape = shape[s.operator == "addbmm" :]
     # For an empty matrix, stock's addmv does not broadcast.
     if s.chance(0.5) and rows * depth:
         shape = [s.random.choice([size, 1]) for size in shape[s.random.randint(0, len(shape)) :]]
     a, b = s.tensor(left), s.tensor(right)
     return (
         dict.fromkeys(("mat1", "batch1", "mat"), a)
-        | dict.fromkeys(("mat2", "batch2", "vec", "tensor"), b)
+        | dict.fromkeys(("mat2", "batch2", "vec", "tensor", "other"), b)
         | {"self": s.tensor(shape, written=True) if "add" in s.operator else a}
         # Whether an alpha of 0 hides a NaN depends on stock's path.
         | {"alpha": s.scalar() or 1}
@@ -239,72 +242,6 @@ def slow_convolution(s: Sampler) -> Given:
     }
 
 
-def indices(s: Sampler, shape: Shape, size: int, *, wraps: bool = False) -> Tensor:
-    """Now and then one is out of range."""
-    dtype = torch.int32 if s.chance(0.2) else torch.int64
-    return s.tensor(shape, dtype, (-size * wraps, max(size - s.chance(0.95), 0)))
-
-
-def along_an_axis(s: Sampler) -> Given:
-    shape, rank = s.shape, max(len(s.shape), 1)
-    dim, count = s.random.randrange(-rank, rank), s.random.choice([1, 2, 5, 40])
-    size = shape[dim] if shape else 1
-    slices = s.operator.startswith("index")
-    picked = [n if slices or s.chance(0.7) else s.random.randint(min(n, 1), n) for n in shape]
-    if shape:
-        picked[dim] = count
-    index = indices(s, picked if not slices else [count] if shape else [], size)
-    return {
-        "self": s.tensor(shape, written=True),
-        "dim": dim,
-        "index": index,
-        "src": s.tensor([n + s.chance(0.2) for n in picked]),
-        "source": s.tensor(picked),
-        "value": s.random.choice([1, -1] if "reduce" in s.overload else [s.scalar()]),
-        "reduce": s.random.choice(["add", "multiply"][: 1 + (count < 5)]),
-    }
-
-
-def index(s: Sampler) -> Given:
-    shape = s.any_shape(1)
-    items: list[Tensor | None] = []
-    picks, left = s.small_shape(0, 2), list(shape)
-    while left and (not items or s.chance(0.7)):
-        if s.chance(0.3):
-            items.append(None)
-            left.pop(0)
-        elif s.chance(0.3):
-            axes = s.random.randint(1, len(left))
-            items.append(mask := s.tensor(left[:axes], torch.bool))
-            picks, left = [int(mask.sum())], left[axes:]
-        else:
-            own = [s.random.choice([n, n, 1]) for n in picks]
-            items.append(indices(s, own, left.pop(0), wraps=True))
-    return {"self": s.tensor(shape), "indices": items}
-
-
-def embedding(s: Sampler) -> Given:
-    shape, count, width = s.small_shape(0, 2), s.random.randint(1, 9), s.random.choice([1, 5, 70])
-    return {
-        "grad_output": s.tensor([*shape, width]),
-        "indices": s.tensor(shape, s.random.choice([torch.int32, torch.int64]), (0, count - 1)),
-        "num_weights": count,
-    }
-
-
-def ordering(s: Sampler) -> Given:
-    """Stock's order of ties is arbitrary unless it is stable, and so is an unsorted topk."""
-    if "stable" in s.overload and s.chance(0.7):
-        return {"stable": True}
-    shape = [min(size, 127) for size in s.shape]
-    dim = s.random.randrange(max(len(shape), 1))
-    x = s.tensor(shape, torch.int8 if s.dtype is torch.bool else None, written=True)
-    x.copy_(s.tensor(shape, torch.int64, tidy=True).argsort(dim=dim, stable=True))
-    size = shape[dim] if shape else 1
-    k = s.random.choice([1, 2, s.random.randint(0, size + 1)])
-    return {"self": x, "dim": dim, "k": k, "sorted": True}
-
-
 # By a pattern of the operator's name. The first match counts.
 RECIPES = {
     "layer_norm": layer_norm,
@@ -320,8 +257,4 @@ RECIPES = {
     "slow_conv": slow_convolution,
     "conv": convolution,
     PRODUCTS: product,
-    "gather|scatter|^index_": along_an_axis,
-    "^index$": index,
-    "embedding": embedding,
-    "topk|sort": ordering,
 }

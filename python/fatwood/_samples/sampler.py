@@ -12,7 +12,7 @@ from torch import Tensor
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 REALS = [torch.bool, *INTEGERS, *FLOATS]
-PRODUCTS = "mm$|^addmv$|^dot$|conv"
+PRODUCTS = "mm$|^addmv$|^v?dot$|conv"
 SPECIALS = [math.nan, math.inf, -math.inf, 0.0, 1.0]
 # A large sample is enough for several tiles, tasks or blocks of threads.
 LARGE_ELEMENTS, LARGE_ITEMS = 30_000, 11

@@ -3,6 +3,9 @@
 // The kernel replaces the composite one, for all devices. One at the CPU's keys would change how
 // torch.compile and export decompose the operator. It offers each plain call on the CPU to a
 // function in Python, which is the kernel of a twin operator with the same parameters.
+//
+// An operator that has kernels for sparse tensors, such as `mm`, is taken over at their keys
+// instead, below autograd.
 #pragma once
 
 #include <ATen/PythonTorchFunctionTLS.h>
@@ -16,16 +19,22 @@ namespace fatwood {
 
 class Composite final : public c10::OperatorKernel {
   public:
-    Composite(std::string_view name, c10::SafeKernelFunction stock, c10::OperatorHandle twin)
-        : is_worthwhile(filter_of(name)), stock(std::move(stock)), twin(std::move(twin)) {}
+    using Key = c10::DispatchKey;
+    static constexpr Key implicit = Key::CompositeImplicitAutograd;
+
+    Composite(std::string_view name, Key key, c10::SafeKernelFunction stock,
+              c10::OperatorHandle twin)
+        : sparse(key != implicit), is_worthwhile(sparse ? has_many_entries : filter_of(name)),
+          stock(std::move(stock)), twin(std::move(twin)) {}
 
     // For good, as with the other kernels.
-    static Composite *install(const char *name, c10::SafeKernelFunction stock, const char *twin) {
+    static Composite *install(const char *name, Key key, c10::SafeKernelFunction stock,
+                              const char *twin) {
         static auto *aten =
-            new torch::Library(torch::Library::IMPL, "aten", key, __FILE__, __LINE__);
-        auto kernel = std::make_unique<Composite>(name, std::move(stock), find_operator(twin));
+            new torch::Library(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
+        auto kernel = std::make_unique<Composite>(name, key, std::move(stock), find_operator(twin));
         Composite *installed = kernel.get();
-        aten->impl(name, torch::CppFunction::makeFromBoxedFunctor(std::move(kernel)));
+        aten->impl(name, key, torch::CppFunction::makeFromBoxedFunctor(std::move(kernel)));
         return installed;
     }
 
@@ -34,8 +43,10 @@ class Composite final : public c10::OperatorKernel {
         const auto theirs = [&](c10::Stack *values) { stock.callBoxed(op, keys, values); };
         const Arguments arguments = torch::jit::last(*stack, op.schema().arguments().size());
         const bool offered = enabled.load(std::memory_order_relaxed) && is_plain_thread() &&
-                             is_worthwhile(arguments) && are_plain(arguments);
-        const bool checks = offered && watching == Watch::check && !draws(op.schema(), arguments);
+                             is_worthwhile(arguments) && are_plain(arguments, sparse);
+        // The dense operators that do a sparse call's work are each checked.
+        const bool checks =
+            offered && !sparse && watching == Watch::check && !draws(op.schema(), arguments);
         if (!offered || !(checks ? Check::call(op, stack, ours, theirs) : ours()))
             theirs(stack);
     }
@@ -43,8 +54,6 @@ class Composite final : public c10::OperatorKernel {
     std::atomic<bool> enabled = false;
 
   private:
-    static constexpr c10::DispatchKey key = c10::DispatchKey::CompositeImplicitAutograd;
-
     using Arguments = c10::ArrayRef<c10::IValue>;
     using Filter = bool (*)(Arguments);
 
@@ -59,6 +68,16 @@ class Composite final : public c10::OperatorKernel {
         if (name == "aten::scaled_dot_product_attention")
             return [](Arguments given) { return given[4].toDouble() != 0; };
         return [](Arguments /*given*/) { return true; };
+    }
+
+    // Fewer do not repay the trip to Python.
+    static bool has_many_entries(Arguments given) {
+        constexpr int64_t fewest_entries = 2048;
+        return std::any_of(given.begin(), given.end(), [](const c10::IValue &value) {
+            return value.isTensor() && value.toTensor().defined() &&
+                   value.toTensor().layout() != at::kStrided && are_plain(value, true) &&
+                   value.toTensor()._nnz() >= fewest_entries;
+        });
     }
 
     static bool draws(const c10::FunctionSchema &schema, Arguments given) {
@@ -79,10 +98,11 @@ class Composite final : public c10::OperatorKernel {
                !c10::ParallelGuard::is_enabled();
     }
 
-    static bool are_plain(Arguments values) {
-        using Key = c10::DispatchKey;
-        constexpr c10::DispatchKeySet usual(
-            {Key::CPU, Key::ADInplaceOrView, Key::AutogradCPU, Key::AutocastCPU});
+    static bool are_plain(Arguments values, bool sparse) {
+        constexpr c10::DispatchKeySet dense(
+            {Key::CPU, Key::ADInplaceOrView, Key::AutogradCPU, Key::AutocastCPU}),
+            layouts({Key::SparseCPU, Key::SparseCsrCPU});
+        const c10::DispatchKeySet usual = sparse ? dense | layouts : dense;
         bool plain = true;
         for (const c10::IValue &value : values)
             each_tensor(value, [&](const at::Tensor &tensor) {
@@ -104,7 +124,7 @@ class Composite final : public c10::OperatorKernel {
         const Arguments arguments = torch::jit::last(stack, op.schema().arguments().size());
         c10::Stack offered = arguments.vec();
         const WithoutTorchFunction guard;
-        twin.callBoxedForDispatchKey(key, offered);
+        twin.callBoxedForDispatchKey(implicit, offered);
         const c10::ArrayRef<c10::IValue> results = offered.back().toListRef();
         if (results.empty())
             return false;
@@ -114,6 +134,7 @@ class Composite final : public c10::OperatorKernel {
         return true;
     }
 
+    const bool sparse;
     const Filter is_worthwhile;
     const c10::SafeKernelFunction stock;
     const c10::OperatorHandle twin;

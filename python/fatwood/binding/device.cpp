@@ -143,21 +143,25 @@ void register_operators() {
     at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(choose_attention);
 }
 
-void refuse_cell(const c10::OperatorHandle &op, c10::Stack * /*stack*/) {
+void refuse_on_cpu(const c10::OperatorHandle &op, c10::Stack * /*stack*/) {
     TORCH_CHECK_NOT_IMPLEMENTED(false, op.operator_name(), " has no kernel of PyTorch's for the ",
                                 "CPU. fatwood's takes real floats, on its device or when enabled");
 }
 
 } // namespace
 
-// PyTorch expects the fused cells of every device, but has no CPU kernels for fatwood's to replace
-// and fall back on. These stand in, and raise what the dispatcher would.
+// PyTorch expects the fused cells and SyncBatchNorm's steps of every device, but has no CPU kernels
+// for fatwood's to replace and fall back on. These stand in, and raise what the dispatcher would.
 TORCH_LIBRARY_IMPL(aten, CPU, library) {
-    for (const char *name : {"_thnn_fused_lstm_cell", "_thnn_fused_lstm_cell_backward_impl",
-                             "_thnn_fused_gru_cell", "_thnn_fused_gru_cell_backward"}) {
-        const auto op = c10::Dispatcher::singleton().findOp({std::string("aten::") + name, ""});
+    for (const char *name :
+         {"_thnn_fused_lstm_cell", "_thnn_fused_lstm_cell_backward_impl", "_thnn_fused_gru_cell",
+          "_thnn_fused_gru_cell_backward", "batch_norm_stats", "batch_norm_elemt",
+          "batch_norm_elemt.out", "batch_norm_gather_stats_with_counts",
+          "batch_norm_backward_reduce", "batch_norm_backward_elemt"}) {
+        const auto op = c10::Dispatcher::singleton().findOp(
+            torch::jit::parseName(std::string("aten::") + name));
         if (op && !op->hasComputedKernelForDispatchKey(c10::DispatchKey::CPU))
-            library.impl(name, boxed<refuse_cell>());
+            library.impl(name, boxed<refuse_on_cpu>());
     }
 }
 

@@ -89,6 +89,9 @@ inline bool run_boxed(Call &call, const c10::OperatorHandle &op, c10::Stack *sta
     torch::jit::drop(*stack, arity);
     if (!returns.empty() && returns[0].type()->kind() == c10::TypeKind::ListType)
         stack->emplace_back(at::TensorList(call.made));
+    else if (!returns.empty() && returns[0].type()->kind() == c10::TypeKind::BoolType)
+        stack->emplace_back(call.made[0].is_cpu() ? *call.made[0].const_data_ptr<bool>()
+                                                  : call.made[0].item<bool>());
     else
         for (at::Tensor &result : call.made)
             stack->emplace_back(std::move(result));
@@ -284,6 +287,7 @@ inline void bind(torch::Library &aten, Overload &overload, const c10::FunctionSc
           bind_unboxed<Out, In, bool>,
           bind_unboxed<In, Number, Number>,
           bind_unboxed<In, Number, Number, Number>,
+          bind_unboxed<Number, Number, Number, Out>,
           bind_unboxed<In, Bound, Bound>,
           bind_unboxed<In, In, In, Number, Number>,
           bind_unboxed<In, int64_t, In>,

@@ -123,18 +123,22 @@ FW_API const char *fatwood_bind_own() {
 
 // Switches the takeover of a composite operator. Returns null, or what went wrong.
 FW_API const char *fatwood_take_over_composite(const char *name, const char *twin, bool enabled) {
-    static auto *composites = new std::map<std::string, fatwood::Composite *>;
+    using Key = c10::DispatchKey;
+    using fatwood::Composite;
+    static auto *composites = new std::map<std::pair<std::string, Key>, Composite *>;
     return fatwood::what_went_wrong([&] {
-        fatwood::Composite *&composite = (*composites)[name];
-        if (!composite && enabled) {
-            const c10::OperatorHandle op = fatwood::find_operator(name);
-            c10::SafeKernelFunction stock =
-                op.getComputedKernelForDispatchKey(c10::DispatchKey::CPU);
-            if (!is_the_programs(stock))
-                composite = fatwood::Composite::install(name, std::move(stock), twin);
+        const c10::OperatorHandle op = fatwood::find_operator(name);
+        for (const Key key : {Composite::implicit, Key::SparseCPU, Key::SparseCsrCPU}) {
+            Composite *&composite = (*composites)[{name, key}];
+            if (!composite && enabled && op.hasKernelForDispatchKey(key)) {
+                c10::SafeKernelFunction stock =
+                    op.getComputedKernelForDispatchKey(key == Composite::implicit ? Key::CPU : key);
+                if (!is_the_programs(stock))
+                    composite = Composite::install(name, key, std::move(stock), twin);
+            }
+            if (composite)
+                composite->enabled = enabled;
         }
-        if (composite)
-            composite->enabled = enabled;
     });
 }
 

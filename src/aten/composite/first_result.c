@@ -21,27 +21,13 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
             passed[i] = fw_arg_view(&views[tensor++]);
         }
     }
-    fw_plan **inner = (fw_plan **)plan->state;
-    FW_TRY(fw_begin_inner(plan, overload->name, passed, count, inner));
-    fw_copy_descriptor(&plan->tensors[plan->input_count], fw_result_of(*inner));
-    return FW_OK;
-}
-
-static fw_status lower(fw_plan *plan) {
-    fw_plan *inner = *(fw_plan **)plan->state;
-    fw_view outputs[FW_MAX_OUTPUTS];
-    fw_take_view(&outputs[0], plan, plan->input_count);
-    for (int i = 1; i < inner->overload->output_count; i++) {
-        fw_copy_descriptor(&outputs[i].tensor, fw_result_of(inner) + i);
-        FW_TRY(fw_new_temporary(fw_program_of(plan), &outputs[i]));
-    }
-    return fw_finish_inner(inner, outputs);
+    return fw_begin_delegate(plan, overload->name, passed, count);
 }
 
 // clang-format off
 #define DRIVER(misaligned)                                                                         \
     {sizeof(fw_plan *), .takes_misaligned = (misaligned), .dtypes = dtypes, .infer = infer,        \
-     .lower = lower}
+     .lower = fw_lower_delegate}
 // clang-format on
 static const fw_driver norm = DRIVER(true), pool = DRIVER(false);
 

@@ -70,41 +70,19 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
     return has_bias(plan) ? fw_check_broadcasts(plan, BIAS, result) : FW_OK;
 }
 
-// Gives an input these sizes, by way of a copy if its strides do not allow that.
-static fw_status reshape(fw_plan *plan, fw_view *view, int rank, const int64_t *sizes) {
-    const fw_view given = *view;
-    // Broadcasting may have made it too large, and then the temporary is refused.
-    if (fw_element_count(&given.tensor) >= 0 && fw_restride(&view->tensor, rank, sizes))
-        return FW_OK;
-    FW_TRY(
-        fw_make_temporary(plan, given.tensor.dtype, given.tensor.rank, given.tensor.sizes, view));
-    FW_TRY(fw_add_copy(plan, view, &given));
-    fw_reshape(view, rank, sizes);
-    return FW_OK;
-}
-
-static fw_status view_result(fw_plan *plan, int rank, const int64_t *sizes, fw_view *view) {
-    fw_take_view(view, plan, plan->input_count);
-    if (fw_restride(&view->tensor, rank, sizes))
-        return FW_OK;
-    FW_TRY(fw_require_contiguous(plan, plan->input_count, view));
-    fw_reshape(view, rank, sizes);
-    return FW_OK;
-}
-
 // With one matrix on the right, the rows of the whole batch make one product.
 static fw_status add_one_product(fw_plan *plan, int64_t rows, int64_t depth, int64_t columns) {
     product_state *state = plan->state;
     fw_view result;
-    FW_TRY(reshape(plan, &state->left, 2, (int64_t[]){rows, depth}));
-    FW_TRY(reshape(plan, &state->right, 2, (int64_t[]){depth, columns}));
-    FW_TRY(view_result(plan, 2, (int64_t[]){rows, columns}, &result));
+    FW_TRY(fw_reshape_input(plan, &state->left, 2, (int64_t[]){rows, depth}));
+    FW_TRY(fw_reshape_input(plan, &state->right, 2, (int64_t[]){depth, columns}));
+    FW_TRY(fw_reshape_output(plan, plan->input_count, 2, (int64_t[]){rows, columns}, &result));
     const fw_arg left = fw_arg_view(&state->left), right = fw_arg_view(&state->right);
     if (!has_bias(plan))
         return fw_add_inner(plan, "mm", FW_ARGS(left, right), &result);
     fw_view bias = fw_view_of(plan, BIAS);
     fw_expand(&bias, fw_result_of(plan));
-    FW_TRY(reshape(plan, &bias, 2, (int64_t[]){rows, columns}));
+    FW_TRY(fw_reshape_input(plan, &bias, 2, (int64_t[]){rows, columns}));
     return fw_add_inner(plan, "addmm", FW_ARGS(fw_arg_view(&bias), left, right), &result);
 }
 
@@ -116,7 +94,7 @@ static fw_status flatten_batch(fw_plan *plan, fw_view *factor) {
     shape.sizes[shape.rank++] = sizes[1];
     shape.sizes[shape.rank++] = sizes[2];
     fw_expand(factor, &shape);
-    return reshape(plan, factor, 3, sizes);
+    return fw_reshape_input(plan, factor, 3, sizes);
 }
 
 static fw_status lower(fw_plan *plan) {
@@ -129,7 +107,8 @@ static fw_status lower(fw_plan *plan) {
     fw_view result;
     FW_TRY(flatten_batch(plan, &state->left));
     FW_TRY(flatten_batch(plan, &state->right));
-    FW_TRY(view_result(plan, 3, (int64_t[]){batches, rows, columns}, &result));
+    FW_TRY(fw_reshape_output(plan, plan->input_count, 3, (int64_t[]){batches, rows, columns},
+                             &result));
     return fw_add_inner(plan, "bmm", FW_ARGS(fw_arg_view(&state->left), fw_arg_view(&state->right)),
                         &result);
 }

@@ -17,13 +17,10 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
 }
 
 static fw_status lower(fw_plan *plan) {
-    const fw_view given = fw_view_of(plan, SELF), result = fw_view_of(plan, RESULT);
-    fw_view x = given;
-    if (given.tensor.dtype != result.tensor.dtype) {
-        FW_TRY(fw_make_temporary(plan, result.tensor.dtype, given.tensor.rank, given.tensor.sizes,
-                                 &x));
-        FW_TRY(fw_add_copy(plan, &x, &given));
-    }
+    const fw_view result = fw_view_of(plan, RESULT);
+    fw_view x = fw_view_of(plan, SELF);
+    if (x.tensor.dtype != result.tensor.dtype)
+        FW_TRY(fw_copy_to_temporary(plan, result.tensor.dtype, &x));
     return fw_add_inner(plan, plan->overload->op->details,
                         FW_ARGS(fw_arg_view(&x), fw_arg_scalar(fw_int(*(const int *)plan->state)),
                                 fw_arg_scalar(fw_bool(false))),

@@ -36,6 +36,13 @@ void fw_lay_along(fw_view *vector, const fw_tensor *shape, int axis) {
     }
 }
 
+fw_status fw_inspect_index(fw_plan *plan, int tensor, int64_t size, bool wraps) {
+    const fw_view index = fw_view_of(plan, tensor);
+    fw_index_scale scale = {0, wraps ? size : 0, size - 1, index.tensor.dtype == FW_INT64, 0};
+    return fw_add_node_on(plan, &(fw_node_request){fw_schedule_inspection, &scale, &index,
+                                                   &plan->tensor_names[tensor], 1, 0});
+}
+
 fw_status fw_add_take(fw_plan *plan, fw_take *take, fw_view *views) {
     const char *index = plan->tensor_names[plan->input_count - 1], *const names[] = {"self", index,
                                                                                      index, "out"};

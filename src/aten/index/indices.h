@@ -20,5 +20,9 @@ fw_status fw_check_fits_within(const fw_plan *plan, int index, int other, int ex
 // Turns a view of a vector into one of `shape` that runs along `axis`.
 void fw_lay_along(fw_view *vector, const fw_tensor *shape, int axis);
 
+// Has one of the call's tensors checked, before anything is written, to hold numbers from 0 to
+// below `size`. If it `wraps`, they may be from -size on.
+fw_status fw_inspect_index(fw_plan *plan, int tensor, int64_t size, bool wraps);
+
 // `views` are the operands of the node, but for the second index if there is only one.
 fw_status fw_add_take(fw_plan *plan, fw_take *take, fw_view *views);

@@ -14,9 +14,5 @@ typedef struct {
 
 fw_status fw_lower_norm(fw_plan *plan, const fw_norm_places *at);
 
-static inline fw_view fw_no_operand(void) {
-    return (fw_view){{.flags = FW_TENSOR_ABSENT}, {FW_CONSTANT, .item = FW_NO_ITEM}};
-}
-
 // Takes the engine's operands, which are contiguous, and may change them.
 fw_status fw_add_row_norm(fw_plan *plan, fw_view *operands);

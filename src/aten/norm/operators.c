@@ -76,9 +76,16 @@ static fw_status infer_batch(fw_plan *plan, const fw_arg *args) {
     fw_dtype dtype = FW_FLOAT32;
     norm->per_sample = false;
     norm->uses_running = !args[plan->input_count].as.scalar.integer;
-    norm->momentum = backward ? 0 : fw_real_part(args[6].as.scalar);
-    norm->eps = fw_real_part(args[7 + backward].as.scalar);
-    if (!backward && fw_is_given(plan, at->running_mean) != fw_is_given(plan, at->running_var))
+    norm->momentum = backward ? 0 : fw_real_part(args[plan->input_count + 1].as.scalar);
+    norm->eps = fw_real_part(fw_named_argument(plan, args, FW_NAME_eps)->as.scalar);
+    const bool may_run = at->running_mean >= 0;
+    if (!may_run && norm->uses_running)
+        return fw_raise(FW_EXCEPTION_RUNTIME,
+                        FW_REFUSE(plan, FW_ERROR_VALUE,
+                                  "`%s` is false, but there are no running statistics",
+                                  "training"));
+    if (!backward && may_run &&
+        fw_is_given(plan, at->running_mean) != fw_is_given(plan, at->running_var))
         return check_given(plan, at->running_mean);
     FW_TRY(check_input(plan, &dtype));
     FW_TRY(fw_check_counts(plan, at->weight,
@@ -89,8 +96,9 @@ static fw_status infer_batch(fw_plan *plan, const fw_arg *args) {
     follow_dense_input(plan);
     if (backward)
         return describe_gradients(plan, args, dtype);
-    plan->origins[at->running_mean].written = plan->origins[at->running_var].written =
-        !norm->uses_running;
+    if (may_run)
+        plan->origins[at->running_mean].written = plan->origins[at->running_var].written =
+            !norm->uses_running;
     for (int output = 1; output < 3; output++)
         fw_describe_output(plan, output, dtype, 1,
                            (int64_t[]){norm->uses_running ? 0 : norm->channels});

@@ -122,8 +122,7 @@ static void set_strides(const fw_plan *plan, const fw_pointwise_call *call, cons
     unsigned cast = 0;
     for (int i = 0; i < count; i++) {
         models[i] = &plan->tensors[sources[i]];
-        cast |= (unsigned)(models[i]->dtype != call->dtype && !fw_reads_bools(call->traits, i))
-                << i;
+        cast |= (unsigned)(models[i]->dtype != fw_input_dtype(call->traits, i, call->dtype)) << i;
     }
     fw_set_elementwise_strides(result, models, count, cast);
 }
@@ -153,7 +152,7 @@ fw_status fw_pointwise_infer(fw_plan *plan, const fw_arg *args) {
     state->dtype = call.dtype;
     FW_TRY(convert_scalars(plan, &call, count, state));
     plan->casts_outputs = !(call.traits & (NO_CAST | SAME_DTYPES));
-    result->dtype = fw_formula_shapes[state->formula].traits & GIVES_BOOL ? FW_BOOL : state->dtype;
+    result->dtype = fw_output_dtype(fw_formula_shapes[state->formula].traits, state->dtype);
     set_strides(plan, &call, state->sources,
                 (int)fw_min(count, fw_formula_shapes[rules->formula].tensors), result);
     return FW_OK;
@@ -166,10 +165,11 @@ void fw_pointwise_conform(const fw_plan *plan, int tensor, fw_tensor *wanted) {
     const fw_dtype given = wanted->dtype;
     const bool output = tensor == plan->input_count;
     fw_copy_shape(wanted, &plan->tensors[plan->input_count]);
-    if (!output && (fw_reads_bools(traits, tensor) || rules->adapt == fw_adapt_copy))
+    if (!output &&
+        (fw_reads_bools(traits, tensor) || traits & TAKES_PARTS || rules->adapt == fw_adapt_copy))
         wanted->dtype = given; // Casting is the very work of a copy.
-    else if (output && traits & GIVES_BOOL)
-        wanted->dtype = FW_BOOL;
+    else if (output && fw_output_dtype(traits, state->dtype) != state->dtype)
+        wanted->dtype = fw_output_dtype(traits, state->dtype);
     else if (rules->traits & LIKE_SELF)
         wanted->dtype = plan->tensors[0].dtype;
     else // A lone number that must not be rounded to a half takes the whole call to float32.

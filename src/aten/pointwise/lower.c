@@ -66,10 +66,7 @@ fw_status fw_pointwise_lower(fw_plan *plan) {
     }
     FW_TRY(fw_start_map(&state->map, &fw_program_of(plan)->planner, plan->tier, plan->tensor_count,
                         plan->input_count));
-    // PyTorch's bits for this one vary with the number of threads, so it has a vector loop here.
-    const bool packs = state->formula == FW_FORMULA(lerp, 3, 0) && state->dtype == FW_COMPLEX64;
-    fw_value *result = fw_apply_to_call(plan, &state->map.chain,
-                                        packs ? FW_FORMULA(complex_lerp, 3, 0) : state->formula);
+    fw_value *result = fw_apply_to_call(plan, &state->map.chain, state->formula);
     fw_chain_output(&state->map.chain, result, plan->input_count, fw_result_of(plan)->dtype);
     return fw_add_node(plan, fw_schedule_map, &state->map);
 }

@@ -4,7 +4,8 @@
 
 static unsigned dtypes(const fw_operator *op) {
     const fw_pointwise_rules *rules = op->details;
-    return fw_formula_shapes[rules->formula].dtypes |
+    return (fw_formula_shapes[rules->formula].dtypes &
+            (rules->traits & NOT_COMPLEX ? FW_REALS : FW_ANY_DTYPE)) |
            (rules->traits & (BOOLS | TO_FLOAT) ? FW_BOOLS : 0) |
            (rules->traits & (KEEPS_INTEGERS | TO_FLOAT) ? FW_INTEGERS : 0);
 }

@@ -254,3 +254,9 @@ ADAPTER(binary_entropy) {
     call->guard = FW_FORMULA(is_no_probability, 2, 0);
     return FW_OK;
 }
+
+ADAPTER(parts) {
+    FW_TRY(fw_check_dtype(plan, 0, FW_FULL_FLOATS));
+    call->dtype = call->dtype == FW_FLOAT32 ? FW_COMPLEX64 : FW_COMPLEX128;
+    return FW_OK;
+}

@@ -20,6 +20,7 @@ enum {
     SWAPS = 1 << 24,             // The formula takes the first two tensors in the other order.
     UNCHECKED_SCALARS = 1 << 25, // One that is too large becomes infinite, and is not refused.
     LAST_SCALES = 1 << 26, // The last argument is the one scalar, and its value decides nothing.
+    NOT_COMPLEX = 1 << 27,
 };
 
 typedef struct {
@@ -43,7 +44,7 @@ fw_adapter fw_adapt_add, fw_adapt_sub, fw_adapt_scaling, fw_adapt_division,
     fw_adapt_rounded_division, fw_adapt_power, fw_adapt_lerp, fw_adapt_addcdiv, fw_adapt_decimals,
     fw_adapt_bounds, fw_adapt_clamp, fw_adapt_nan_to_num, fw_adapt_logit, fw_adapt_bitwise_not,
     fw_adapt_copy, fw_adapt_fill, fw_adapt_leaky_relu_backward, fw_adapt_elu_backward,
-    fw_adapt_gelu, fw_adapt_softshrink, fw_adapt_binary_entropy;
+    fw_adapt_gelu, fw_adapt_softshrink, fw_adapt_binary_entropy, fw_adapt_parts;
 
 // The call once it is checked.
 typedef struct {

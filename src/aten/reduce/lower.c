@@ -11,6 +11,21 @@ int64_t fw_reduced_count(const fw_tensor *x, unsigned axes) {
     return count;
 }
 
+void fw_describe_reduced(fw_tensor *result, const fw_tensor *x, unsigned axes, bool keepdim) {
+    result->rank = 0;
+    for (int axis = 0; axis < x->rank; axis++)
+        if (keepdim || !(axes >> axis & 1))
+            result->sizes[result->rank++] = axes >> axis & 1 ? 1 : x->sizes[axis];
+    fw_set_contiguous_strides(result);
+}
+
+fw_status fw_make_reduced(fw_plan *plan, const fw_tensor *x, unsigned axes, fw_dtype dtype,
+                          fw_view *view) {
+    view->tensor.dtype = dtype;
+    fw_describe_reduced(&view->tensor, x, axes, true);
+    return fw_new_temporary(fw_program_of(plan), view);
+}
+
 static fw_status add_node(fw_plan *plan, fw_reduction *what, const fw_view *views, int inputs,
                           int outputs) {
     return fw_add_node_on(
@@ -22,10 +37,7 @@ static fw_status add_node(fw_plan *plan, fw_reduction *what, const fw_view *view
 static fw_status add_two_passes(fw_plan *plan, fw_reduction *what, const fw_view *views,
                                 int outputs) {
     fw_view all[] = {views[0], views[0], views[1], views[outputs]};
-    for (int axis = 0; axis < views[0].tensor.rank; axis++)
-        all[1].tensor.sizes[axis] = what->axes >> axis & 1 ? 1 : views[0].tensor.sizes[axis];
-    fw_set_contiguous_strides(&all[1].tensor);
-    FW_TRY(fw_new_temporary(fw_program_of(plan), &all[1]));
+    FW_TRY(fw_make_reduced(plan, &views[0].tensor, what->axes, views[0].tensor.dtype, &all[1]));
     fw_reduction mean = *what;
     mean.keepdim = true;
     mean.first_part = 1;

@@ -33,11 +33,7 @@ static void describe_outputs(fw_plan *plan, fw_dtype first, fw_dtype second) {
     for (int i = plan->input_count; i < plan->tensor_count; i++) {
         fw_tensor *result = &plan->tensors[i];
         result->dtype = i == plan->input_count ? first : second;
-        result->rank = 0;
-        for (int axis = 0; axis < x->rank; axis++)
-            if (what->keepdim || !(what->axes >> axis & 1))
-                result->sizes[result->rank++] = what->axes >> axis & 1 ? 1 : x->sizes[axis];
-        fw_set_contiguous_strides(result);
+        fw_describe_reduced(result, x, what->axes, what->keepdim);
     }
 }
 
@@ -92,6 +88,11 @@ static fw_status describe_extreme(fw_plan *plan, const fw_arg *args, reduce_stat
     return check_has_elements(plan, &state->what);
 }
 
+static fw_status describe_old_range(fw_plan *plan, const fw_arg *args, reduce_state *state) {
+    fw_leave_to_torch(&plan->context->verdict, FW_DEPRECATED);
+    return describe_extreme(plan, args, state);
+}
+
 static fw_status describe_truth(fw_plan *plan, const fw_arg *args, reduce_state *state) {
     (void)args;
     describe_outputs(plan, state->dtype == FW_UINT8 ? FW_UINT8 : FW_BOOL, FW_BOOL);
@@ -122,7 +123,8 @@ static fw_status describe_spread(fw_plan *plan, const fw_arg *args, reduce_state
 static fw_status describe_norm(fw_plan *plan, const fw_arg *args, reduce_state *state) {
     const fw_arg *asked = fw_named_argument(plan, args, FW_NAME_dtype);
     const fw_dtype given = state->dtype, dtype = asked ? asked->as.dtype : given;
-    const double order = state->what.parameter = fw_real_part(args[1].as.scalar);
+    const double order = state->what.parameter =
+        args[1].kind == FW_ARG_NONE ? 2 : fw_real_part(args[1].as.scalar);
     if (dtype != given &&
         (fw_kind_of(dtype) != FW_SCALAR_FLOAT || fw_size_of(dtype) <= fw_size_of(given)))
         return FW_REFUSE(plan, FW_ERROR_TYPE, "`dtype` is %s, which does not hold %s",
@@ -223,6 +225,7 @@ static const variety sum = {describe_total, FW_REALS, .reducer = FW_SUM},
                      max = {describe_extreme, FW_REALS, .reducer = FW_LARGEST},
                      min = {describe_extreme, FW_REALS, .reducer = FW_SMALLEST},
                      aminmax = {describe_extreme, FW_REALS, .reducer = FW_RANGE},
+                     old_aminmax = {describe_old_range, FW_REALS, .reducer = FW_RANGE},
                      indexed_max = {describe_extreme, FW_REALS, .reducer = FW_FIRST_LARGEST},
                      indexed_min = {describe_extreme, FW_REALS, .reducer = FW_FIRST_SMALLEST},
                      argmax = {describe_extreme, FW_INTEGERS | FW_FLOATS,

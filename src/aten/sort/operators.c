@@ -35,16 +35,11 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
 
 static fw_status lower(fw_plan *plan) { return fw_add_node(plan, fw_schedule_sort, plan->state); }
 
-static unsigned takes_numbers(const fw_operator *op) {
-    (void)op;
-    return FW_INTEGERS | FW_FLOATS;
-}
-
 // clang-format off
 #define DRIVER(takes)                                                                              \
     {sizeof(fw_sort), .overlap = FW_READS_COPIES, .dtypes = (takes),                               \
      .infer = infer, .lower = lower}
 // clang-format on
-static const fw_driver sort = DRIVER(fw_takes_reals), topk = DRIVER(takes_numbers);
+static const fw_driver sort = DRIVER(fw_takes_reals), topk = DRIVER(fw_takes_numbers);
 
 #include "aten/sort/operators.ops.h"

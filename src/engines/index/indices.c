@@ -104,3 +104,10 @@ fw_status fw_add_index_inspection(fw_job *job, int first, int count, const fw_in
     }
     return fw_add_pass(job, pass);
 }
+
+fw_status fw_schedule_inspection(fw_job *job) {
+    const fw_index_scale *scale = job->state;
+    FW_TRY(fw_job_allocate(job, sizeof(fw_index_checks), &job->state));
+    *(fw_index_checks *)job->state = NULL;
+    return job->spans->count > 0 ? fw_add_index_inspection(job, 0, 1, scale) : FW_OK;
+}

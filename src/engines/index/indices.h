@@ -7,8 +7,26 @@
 #include "base/dtype.h"
 #include "runtime/job.h"
 
-// What is done at each index. The first three write the indexed tensor.
-typedef enum { FW_REPLACE, FW_ADD, FW_MULTIPLY, FW_TAKE, FW_TAKE_OFFSETS } fw_move;
+// What is done at each index. Those before FW_TAKE write the indexed tensor.
+typedef enum {
+    FW_REPLACE,
+    FW_ADD,
+    FW_MULTIPLY,
+    FW_MAXIMUM, // A NaN beats any number, here and in a minimum.
+    FW_MINIMUM,
+    FW_TAKE,
+    FW_TAKE_OFFSETS,
+} fw_move;
+
+// The float that a combination leaves any other as it is with.
+FW_INLINE double fw_identity_of(fw_move combination) {
+    if (combination == FW_ADD || combination == FW_MULTIPLY)
+        return combination == FW_MULTIPLY;
+    return combination == FW_MAXIMUM ? -__builtin_inf() : __builtin_inf();
+}
+
+// In the place of an index that is left out.
+#define FW_NONE_SKIPPED INT64_MIN
 
 // The load is volatile, or the compiler could repeat it between the check and the use.
 FW_INLINE int64_t fw_load_index(bool wide, const char *index) {
@@ -46,3 +64,6 @@ typedef struct fw_index_check *fw_index_checks;
 
 // Adds a pass that inspects `count` inputs from `first` on, each of which has a scale.
 fw_status fw_add_index_inspection(fw_job *job, int first, int count, const fw_index_scale *scales);
+
+// A job that only does that, for its one tensor. Its state is the scale, which it copies.
+fw_status fw_schedule_inspection(fw_job *job);

@@ -25,6 +25,21 @@ typedef struct {
     int index_count;
 } method;
 
+// These get only the general loop.
+FW_INLINE bool is_rare(fw_move move) { return move >= FW_MULTIPLY && move <= FW_MINIMUM; }
+
+FW_INLINE void keep_extreme(method how, char *indexed, const char *plain) {
+    const fw_scalar own = fw_load_element(how.dtype, indexed, 0),
+                    other = fw_load_element(how.dtype, plain, 0),
+                    high = how.move == FW_MAXIMUM ? other : own,
+                    low = how.move == FW_MAXIMUM ? own : other;
+    const bool wins = fw_is_integral(how.dtype) ? high.integer > low.integer
+                                                : (high.real > low.real) | (isnan(other.real) != 0);
+    // Choosing an address takes no branch.
+    const char *const choices[] = {indexed, plain};
+    memmove(indexed, choices[wins], fw_size_of(how.dtype));
+}
+
 FW_INLINE void move_item(method how, int64_t bytes, char *plain, char *base, int64_t offset) {
     if (how.move == FW_TAKE_OFFSETS) {
         *(int64_t *)plain = offset;
@@ -40,6 +55,8 @@ FW_INLINE void move_item(method how, int64_t bytes, char *plain, char *base, int
         memcpy(plain, indexed, fw_size_of(how.dtype));
     } else if (how.move == FW_REPLACE) {
         memcpy(indexed, plain, fw_size_of(how.dtype));
+    } else if (how.move == FW_MAXIMUM || how.move == FW_MINIMUM) {
+        keep_extreme(how, indexed, plain);
     } else if (how.dtype == FW_FLOAT32) {
         const float a = *(float *)indexed, b = *(const float *)plain;
         *(float *)indexed = adds ? a + b : a * b;
@@ -100,7 +117,7 @@ FW_INLINE bool move_some(method how, const row *own, int64_t bytes, char *base, 
 }
 
 FW_INLINE bool move_row(method how, const row *own, int64_t bytes, char *base, int64_t start) {
-    const int batch = how.move == FW_MULTIPLY || how.unit == LONGEST_UNPREFETCHED ? 1 : BATCH;
+    const int batch = is_rare(how.move) || how.unit == LONGEST_UNPREFETCHED ? 1 : BATCH;
     const int64_t count = own->along.size, whole = count & -batch;
     for (int64_t i = 0; i < whole; i += batch)
         if (!move_some(how, own, bytes, base, start, i, batch))
@@ -150,7 +167,7 @@ FW_INLINE bool move_plane(method how, const fw_box *box) {
     if (how.move <= FW_ADD && strides[FW_INDEX] == 0 && strides[FW_PLAIN] == size &&
         strides[FW_INDEXED] == size)
         return move_rows(how, own, true, box);
-    if (how.unit || how.move == FW_MULTIPLY || !own.scales[0].wide || !own.scales[1].wide)
+    if (how.unit || is_rare(how.move) || !own.scales[0].wide || !own.scales[1].wide)
         return move_rows(how, own, false, box);
     own.scales[0].wide = own.scales[1].wide = true;
     const bool single = how.index_count == 1,
@@ -197,10 +214,21 @@ FW_INLINE bool move_sized(fw_move move, int index_count, const fw_box *box) {
     }
 }
 
+FW_INLINE bool move_extremes(fw_move move, const fw_box *box) {
+    switch (box->dtype) {
+    case FW_FLOAT32: return move_plane((method){move, FW_FLOAT32, 0, 1}, box);
+    case FW_FLOAT64: return move_plane((method){move, FW_FLOAT64, 0, 1}, box);
+    case FW_INT64: return move_plane((method){move, FW_INT64, 0, 1}, box);
+    default: return move_plane((method){move, box->dtype, 0, 1}, box);
+    }
+}
+
 // In one function, so many loops would be more than gcc allocates registers for one by one.
 static bool replace(const fw_box *box) { return move_sized(FW_REPLACE, 1, box); }
 static bool add(const fw_box *box) { return move_sized(FW_ADD, 1, box); }
 static bool multiply(const fw_box *box) { return move_sized(FW_MULTIPLY, 1, box); }
+static bool maximum(const fw_box *box) { return move_extremes(FW_MAXIMUM, box); }
+static bool minimum(const fw_box *box) { return move_extremes(FW_MINIMUM, box); }
 static bool take_by_one(const fw_box *box) { return move_sized(FW_TAKE, 1, box); }
 static bool take_by_two(const fw_box *box) { return move_sized(FW_TAKE, 2, box); }
 static bool offsets(const fw_box *box) {
@@ -209,7 +237,8 @@ static bool offsets(const fw_box *box) {
 
 bool fw_move_plane(const fw_box *box) {
     static bool (*const kernels[][2])(const fw_box *) = {
-        {replace}, {add}, {multiply}, {take_by_one, take_by_two}, {offsets, offsets}};
+        {replace},         {add}, {multiply}, {maximum}, {minimum}, {take_by_one, take_by_two},
+        {offsets, offsets}};
     return kernels[box->move][box->index_count - 1](box);
 }
 

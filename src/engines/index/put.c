@@ -2,14 +2,10 @@
 // whole rows are added, the indices come sorted instead, and one task sums all that go to a row.
 #include "engines/index/put.h"
 
-#include "base/tier.h"
 #include "engines/index/moves.h"
 #include "engines/index/rows.h"
 
-FW_VARIANT_TABLE(fw_row_adder, fw_add_rows, f32, f64);
-
 enum { SOURCE = FW_PLAIN, TARGET = FW_INDEXED };
-enum { SORTED = 2, ORDER, SUMS }; // A row sum has these after the source and the index.
 
 enum {
     TASK_ELEMENTS = 8192, // Finding a task's place then costs under a percent.
@@ -33,10 +29,19 @@ typedef struct {
 static void run_rows(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
     const put_state *state = job->state;
     const fw_moves *moves = &state->moves;
-    const fw_row_adder add_rows = *fw_add_rows[fw_compute_dtype(moves->box.dtype)][job->tier];
-    const int64_t *sorted = (const int64_t *)data[SORTED], count = moves->line.size,
-                  step = moves->box.scales->bytes;
-    fw_row_sum sum = {moves->box.dtype, .source_step = moves->line.strides[SOURCE]};
+    const fw_put *how = &state->how;
+    const fw_row_kernels *kernels = fw_row_kernels_for(job, moves->box.dtype);
+    const int64_t *sorted = (const int64_t *)data[FW_ROWS_SORTED], count = state->spans.size,
+                  step = moves->box.scales->bytes,
+                  weight_size = fw_size_of(fw_compute_dtype(moves->box.dtype));
+    const char *weights = fw_has_operand(job, FW_ROWS_WEIGHTS) ? data[FW_ROWS_WEIGHTS] : NULL;
+    fw_row_sum sum = {moves->box.dtype,
+                      how->combination,
+                      how->overwrites,
+                      .source_step = moves->line.strides[SOURCE],
+                      .skipped = moves->line.size,
+                      .rows = moves->line.size,
+                      .scale = how->alpha};
     (void)workspace;
     if (fw_is_stray(sorted[0], moves->box.scales->last) ||
         fw_is_stray(sorted[count - 1], moves->box.scales->last)) {
@@ -46,7 +51,7 @@ static void run_rows(const fw_job *job, char *const *data, fw_tasks *tasks, char
     for (int64_t task = 0; fw_next_task(tasks, &task);) {
         fw_cursor tile;
         fw_find_tile(&tile, &moves->others, &moves->tiles, task / state->spans.count);
-        char *target = data[SUMS] + tile.offsets[TARGET];
+        char *target = data[FW_ROWS_TARGET] + tile.offsets[TARGET];
         sum.length = tile.columns;
         sum.source = data[SOURCE] + tile.offsets[SOURCE];
         int64_t at = task % state->spans.count * state->spans.length;
@@ -57,14 +62,16 @@ static void run_rows(const fw_job *job, char *const *data, fw_tasks *tasks, char
         for (; at < end; at += sum.count) {
             for (sum.count = 1; at + sum.count < count && sorted[at + sum.count] == sorted[at];)
                 sum.count++;
-            if (sorted[at] == state->how.skipped)
+            if (sorted[at] == how->skipped)
                 continue;
             sum.target = target + sorted[at] * step;
             sum.next_target = target + sorted[fw_min(at + sum.count, count - 1)] * step;
-            sum.picks = (const int64_t *)data[ORDER] + at;
+            sum.picks = (const int64_t *)data[FW_ROWS_PICKS] + at;
+            sum.weights = weights ? weights + at * weight_size : NULL;
             sum.known = count - at;
-            sum.scale = state->how.averages ? 1 / (double)sum.count : state->how.alpha;
-            add_rows(&sum);
+            sum.divisor = how->averages ? (double)(sum.count + !how->overwrites) : 1;
+            if (!kernels->combine(&sum))
+                tasks->finding = FW_INVALID;
         }
     }
 }
@@ -95,13 +102,15 @@ static fw_status begin_schedule(fw_job *job, const fw_tensor *walked) {
     fw_moves *moves = &state->moves;
     state->how = *how;
     moves->checks = NULL;
-    moves->box =
-        (fw_box){how->combination,
-                 job->tier,
-                 target->dtype,
-                 fw_size_of(target->dtype),
-                 1,
-                 .scales = {fw_scale_along(target, how->axis, false, &job->tensors[FW_INDEX])}};
+    moves->box = (fw_box){
+        how->combination,
+        job->tier,
+        target->dtype,
+        fw_size_of(target->dtype),
+        1,
+        .scales = {fw_scale_along(target, how->axis, how->wraps, &job->tensors[FW_INDEX])}};
+    if (how->offsets)
+        moves->box.scales[0] = fw_offset_scale(moves->box.scales->bytes);
     for (int i = 0; i < FW_MOVE_OPERANDS; i++)
         moves->tensors[i] = i == FW_SECOND_INDEX ? FW_INDEX : i;
     fw_iterator_around(&moves->others, &moves->line,
@@ -114,14 +123,15 @@ fw_status fw_schedule_row_sums(fw_job *job) {
     FW_TRY(begin_schedule(job, &(fw_tensor){.dtype = FW_INT64}));
     put_state *state = job->state;
     fw_moves *moves = &state->moves;
-    const int64_t width = moves->others.axes[0].size;
+    const int64_t width = moves->others.axes[0].size, count = job->spans[FW_ROWS_SORTED].count;
     moves->tiles = fw_cut_iterator(
         &moves->others, fw_partition_axis(width, fw_even_length(width, WIDEST_SUM, SUM_UNIT), 1),
         1);
-    state->spans =
-        fw_partition_axis(moves->line.size, TASK_ELEMENTS / moves->tiles.columns.length, 1);
-    return fw_add_pass(job, (fw_pass){run_rows, state->spans.count * moves->tiles.count,
-                                      .cost = job->spans[SOURCE].count});
+    state->spans = fw_partition_axis(count, TASK_ELEMENTS / moves->tiles.columns.length, 1);
+    return fw_add_pass(
+        job,
+        (fw_pass){run_rows, state->spans.count * moves->tiles.count,
+                  .cost = fw_cost_of((double)count * (double)fw_iterator_count(&moves->others))});
 }
 
 // Whether the line is the inner loop. That should be long, and dense in most operands.
@@ -134,9 +144,26 @@ static bool runs_along(const fw_moves *moves) {
     return !fw_is_unindexed(across) && fw_runs_along(line, across, SHORT_LINE);
 }
 
+// The line is then an axis like the others.
+static fw_status schedule_distinct(fw_job *job, fw_moves *moves) {
+    fw_iterator *others = &moves->others;
+    while (others->rank > 0 && others->axes[others->rank - 1].size == 1)
+        others->rank--;
+    fw_iterator_add(others, &moves->line, SOURCE);
+    fw_iterator_finish(others);
+    moves->line = (fw_axis){.size = 1};
+    moves->place = 2;
+    const fw_partition columns = fw_partition_axis(others->axes->size, TASK_ELEMENTS, 1);
+    moves->tiles = fw_cut_iterator(others, columns, fw_max(TASK_ELEMENTS / columns.length, 1));
+    return fw_add_pass(job, (fw_pass){fw_run_moves, moves->tiles.count,
+                                      .cost = ELEMENT_COST * job->spans[SOURCE].count});
+}
+
 fw_status fw_schedule_put(fw_job *job) {
     FW_TRY(begin_schedule(job, &job->tensors[FW_INDEX]));
     fw_moves *moves = job->state;
+    if (((const put_state *)job->state)->how.distinct)
+        return schedule_distinct(job, moves);
     const fw_axis *across = moves->others.axes;
     const int64_t width = across->size, length = moves->line.size, size = moves->box.item_bytes,
                   cost = ELEMENT_COST * job->spans[SOURCE].count,

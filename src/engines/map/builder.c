@@ -19,7 +19,7 @@ static void *allocate(fw_chain *chain, size_t bytes) {
 fw_status fw_start_chain(fw_chain *chain, fw_planner *planner, fw_tier tier, int operand_count) {
     chain->planner = planner;
     chain->status = FW_OK;
-    chain->tier = chain->least_tier = tier;
+    chain->tier = tier;
     chain->operand_count = operand_count;
     chain->step_count = 0;
     chain->steps = chain->last_step = NULL;
@@ -46,13 +46,10 @@ fw_value *fw_chain_constant(fw_chain *chain, fw_scalar number) {
 }
 
 static void choose_loop(fw_chain *chain, fw_chain_step *step) {
-    fw_tier tier = chain->tier;
     step->storage = fw_storage_for(step->formula, step->dtype);
-    const fw_pointwise_loops *variant = fw_find_loops(fw_compute_dtype(step->storage), &tier);
+    const fw_pointwise_loops *variant = fw_find_loops(fw_compute_dtype(step->storage), chain->tier);
     step->loop = variant->loops[step->formula];
     step->pair_shift = variant->pair_shift;
-    if (tier == FW_TIER_PORTABLE)
-        chain->least_tier = tier;
     if (!step->loop)
         chain->status = FW_FAIL(chain, FW_ERROR_TYPE, "a formula has no loop for %s",
                                 fw_dtype_name(step->dtype));
@@ -62,7 +59,7 @@ static void choose_loop(fw_chain *chain, fw_chain_step *step) {
 static void take_arguments(fw_chain *chain, fw_chain_step *step, fw_value *const *arguments) {
     for (int i = 0; i < step->shape.tensors; i++) {
         fw_value *value = arguments[i];
-        const fw_dtype dtype = fw_reads_bools(step->shape.traits, i) ? FW_BOOL : step->dtype;
+        const fw_dtype dtype = fw_input_dtype(step->shape.traits, i, step->dtype);
         step->tensors[i] = (fw_argument){value, dtype, FW_NO_BUFFER};
         value->last_use = chain->step_count;
         if (value->made < 0 && value->operand >= 0)
@@ -98,7 +95,7 @@ fw_value *fw_chain_apply(fw_chain *chain, fw_formula formula, fw_dtype dtype,
     take_arguments(chain, step, arguments);
     const int number = chain->step_count++;
     for (int i = 0; i < shape.results; i++)
-        step->results[i] = (fw_value){shape.traits & GIVES_BOOL ? FW_BOOL : dtype, FW_IN_BUFFER,
+        step->results[i] = (fw_value){fw_output_dtype(shape.traits, dtype), FW_IN_BUFFER,
                                       .made = number, .last_use = number};
     *(chain->last_step ? &chain->last_step->next : &chain->steps) = step;
     chain->last_step = step;

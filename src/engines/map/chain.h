@@ -36,8 +36,8 @@ typedef struct {
 
 typedef struct {
     fw_planner *planner;
-    fw_status status;         // The first failure. fw_finish_chain() returns it.
-    fw_tier tier, least_tier; // Complex arithmetic has only the portable one.
+    fw_status status; // The first failure. fw_finish_chain() returns it.
+    fw_tier tier;
     int operand_count, step_count;
     fw_chain_operand *operands;
     struct fw_chain_step *steps, *last_step;

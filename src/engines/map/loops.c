@@ -3,13 +3,12 @@
 #include "base/tier.h"
 
 FW_VARIANT_TABLE(fw_pointwise_loops, fw_pointwise, u8, i8, i16, i32, i64, f32, f64);
-extern const fw_pointwise_loops fw_pointwise_portable_c64, fw_pointwise_portable_c128;
+FW_VARIANT_TABLE(fw_pointwise_loops, fw_complex_loops, f32, f64);
 
-const fw_pointwise_loops *fw_find_loops(fw_dtype compute, fw_tier *tier) {
-    if (fw_kind_of(compute) != FW_SCALAR_COMPLEX)
-        return fw_pointwise[compute == FW_BOOL ? FW_UINT8 : compute][*tier];
-    *tier = FW_TIER_PORTABLE;
-    return compute == FW_COMPLEX64 ? &fw_pointwise_portable_c64 : &fw_pointwise_portable_c128;
+const fw_pointwise_loops *fw_find_loops(fw_dtype compute, fw_tier tier) {
+    if (fw_kind_of(compute) == FW_SCALAR_COMPLEX)
+        return fw_complex_loops[fw_part_dtype(compute)][tier];
+    return fw_pointwise[compute == FW_BOOL ? FW_UINT8 : compute][tier];
 }
 
 enum {
@@ -18,7 +17,7 @@ enum {
     DOMAIN_INEXACT = FW_FLOATS | FW_COMPLEXES,
     DOMAIN_INTEGERS = FW_INTEGERS,
     DOMAIN_BYTES = 1 << FW_UINT8,
-    DOMAIN_WORDS = 1 << FW_COMPLEX64,
+    DOMAIN_COMPLEXES = FW_COMPLEXES,
     DOMAIN_REALS = FW_FLOATS | FW_INTEGERS,
     DOMAIN_NUMBERS = DOMAIN_REALS | FW_COMPLEXES,
     DOMAIN_BITS = FW_ANY_DTYPE,

@@ -41,8 +41,7 @@ typedef struct {
     fw_pointwise_loop *loops[FW_FORMULA_COUNT]; // NULL outside the formula's domain.
 } fw_pointwise_loops;
 
-// The tier becomes the portable one if only that has them.
-const fw_pointwise_loops *fw_find_loops(fw_dtype compute, fw_tier *tier);
+const fw_pointwise_loops *fw_find_loops(fw_dtype compute, fw_tier tier);
 
 // What the formula's loop takes this dtype for.
 fw_dtype fw_storage_for(fw_formula formula, fw_dtype dtype);

@@ -125,8 +125,7 @@ FW_INLINE mask update(mask (*rule)(real *, int, const real *), real *x, int arra
 FW_UPDATES(UPDATE)
 
 const fw_pointwise_loops FW_VARIANT(fw_pointwise) = {.pair_shift = __builtin_ctz(2 * LANES), .loops = {
-#define FORMULA(formula, tensors, scalars, domain, traits)                                         \
-    IN_##domain([FW_FORMULA(formula, tensors, scalars)] = formula##_##tensors##_##scalars##_loop, )
+#define FORMULA LIST_LOOP
 #include "simd/formulas/table.h"
 #define LIST_UPDATE(rule, arrays, results, ...) IN_FLOATS([FW_UPDATE(rule, arrays, results)] = rule##_##arrays##_##results##_loop, )
 FW_UPDATES(LIST_UPDATE)

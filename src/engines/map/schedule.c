@@ -249,7 +249,6 @@ fw_status fw_schedule_map(fw_job *job) {
         return FW_OK;
     FW_TRY(lie_alike(job, map) ? finish_chain(job, map, 1, count, &workspace_size)
                                : schedule_tiles(job, map, count, &workspace_size));
-    job->tier = map->chain.least_tier;
     job->workspace_size = workspace_size > MAP_STACK_BYTES ? workspace_size : 0;
     uint32_t inspects = 0;
     for (int i = 0; map->refusal && i < job->input_count; i++)

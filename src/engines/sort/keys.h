@@ -107,6 +107,12 @@ FW_INLINE uint64_t fw_wide_key(fw_dtype dtype, bool descending, const char *elem
            (descending ? (uint64_t)INT64_MAX : (uint64_t)INT64_MIN);
 }
 
+// An ascending key of any dtype.
+static inline uint64_t fw_key_of(fw_dtype dtype, const char *element) {
+    return fw_size_of(dtype) == 8 ? fw_wide_key(dtype, false, element)
+                                  : fw_narrow_key(dtype, false, element);
+}
+
 enum { FW_NARROWEST_RADIX = 8, FW_WIDEST_RADIX = 11, FW_MOST_PASSES = 32 / FW_NARROWEST_RADIX };
 
 // In bits. More buckets than items would cost more than another pass.

@@ -1,6 +1,7 @@
 // Formulas for activation functions and their backwards.
 #ifdef FORMULA // For table.h.
 FORMULA(relu, 1, 0, REALS, EXACT)
+FORMULA(add_relu, 2, 1, REALS, 0)
 FORMULA(threshold, 1, 2, REALS, 0)
 FORMULA(threshold_backward, 2, 1, REALS, EXACT)
 FORMULA(leaky_relu, 1, 1, FLOATS, 0)
@@ -45,12 +46,12 @@ FORMULA(dropout_backward, 2, 1, FLOATS, 0)
 
 #ifndef REAL_IS_INTEGER
 FW_INLINE real sigmoid_backward(real grad_output, real output) {
-    return multiply(multiply(grad_output, 1 - conjugate(output)), conjugate(output));
+    return grad_output * (1 - output) * output;
 }
 #endif
 
-#ifndef REAL_IS_COMPLEX
 FW_INLINE real relu(real self) { return larger_of(splat(0), self); }
+FW_INLINE real add_relu(real self, real other, real alpha) { return relu(add(self, other, alpha)); }
 FW_INLINE real threshold(real self, real bound, real value) {
     return choose(self <= bound, value, self);
 }
@@ -58,7 +59,6 @@ FW_INLINE real threshold(real self, real bound, real value) {
 FW_INLINE real threshold_backward(real self, real grad_output, real bound) {
     return choose(self <= bound, splat(0), grad_output);
 }
-#endif
 
 #ifdef REAL_IS_FLOAT
 // exp(-|x|) cannot overflow, so what is made of it keeps its precision on both sides.

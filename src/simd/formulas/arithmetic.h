@@ -1,10 +1,10 @@
 // Formulas for arithmetic. Operations come in PyTorch's order, so that overflow and special values
 // come out the same.
 #ifdef FORMULA // For table.h.
-FORMULA(add, 2, 1, REALS, 0)
-FORMULA(multiply, 2, 0, REALS, 0)
+FORMULA(add, 2, 1, NUMBERS, 0)
+FORMULA(multiply, 2, 0, NUMBERS, 0)
 FORMULA(multiply, 1, 1, HALVES, 0)
-FORMULA(divide, 2, 0, FLOATS, 0)
+FORMULA(divide, 2, 0, INEXACT, 0)
 FORMULA(divide, 1, 1, HALVES, 0)
 FORMULA(divide_truncated, 2, 0, REALS, 0)
 FORMULA(divide_truncated, 1, 1, HALVES, 0)
@@ -12,6 +12,7 @@ FORMULA(divide_floored, 2, 0, REALS, COSTLY)
 FORMULA(divide_floored, 1, 1, HALVES, COSTLY)
 FORMULA(floored_remainder, 2, 0, REALS, COSTLY)
 FORMULA(truncated_remainder, 2, 0, REALS, COSTLY)
+FORMULA(common_divisor, 2, 0, INTEGERS, COSTLY)
 FORMULA(has_zero_divisor, 2, 0, INTEGERS, FINDS_FAULT)
 FORMULA(power, 2, 0, REALS, COSTLY | LIBM_IN_DOUBLE)
 FORMULA(power, 1, 1, REALS, COSTLY | LIBM_IN_DOUBLE)
@@ -20,13 +21,16 @@ FORMULA(cube, 1, 0, FLOATS, 0)
 FORMULA(reciprocal_square, 1, 0, FLOATS, 0)
 FORMULA(lerp, 2, 1, INEXACT, 0)
 FORMULA(lerp, 3, 0, INEXACT, 0)
-FORMULA(complex_lerp, 3, 0, WORDS, ON_BITS)
 FORMULA(addcdiv, 3, 1, INEXACT, 0)
 FORMULA(addcmul, 3, 1, NUMBERS, 0)
-FORMULA(negative, 1, 0, REALS, EXACT)
-FORMULA(magnitude, 1, 0, REALS, EXACT)
-FORMULA(sign, 1, 0, REALS, EXACT)
-FORMULA(reciprocal, 1, 0, FLOATS, 0)
+FORMULA(negative, 1, 0, NUMBERS, EXACT)
+FORMULA(magnitude, 1, 0, NUMBERS, EXACT | GIVES_PART)
+FORMULA(phase, 1, 0, INEXACT, GIVES_PART)
+FORMULA(conjugate, 1, 0, COMPLEXES, 0)
+FORMULA(from_parts, 2, 0, COMPLEXES, TAKES_PARTS)
+FORMULA(polar, 2, 0, COMPLEXES, COSTLY | TAKES_PARTS)
+FORMULA(sign, 1, 0, NUMBERS, EXACT)
+FORMULA(reciprocal, 1, 0, INEXACT, 0)
 FORMULA(square_root, 1, 0, FLOATS, 0)
 FORMULA(reciprocal_root, 1, 0, FLOATS, 0)
 FORMULA(round_up, 1, 0, FLOATS, EXACT)
@@ -42,7 +46,7 @@ FORMULA(minimum, 1, 1, REALS, EXACT | ROUNDS_SCALARS)
 FORMULA(clamp, 1, 2, REALS, EXACT | ROUNDS_SCALARS)
 FORMULA(clamp, 3, 0, REALS, EXACT)
 FORMULA(nan_to_num, 1, 3, FLOATS, 0)
-FORMULA(exponential, 1, 0, FLOATS, COSTLY | BRIEF)
+FORMULA(exponential, 1, 0, INEXACT, COSTLY | BRIEF)
 FORMULA(exponential2, 1, 0, FLOATS, COSTLY | BRIEF)
 FORMULA(exponential_minus_one, 1, 0, FLOATS, COSTLY | BRIEF)
 FORMULA(logarithm, 1, 0, FLOATS, COSTLY)
@@ -97,25 +101,6 @@ FW_INLINE real lerp(real self, real end, real weight) {
 }
 #endif
 
-#ifdef FW_REAL_i64
-// Each lane holds a complex64, with its real part in the low half.
-typedef float parts __attribute__((vector_size(sizeof(real))));
-
-FW_INLINE real_bits swap_parts(real_bits x) { return x << 32 | x >> 32; }
-
-FW_INLINE real complex_lerp(real self, real end, real weight) {
-    const lane_bits low = UINT32_MAX, sign = UINT32_C(1) << 31, one = 0x3F800000;
-    const parts squares = (parts)weight * (parts)weight, step = (parts)end - (parts)self;
-    const real near = (real)(squares + (parts)swap_parts((real_bits)squares) < 0.25F);
-    const real_bits factor = (real_bits)((parts)weight - (parts)((real_bits)~near & one));
-    const parts by_real = (parts)((factor & low) | factor << 32) * step,
-                by_imaginary = (parts)((factor >> 32 | (factor & ~low)) ^ sign) *
-                               (parts)swap_parts((real_bits)step);
-    return (real)(by_real + by_imaginary + (parts)((self & near) | (end & ~near)));
-}
-#endif
-
-#ifndef REAL_IS_COMPLEX
 FW_INLINE mask is_negative(real x) { return x < splat(0); }
 
 FW_INLINE real add(real self, real other, real alpha) { return multiply_add(alpha, other, self); }
@@ -132,7 +117,6 @@ FW_INLINE real clamp(real self, real min, real max) { return minimum(maximum(sel
 FW_INLINE mask is_above_floor(real rest, real other) {
     return (rest != 0) & (is_negative(rest) ^ is_negative(other));
 }
-#endif
 
 #ifdef REAL_IS_INTEGER
 FW_INLINE real magnitude(real self) { return choose(is_negative(self), negative(self), self); }
@@ -183,6 +167,17 @@ FW_INLINE real truncated_remainder(real self, real other) {
     return (real)(self - divide_truncated(self, other) * other);
 }
 
+// Euclid's algorithm. A lane that is done has a divisor of 0.
+FW_INLINE real common_divisor(real self, real other) {
+    for (self = magnitude(self), other = magnitude(other); any(other != 0);) {
+        const mask done = other == 0;
+        const real rest = choose(done, other, truncated_remainder(self, other));
+        self = choose(done, self, other);
+        other = rest;
+    }
+    return self;
+}
+
 FW_INLINE real divide_floored(real self, real other) {
     const real quotient = divide_truncated(self, other);
     return choose(is_above_floor((real)(self - quotient * other), other), (real)(quotient - 1),
@@ -205,6 +200,10 @@ FW_INLINE real power(real self, real exponent) {
 #include "simd/maths/erf.h"
 #include "simd/maths/pow.h"
 #include "simd/maths/trig.h"
+
+FW_INLINE real phase(real self) {
+    return choose(is_nan(self), self, choose(self < 0, splat((lane)M_PI), splat(0)));
+}
 
 FW_INLINE real reciprocal(real self) { return 1 / self; }
 FW_INLINE real reciprocal_root(real self) { return 1 / square_root(self); }
@@ -264,10 +263,8 @@ FW_INLINE real logit_backward(real grad_output, real self, real eps, real outsid
 }
 #endif
 
-#ifndef REAL_IS_COMPLEX
 FW_INLINE real floored_remainder(real self, real other) {
     const real rest = truncated_remainder(self, other);
     return choose(is_above_floor(rest, other), (real)(rest + other), rest);
 }
-#endif
 #endif

@@ -1,7 +1,7 @@
 // The numbers and traits of the pointwise formulas.
 #pragma once
 
-#include "base/util.h"
+#include "base/dtype.h"
 
 // A formula's number, from its name and the counts of its arguments.
 #define FW_FORMULA(formula, tensors, scalars) FW_FORMULA_##formula##_##tensors##_##scalars
@@ -39,10 +39,26 @@ enum {
     EXACT = 1 << 7,          // Its result needs no rounding to the dtype.
     BRIEF = 1 << 8, // Though costly, AVX-512 computes halves quicker than it looks them up.
     ROUNDS_SCALARS = 1 << 9, // To the dtype, and not just to the compute dtype.
+    // On complex numbers, its result is real, or its inputs are.
+    GIVES_PART = 1 << 10,
+    TAKES_PARTS = 1 << 11,
 };
 
 FW_INLINE bool fw_reads_bools(unsigned traits, int input) {
     return input < 2 && traits & BOOL_FIRST << input;
+}
+
+// The dtypes of a formula's input and result, when it computes in `dtype`.
+static inline fw_dtype fw_input_dtype(unsigned traits, int input, fw_dtype dtype) {
+    if (fw_reads_bools(traits, input))
+        return FW_BOOL;
+    return traits & TAKES_PARTS ? fw_part_dtype(dtype) : dtype;
+}
+
+static inline fw_dtype fw_output_dtype(unsigned traits, fw_dtype dtype) {
+    if (traits & GIVES_BOOL)
+        return FW_BOOL;
+    return traits & GIVES_PART ? fw_part_dtype(dtype) : dtype;
 }
 
 enum { FW_MAX_SCALARS = 3 };

@@ -1,8 +1,8 @@
 // Formulas that compare, choose, or work on bits.
 #ifdef FORMULA // For table.h.
 FORMULA(add_bools, 2, 1, BYTES, GIVES_BOOL)
-FORMULA(equal, 2, 0, REALS, GIVES_BOOL)
-FORMULA(unequal, 2, 0, REALS, GIVES_BOOL)
+FORMULA(equal, 2, 0, NUMBERS, GIVES_BOOL)
+FORMULA(unequal, 2, 0, NUMBERS, GIVES_BOOL)
 FORMULA(less, 2, 0, REALS, GIVES_BOOL)
 FORMULA(at_most, 2, 0, REALS, GIVES_BOOL)
 FORMULA(greater, 2, 0, REALS, GIVES_BOOL)
@@ -21,6 +21,7 @@ FORMULA(bitwise_or, 2, 0, INTEGERS, 0)
 FORMULA(bitwise_xor, 2, 0, INTEGERS, 0)
 FORMULA(shift_left, 2, 0, INTEGERS, 0)
 FORMULA(shift_right, 2, 0, INTEGERS, 0)
+FORMULA(is_false, 1, 0, BYTES, FINDS_FAULT)
 FORMULA(where, 3, 0, BITS, BOOL_FIRST)
 FORMULA(masked_fill, 2, 1, BITS, BOOL_SECOND)
 FORMULA(is_nonzero, 1, 0, REALS, GIVES_BOOL)
@@ -36,7 +37,6 @@ FW_INLINE real masked_fill(real self, real masked, real value) {
     return where(masked, value, self);
 }
 
-#ifndef REAL_IS_COMPLEX
 FW_INLINE real equal(real self, real other) { return truth(self == other); }
 FW_INLINE real unequal(real self, real other) { return truth(self != other); }
 FW_INLINE real less(real self, real other) { return truth(self < other); }
@@ -51,7 +51,6 @@ FW_INLINE real logical_or(real self, real other) { return truth((self != 0) | (o
 FW_INLINE real logical_xor(real self, real other) { return truth((self != 0) ^ (other != 0)); }
 
 FW_INLINE real test_nan(real self) { return truth(is_nan(self)); }
-#endif
 
 #ifdef REAL_IS_FLOAT
 FW_INLINE real test_sign(real self) { return truth(has_sign(self)); }
@@ -68,6 +67,7 @@ FW_INLINE real add_bools(real self, real other, real alpha) {
     return logical_or(self, other * alpha);
 }
 
+FW_INLINE real is_false(real self) { return logical_not(self); }
 FW_INLINE real bitwise_not(real self) { return (real)~self; }
 FW_INLINE real bitwise_and(real self, real other) { return self & other; }
 FW_INLINE real bitwise_or(real self, real other) { return self | other; }
