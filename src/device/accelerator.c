@@ -137,6 +137,17 @@ fw_status fw_accelerator_create(const fw_backend *backend, fw_accelerator **acce
     return status;
 }
 
+// A back end need not link with fatwood to call the helpers of its headers. Python loads this
+// library privately, so they must be made visible first.
+static void share_own_symbols(void) {
+    Dl_info own;
+    void *self = dladdr(&generation, &own)
+                     ? dlopen(own.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL)
+                     : NULL;
+    if (self)
+        dlclose(self);
+}
+
 fw_status fw_accelerator_open(const char *path, fw_accelerator **accelerator) {
     if (!path || !accelerator)
         return fw_set_error(FW_ERROR_POINTER, "`%s` is null", path ? "accelerator" : "path");
@@ -145,6 +156,7 @@ fw_status fw_accelerator_open(const char *path, fw_accelerator **accelerator) {
     char *whole_path = realpath(path, NULL);
     if (!whole_path)
         return fw_set_error(FW_ERROR_NOT_FOUND, "cannot load the back end %s: no such file", path);
+    share_own_symbols();
     void *library = dlopen(whole_path, RTLD_NOW | RTLD_LOCAL);
     free(whole_path);
     if (!library)

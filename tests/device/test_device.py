@@ -83,6 +83,7 @@ def test_deterministic_mode_fills_new_memory():
     torch.use_deterministic_algorithms(True)
     try:
         assert torch.empty(3, device=DEVICE).isnan().all()
+        assert torch.ones(2, device=DEVICE).resize_(4).isnan().tolist() == [False] * 2 + [True] * 2
     finally:
         torch.use_deterministic_algorithms(False)
 
@@ -366,6 +367,8 @@ def test_the_usual_calls_of_an_accelerator():
     assert torch.fatwood.memory_allocated() == before < torch.fatwood.max_memory_allocated()
     [pinned] = torch.utils.data.DataLoader([torch.ones(2)], pin_memory=True)
     assert pinned.is_pinned()
+    assert torch.from_numpy(pinned.numpy()[:, 1:]).is_pinned()
+    assert not torch.ones(2).is_pinned()
 
 
 def test_streams_and_events():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -117,7 +118,7 @@ def test_the_host_faults_on_the_example_s_memory(library):
 
 @pytest.mark.example_only
 def test_check_backend_passes_the_example(library):
-    run = python("-m", "fatwood", "check-backend", library, "--samples", 20)
+    run = python("-m", "fatwood", "check-backend", library, "--samples", 20, "--missing")
     assert run.returncode == 0, run.stdout + run.stderr
     assert "example: 16 pass, 0 fail" in run.stdout
     assert "softmax" in run.stdout.partition("Missing")[2]
@@ -140,3 +141,23 @@ def test_check_backend_finds_a_wrong_formula_and_ignored_strides(tmp_path):
             "upsample_nearest1d.out",
         )
     }
+
+
+@pytest.mark.example_only
+def test_check_backend_names_a_crash_a_hang_and_a_short_counter(tmp_path):
+    """The last fault also calls one of the library's helpers, without linking with it."""
+    changes = [
+        ("{ return x[0] + x[3] * x[1] / x[2]; }", "{ (void)x; abort(); }"),
+        ("{ return x[0] * (1 - x[1]) * x[1]; }", "{ for (volatile int i = !!x; i;) {} return 0; }"),
+        ("static void run_pointwise(const job *work) {",
+         "static void run_pointwise(const job *work) { "
+         "if (fw_element_count(work->tensors) > 65535) return;"),
+    ]  # fmt: skip
+    spoilt = build_example(tmp_path, changes=changes)
+    run = python("-m", "fatwood", "check-backend", spoilt, "--samples=11", "--timeout=5", "--json")
+    assert run.returncode == 1, run.stderr
+    rows = {row["name"][6:]: row["first_failure"] for row in json.loads(run.stdout)["checked"]}
+    assert re.match(r"seed \d+ on fatwood.*strides.*\nIt crashed: Aborted", rows["addcdiv.out"])
+    assert "did not finish in 5 s" in rows["sigmoid_backward"]
+    assert rows["lerp.Scalar"].startswith("seed 10 ")
+    assert rows["upsample_nearest2d"] is None

@@ -95,7 +95,16 @@ def _check_backend(options: Options) -> NoReturn:
 
     # Calls that the back end declines are counted, and are no error.
     os.environ.pop("FATWOOD_FALLBACK", None)
-    sys.exit(not check_backend(options.path, options.samples, options.seed, options.json))
+    seeds = range(options.seed, options.seed + options.samples)
+    sys.exit(
+        not check_backend(
+            options.path,
+            seeds,
+            options.timeout,
+            lists_missing=options.missing,
+            as_json=options.json,
+        )
+    )
 
 
 def _info(_: Options) -> None:
@@ -234,6 +243,10 @@ def _make_parser() -> argparse.ArgumentParser:
         "--samples", type=_positive(int), default=100, help="calls per overload (default 100)"
     )
     check.add_argument("--seed", type=int, default=0, help="that of the first call (default 0)")
+    check.add_argument(
+        "--timeout", type=_positive(float), default=60, help="seconds for one call (default 60)"
+    )
+    check.add_argument("--missing", action="store_true", help="list the operators that it lacks")
 
     add("info", _info, "show versions, tiers and the binding", json=False)
     add("build", _build, "compile the binding ahead of time", json=False)

@@ -1,28 +1,19 @@
-"""`fatwood check-backend`: a back end's kernels against the CPU's, on random calls."""
+"""`fatwood check-backend`. The calls are made in a child, since a kernel may crash or hang."""
 
-import faulthandler
 import json
-import warnings
+import multiprocessing
+import signal
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import asdict, dataclass
-from functools import partial
+from multiprocessing.connection import Connection
 from pathlib import Path
 from textwrap import fill
 
-import torch
 from tabulate import tabulate
-from torch import Tensor
-from torch.utils._pytree import tree_map_only
 from tqdm import tqdm
 
-from fatwood import enable, operators, register_device, reset_stats, stats
-from fatwood._binding import back_end_name, binding
-from fatwood._samples import make_arguments, operator_of, resolve, run_in_float64, tensors_in
-from fatwood._samples.accuracy import assert_accurate
-
-# Bytes on each side of an argument's storage, in which a stray write shows.
-_MARGIN, _FILLER = 256, 0xA5
-# It has no factor in common with the number of dtypes, so each gets large samples.
-_LARGE_EVERY = 11
+COPIES = "copies"
 
 
 @dataclass
@@ -42,122 +33,112 @@ class Row:
         return "FAIL" if self.failed else "pass" if self.passed else "declined"
 
 
-def _bytes_of(x: Tensor) -> Tensor:
-    return x.new_empty(0, dtype=torch.uint8).set_(x.untyped_storage())
+@dataclass
+class Attempt:
+    row: Row  # So far.
+    call: str
 
 
-def _place(device: torch.device, x: Tensor) -> Tensor:
-    """Return the same view of a copy of the storage, between margins."""
-    margin = torch.full((_MARGIN,), _FILLER, dtype=torch.uint8)
-    storage = torch.cat([margin, _bytes_of(x), margin]).to(device).untyped_storage()
-    offset = int(x.storage_offset()) + _MARGIN // x.element_size()
-    return torch.empty(0, dtype=x.dtype, device=device).set_(storage, offset, x.shape, x.stride())
+@dataclass
+class BackEnd:
+    name: str
+    present: list[str]
+    missing: list[str]
+    gaps: list[str]  # The same, with an operator's name for all of its overloads.
 
 
-def _fetch(x: Tensor) -> Tensor:
-    storage = _bytes_of(x).cpu().untyped_storage()
-    return torch.empty(0, dtype=x.dtype).set_(storage, x.storage_offset(), x.shape, x.stride())
-
-
-def _outside(x: Tensor) -> Tensor:
-    """Return the bytes of a tensor's storage, with its own elements zeroed."""
-    copy = _bytes_of(x).clone()
-    copy.view(x.dtype).as_strided(x.shape, x.stride(), x.storage_offset()).fill_(0)
-    return copy
-
-
-def _describe(arguments: object) -> str:
-    def show(x: Tensor) -> str:
-        return f"{str(x.dtype).removeprefix('torch.')}{list(x.shape)} strides {list(x.stride())}"
-
-    return str(tree_map_only(Tensor, show, arguments)).replace("'", "")
-
-
-def _check_call(row: Row, device: torch.device, seed: int) -> None:
-    arguments = make_arguments(row.name, seed, large=(seed + 1) % _LARGE_EVERY == 0)
-    if not arguments:
-        return
-    host, there = (
-        tree_map_only(Tensor, partial(_place, place), arguments)
-        for place in (torch.device("cpu"), device)
-    )
-    overload = resolve(row.name)
+def _serve(parent: Connection, path: Path, seeds: range, done: set[str]) -> None:
     try:
-        wanted = tensors_in((overload(*host[0], **host[1]), host))
-    except (RuntimeError, ValueError, IndexError, TypeError):
-        return
-    given, exact = tensors_in(arguments), run_in_float64(row.name, arguments)
-    reset_stats()
+        from fatwood._commands.backend_calls import check_kernels
+
+        check_kernels(path, seeds, done, parent.send)
+    except (RuntimeError, ImportError, OSError) as error:
+        parent.send(error)
+    else:
+        parent.send(None)
+
+
+def _listen(
+    path: Path, seeds: range, done: set[str], timeout: float
+) -> Generator[BackEnd | Row, None, None]:
+    """Yield what one child finds. If it dies or hangs in a call, that call's row is the last."""
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe(duplex=False)
+    child = context.Process(target=_serve, args=(theirs, path, seeds, done))
+    child.start()
+    theirs.close()
+    last: Attempt | None = None
+    fault = f"It did not finish in {timeout:g} s."
     try:
-        results = overload(*there[0], **there[1])
-        ran = back_end_name() in stats().get(row.name, {})
-        got = [_fetch(x) for x in tensors_in((results, there))]
-        for result in zip(got, wanted, exact, strict=True):
-            assert_accurate(operator_of(row.name), given, *result)
-        for x, y, before in zip(got[-len(given) :], wanted[-len(given) :], given, strict=True):
-            if x.shape == before.shape and not torch.equal(_outside(x), _outside(y)):
-                raise AssertionError("It wrote outside a tensor's elements.")
-    except (AssertionError, RuntimeError) as error:
-        row.fail(f"seed {seed} on {device}: {_describe(arguments)}\n{error}")
-        return
-    # No kernel is called for an empty result.
-    if any(x.numel() for x in tensors_in(there[0][0] if results is None else results)):
-        row.passed += ran
-        row.declined += not ran
+        # The first message may wait for the binding to be compiled.
+        while ours.poll(timeout if last else None):
+            match ours.recv():
+                case None:
+                    return
+                case Exception() as error:
+                    raise error
+                case Attempt() as attempt:
+                    last = attempt
+                case found:
+                    last = None
+                    yield found
+    except EOFError:
+        child.join()
+        code = child.exitcode or 0
+        fault = f"It crashed: {signal.strsignal(-code) if code < 0 else f'exit status {code}'}."
+    finally:
+        child.kill()
+        child.join()
+    if not last:
+        raise RuntimeError(f"the back end failed outside any call. {fault}")
+    last.row.first_failure = None
+    last.row.fail(f"{last.call}\n{fault}")
+    yield last.row
 
 
-def _check_copies(devices: list[torch.device]) -> Row:
-    row = Row("copies")
-    for device in devices:
-        for size in (1, 63, 4097, 3 << 20):
-            data = torch.randint(256, (size + 1,), dtype=torch.uint8)
-            try:
-                if not torch.equal(data.to(device)[1:].clone().cpu(), data[1:]):
-                    raise RuntimeError("They came back changed.")
-                row.passed += 1
-            except RuntimeError as error:
-                row.fail(f"{size} bytes to, within and from {device}\n{error}")
-    return row
+def _check(path: Path, seeds: range, timeout: float) -> tuple[BackEnd, list[Row]]:
+    rows: list[Row] = []
+    with tqdm(leave=False, disable=None) as progress:
+        while True:
+            with closing(_listen(path, seeds, {row.name for row in rows}, timeout)) as findings:
+                for found in findings:
+                    if isinstance(found, BackEnd):
+                        back_end, progress.total = found, 1 + len(found.present)
+                        continue
+                    rows.append(found)
+                    progress.update()
+                    # Without copies no result can be read.
+                    if rows[0].failed:
+                        return back_end, rows
+            if len(rows) > len(back_end.present):
+                return back_end, rows
 
 
-def _print_report(rows: list[Row], missing: list[str]) -> None:
+def _print_report(back_end: BackEnd, rows: list[Row], lists_missing: bool) -> None:
     table = [(row.name, row.verdict, row.passed, row.failed, row.declined) for row in rows]
     print(tabulate(table, ["", "verdict", "passed", "failed", "declined"]))
     for row in rows:
         if row.failed:
             print(f"\n{row.name} fails with {row.first_failure}")
-    have = {operator_of(row.name) for row in rows}
-    names = {name if operator_of(name) in have else operator_of(name) for name in missing}
-    print(
-        "\n" + fill(f"Missing, and so left to the CPU: {', '.join(sorted(names)) or 'none'}", 100)
-    )
+    if lists_missing:
+        gaps = ", ".join(back_end.gaps) or "none"
+        print("\n" + fill(f"Missing, and so left to the CPU: {gaps}", 100))
     failed = sum(row.failed > 0 for row in rows)
     passed = sum(row.verdict == "pass" for row in rows)
-    print(
-        f"\n{back_end_name()}: {passed} pass, {failed} fail, {len(missing)} overloads are missing"
-    )
+    missing = len(back_end.missing)
+    print(f"\n{back_end.name}: {passed} pass, {failed} fail, {missing} overloads are missing")
 
 
-def check_backend(path: Path, samples: int, first_seed: int, as_json: bool) -> bool:
-    """Print what passes, fails and is missing. Return whether nothing fails."""
-    faulthandler.enable()
-    warnings.simplefilter("ignore")
-    register_device(path)
-    enable()
-    devices = [torch.device("fatwood", i) for i in range(torch.accelerator.device_count())]
-    present = [name for name in operators() if binding().fatwood_back_end_has(name.encode())]
-    rows = [_check_copies(devices)]
-    # Without copies no result can be read.
-    progress = tqdm([] if rows[0].failed else present, leave=False, disable=None)
-    for name in progress:
-        progress.set_description(name)
-        rows.append(Row(name))
-        for seed in range(first_seed, first_seed + samples):
-            _check_call(rows[-1], devices[seed % len(devices)], seed)
-    missing = [name for name in operators() if name not in present]
+def check_backend(
+    path: Path, seeds: range, timeout: float, *, lists_missing: bool, as_json: bool
+) -> bool:
+    """Print what passes and what fails. Return whether nothing fails."""
+    back_end, rows = _check(path, seeds, timeout)
     if as_json:
         checked = [asdict(row) | {"verdict": row.verdict} for row in rows]
-        print(json.dumps({"backend": back_end_name(), "checked": checked, "missing": missing}))
+        print(
+            json.dumps({"backend": back_end.name, "checked": checked, "missing": back_end.missing})
+        )
     else:
-        _print_report(rows, missing)
+        _print_report(back_end, rows, lists_missing)
     return not any(row.failed for row in rows)

@@ -20,7 +20,7 @@ from fatwood._samples import (
     spatial,
 )
 from fatwood._samples.accuracy import widen
-from fatwood._samples.sampler import FLOATS, INTEGERS, Sampler
+from fatwood._samples.sampler import FLOATS, INTEGERS, LARGE_ELEMENTS, Sampler
 
 Arguments = tuple[list[Any], dict[str, Any]]
 
@@ -89,14 +89,19 @@ def _make_inputs(sampler: Sampler, schema: Any) -> Arguments:
     return [value for a, value in values.items() if not a.kwarg_only], keywords
 
 
-def make_arguments(name: str, seed: int, *, large: bool = False) -> Arguments | None:
+def make_arguments(
+    name: str, seed: int, *, large: bool = False, elements: int = LARGE_ELEMENTS
+) -> Arguments | None:
     """Return a call's arguments, or None if an out form has no result to model its `out` on.
 
-    Some calls are invalid on purpose. Successive `large` ones take the dtypes in turn.
+    Some calls are invalid on purpose. Successive `large` ones take the dtypes in turn, and most
+    have tensors of about `elements`.
     """
     overload = resolve(name)
     schema = overload._schema
-    sampler = Sampler(Random(f"{overload} {seed}"), operator_of(name), schema.overload_name, large)
+    sampler = Sampler(
+        Random(f"{overload} {seed}"), operator_of(name), schema.overload_name, large, elements
+    )
     if large:
         dtypes = INTEGERS if re.search("bitwise|gcd", name) else FLOATS
         sampler.dtype = dtypes[seed % len(dtypes)]

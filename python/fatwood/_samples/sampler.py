@@ -28,7 +28,10 @@ class Sampler:
     A `large` sample has long axes and long lists, and no odd dtype or special value.
     """
 
-    def __init__(self, random: Random, operator: str, overload: str, large: bool) -> None:
+    def __init__(
+        self, random: Random, operator: str, overload: str, large: bool, elements: int
+    ) -> None:
+        self.large_elements = elements
         self.random, self.operator, self.overload, self.large = random, operator, overload, large
         floats_only = re.search(
             f"norm|loss|backward|softmax|fused|amp|entropy|upsample|grid_|avg_pool|adaptive|col|{PRODUCTS}",
@@ -54,7 +57,7 @@ class Sampler:
             return self.small_shape(least, most, empty)
         rank = min(max(self.random.randint(2, 3), least), most)
         first = self.random.choice([5, 37, 131, 1100])
-        rest = math.ceil((LARGE_ELEMENTS / first) ** (1 / (rank - 1)))
+        rest = math.ceil((self.large_elements / first) ** (1 / (rank - 1)))
         return self.random.sample([first] + [rest] * (rank - 1), rank)
 
     def small_shape(self, least: int = 0, most: int = 4, empty: float = 0.02) -> list[int]:

@@ -10,7 +10,7 @@
 #include <sys/sysinfo.h>
 
 #include <cstring>
-#include <unordered_map>
+#include <map>
 
 #include "runtime.h"
 
@@ -172,7 +172,8 @@ class PinnedAllocator final : public c10::Allocator {
         c10::DataPtr host = c10::GetCPUAllocator()->allocate(std::max<size_t>(bytes, 1));
         void *data = host.get();
         const std::lock_guard lock(mutex);
-        blocks.emplace(data, std::move(host));
+        blocks.emplace(static_cast<const char *>(data),
+                       Block{std::move(host), std::max<size_t>(bytes, 1)});
         return {data, data, release, c10::Device(c10::DeviceType::CPU)};
     }
 
@@ -182,7 +183,9 @@ class PinnedAllocator final : public c10::Allocator {
 
     bool owns(const void *data) {
         const std::lock_guard lock(mutex);
-        return blocks.contains(data);
+        const char *address = static_cast<const char *>(data);
+        const auto below = blocks.lower_bound(address);
+        return below != blocks.end() && std::less()(address, below->first + below->second.bytes);
     }
 
   private:
@@ -194,11 +197,16 @@ class PinnedAllocator final : public c10::Allocator {
 
     static void release(void *data) {
         const std::lock_guard lock(get().mutex);
-        get().blocks.erase(data);
+        get().blocks.erase(static_cast<const char *>(data));
     }
 
+    struct Block {
+        c10::DataPtr host;
+        size_t bytes;
+    };
+
     std::mutex mutex;
-    std::unordered_map<const void *, c10::DataPtr> blocks;
+    std::map<const char *, Block, std::greater<>> blocks;
 };
 
 } // namespace fatwood

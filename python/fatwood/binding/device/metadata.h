@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/Context.h>
+#include <ATen/native/ResizeCommon.h>
 #include <ATen/native/TensorFactories.h>
 #include <ATen/native/transformers/attention.h>
 #include <ATen/ops/_fused_sdp_choice.h>
@@ -20,9 +21,13 @@ inline c10::Device device_to_make_on(std::optional<c10::Layout> layout,
     return resolve(device.value_or(device_type));
 }
 
-inline at::Tensor filled_if_deterministic(at::Tensor tensor) {
+inline bool fills_new_memory() {
     const at::Context &context = at::globalContext();
-    if (context.deterministicAlgorithms() && context.deterministicFillUninitializedMemory())
+    return context.deterministicAlgorithms() && context.deterministicFillUninitializedMemory();
+}
+
+inline at::Tensor filled_if_deterministic(at::Tensor tensor) {
+    if (fills_new_memory())
         at::native::fill_empty_deterministic_(tensor);
     return tensor;
 }
@@ -60,9 +65,12 @@ inline void resize(const c10::OperatorHandle &op, c10::Stack *stack) {
     const std::span values = std::span(*stack).last(3);
     const at::Tensor &self = values[0].toTensor();
     const at::DimVector sizes = values[1].toDimVector();
+    const auto old_bytes = static_cast<int64_t>(self.storage().nbytes());
     if (self.sizes() != sizes && std::ranges::all_of(sizes, [](int64_t size) { return size > 0; }))
         grow_storage(self.storage(), at::detail::computeStorageNbytesContiguous(
                                          sizes, self.itemsize(), self.storage_offset()));
+    if (fills_new_memory())
+        at::native::fill_resize_deterministic_(self, old_bytes);
     run_as_it_is(op, stack);
 }
 
