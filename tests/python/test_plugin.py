@@ -30,8 +30,9 @@ def test_operators_are_all_the_cpu_overloads_of_their_names():
         # TorchScript has overloads on plain numbers, which the dispatcher does not know.
         known = filter(torch._C._dispatch_has_kernel, overloads)
         on_cpu = {o for o in known if torch._C._dispatch_has_kernel_for_dispatch_key(o, "CPU")}
-        # That one only reads its lengths, and calls the other.
-        assert on_cpu - {"aten::_ctc_loss.Tensor"} <= set(fatwood.operators())
+        # These only read their lengths, and call the other overload.
+        on_cpu -= {"aten::_ctc_loss.Tensor", "aten::_ctc_loss_backward.Tensor"}
+        assert on_cpu <= set(fatwood.operators())
 
 
 def test_enable_and_disable_are_idempotent_and_silent(capfd):

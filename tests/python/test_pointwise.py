@@ -192,5 +192,7 @@ def test_what_fatwood_lacks_goes_to_pytorch_and_is_counted(make):
 
 def test_a_case_where_pytorch_is_faster_goes_to_it_unless_a_tier_is_forced():
     x = torch.randn(1000, dtype=torch.float64)
-    compare(lambda: torch.erf(x))
+    with fatwood.enable(only="erf"):
+        fatwood.reset_stats()
+        torch.erf(x)
     assert tiers_used() == {FORCED_TIER or "torch"}
