@@ -218,6 +218,8 @@ def counts(s: Sampler) -> Given:
     dtype = index_dtype(s) if "repeat" in s.operator else s.random.choice(INTEGERS)
     numbers = s.tensor([length], dtype, (0, s.random.choice([1, 3, 40])))
     low = s.random.choice([0, -2])
+    if s.operator == "histc":
+        s.use_full_floats()
     return {
         "self": numbers if s.operator == "bincount" else s.tensor(s.shape),
         "weights": s.maybe(s.tensor([length])),

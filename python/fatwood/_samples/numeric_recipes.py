@@ -25,12 +25,12 @@ def sequence(s: Sampler) -> Given:
 
 
 def parts(s: Sampler) -> Given:
-    s.dtype = s.random.choice(FLOATS[2:])
+    s.use_full_floats()
     return {}
 
 
 def conjugate(s: Sampler) -> Given:
-    parts(s)
+    s.use_full_floats()
     return {"self": torch.complex(s.tensor(s.shape), s.tensor(s.shape))}
 
 
@@ -41,7 +41,7 @@ def add_relu(s: Sampler) -> Given:
 
 
 def distances(s: Sampler) -> Given:
-    s.dtype = s.random.choice(FLOATS[2:])
+    s.use_full_floats()
     first, second = (s.random.randint(1, 150 if s.large else 20) for _ in range(2))
     batch, width = s.small_shape(0, 1)[: not s.large], s.random.choice([1, 3, 16, 37])
     x1, x2 = (s.tensor([*batch, n, width], between=(-2, 2), tidy=True) for n in (first, second))
@@ -60,7 +60,7 @@ def distances(s: Sampler) -> Given:
 
 def ctc(s: Sampler) -> Given:
     """Stock leaves the forward's second result unset beyond each sample's lengths."""
-    s.dtype = s.random.choice(FLOATS[2:])
+    s.use_full_floats()
     frames, batch, classes = (s.random.randint(2, n * (3 if s.large else 1)) for n in (30, 4, 9))
     longest, blank = s.random.randint(1, frames // 2), s.random.choice([0, classes - 1])
     ragged = "backward" in s.operator
@@ -82,6 +82,7 @@ def ctc(s: Sampler) -> Given:
 
 
 def margins(s: Sampler) -> Given:
+    s.use_full_floats()
     shape = [min(n, 70) for n in s.any_shape(1, 2, empty=0)]
     return {
         "self": s.tensor(shape, between=(-2, 2)),
@@ -133,7 +134,7 @@ def old_norm(s: Sampler) -> Given:
 
 
 def fake_quantization(s: Sampler) -> Given:
-    shape = s.any_shape(1)
+    shape, s.dtype = s.any_shape(1), torch.float32 if s.large else s.dtype
     axis = s.random.randrange(len(shape))
     count = shape[axis] if "channel" in s.operator else 1
     return {

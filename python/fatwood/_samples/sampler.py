@@ -52,6 +52,9 @@ class Sampler:
     def chance(self, probability: float) -> bool:
         return self.random.random() < probability
 
+    def use_full_floats(self) -> None:
+        self.dtype = self.random.choice([torch.float32, torch.float64])
+
     def any_shape(self, least: int = 0, most: int = 4, empty: float = 0.02) -> list[int]:
         if not self.large:
             return self.small_shape(least, most, empty)
