@@ -11,7 +11,8 @@ HEADING = """# Operators
 
 - **Forms** are ATen's overload names, as `fw_call` and `enable(only=...)` take them, without the
   operator's own name. `_.Tensor` under `add` is `add_.Tensor`, and `·` is the plain name.
-- **Dtypes** are those that the main input may have, in at least one form.
+- **Dtypes** are those that the main input may have, in at least one form. For `complex`,
+  `polar` and operators with no input, they are the result's.
 
 [differences.md](differences.md#calls-that-go-to-pytorch) lists the calls that `enable()` leaves to
 PyTorch, and [fused-operators.md](fused-operators.md) the operators that ATen lacks.

@@ -125,7 +125,8 @@ static fw_status find_plan(fw_graph_cache *cache, const int64_t *symbols, size_t
     entry->users = 1;
     const fw_status status = make_plan(cache, symbols, options, &entry->plan);
     if (status != FW_OK) {
-        fw_end_lease(&entry->lease);
+        fw_graph_plan_destroy(entry->plan);
+        free(entry);
         return status;
     }
     if (bytes)

@@ -104,12 +104,14 @@ static void all_tiers_agree(void **state) {
             continue;
         seed_random(index);
         tried++;
+        // These are listed by their two results, and take the parts.
+        const bool joins = strstr(name, "complex") || strstr(name, "polar");
+        const unsigned dtypes = joins ? FW_FULL_FLOATS : fw_operator_dtypes(index);
         int dtypes_run = 0;
         for (fw_dtype dtype = FW_BOOL; dtype < FW_DTYPE_COUNT; dtype++)
-            if (fw_operator_dtypes(index) >> dtype & 1)
+            if (dtypes >> dtype & 1)
                 dtypes_run += try_overload(name, dtype);
-        // A complex number's parts have only two.
-        if (dtypes_run < (strstr(name, "complex") || strstr(name, "polar") ? 2 : 4))
+        if (dtypes_run < (joins ? 2 : 4))
             fail_msg("%s ran on only %d dtypes", name, dtypes_run);
     }
     assert_true(tried > 140);

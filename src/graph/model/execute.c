@@ -36,7 +36,8 @@ typedef struct {
 } run;
 
 static fw_status no_memory(size_t bytes) {
-    return fw_set_error(FW_ERROR_MEMORY, "no memory for %zu bytes", bytes);
+    fw_set_error(FW_ERROR_MEMORY, "no memory for %zu bytes", bytes);
+    return FW_ERROR_MEMORY;
 }
 
 static fw_status start_buffers(buffers *self, int count) {

@@ -133,7 +133,7 @@ static fw_graph_tensor read_tensor(parser *self, bool optional) {
             more[i] = self->tensors[i];
         self->tensors = more;
     }
-    if (is_well(self))
+    if (self->tensors && is_well(self))
         self->tensors[self->tensor_count++] = own;
     return own;
 }

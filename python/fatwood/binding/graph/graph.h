@@ -62,7 +62,7 @@ class Graph {
     // Null if the core cannot run the graph at these sizes.
     std::shared_ptr<const GraphPlan> plan_for(at::IntArrayRef symbols) {
         fw_graph_options options = {options_for(false, false), fw_lent_generator(&lender),
-                                    watching == Watch::profile, false};
+                                    watching == Watch::profile, false, false};
         options.calls.runner = &runner;
         options.calls.int4_block = int4_block();
         fw_lease *lease = nullptr;
