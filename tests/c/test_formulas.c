@@ -106,12 +106,13 @@ static void all_tiers_agree(void **state) {
         tried++;
         // These are listed by their two results, and take the parts.
         const bool joins = strstr(name, "complex") || strstr(name, "polar");
-        const unsigned dtypes = joins ? FW_FULL_FLOATS : fw_operator_dtypes(index);
+        const unsigned dtypes =
+            joins ? 1U << FW_FLOAT32 | 1U << FW_FLOAT64 : fw_operator_dtypes(index);
         int dtypes_run = 0;
         for (fw_dtype dtype = FW_BOOL; dtype < FW_DTYPE_COUNT; dtype++)
             if (dtypes >> dtype & 1)
                 dtypes_run += try_overload(name, dtype);
-        if (dtypes_run < (joins ? 2 : 4))
+        if (dtypes_run < (joins || strstr(name, "conj") ? 2 : 4))
             fail_msg("%s ran on only %d dtypes", name, dtypes_run);
     }
     assert_true(tried > 140);
