@@ -25,7 +25,7 @@ binding=$!
 find src tests backends -name '*.c' | xargs -P "$jobs" -n 1 "${tidy[@]}" -p build/tidy
 
 c_flags=(-std=c11 -D_GNU_SOURCE -Iinclude -Isrc)
-"${tidy[@]}" examples/*.c -- "${c_flags[@]}"
+"${tidy[@]}" examples/*.c -- "${c_flags[@]}" -Ibuild/clang/generated
 if [ "$(uname -m)" = x86_64 ]; then
     variant=(src/loops/gather_tmpl.c -- "${c_flags[@]}" -DFW_REAL=f32 -DFW_REAL_f32)
     "${tidy[@]}" "${variant[@]}" --target=aarch64-linux-gnu -DFW_ISA=neon -DFW_ISA_neon
