@@ -20,7 +20,7 @@ from fatwood._toolchain import imported_torch
 print(*(f"-isystem{path}" for path in imported_torch().includes), sep="\n")')
 # The binding is the slowest, and so runs beside the rest.
 "${tidy[@]}" python/fatwood/binding/*.cpp -- \
-    -std=c++20 -Wall -Wextra -DAT_PER_OPERATOR_HEADERS -Iinclude "${includes[@]}" &
+    -std=c++20 -Wall -Wextra -DAT_PER_OPERATOR_HEADERS -DFATWOOD_DISTRIBUTED -Iinclude "${includes[@]}" &
 binding=$!
 find src tests backends -name '*.c' | xargs -P "$jobs" -n 1 "${tidy[@]}" -p build/tidy
 

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include <fatwood/backend.h>
 
@@ -45,7 +46,7 @@ typedef struct job {
     int inputs;
     double numbers[2];
     const void *details;
-    void *to; // Of a copy; for a kernel, its workspace.
+    void *to; // Of a copy; for a kernel, its workspace; or an event.
     const void *from;
     size_t bytes;
 } job;
@@ -138,6 +139,94 @@ static fw_failure copy(void *to, const void *from, size_t bytes, fw_direction di
                                  .from = direction == FW_HOST_TO_DEVICE ? from : flip(from),
                                  .bytes = bytes});
 }
+
+// Events. Each lasts until the core and all its jobs have let go of it.
+
+typedef struct {
+    int holders;
+    bool reached;
+    struct timespec time;
+} marker;
+
+static pthread_mutex_t markers = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t marker_reached = PTHREAD_COND_INITIALIZER;
+
+static void hold(marker *event, int change) {
+    pthread_mutex_lock(&markers);
+    if ((event->holders += change) == 0)
+        free(event);
+    pthread_mutex_unlock(&markers);
+}
+
+static void destroy_event(void *event) { hold(event, -1); }
+
+static fw_failure submit_for(void *stream, marker *event, void (*run)(const job *work)) {
+    hold(event, 1);
+    const fw_failure failure = submit(stream, &(job){.run = run, .to = event});
+    if (failure)
+        hold(event, -1);
+    return failure;
+}
+
+static void run_record(const job *work) {
+    marker *event = work->to;
+    pthread_mutex_lock(&markers);
+    event->reached = timespec_get(&event->time, TIME_UTC);
+    pthread_cond_broadcast(&marker_reached);
+    pthread_mutex_unlock(&markers);
+    hold(event, -1);
+}
+
+static fw_failure record(void *stream, bool timed, void **event) {
+    (void)timed;
+    marker *made = *event = calloc(1, sizeof *made);
+    if (!made)
+        return "no memory for an event";
+    made->holders = 1;
+    return submit_for(stream, made, run_record);
+}
+
+static fw_failure synchronize_event(void *event) {
+    pthread_mutex_lock(&markers);
+    while (!((marker *)event)->reached)
+        pthread_cond_wait(&marker_reached, &markers);
+    pthread_mutex_unlock(&markers);
+    return NULL;
+}
+
+static void run_wait(const job *work) {
+    synchronize_event(work->to);
+    hold(work->to, -1);
+}
+
+static fw_failure wait_for(void *stream, void *event) {
+    return submit_for(stream, event, run_wait);
+}
+
+static fw_failure query(void *event, bool *reached) {
+    pthread_mutex_lock(&markers);
+    *reached = ((marker *)event)->reached;
+    pthread_mutex_unlock(&markers);
+    return NULL;
+}
+
+static fw_failure query_stream(void *stream, bool *idle) {
+    queue *q = stream;
+    pthread_mutex_lock(&q->mutex);
+    *idle = !q->first;
+    pthread_mutex_unlock(&q->mutex);
+    return NULL;
+}
+
+static fw_failure elapsed(void *start, void *end, double *milliseconds) {
+    const struct timespec from = ((marker *)start)->time, to = ((marker *)end)->time;
+    *milliseconds =
+        (double)(to.tv_sec - from.tv_sec) * 1e3 + (double)(to.tv_nsec - from.tv_nsec) / 1e6;
+    return NULL;
+}
+
+static const fw_backend_events events = {record,       wait_for, synchronize_event, query,
+                                         query_stream, elapsed,  destroy_event};
 
 // What the kernels share.
 
@@ -303,4 +392,5 @@ const fw_backend fatwood_backend = {
     .synchronize = synchronize,
     .copy = copy,
     .kernels = kernels,
+    .events = &events,
 };

@@ -27,6 +27,9 @@ typedef struct fw_device_node fw_device_node; // In nodes.h.
 // be the very same view as an input. Where the operator broadcasts or promotes, that is done: the
 // inputs of a pointwise one have the output's shape, with zero strides, and share one dtype.
 // The core reads no device memory, so a kernel must check any indices itself.
+//
+// An operator that fatwood has no kernel for is checked by PyTorch instead, and its inputs are
+// neither broadcast nor promoted.
 typedef struct fw_launch {
     const fw_backend_kernel *kernel;
     int device;
@@ -39,6 +42,9 @@ typedef struct fw_launch {
     size_t size;           // The library's sizeof(fw_launch). Check it before using a newer field.
     const fw_device_node *nodes; // These two are for a back end that has `reads_nodes_of`.
     size_t node_count;
+    // With FW_KERNEL_ADDS_OUTPUTS: appends a row-major tensor to `outputs`, which may move.
+    fw_failure (*add_output)(struct fw_launch *launch, fw_dtype dtype, int rank,
+                             const int64_t *sizes);
 } fw_launch;
 
 enum fw_kernel_flags {
@@ -48,11 +54,16 @@ enum fw_kernel_flags {
     // The kernel gets the caller's own tensors, neither broadcast nor promoted, and perhaps with
     // FW_TENSOR_ON_HOST. The core then copies nothing and waits for nothing.
     FW_KERNEL_AS_GIVEN = 2,
+    // For results whose sizes depend on the data, as nonzero's do. Nothing is checked. The inputs
+    // are ready when `prepare` is called, and it makes each result with `add_output`.
+    FW_KERNEL_ADDS_OUTPUTS = 4,
 };
 
 struct fw_backend_kernel {
-    const char *name; // An overload, such as "lerp.Scalar". The kernel serves all its forms.
-    uint32_t flags;   // A sum of fw_kernel_flags.
+    // An overload, such as "lerp.Scalar". The kernel serves all its forms. One that fatwood has no
+    // kernel for needs its namespace, as in "aten::lgamma".
+    const char *name;
+    uint32_t flags; // A sum of fw_kernel_flags.
     // Optional. Takes the call, or declines it by saying why. The data may not be there yet.
     fw_failure (*prepare)(fw_launch *launch);
     // Queues the work. Nothing of `launch` outlasts the call, but the device memory does.
@@ -63,6 +74,22 @@ struct fw_backend_kernel {
 };
 
 typedef enum fw_direction { FW_HOST_TO_DEVICE, FW_DEVICE_TO_HOST, FW_WITHIN_DEVICE } fw_direction;
+
+// An event is a point in a stream, and is recorded only once. Every function is required.
+typedef struct fw_backend_events {
+    // Makes an event that is reached when all that is now queued on the stream is done.
+    fw_failure (*record)(void *stream, bool timed, void **event);
+    // Makes a stream's later work wait for an event of the same device. The host does not wait.
+    fw_failure (*wait)(void *stream, void *event);
+    fw_failure (*synchronize)(void *event);
+    // These two return at once. The second says whether all that is queued is done.
+    fw_failure (*query)(void *event, bool *reached);
+    fw_failure (*query_stream)(void *stream, bool *idle);
+    // Both events are timed, and have been reached.
+    fw_failure (*elapsed)(void *start, void *end, double *milliseconds);
+    // The event may not have been reached yet, and streams may be waiting for it.
+    void (*destroy)(void *event);
+} fw_backend_events;
 
 typedef struct fw_backend {
     uint32_t version; // FW_BACKEND_VERSION. It is first in every version.
@@ -90,6 +117,9 @@ typedef struct fw_backend {
 
     // NULL, unless it uses nodes.h: then FW_VERSION, which must be the library's.
     const char *reads_nodes_of;
+
+    // Optional. Without them, the host waits wherever one stream must follow another.
+    const fw_backend_events *events;
 } fw_backend;
 
 // The symbol that the core looks for.

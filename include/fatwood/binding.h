@@ -5,8 +5,12 @@
 
 #include "fatwood/base.h"
 
+typedef struct fw_accelerator fw_accelerator;
 typedef struct fw_arg fw_arg;
+typedef struct fw_backend_kernel fw_backend_kernel;
+typedef struct fw_launch fw_launch;
 typedef struct fw_plan fw_plan;
+typedef struct fw_stream fw_stream;
 
 // A flag from fw_plan_output(): an `out` argument that PyTorch resizes without its usual warning.
 enum { FW_TENSOR_RESIZED_QUIETLY = 4 };
@@ -47,5 +51,13 @@ FW_API int fw_scale_argument(const char *name);
 // Takes new floats for that argument, which is otherwise as it was planned. No thread may be
 // running the plan. False if one does not fit, and the plan is then spoilt.
 FW_API bool fw_plan_rescale(fw_plan *plan, const fw_arg *scale);
+
+// Each of a back end's kernels whose calls the core cannot plan, and NULL after the last: those of
+// other operators, and those that add their own outputs. Read only its name and its flags.
+FW_API const fw_backend_kernel *fw_unplanned_kernel(const fw_accelerator *accelerator,
+                                                    size_t index);
+
+// Runs one. The caller sets the kernel, the arguments, the outputs and `add_output`.
+FW_API fw_status fw_launch_unplanned(fw_launch *launch, fw_stream *stream);
 
 #endif

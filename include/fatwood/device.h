@@ -37,11 +37,27 @@ FW_API fw_status fw_stream_borrow(fw_accelerator *accelerator, int device, void 
 
 FW_API fw_status fw_stream_synchronize(fw_stream *stream);
 
+// A point in a stream. If the back end has no events, what asks about one waits for its stream.
+typedef struct fw_event fw_event;
+
+// Makes an event that is reached when all that is now queued on the stream is done.
+FW_API fw_status fw_event_record(fw_stream *stream, bool timed, fw_event **event);
+// It may come before the event is reached, and must before the accelerator is closed.
+FW_API void fw_event_destroy(fw_event *event);
+
+// The stream's later work waits for the event. So does the host, if that is another device's.
+FW_API fw_status fw_stream_wait_event(fw_stream *stream, const fw_event *event);
+FW_API fw_status fw_event_synchronize(const fw_event *event);
+FW_API fw_status fw_event_query(const fw_event *event, bool *reached);
+FW_API fw_status fw_stream_query(fw_stream *stream, bool *idle);
+// Waits for both events, which must be timed and of one device.
+FW_API fw_status fw_event_elapsed(const fw_event *start, const fw_event *end, double *milliseconds);
+
 // These act on the stream's device. This one waits for all its streams.
 FW_API fw_status fw_device_synchronize(fw_stream *stream);
 
-// Takes a block from the pool, for use on this stream. Work that is queued on the device's other
-// streams is waited for, since it might still use the block.
+// Takes a block from the pool, for use on this stream. Work that fatwood has queued on other
+// streams does not touch it, or else comes before this stream's later work.
 FW_API fw_status fw_device_alloc(fw_stream *stream, size_t bytes, void **block);
 
 // Takes back a block, given the size that was asked for. Work on it may still be queued.

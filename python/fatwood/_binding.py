@@ -31,7 +31,7 @@ _SIGNATURES = {
     "open_cuda": (ctypes.c_char_p, ctypes.c_char_p, ctypes.c_char_p, *[ctypes.c_void_p] * 2),
     "cuda_has": (ctypes.c_bool, ctypes.c_char_p),
     "take_over": (ctypes.c_char_p, ctypes.c_bool, _SIZES, ctypes.c_size_t),
-    "take_over_composite": (ctypes.c_char_p, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_bool),
+    "take_over_composite": (ctypes.c_char_p, *[ctypes.c_char_p] * 2, *[ctypes.c_bool] * 2),
     "adopt_graph": (ctypes.c_void_p, ctypes.c_void_p),
     "destroy_graph": (None, ctypes.c_void_p),
     "forget_weights": (None, ctypes.c_void_p, ctypes.c_void_p),
@@ -42,7 +42,8 @@ _SIGNATURES = {
     "watch_forks": (None, ctypes.c_bool),
     "use_pool": (None, ctypes.c_bool),
     "next_called": (ctypes.c_size_t, ctypes.c_bool, ctypes.c_size_t, _COUNTS),
-    "register_device": (ctypes.c_char_p, ctypes.c_char_p, ctypes.c_int),
+    "register_device": (ctypes.c_char_p, ctypes.c_char_p, ctypes.c_int, ctypes.c_bool),
+    "unplanned_kernel": (ctypes.c_char_p, ctypes.c_size_t),
     "back_end_name": (ctypes.c_char_p,),
     "back_end_has": (ctypes.c_bool, ctypes.c_char_p),
     "set_default_generator": (None, ctypes.c_void_p),
@@ -112,6 +113,14 @@ def back_end_name() -> str | None:
     """Return the name of the back end that is loaded, if one is."""
     name: bytes | None = _loaded.fatwood_back_end_name() if _loaded else None
     return name.decode(errors="replace") if name else None
+
+
+def unplanned_kernels() -> list[str]:
+    """Return the overloads of the back end's kernels whose calls the core cannot plan."""
+    names: list[str] = []
+    while name := binding().fatwood_unplanned_kernel(len(names)):
+        names.append(("" if b"::" in name else "aten::") + name.decode(errors="replace"))
+    return names
 
 
 def _counts(library: ctypes.CDLL) -> Iterator[tuple[str, str | None, int]]:

@@ -39,7 +39,7 @@ def _take_over(device: str, selection: tuple[int, ...]) -> bytes | None:
     composites = _candidates()[first_composite:] if device == "cpu" else []
     for index, name in enumerate(composites, first_composite):
         error = error or library.fatwood_take_over_composite(
-            name.encode(), twin_of(name).encode(), index in selection
+            name.encode(), twin_of(name).encode(), index in selection, False
         )
     if device == "cpu":
         _torchao.follow({_candidates()[index] for index in selection})

@@ -31,6 +31,7 @@ class TorchBuild:
     commit: str
     debug: bool
     cxx11_abi: bool
+    distributed: bool = True
 
     @property
     def release(self) -> str:
@@ -56,6 +57,7 @@ def imported_torch() -> TorchBuild:
         torch.version.git_version,
         torch.version.debug,
         torch.compiled_with_cxx11_abi(),
+        torch.distributed.is_available(),
     )
 
 
@@ -69,7 +71,8 @@ def fingerprint(torch: TorchBuild) -> str:
     A commit fixes every header of PyTorch's that the binding reads but cmake_macros.h, which holds
     the options that change its C++ interface. CUDA and the choice of BLAS are not among them.
     """
-    build = (torch.release, torch.commit, torch.debug, torch.cxx11_abi, platform.machine(), _FLAGS)
+    switches = (torch.debug, torch.cxx11_abi, torch.distributed)
+    build = (torch.release, torch.commit, switches, platform.machine(), _FLAGS)
     options = (path / "torch/headeronly/macros/cmake_macros.h" for path in torch.includes)
     # The binding calls operators by name, so a new one's typed function is nothing to it.
     headers = (header for header in HEADERS.rglob("*.h") if header.name != "aten.h")
@@ -106,6 +109,7 @@ def compile_binding(compiler: list[str], torch: TorchBuild, output: Path) -> Non
         *compiler,
         *_FLAGS,
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.cxx11_abi)}",
+        f"-DFATWOOD_DISTRIBUTED={int(torch.distributed)}",
         *(f"-I{directory}" for directory in (HEADERS, *torch.includes)),
     ]
     objects = {source: output.parent / f"{source.stem}.o" for source in _SOURCES.glob("*.cpp")}

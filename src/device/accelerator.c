@@ -7,6 +7,7 @@
 #include "aten/describe.h"
 #include "base/dtype.h"
 #include "base/sized.h"
+#include "fatwood/binding.h"
 
 static unsigned generation;
 
@@ -47,6 +48,10 @@ static fw_status read_table(const fw_backend *given, fw_backend *table) {
         return fw_set_error(FW_ERROR_NOT_SUPPORTED,
                             "the back end was built with fatwood %s, but this is %s",
                             table->reads_nodes_of, FW_VERSION);
+    const fw_backend_events *events = table->events;
+    if (events && !(events->record && events->wait && events->synchronize && events->query &&
+                    events->query_stream && events->elapsed && events->destroy))
+        return fw_set_error(FW_ERROR_POINTER, "the back end's `events` lacks a function");
     const struct {
         const char *name;
         bool given;
@@ -62,14 +67,22 @@ static fw_status read_table(const fw_backend *given, fw_backend *table) {
     return FW_OK;
 }
 
+static bool is_unplanned(const fw_backend_kernel *kernel) {
+    static const char own[] = "fatwood::";
+    if (fw_find_overload(kernel->name))
+        return kernel->flags & FW_KERNEL_ADDS_OUTPUTS;
+    return strstr(kernel->name, "::") && strncmp(kernel->name, own, strlen(own)) != 0;
+}
+
 // Gives a kernel every overload that its name stands for.
 static fw_status add_kernel(fw_accelerator *accelerator, const char *name,
                             const fw_backend_kernel *kernel) {
     const fw_overload *named = fw_find_overload(name);
     if (!named && !(accelerator->backend.reads_nodes_of && strcmp(name, FW_FLOAT_FORMULAS) == 0))
-        return fw_set_error(
-            FW_ERROR_NOT_FOUND,
-            "the back end has a kernel for \"%s\", which is no overload of fatwood's", name);
+        return fw_set_error(FW_ERROR_NOT_FOUND,
+                            "the back end has a kernel for \"%s\", which is no overload of "
+                            "fatwood's. Another operator needs its namespace, such as \"aten::\"",
+                            name);
     for (size_t i = 0; fw_operator_name(i); i++) {
         const fw_overload *each = fw_find_overload(fw_operator_name(i));
         if (named ? each->op == named->op
@@ -92,17 +105,28 @@ static fw_status add_kernels(fw_accelerator *accelerator) {
         if (!row.enqueue)
             return fw_set_error(FW_ERROR_POINTER, "the back end's kernel for %s has no `enqueue`",
                                 row.name);
-        FW_TRY(add_kernel(accelerator, row.name, (const fw_backend_kernel *)next));
+        if (row.flags & FW_KERNEL_ADDS_OUTPUTS && !row.prepare)
+            return fw_set_error(FW_ERROR_POINTER,
+                                "the back end's kernel for %s has no `prepare` to add its outputs",
+                                row.name);
+        if (!is_unplanned(&row))
+            FW_TRY(add_kernel(accelerator, row.name, (const fw_backend_kernel *)next));
     }
     return FW_OK;
 }
 
-const fw_backend_kernel *fw_find_kernel(const fw_accelerator *accelerator,
-                                        const fw_overload *overload, fw_backend_kernel *row) {
-    const fw_backend_kernel *kernel = accelerator->kernels[overload->index];
-    if (kernel)
-        fw_read_sized(row, sizeof *row, kernel, accelerator->row_size);
-    return kernel;
+fw_backend_kernel fw_read_kernel(const fw_accelerator *accelerator, const fw_backend_kernel *own) {
+    fw_backend_kernel row;
+    fw_read_sized(&row, sizeof row, own, accelerator->row_size);
+    return row;
+}
+
+const fw_backend_kernel *fw_unplanned_kernel(const fw_accelerator *accelerator, size_t index) {
+    const char *next = accelerator ? (const char *)accelerator->backend.kernels : NULL;
+    for (; next && ((const fw_backend_kernel *)next)->name; next += accelerator->row_size)
+        if (is_unplanned((const fw_backend_kernel *)next) && index-- == 0)
+            return (const fw_backend_kernel *)next;
+    return NULL;
 }
 
 fw_status fw_accelerator_create(const fw_backend *backend, fw_accelerator **accelerator) {
@@ -126,9 +150,14 @@ fw_status fw_accelerator_create(const fw_backend *backend, fw_accelerator **acce
     made->row_size = row_size_of(table.version);
     made->generation = generation;
     made->device_count = count;
-    for (int i = 0; i < count; i++)
-        made->devices[i] = (fw_device){made, i, .order = PTHREAD_MUTEX_INITIALIZER,
-                                       .pool = PTHREAD_MUTEX_INITIALIZER};
+    pthread_mutexattr_t recursive;
+    pthread_mutexattr_init(&recursive);
+    pthread_mutexattr_settype(&recursive, PTHREAD_MUTEX_RECURSIVE);
+    for (int i = 0; i < count; i++) {
+        made->devices[i] = (fw_device){made, i, .pool = PTHREAD_MUTEX_INITIALIZER};
+        pthread_mutex_init(&made->devices[i].order, &recursive);
+    }
+    pthread_mutexattr_destroy(&recursive);
     const fw_status status = add_kernels(made);
     if (status == FW_OK)
         *accelerator = made;
@@ -178,7 +207,7 @@ void fw_accelerator_close(fw_accelerator *accelerator) {
         return;
     for (int i = 0; i < accelerator->device_count; i++) {
         fw_device *device = &accelerator->devices[i];
-        fw_wait_for_device(device, NULL);
+        fw_wait_for_device(device);
         fw_destroy_pool(device);
         for (fw_stream *stream = device->streams, *next = NULL; stream; stream = next) {
             next = stream->next;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "aten/plan.h"
 #include "fatwood/device.h"
@@ -10,7 +11,7 @@ typedef struct {
     fw_accelerator *accelerator;
     int index;
 
-    // Held to queue work and to wait for it, and so across an update that goes through the host.
+    // Held to queue work, and across an update with gaps that goes through the host. Recursive.
     pthread_mutex_t order;
     fw_stream *streams;
 
@@ -26,7 +27,10 @@ struct fw_stream {
     fw_stream *next;
     void *native;
     bool borrowed;
-    bool busy; // Work has been queued since it was last waited for.
+    // Counts of its jobs. A job's ticket is `queued` just after it.
+    _Atomic uint64_t queued;
+    _Atomic uint64_t finished; // As far as is known.
+    _Atomic uint64_t reported; // The back end has told of any failure among these.
 };
 
 struct fw_accelerator {
@@ -42,9 +46,13 @@ struct fw_accelerator {
 // A child has none of the back end's threads, and its locks may be held for good.
 bool fw_is_inherited(const fw_accelerator *accelerator);
 
-// The back end's own row for an overload, or NULL. Read it only in `row`, which is set to a copy.
-const fw_backend_kernel *fw_find_kernel(const fw_accelerator *accelerator,
-                                        const fw_overload *overload, fw_backend_kernel *row);
+// One of the back end's own rows, which may be shorter than this release's.
+fw_backend_kernel fw_read_kernel(const fw_accelerator *accelerator, const fw_backend_kernel *own);
+
+// Both phases of a launch. Once the kernel has taken it, `stage` is called unless it is NULL.
+fw_status fw_run_kernel(const char *name, fw_launch *launch, fw_stream *stream,
+                        const fw_allocator *allocator, fw_status (*stage)(void *context),
+                        void *context);
 
 // Refuses a stream that is null or inherited.
 fw_status fw_check_stream(const fw_stream *stream);
@@ -52,11 +60,23 @@ fw_status fw_check_stream(const fw_stream *stream);
 // Makes a status and a message of what the back end said, in an attempt "to ...".
 fw_status fw_check_backend(const fw_backend *backend, fw_failure failure, const char *attempt);
 
-// For these three the caller holds `order`.
-fw_status fw_wait_for_stream(fw_stream *stream);
-fw_status fw_wait_for_device(fw_device *device, const fw_stream *except);
+// These two go round each call that gives the back end a job. The second returns its ticket.
+void fw_begin_job(fw_stream *stream);
+uint64_t fw_end_job(fw_stream *stream);
+
 fw_status fw_queue_copy(fw_stream *stream, void *to, const void *from, int64_t bytes,
                         fw_direction direction);
+
+void fw_note_finished(fw_stream *stream, uint64_t ticket);
+// It never waits, and so may say no of a job that is done.
+bool fw_has_finished(fw_stream *stream, uint64_t ticket);
+fw_status fw_wait_for_device(fw_device *device);
+
+// Makes a stream's later work wait for all that is queued on another.
+fw_status fw_follow_stream(fw_stream *stream, fw_stream *other);
+
+// Tells the pool that the stream's jobs so far use the block round this address, if it has one.
+fw_status fw_note_use(fw_stream *stream, const void *address);
 
 // Gives the back end all of a device's memory.
 void fw_destroy_pool(fw_device *device);

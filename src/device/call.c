@@ -29,14 +29,13 @@ fw_status fw_device_call(const char *name, const fw_arg *args, size_t arg_count,
 
 static fw_status move_bytes(fw_stream *stream, void *const *data, int64_t bytes,
                             fw_direction direction) {
-    pthread_mutex_lock(&stream->device->order);
-    fw_status status = data[0] == data[1] && direction == FW_WITHIN_DEVICE
-                           ? FW_OK
-                           : fw_queue_copy(stream, data[0], data[1], bytes, direction);
-    if (status == FW_OK && direction != FW_WITHIN_DEVICE)
-        status = fw_wait_for_stream(stream);
-    pthread_mutex_unlock(&stream->device->order);
-    return status;
+    if (data[0] == data[1] && direction == FW_WITHIN_DEVICE)
+        return FW_OK;
+    FW_TRY(fw_queue_copy(stream, data[0], data[1], bytes, direction));
+    if (direction != FW_WITHIN_DEVICE)
+        return fw_stream_synchronize(stream);
+    FW_TRY(fw_note_use(stream, data[0]));
+    return fw_note_use(stream, data[1]);
 }
 
 static fw_status run_copy(void *context, const fw_plan *plan, const fw_arg *args, void *const *data,
@@ -56,9 +55,8 @@ static fw_status run_copy(void *context, const fw_plan *plan, const fw_arg *args
                           : from_host ? FW_HOST_TO_DEVICE
                                       : FW_WITHIN_DEVICE);
     // A kernel that needed staging would need this very copy.
-    fw_backend_kernel kernel;
-    return fw_find_kernel(stream->device->accelerator, plan->overload, &kernel) &&
-                   !(kernel.flags & FW_KERNEL_CONTIGUOUS) && !to_host && !from_host
+    const fw_backend_kernel *kernel = stream->device->accelerator->kernels[plan->overload->index];
+    return kernel && !(kernel->flags & FW_KERNEL_CONTIGUOUS) && !to_host && !from_host
                ? run_by_tier(stream, plan, args, data, runner)
                : fw_run_on_host(plan, data, stream, runner);
 }

@@ -16,8 +16,6 @@ typedef struct {
     const fw_plan *plan;
     fw_memory memory;
     fw_stream *stream;
-    const fw_allocator *allocator;
-    fw_backend_kernel kernel;
     fw_launch launch;
     fw_tensor *seen; // By the kernel.
     stand_in *stand_ins;
@@ -42,7 +40,7 @@ static fw_status present(job *work, int index) {
     const fw_tensor given = given_tensor(work, index);
     fw_tensor *seen = &work->seen[index];
     *seen = given;
-    if (work->kernel.flags & FW_KERNEL_AS_GIVEN)
+    if (work->launch.kernel->flags & FW_KERNEL_AS_GIVEN)
         return FW_OK;
     seen->flags &= FW_TENSOR_ABSENT;
     if (plan->origins[index].source == FW_CONSTANT || seen->flags)
@@ -50,7 +48,7 @@ static fw_status present(job *work, int index) {
     if (plan->overload->op->driver->conform)
         plan->overload->op->driver->conform(plan, index, seen);
     expand(seen, &given);
-    const bool contiguous = work->kernel.flags & FW_KERNEL_CONTIGUOUS,
+    const bool contiguous = work->launch.kernel->flags & FW_KERNEL_CONTIGUOUS,
                suits = seen->dtype == given.dtype && !(given.flags & FW_TENSOR_ON_HOST) &&
                        (!contiguous || fw_is_contiguous(seen));
     if (contiguous)
@@ -101,47 +99,14 @@ static fw_status copy_stand_ins(const job *work, bool back) {
     return FW_OK;
 }
 
-static fw_status enqueue(const job *work, void *workspace) {
-    fw_stream *stream = work->stream;
-    pthread_mutex_lock(&stream->device->order);
-    stream->busy = true;
-    const fw_failure failure = work->kernel.enqueue(&work->launch, workspace, stream->native);
-    pthread_mutex_unlock(&stream->device->order);
-    return failure ? FW_REFUSE(work->plan, FW_ERROR_INTERNAL,
-                               "the kernel of the back end \"%s\" failed: %s",
-                               stream->backend->name, failure)
-                   : copy_stand_ins(work, true);
-}
+static fw_status copy_in(void *work) { return copy_stand_ins(work, false); }
 
-static fw_status take_workspace(const job *work, void **workspace) {
-    const size_t size = work->launch.workspace_size;
-    if (size == 0 || !work->allocator)
-        return size ? fw_device_alloc(work->stream, size, workspace) : FW_OK;
-    *workspace = work->allocator->allocate(work->allocator->context, size);
-    return *workspace ? FW_OK
-                      : FW_REFUSE(work->plan, FW_ERROR_MEMORY,
-                                  "out of memory for %zu bytes of workspace", size);
-}
-
-static fw_status run_both_phases(job *work) {
-    fw_launch *launch = &work->launch;
+static fw_status run(job *work, const fw_allocator *allocator) {
     for (int i = 0; i < work->plan->tensor_count; i++)
         FW_TRY(present(work, i));
-    const fw_failure reason = work->kernel.prepare ? work->kernel.prepare(launch) : NULL;
-    if (reason)
-        return FW_REFUSE(work->plan, FW_ERROR_NOT_SUPPORTED, "the back end \"%s\" declined: %s",
-                         work->stream->backend->name, reason);
-    void *workspace = NULL;
-    fw_status status = take_workspace(work, &workspace);
-    if (status == FW_OK)
-        status = copy_stand_ins(work, false);
-    if (status == FW_OK)
-        status = enqueue(work, workspace);
-    else if (work->kernel.abandon)
-        work->kernel.abandon(launch);
-    if (!work->allocator)
-        fw_device_free(work->stream, workspace, launch->workspace_size);
-    return status;
+    FW_TRY(fw_run_kernel(fw_program_of(work->plan)->planner.name, &work->launch, work->stream,
+                         allocator, copy_in, work));
+    return copy_stand_ins(work, true);
 }
 
 fw_status fw_check_addresses(const fw_plan *plan, void *const *data, size_t data_count,
@@ -183,9 +148,7 @@ fw_status fw_plan_launch(const fw_plan *plan, const fw_arg *args, void *const *d
         return fw_set_error(FW_ERROR_POINTER, "fw_plan_launch: `%s` is null",
                             plan ? "args" : "plan");
     FW_TRY(fw_check_stream(stream));
-    fw_backend_kernel row;
-    const fw_backend_kernel *kernel =
-        fw_find_kernel(stream->device->accelerator, plan->overload, &row);
+    const fw_backend_kernel *kernel = stream->device->accelerator->kernels[plan->overload->index];
     bool independent = true;
     FW_TRY(fw_check_addresses(plan, data, data_count, &independent));
     const char *reason = kernel ? obstacle(plan, independent) : "it has no such kernel";
@@ -202,11 +165,8 @@ fw_status fw_plan_launch(const fw_plan *plan, const fw_arg *args, void *const *d
     job work = {plan,
                 {data, NULL},
                 stream,
-                allocator,
-                row,
-                {kernel, stream->device->index, own, (size_t)plan->overload->parameter_count,
-                 seen + plan->input_count, count - (size_t)plan->input_count,
-                 .size = sizeof(fw_launch)},
+                {kernel, .args = own, (size_t)plan->overload->parameter_count,
+                 seen + plan->input_count, count - (size_t)plan->input_count},
                 seen,
                 (stand_in *)(seen + count)};
     point_to_seen(&work, args, own);
@@ -216,7 +176,7 @@ fw_status fw_plan_launch(const fw_plan *plan, const fw_arg *args, void *const *d
                            : FW_OK;
     work.launch.nodes = nodes;
     if (status == FW_OK)
-        status = run_both_phases(&work);
+        status = run(&work, allocator);
     free(nodes);
     for (size_t i = 0; i < count; i++)
         fw_device_free(stream, work.stand_ins[i].tensor.data, work.stand_ins[i].bytes);

@@ -45,11 +45,14 @@ static int64_t lay_out(visit *work) {
     return total;
 }
 
+static bool has_gaps(const fw_plan *plan, const stretch *each) {
+    return each->bytes !=
+           plan->spans[each->tensor].count * fw_size_of(plan->tensors[each->tensor].dtype);
+}
+
 // An output without gaps is wholly overwritten.
 static bool must_fetch(const fw_plan *plan, const stretch *each) {
-    return each->tensor < plan->input_count ||
-           each->bytes !=
-               plan->spans[each->tensor].count * fw_size_of(plan->tensors[each->tensor].dtype);
+    return each->tensor < plan->input_count || has_gaps(plan, each);
 }
 
 static fw_status move(const visit *work, bool back) {
@@ -63,16 +66,32 @@ static fw_status move(const visit *work, bool back) {
             status = fw_queue_copy(work->stream, each->host, each->device, each->bytes,
                                    FW_DEVICE_TO_HOST);
     }
-    const fw_status waited = fw_wait_for_stream(work->stream);
+    const fw_status waited = fw_stream_synchronize(work->stream);
     return status ? status : waited;
+}
+
+static bool writes_gaps(const visit *work) {
+    for (const stretch *each = work->stretches; each < work->stretches + work->count; each++)
+        if (work->plan->origins[each->tensor].written && has_gaps(work->plan, each))
+            return true;
+    return false;
+}
+
+static fw_status run(const visit *work, const fw_runner *runner) {
+    FW_TRY(move(work, false));
+    FW_TRY(fw_run_with_workspace(work->plan, work->data, runner));
+    return move(work, true);
 }
 
 // Gaps are written back too, so nothing else may touch the device meanwhile.
 static fw_status run_alone(const visit *work, const fw_runner *runner) {
-    FW_TRY(fw_wait_for_device(work->stream->device, work->stream));
-    FW_TRY(move(work, false));
-    FW_TRY(fw_run_with_workspace(work->plan, work->data, runner));
-    return move(work, true);
+    fw_device *device = work->stream->device;
+    pthread_mutex_lock(&device->order);
+    fw_status status = fw_wait_for_device(device);
+    if (status == FW_OK)
+        status = run(work, runner);
+    pthread_mutex_unlock(&device->order);
+    return status;
 }
 
 static fw_status run_in_host_memory(visit *work, const fw_runner *runner) {
@@ -86,9 +105,7 @@ static fw_status run_in_host_memory(visit *work, const fw_runner *runner) {
     for (const stretch *each = work->stretches; each < work->stretches + work->count; each++)
         work->data[plan->origins[each->tensor].source] =
             each->host - plan->spans[each->tensor].begin;
-    pthread_mutex_lock(&work->stream->device->order);
-    const fw_status status = run_alone(work, runner);
-    pthread_mutex_unlock(&work->stream->device->order);
+    const fw_status status = writes_gaps(work) ? run_alone(work, runner) : run(work, runner);
     fw_free(work->memory);
     return status;
 }

@@ -21,9 +21,12 @@ AT(fw_options, launch_only, 41);
 AT(fw_options, int4_block, 48);
 AT(fw_launch, state, 56);
 AT(fw_launch, size, 64);
+AT(fw_launch, add_output, 88);
 AT(fw_backend_kernel, details, 40);
 AT(fw_backend, kernels, 72);
 AT(fw_backend, reads_nodes_of, 80);
+AT(fw_backend, events, 88);
+AT(fw_backend_events, destroy, 48);
 _Static_assert(FW_ERROR_INTERNAL == 9 && FW_TIER_AVX512 == 4 && FW_COMPLEX128 == 11 &&
                    FW_SCALAR_COMPLEX == 3 && FW_ARG_GENERATOR == 8 && FW_WITHIN_DEVICE == 2,
                "enums gain values only at their ends");

@@ -10,29 +10,10 @@ import fatwood
 import pytest
 import torch
 import torch.nn.functional as F
+from comparing import DEVICE, on_both, ramp, same
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
-
-DEVICE = "fatwood"
-
-
-def same(got, wanted, **options):
-    assert_close(got, wanted, check_device=False, **options)
-
-
-def on_both(function, **options):
-    """Check that a seeded function of a device gives the same there as on the CPU."""
-    results = []
-    for device in (DEVICE, "cpu"):
-        torch.manual_seed(1)
-        results.append(function(device))
-    same(*results, **options)
-    return results[0]
-
-
-def ramp(*shape, device=DEVICE):
-    return torch.arange(float(torch.Size(shape).numel()), device=device).view(shape)
 
 
 @pytest.mark.parametrize(
@@ -320,7 +301,7 @@ def test_the_module_has_what_pytorch_looks_up_on_a_device_module():
     }
     assert {"_initialized", "current_stream"} <= wanted
     not_for_this_device = {
-        *("sparse", "MemPool", "use_mem_pool"),  # Sparse tensors and symmetric memory.
+        *("sparse", "MemPool", "use_mem_pool"),  # PyTorch's own tests, and symmetric memory.
         *("set_rng_ctx", "unset_rng_ctx"),  # HPU alone.
         *("Scheduling", "PythonWrapperCodegen", "CppWrapperCodegen", "WrapperFxCodegen"),
         "_inductor_backend_init",  # These five are for a device that Inductor compiles for.
@@ -405,12 +386,6 @@ def test_another_library_s_cpu_operator_runs():
     x = ramp(4)
     same((double(x[::2]), x), (torch.tensor([1.0, 5]), torch.tensor([0.0, 1, 4, 3])))
     assert fatwood.stats()["tests::double"] == {"torch": 1}
-
-
-def test_sparse_tensors_are_refused():
-    for make in (lambda: ramp(3).to_sparse(), lambda: torch.ones(3).to_sparse().to(DEVICE)):
-        with pytest.raises(NotImplementedError):
-            make()
 
 
 def test_registering_again(library):

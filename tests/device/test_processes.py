@@ -1,32 +1,12 @@
 """What needs a process of its own: loading, FATWOOD_FALLBACK, faults and check-backend."""
 
 import json
-import os
 import re
 import signal
-import subprocess
-import sys
-import textwrap
 
 import pytest
 from building import EXAMPLE, build_example
-
-
-def python(*arguments, **env):
-    command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(
-        command, env=os.environ | env, capture_output=True, text=True, timeout=300, check=False
-    )
-
-
-def program(text, *arguments, **env):
-    start = "import sys, warnings, pytest, torch, fatwood\n"
-    return python("-c", start + textwrap.dedent(text), *arguments, **env)
-
-
-def succeed(*arguments, **env):
-    run = program(*arguments, **env)
-    assert run.returncode == 0, run.stderr
+from running import program, python, succeed
 
 
 @pytest.mark.built_in_only
@@ -35,6 +15,32 @@ def test_a_taken_slot_is_named():
         torch.utils.rename_privateuse1_backend("npu")
         pytest.raises(RuntimeError, fatwood.register_device).match("'npu' has taken it")
     """)
+
+
+@pytest.mark.parametrize("early", [False, True])
+def test_backwards_run_on_autograd_s_thread_and_in_a_forked_child(library, early):
+    text = f"""
+        import os, threading
+        def thread_of_backward(device):
+            x, threads = torch.ones(2, device=device, requires_grad=True), []
+            x.register_hook(lambda _: threads.append(threading.get_ident()))
+            x.sum().backward()
+            assert x.grad.tolist() == [1, 1]
+            return threads.pop()
+
+        if {early}:
+            thread_of_backward("cpu")
+        fatwood.register_device(*sys.argv[1:])
+        last = f"fatwood:{{torch.accelerator.device_count() - 1}}"
+        assert thread_of_backward(last) == threading.get_ident()
+        with torch.autograd.set_multithreading_enabled(True):
+            assert thread_of_backward(last) != threading.get_ident()
+        if not os.fork():
+            thread_of_backward("cpu" if sys.argv[1:] else "fatwood")
+            os._exit(0)
+        assert os.wait()[1] == 0
+    """
+    succeed(text, *filter(None, [library]), CUDA_VISIBLE_DEVICES="")
 
 
 def test_fallbacks_warn_once_or_raise(library):

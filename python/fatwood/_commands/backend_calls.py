@@ -11,9 +11,17 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from fatwood import enable, operators, register_device, reset_stats, stats
-from fatwood._binding import back_end_name, binding
+from fatwood._binding import back_end_name, binding, unplanned_kernels
 from fatwood._commands.check_backend import COPIES, Attempt, BackEnd, Row
-from fatwood._samples import make_arguments, operator_of, resolve, run_in_float64, tensors_in
+from fatwood._library import own_schemas
+from fatwood._samples import (
+    has_samples,
+    make_arguments,
+    operator_of,
+    resolve,
+    run_in_float64,
+    tensors_in,
+)
 from fatwood._samples.accuracy import assert_accurate
 
 # Bytes on each side of an argument's storage, in which a stray write shows.
@@ -116,14 +124,16 @@ def check_kernels(path: Path, seeds: range, done: Collection[str], tell: Tell) -
     register_device(path)
     enable()
     devices = [torch.device("fatwood", i) for i in range(torch.accelerator.device_count())]
-    present = [name for name in operators() if binding().fatwood_back_end_has(name.encode())]
-    missing = [name for name in operators() if name not in present]
+    known = [*operators(), *(schema.partition("(")[0] for schema in own_schemas())]
+    present = [name for name in known if binding().fatwood_back_end_has(name.encode())]
+    present += unplanned_kernels()
+    missing = [name for name in known if name not in present]
     have = set(map(operator_of, present))
     gaps = {name if operator_of(name) in have else operator_of(name) for name in missing}
     tell(BackEnd(str(back_end_name()), present, missing, sorted(gaps)))
     if COPIES not in done:
         tell(_check_copies(devices, tell))
     for row in (Row(name) for name in present if name not in done):
-        for seed in seeds:
+        for seed in seeds if has_samples(row.name) else ():
             _check_call(row, devices[seed % len(devices)], seed, tell)
         tell(row)

@@ -30,7 +30,9 @@ class Row:
 
     @property
     def verdict(self) -> str:
-        return "FAIL" if self.failed else "pass" if self.passed else "declined"
+        if self.failed:
+            return "FAIL"
+        return "pass" if self.passed else "declined" if self.declined else "not checked"
 
 
 @dataclass

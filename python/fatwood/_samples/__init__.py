@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from fatwood._library import operators
 from fatwood._samples import (
     attention_recipes,
+    fused_recipes,
     index_recipes,
     numeric_recipes,
     quantized_recipes,
@@ -26,6 +28,7 @@ Arguments = tuple[list[Any], dict[str, Any]]
 
 # The first pattern that matches an operator counts.
 _RECIPES: dict[str, Any] = {
+    **fused_recipes.RECIPES,
     **attention_recipes.RECIPES,
     **index_recipes.RECIPES,
     **numeric_recipes.RECIPES,
@@ -50,8 +53,18 @@ def operator_of(name: str) -> str:
 
 
 def resolve(name: str) -> Any:
-    packet, _, overload = name.removeprefix("aten::").partition(".")
-    return getattr(getattr(torch.ops.aten, packet), overload or "default")
+    space, _, rest = name.rpartition("::")
+    packet, _, overload = rest.partition(".")
+    return getattr(getattr(getattr(torch.ops, space or "aten"), packet), overload or "default")
+
+
+def has_samples(name: str) -> bool:
+    if name.startswith("fatwood::"):
+        return any(re.search(pattern, name) for pattern in fused_recipes.RECIPES)
+    try:
+        return name in operators() or torch.Tag.pointwise in resolve(name).tags
+    except AttributeError:
+        return False
 
 
 def tensors_in(tree: object) -> list[Tensor]:

@@ -23,7 +23,7 @@ _CANCELLING = "|".join(
         "lerp|addc|fused|logaddexp|logit$|sinc|gelu|(silu|mish|hardswish|tanh|elu)_backward",
         "linear|cubic|grid_|avg_pool|(pool|pad|nearest).*backward|col2im|attention",
         "put|scatter_reduce|unfold|bincount|trace|logsumexp|addr|cross$|dist_backward|ctc|margin",
-        "weight_norm|range|linspace|polar",
+        "weight_norm|range|linspace|polar|(swi|ge)glu|rotary|rms_norm_backward|unpermute",
         PRODUCTS,
     ]
 )

@@ -42,18 +42,28 @@ class Composite final : public c10::OperatorKernel {
         const auto ours = [&] { return try_twin(op, *stack); };
         const auto theirs = [&](c10::Stack *values) { stock.callBoxed(op, keys, values); };
         const Arguments arguments = torch::jit::last(*stack, op.schema().arguments().size());
-        const bool offered = enabled.load(std::memory_order_relaxed) && is_plain_thread() &&
-                             is_worthwhile(arguments) && are_plain(arguments, sparse);
+        const bool on_cpu = enabled.load(std::memory_order_relaxed) &&
+                            is_plain_thread(Key::AutocastCPU) && is_worthwhile(arguments) &&
+                            are_plain(arguments, sparse ? cpu_keys | sparse_keys : cpu_keys);
+        const bool offered = on_cpu || (serves_device.load(std::memory_order_relaxed) &&
+                                        is_plain_thread(Key::AutocastPrivateUse1) &&
+                                        are_plain(arguments, device_keys));
         // The dense operators that do a sparse call's work are each checked.
         const bool checks =
-            offered && !sparse && watching == Watch::check && !draws(op.schema(), arguments);
+            on_cpu && !sparse && watching == Watch::check && !draws(op.schema(), arguments);
         if (!offered || !(checks ? Check::call(op, stack, ours, theirs) : ours()))
             theirs(stack);
     }
 
-    std::atomic<bool> enabled = false;
+    std::atomic<bool> enabled = false, serves_device = false;
 
   private:
+    static constexpr c10::DispatchKeySet cpu_keys{Key::CPU, Key::ADInplaceOrView, Key::AutogradCPU,
+                                                  Key::AutocastCPU},
+        sparse_keys{Key::SparseCPU, Key::SparseCsrCPU},
+        device_keys{Key::PrivateUse1, Key::ADInplaceOrView, Key::AutogradPrivateUse1,
+                    Key::AutocastPrivateUse1};
+
     using Arguments = c10::ArrayRef<c10::IValue>;
     using Filter = bool (*)(Arguments);
 
@@ -75,7 +85,8 @@ class Composite final : public c10::OperatorKernel {
         constexpr int64_t fewest_entries = 2048;
         return std::any_of(given.begin(), given.end(), [](const c10::IValue &value) {
             return value.isTensor() && value.toTensor().defined() &&
-                   value.toTensor().layout() != at::kStrided && are_plain(value, true) &&
+                   value.toTensor().layout() != at::kStrided &&
+                   are_plain(value, cpu_keys | sparse_keys) &&
                    value.toTensor()._nnz() >= fewest_entries;
         });
     }
@@ -90,19 +101,14 @@ class Composite final : public c10::OperatorKernel {
 
     // No mode, transform, tracer or autocast expects to see PyTorch's own parts. And inside a
     // parallel region, waiting for the GIL could deadlock.
-    static bool is_plain_thread() {
+    static bool is_plain_thread(Key autocast) {
         const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
         return c10::default_included_set.isSupersetOf(local.included_) &&
-               local.excluded_.has(c10::DispatchKey::AutocastCPU) &&
-               c10::impl::TorchDispatchModeTLS::stack_len() == 0 &&
+               local.excluded_.has(autocast) && c10::impl::TorchDispatchModeTLS::stack_len() == 0 &&
                !c10::ParallelGuard::is_enabled();
     }
 
-    static bool are_plain(Arguments values, bool sparse) {
-        constexpr c10::DispatchKeySet dense(
-            {Key::CPU, Key::ADInplaceOrView, Key::AutogradCPU, Key::AutocastCPU}),
-            layouts({Key::SparseCPU, Key::SparseCsrCPU});
-        const c10::DispatchKeySet usual = sparse ? dense | layouts : dense;
+    static bool are_plain(Arguments values, c10::DispatchKeySet usual) {
         bool plain = true;
         for (const c10::IValue &value : values)
             each_tensor(value, [&](const at::Tensor &tensor) {

@@ -1,11 +1,16 @@
 // Making torch.device("fatwood") exist. Python calls the functions here through ctypes.
 #include <ATen/detail/PrivateUse1HooksInterface.h>
+#include <ATen/native/transformers/attention.h>
+#include <ATen/ops/_fused_sdp_choice_native.h>
 
 #include <deque>
 
 #include "allocator.h"
 #include "device/autocast.h"
 #include "device/metadata.h"
+#if FATWOOD_DISTRIBUTED
+#include "device/collectives.h"
+#endif
 
 namespace {
 
@@ -62,19 +67,18 @@ struct Routes {
 
 struct RoutedKernel final : c10::OperatorKernel {
     explicit RoutedKernel(Route &route) : route(route) {}
-    void operator()(const c10::OperatorHandle &op, c10::DispatchKeySet /*keys*/,
-                    c10::Stack *stack) {
-        route.run(op, stack);
+    void operator()(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack *stack) {
+        route.run(op, keys, stack);
     }
     Route &route;
 };
 
-// For other libraries' operators.
-void route_any(const c10::OperatorHandle &op, c10::Stack *stack) {
-    Routes::get().of(op).run(op, stack);
+// For the operators of other libraries, and fatwood's own.
+void route_any(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack *stack) {
+    Routes::get().of(op).run(op, keys, stack);
 }
 
-torch::Library &library_for(const char *space, c10::DispatchKey key) {
+torch::Library &library_for(const char *space, std::optional<c10::DispatchKey> key) {
     static auto *libraries = new std::deque<torch::Library>;
     return libraries->emplace_back(torch::Library::IMPL, space, key, __FILE__, __LINE__);
 }
@@ -103,15 +107,57 @@ std::optional<torch::CppFunction> special_kernel(const std::string &name,
     return std::nullopt;
 }
 
+void route_aten(const c10::OperatorHandle &op, const std::string &name, Overload *overload) {
+    using c10::DispatchKey;
+    static torch::Library &aten = library_for("aten", std::nullopt);
+    const c10::FunctionSchema &schema = op.schema();
+    for (const DispatchKey kind : tensor_kinds) {
+        const bool dense = kind == DispatchKey::Dense;
+        // The other operators are made of these.
+        if (!op.hasKernelForDispatchKey(key_on(c10::kCPU, kind)) &&
+            !(dense && picks_parts_by_device(schema)) &&
+            !(kind == DispatchKey::Quantized && name == "copy_"))
+            continue;
+        std::optional<torch::CppFunction> kernel;
+        if (dense)
+            kernel = special_kernel(name, schema);
+        else if (is_view(schema) || serves_any_device(name, kind))
+            kernel = boxed<run_as_it_is>();
+        aten.impl(name.c_str(), key_on(device_type, kind),
+                  kernel ? std::move(*kernel)
+                         : torch::CppFunction::makeFromBoxedFunctor(
+                               std::make_unique<RoutedKernel>(Routes::get().of(op, overload))));
+    }
+}
+
+void route_collective([[maybe_unused]] const c10::OperatorHandle &op) {
+#if FATWOOD_DISTRIBUTED
+    using c10::DispatchKey;
+    static torch::Library &library = library_for("c10d", std::nullopt);
+    if (!op.hasKernelForDispatchKey(DispatchKey::PrivateUse1) || op.schema().returns().empty())
+        return;
+    // The dense one is last, since it replaces the kernel that both call.
+    for (const DispatchKey key : {DispatchKey::SparsePrivateUse1, DispatchKey::PrivateUse1})
+        library.impl(
+            c10::toString(op.operator_name()).c_str(), key,
+            torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Collective>(
+                op.schema().name(), op.getComputedKernelForDispatchKey(DispatchKey::PrivateUse1))));
+#endif
+}
+
 void register_operators() {
     using c10::DispatchKey;
     torch::Library &aten = library_for("aten", DispatchKey::PrivateUse1),
                    &autocast = library_for("aten", DispatchKey::AutocastPrivateUse1);
-    std::unordered_map<std::string_view, Overload *> own;
+    std::unordered_map<std::string, Overload *> own;
     for (Overload &overload : overloads())
         own.emplace(overload.name, &overload);
     for (const c10::OperatorName &whole : c10::Dispatcher::singleton().getAllOpNames()) {
         const auto op = c10::Dispatcher::singleton().findSchema(whole);
+        if (const auto fused = own.find(c10::toString(whole)); op && fused != own.end())
+            Routes::get().of(*op, fused->second);
+        if (op && whole.name.starts_with("c10d::"))
+            route_collective(*op);
         if (!op || !whole.name.starts_with("aten::"))
             continue;
         const std::string base = whole.name.substr(std::strlen("aten::")),
@@ -119,28 +165,19 @@ void register_operators() {
         if (op->hasKernelForDispatchKey(DispatchKey::AutocastCPU))
             autocast.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunctor(
                                             std::make_unique<AutocastKernel>(base)));
-        // The other operators are made of these.
-        if (!op->hasKernelForDispatchKey(DispatchKey::CPU) &&
-            !fatwood::picks_parts_by_device(op->schema()))
-            continue;
-        std::optional<torch::CppFunction> kernel = special_kernel(name, op->schema());
-        aten.impl(name.c_str(),
-                  kernel ? std::move(*kernel)
-                         : torch::CppFunction::makeFromBoxedFunctor(
-                               std::make_unique<RoutedKernel>(Routes::get().of(*op, own[name]))));
+        route_aten(*op, name, own[name]);
     }
-    torch::Library &nested = library_for("aten", DispatchKey::NestedTensorPrivateUse1);
-    for (const char *name :
-         {"_transformer_encoder_layer_fwd", "_native_multi_head_attention", "to_padded_tensor"})
-        nested.impl(name, boxed<route_any>());
     aten.impl("record_stream", [](at::Tensor & /*self*/, c10::Stream /*stream*/) {});
     aten.impl("_has_compatible_shallow_copy_type", can_swap_data);
     library_for("aten", DispatchKey::AutogradPrivateUse1)
         .impl("_has_compatible_shallow_copy_type", can_swap_data);
-    library_for("_", DispatchKey::PrivateUse1).fallback(boxed<route_any>());
+    for (const DispatchKey kind : tensor_kinds)
+        library_for("_", key_on(device_type, kind)).fallback(boxed<route_any>());
     library_for("_", DispatchKey::AutocastPrivateUse1)
         .fallback(torch::CppFunction::makeFallthrough());
-    at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(choose_attention);
+    // Attention is fused wherever it would be on the CPU. The choice reads no data.
+    at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(
+        at::native::_fused_sdp_choice_cpp);
 }
 
 void refuse_on_cpu(const c10::OperatorHandle &op, c10::Stack * /*stack*/) {
@@ -165,8 +202,9 @@ TORCH_LIBRARY_IMPL(aten, CPU, library) {
     }
 }
 
-// `path` is null for the built-in back end. Returns null, or what went wrong.
-FW_API const char *fatwood_register_device(const char *path, int fallback) {
+// `path` is null for the built-in back end. `is_alone` says that there is no GPU, which would start
+// autograd's threads anyway. Returns null, or what went wrong.
+FW_API const char *fatwood_register_device(const char *path, int fallback, bool is_alone) {
     return what_went_wrong([&] {
         TORCH_CHECK(!at::isPrivateUse1HooksRegistered(),
                     "another library has taken PyTorch's one slot for a device");
@@ -176,6 +214,8 @@ FW_API const char *fatwood_register_device(const char *path, int fallback) {
         take_over_all();
         install_allocator();
         keep_backward_on_this_thread();
+        if (is_alone)
+            DeviceThreads::start();
         static const auto *guard = new Guard;
         static auto *hooks = new Hooks;
         const c10::impl::DeviceGuardImplRegistrar registrar(device_type, guard);
@@ -188,6 +228,10 @@ FW_API const char *fatwood_register_device(const char *path, int fallback) {
 FW_API const char *fatwood_back_end_name() { return fw_accelerator_name(accelerator); }
 FW_API bool fatwood_back_end_has(const char *name) {
     return fw_accelerator_has_kernel(accelerator, name);
+}
+FW_API const char *fatwood_unplanned_kernel(size_t index) {
+    const fw_backend_kernel *kernel = fw_unplanned_kernel(accelerator, index);
+    return kernel ? kernel->name : nullptr;
 }
 FW_API int fatwood_device_count() { return device_count(); }
 

@@ -121,8 +121,10 @@ FW_API const char *fatwood_bind_own() {
     });
 }
 
-// Switches the takeover of a composite operator. Returns null, or what went wrong.
-FW_API const char *fatwood_take_over_composite(const char *name, const char *twin, bool enabled) {
+// Switches the takeover of a composite operator, for the CPU or the fatwood device. Returns null,
+// or what went wrong.
+FW_API const char *fatwood_take_over_composite(const char *name, const char *twin, bool enabled,
+                                               bool on_device) {
     using Key = c10::DispatchKey;
     using fatwood::Composite;
     static auto *composites = new std::map<std::pair<std::string, Key>, Composite *>;
@@ -137,7 +139,7 @@ FW_API const char *fatwood_take_over_composite(const char *name, const char *twi
                     composite = Composite::install(name, key, std::move(stock), twin);
             }
             if (composite)
-                composite->enabled = enabled;
+                (on_device ? composite->serves_device : composite->enabled) = enabled;
         }
     });
 }

@@ -75,7 +75,7 @@ class DeviceAllocator final : public c10::DeviceAllocator {
 
     bool initialized() override { return true; }
 
-    // The pool lets no block be reused while another stream has work.
+    // The pool sees for itself which streams use a block.
     void recordStream(const c10::DataPtr & /*data*/, c10::Stream /*stream*/) override {}
 
     void emptyCache(c10::MempoolId_t /*pool*/) override {

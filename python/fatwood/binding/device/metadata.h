@@ -4,8 +4,6 @@
 #include <ATen/Context.h>
 #include <ATen/native/ResizeCommon.h>
 #include <ATen/native/TensorFactories.h>
-#include <ATen/native/transformers/attention.h>
-#include <ATen/ops/_fused_sdp_choice.h>
 
 #include "route.h"
 
@@ -15,8 +13,8 @@ inline c10::Device device_to_make_on(std::optional<c10::Layout> layout,
                                      std::optional<c10::Device> device,
                                      std::optional<bool> pinned) {
     keep_backward_on_this_thread();
-    TORCH_CHECK(layout.value_or(at::kStrided) == at::kStrided,
-                "the fatwood device has only dense tensors");
+    TORCH_CHECK_NOT_IMPLEMENTED(layout.value_or(at::kStrided) == at::kStrided,
+                                "the fatwood device cannot make this in the layout ", *layout);
     TORCH_CHECK(!pinned.value_or(false), "Only dense CPU tensors can be pinned");
     return resolve(device.value_or(device_type));
 }
@@ -56,12 +54,37 @@ inline at::Tensor &forget_storage(at::Tensor &self) {
 }
 
 // For an operator whose CPU kernel touches no memory itself.
-inline void run_as_it_is(const c10::OperatorHandle &op, c10::Stack *stack) {
-    op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
+inline void run_as_it_is(const c10::OperatorHandle &op, c10::DispatchKeySet keys,
+                         c10::Stack *stack) {
+    const c10::DispatchKey key = key_on(c10::kCPU, keys);
+    // A new sparse tensor's members are made on the current device.
+    c10::OptionalDeviceGuard guard;
+    if (key != c10::DispatchKey::CPU)
+        guard.reset_device(device_of(std::span(*stack).last(op.schema().arguments().size())));
+    op.redispatchBoxed(c10::DispatchKeySet(key), stack);
+}
+
+// Whether its kernel for sparse, quantized or nested tensors only looks at them, or hands their
+// members to other operators. Such a kernel serves any device.
+inline bool serves_any_device(std::string_view name, c10::DispatchKey kind) {
+    const auto is_among = [&](std::initializer_list<std::string_view> names) {
+        return std::ranges::find(names, name) != names.end();
+    };
+    if (kind == c10::DispatchKey::Quantized)
+        return is_among({"qscheme", "q_scale", "q_zero_point", "q_per_channel_axis",
+                         "empty_quantized", "set_.source_Storage_storage_offset"});
+    if (kind == c10::DispatchKey::NestedTensor)
+        return is_among({"_nested_tensor_size", "_nested_tensor_strides",
+                         "_nested_tensor_storage_offsets", "_to_copy", "empty_like",
+                         "is_same_size"});
+    return is_among({"_nnz", "sparse_dim", "dense_dim", "_dimI", "_dimV", "is_coalesced",
+                     "_coalesced_", "empty.memory_format", "empty_like", "clone", "copy_",
+                     "copy_sparse_to_sparse_", "_sparse_coo_tensor_with_dims",
+                     "_sparse_coo_tensor_with_dims_and_tensors"});
 }
 
 // The CPU's kernels for these two touch memory only if the storage is too small.
-inline void resize(const c10::OperatorHandle &op, c10::Stack *stack) {
+inline void resize(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack *stack) {
     const std::span values = std::span(*stack).last(3);
     const at::Tensor &self = values[0].toTensor();
     const at::DimVector sizes = values[1].toDimVector();
@@ -71,10 +94,11 @@ inline void resize(const c10::OperatorHandle &op, c10::Stack *stack) {
                                          sizes, self.itemsize(), self.storage_offset()));
     if (fills_new_memory())
         at::native::fill_resize_deterministic_(self, old_bytes);
-    run_as_it_is(op, stack);
+    run_as_it_is(op, keys, stack);
 }
 
-inline void set_storage(const c10::OperatorHandle &op, c10::Stack *stack) {
+inline void set_storage(const c10::OperatorHandle &op, c10::DispatchKeySet keys,
+                        c10::Stack *stack) {
     const std::span values = std::span(*stack).last(5);
     const at::Tensor &self = values[0].toTensor();
     const c10::Storage storage = values[1].toStorage();
@@ -87,7 +111,7 @@ inline void set_storage(const c10::OperatorHandle &op, c10::Stack *stack) {
             strides.empty()
                 ? at::detail::computeStorageNbytesContiguous(sizes, self.itemsize(), offset)
                 : at::detail::computeStorageNbytes(sizes, strides, self.itemsize(), offset));
-    run_as_it_is(op, stack);
+    run_as_it_is(op, keys, stack);
 }
 
 // Without this, Module.to() would make new parameters, and so untie those that are shared.
@@ -98,22 +122,6 @@ inline bool can_swap_data(const at::Tensor &self, const at::Tensor &from) {
     };
     return (is_dense(self) && is_dense(from)) ||
            self.unsafeGetTensorImpl()->has_compatible_shallow_copy_type(from.key_set());
-}
-
-// Attention is fused wherever it would be on the CPU. The choice reads no data.
-inline int64_t choose_attention(const at::Tensor &query, const at::Tensor &key,
-                                const at::Tensor &value, const std::optional<at::Tensor> &mask,
-                                double dropout, bool is_causal, std::optional<double> scale,
-                                bool enable_gqa) {
-    const auto on_host = [](const at::Tensor &tensor) {
-        const c10::Storage none(c10::Storage::use_byte_size_t(), 0,
-                                c10::DataPtr(nullptr, c10::DeviceType::CPU));
-        return at::Tensor(relocate(tensor, none, 0).set_requires_grad(tensor.requires_grad()));
-    };
-    return at::_fused_sdp_choice(on_host(query), on_host(key), on_host(value),
-                                 mask && mask->defined() ? std::optional(on_host(*mask))
-                                                         : std::nullopt,
-                                 dropout, is_causal, scale, enable_gqa);
 }
 
 } // namespace fatwood

@@ -5,18 +5,36 @@
 #pragma once
 
 #include <ATen/EmptyTensor.h>
-#include <ATen/NestedTensorImpl.h>
 #include <c10/core/InferenceMode.h>
 #include <c10/util/flat_hash_map.h>
 
 #include "../arguments.h"
 #include "../threads.h"
+#include "layouts.h"
 #include "memory.h"
 
 namespace fatwood {
 
 inline bool is_on_device(const at::Tensor &tensor) {
     return tensor.defined() && tensor.is_privateuseone();
+}
+
+inline std::optional<c10::Device> named_device(std::span<const c10::IValue> values) {
+    const auto found = std::ranges::find_if(values, &c10::IValue::isDevice);
+    return found == values.end() ? std::nullopt : std::optional(found->toDevice());
+}
+
+// Which of the back end's devices a call is for: the one that it names, or else its first tensor's.
+inline c10::Device device_of(std::span<const c10::IValue> values) {
+    std::optional<c10::Device> device = named_device(values);
+    if (device && device->type() != device_type)
+        device.reset();
+    for (const c10::IValue &value : values)
+        each_tensor(value, [&](const at::Tensor &tensor) {
+            if (!device && is_on_device(tensor))
+                device = tensor.device();
+        });
+    return resolve(device.value_or(device_type));
 }
 
 // The bytes of its storage up to its last element.
@@ -54,91 +72,39 @@ inline bool copy_bits(const at::Tensor &to, const at::Tensor &from) {
     return status == FW_OK;
 }
 
-// The same tensor in another storage, whose start is `shift` bytes later.
-inline at::Tensor relocate(const at::Tensor &tensor, c10::Storage storage, int64_t shift) {
-    const c10::DispatchKey key =
-        storage.device().is_cpu() ? c10::DispatchKey::CPU : c10::DispatchKey::PrivateUse1;
-    at::Tensor moved =
-        at::detail::make_tensor<c10::TensorImpl>(std::move(storage), key, tensor.dtype());
-    c10::TensorImpl *impl = moved.unsafeGetTensorImpl();
-    const int64_t offset =
-        tensor.storage_offset() - shift / static_cast<int64_t>(tensor.itemsize());
-    impl->set_sizes_and_strides(tensor.sizes(), tensor.strides(), std::max<int64_t>(offset, 0));
-    impl->_set_conj(tensor.is_conj());
-    impl->_set_neg(tensor.is_neg());
-    if (tensor.unsafeGetTensorImpl()->is_wrapped_number())
-        impl->set_wrapped_number(true);
-    return moved;
-}
-
-inline at::Tensor zero_tensor(at::IntArrayRef sizes, at::ScalarType type, c10::Device device) {
-    const c10::DispatchKeySet keys(
-        {device.is_cpu() ? c10::DispatchKey::CPU : c10::DispatchKey::PrivateUse1,
-         c10::DispatchKey::ZeroTensor});
-    const size_t bytes = at::detail::computeStorageNbytesContiguous(sizes, c10::elementSize(type));
-    at::Tensor zeros = at::detail::make_tensor<c10::TensorImpl>(
-        c10::Storage(c10::Storage::use_byte_size_t(), bytes, c10::DataPtr(nullptr, device)), keys,
-        c10::scalarTypeToTypeMeta(type));
-    zeros.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);
-    return zeros;
-}
-
-// nn.TransformerEncoder makes nested tensors by itself. One is a dense buffer, and sizes on the
-// host.
-inline at::Tensor buffer_of(const at::Tensor &nested) {
-    return at::native::get_nested_tensor_impl(nested)->get_unsafe_storage_as_tensor();
-}
-
-inline at::Tensor nest_like(const at::Tensor &nested, const at::Tensor &buffer) {
-    const at::native::NestedTensorImpl *model = at::native::get_nested_tensor_impl(nested);
-    return at::detail::make_tensor<at::native::NestedTensorImpl>(buffer, model->get_nested_sizes(),
-                                                                 model->get_nested_strides(),
-                                                                 model->get_storage_offsets());
-}
-
 class Mirror {
   public:
-    // Every tensor must be added before any is reflected.
-    void add(const at::Tensor &tensor, bool written) {
-        Pair &pair = pairs[tensor.unsafeGetTensorImpl()];
-        pair.device = tensor.is_nested() ? buffer_of(tensor) : tensor;
-        pair.written |= written;
-        key = tensor.is_nested() ? c10::DispatchKey::NestedTensorCPU : key;
-        if (!tensor._is_zerotensor())
-            cover(pair.device, written);
+    // Replaces the device's tensors among a call's arguments. `is_written` takes an argument's
+    // place.
+    template <class IsWritten> void reflect(std::span<c10::IValue> values, IsWritten is_written) {
+        for (size_t i = 0; i < values.size(); i++)
+            each_tensor(values[i], [&](const at::Tensor &tensor) {
+                if (is_on_device(tensor))
+                    add(tensor, is_written(i));
+            });
+        for (c10::IValue &value : values)
+            change_tensors(value, [&](const at::Tensor &tensor) {
+                return is_on_device(tensor) ? reflect(tensor) : tensor;
+            });
     }
-
-    at::Tensor reflect(const at::Tensor &tensor) {
-        Pair &pair = pairs[tensor.unsafeGetTensorImpl()];
-        if (!pair.host.defined()) {
-            pair.host = make_mirror(pair.device);
-            originals.emplace(pair.host.unsafeGetTensorImpl(), tensor.unsafeGetTensorImpl());
-        }
-        return tensor.is_nested() ? nest_like(tensor, pair.host) : pair.host;
-    }
-
-    c10::DispatchKey key = c10::DispatchKey::CPU; // That of the mirrors.
 
     void write_back() {
         for (auto &[impl, region] : regions)
             if (!accelerator && region.written && region.host.data() != region.device.data())
                 take_memory(region);
         for (const auto &[impl, pair] : pairs)
-            if (pair.written)
+            if (pair.written && pair.members.empty())
                 write_back(pair.device, pair.host);
+        for (const auto &[impl, pair] : pairs)
+            if (pair.written && pair.device.layout() != at::kStrided)
+                write_back_sparse(pair);
     }
 
-    // Makes one of the call's results the device's.
-    at::Tensor adopt(const at::Tensor &result, c10::Device device) {
-        if (const auto found = originals.find(result.unsafeGetTensorImpl());
-            found != originals.end())
-            return pairs[found->second].device;
-        TORCH_CHECK_NOT_IMPLEMENTED(result.layout() == at::kStrided && !result.is_quantized(),
-                                    "the fatwood device has no sparse or quantized tensors");
-        if (result._is_zerotensor())
-            return zero_tensor(result.sizes(), result.scalar_type(), device);
-        return result.is_nested() ? nest_like(result, adopt_dense(buffer_of(result), device))
-                                  : adopt_dense(result, device);
+    // Makes the tensors among a call's results the device's.
+    void adopt(c10::IValue &result, c10::Device device) {
+        change_tensors(result, [&](const at::Tensor &tensor) {
+            return tensor.defined() && !is_on_device(tensor) ? adopt(tensor, device) : tensor;
+        });
     }
 
   private:
@@ -151,7 +117,62 @@ class Mirror {
     struct Pair {
         at::Tensor device, host;
         bool written = false;
+        Members members; // The device's, if it has any.
     };
+
+    void add(const at::Tensor &tensor, bool written) {
+        Pair &pair = pairs[tensor.unsafeGetTensorImpl()];
+        if (!pair.device.defined())
+            pair = {.device = tensor, .members = members_of(tensor)};
+        pair.written |= written;
+        if (pair.members.empty() && !tensor._is_zerotensor())
+            cover(tensor, written);
+        for (const at::Tensor &member : Members(pair.members))
+            add(member, written);
+    }
+
+    at::Tensor reflect(const at::Tensor &tensor) {
+        Pair &pair = pairs.at(tensor.unsafeGetTensorImpl());
+        if (!pair.host.defined()) {
+            std::optional<c10::InferenceMode> mode;
+            if (tensor.is_inference() != c10::InferenceMode::is_enabled())
+                mode.emplace(tensor.is_inference());
+            Members mirrors;
+            for (const at::Tensor &member : pair.members)
+                mirrors.push_back(reflect(member));
+            pair.host = mirrors.empty() ? make_mirror(tensor) : assemble(tensor, mirrors);
+            // Some kernels work out what their backward needs only if there will be one.
+            if (tensor.requires_grad())
+                pair.host.set_requires_grad(true);
+            originals.emplace(pair.host.unsafeGetTensorImpl(), tensor.unsafeGetTensorImpl());
+        }
+        return pair.host;
+    }
+
+    bool is_mirror(const at::Tensor &tensor) const {
+        return originals.count(tensor.unsafeGetTensorImpl());
+    }
+
+    at::Tensor adopt(const at::Tensor &result, c10::Device device) {
+        if (is_mirror(result))
+            return pairs.at(originals.at(result.unsafeGetTensorImpl())).device;
+        TORCH_CHECK_NOT_IMPLEMENTED(!result.is_mkldnn(),
+                                    "the fatwood device has no mkldnn tensors");
+        if (result._is_zerotensor())
+            return zero_tensor(result.sizes(), result.scalar_type(), device);
+        Members members = members_of(result);
+        for (at::Tensor &member : members)
+            member = adopt(member, device);
+        return members.empty() ? adopt_dense(result, device) : assemble(result, members);
+    }
+
+    // A new member may be a view of an old one's storage, beyond what has been written back.
+    void write_back_sparse(const Pair &pair) {
+        Members members = members_of(pair.host);
+        for (at::Tensor &member : members)
+            member = adopt(is_mirror(member) ? member : member.clone(), pair.device.device());
+        set_members(pair.device, pair.host, members);
+    }
 
     void cover(const at::Tensor &tensor, bool written) {
         Region &region = regions[tensor.storage().unsafeGetStorageImpl()];
@@ -171,9 +192,6 @@ class Mirror {
         Region &region = regions[tensor.storage().unsafeGetStorageImpl()];
         if (!region.host)
             fetch(region);
-        std::optional<c10::InferenceMode> mode;
-        if (tensor.is_inference() != c10::InferenceMode::is_enabled())
-            mode.emplace(tensor.is_inference());
         at::Tensor mirror = relocate(tensor, region.host, static_cast<int64_t>(region.begin));
         if (!tensor.is_inference())
             mirror.unsafeGetTensorImpl()->set_version_counter(
@@ -235,6 +253,8 @@ class Mirror {
         }
         impl->_set_conj(host.is_conj());
         impl->_set_neg(host.is_neg());
+        if (tensor.is_quantized())
+            at::get_qtensorimpl(tensor)->set_quantizer_(host.quantizer());
         if (tensor.numel() == 0 || tensor.const_data_ptr() == host.const_data_ptr() ||
             (accelerator && copy_bits(tensor, host)))
             return;

@@ -8,6 +8,7 @@
 #include <array>
 #include <atomic>
 #include <chrono>
+#include <memory>
 #include <mutex>
 
 #include "../shared.h"
@@ -57,13 +58,17 @@ inline fw_stream *native_stream(c10::Device device) {
     return native_stream(current_stream(device));
 }
 
-// The table has no events, so whatever asks about one waits for its stream.
 struct Guard final : c10::impl::DeviceGuardImplInterface {
     using Clock = std::chrono::steady_clock;
     struct Event {
-        c10::Stream stream;
-        Clock::time_point time;
+        ~Event() { fw_event_destroy(native); }
+        fw_event *native = nullptr;
+        Clock::time_point time = Clock::now(); // For the built-in back end.
     };
+
+    static const fw_event *native_event(void *event) {
+        return event ? static_cast<Event *>(event)->native : nullptr;
+    }
 
     c10::DeviceType type() const override { return device_type; }
     c10::DeviceIndex deviceCount() const noexcept override {
@@ -103,8 +108,10 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
             check_device(fw_stream_synchronize(native_stream(stream)));
     }
     bool queryStream(const c10::Stream &stream) const override {
-        synchronizeStream(stream);
-        return true;
+        bool idle = true;
+        if (accelerator)
+            check_device(fw_stream_query(native_stream(stream), &idle));
+        return idle;
     }
     void synchronizeDevice(c10::DeviceIndex index) const override {
         if (fw_stream *stream = native_stream(c10::Device(device_type, index)))
@@ -113,29 +120,36 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
 
     void record(void **event, const c10::Stream &stream, c10::DeviceIndex index,
                 c10::EventFlag flag) const override {
-        if (flag != c10::EventFlag::PYTORCH_DEFAULT)
-            synchronizeStream(stream);
-        destroyEvent(std::exchange(*event, new Event{stream, Clock::now()}), index);
+        auto made = std::make_unique<Event>();
+        if (accelerator)
+            check_device(fw_event_record(native_stream(stream),
+                                         flag != c10::EventFlag::PYTORCH_DEFAULT, &made->native));
+        destroyEvent(std::exchange(*event, made.release()), index);
     }
     void destroyEvent(void *event, c10::DeviceIndex /*index*/) const noexcept override {
         delete static_cast<Event *>(event);
     }
     void synchronizeEvent(void *event) const override {
-        if (event)
-            synchronizeStream(static_cast<Event *>(event)->stream);
+        if (native_event(event))
+            check_device(fw_event_synchronize(native_event(event)));
     }
     void block(void *event, const c10::Stream &stream) const override {
-        if (event && static_cast<Event *>(event)->stream != stream)
-            synchronizeEvent(event);
+        if (native_event(event))
+            check_device(fw_stream_wait_event(native_stream(stream), native_event(event)));
     }
     bool queryEvent(void *event) const override {
-        synchronizeEvent(event);
-        return true;
+        bool reached = true;
+        if (native_event(event))
+            check_device(fw_event_query(native_event(event), &reached));
+        return reached;
     }
     double elapsedTime(void *start, void *end, c10::DeviceIndex /*index*/) const override {
         TORCH_CHECK(start && end, "both events must be recorded first");
-        const auto elapsed = static_cast<Event *>(end)->time - static_cast<Event *>(start)->time;
-        return std::chrono::duration<double, std::milli>(elapsed).count();
+        const auto on_host = static_cast<Event *>(end)->time - static_cast<Event *>(start)->time;
+        double milliseconds = std::chrono::duration<double, std::milli>(on_host).count();
+        if (accelerator)
+            check_device(fw_event_elapsed(native_event(start), native_event(end), &milliseconds));
+        return milliseconds;
     }
 };
 
