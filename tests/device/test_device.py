@@ -69,6 +69,11 @@ def test_deterministic_mode_fills_new_memory():
         torch.use_deterministic_algorithms(False)
 
 
+def test_histc_takes_integers_as_on_cuda():
+    counts = torch.tensor([0, 3, 3, 1, 9], dtype=torch.int32, device=DEVICE).histc(4, 0, 3)
+    same(counts, torch.tensor([1, 1, 0, 2], dtype=torch.int32))
+
+
 def test_printing():
     assert str(ramp(2) / 2) == "tensor([0.0000, 0.5000], device='fatwood:0')"
 

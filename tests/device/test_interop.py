@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from comparing import DEVICE, on_both, ramp, same
 from running import python
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 
 @pytest.mark.parametrize("options", [{}, {"mode": "reduce-overhead"}, {"backend": "fatwood"}])
@@ -33,6 +34,16 @@ def test_a_compiled_model_trains(options):
 
     torch.compiler.reset()
     on_both(train, rtol=1e-4, atol=1e-5)
+
+
+def test_a_compiled_checkpoint_keeps_its_draws():
+    def noisy(x):
+        return F.dropout(x.exp()) * torch.rand_like(x)
+
+    x = torch.ones(64, device=DEVICE, requires_grad=True)
+    y = torch.compile(lambda x: checkpoint(noisy, x, use_reentrant=False), fullgraph=True)(x)
+    y.sum().backward()
+    same(x.grad, y.detach())
 
 
 @pytest.mark.example_only

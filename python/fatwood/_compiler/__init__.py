@@ -1,5 +1,6 @@
 """The back end of torch.compile. PyTorch finds it by name, through an entry point."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,11 +9,14 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._inductor import config as inductor_config
+from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import CheckpointPolicy
 
 from fatwood._binding import watched
 from fatwood._compiler.check import checking
 from fatwood._compiler.partition import Boxed, compile_graph
 from fatwood._compiler.whole import keeping_operators_whole
+from fatwood._device import NAME as DEVICE
 from fatwood._library import default_tier
 
 _writes_shared_memory = torch.ops.fatwood_graph.writes_shared_memory.default._op
@@ -37,6 +41,17 @@ def _guard_against_aliases(
         return (module if overlap else compiled)(*args)
 
     return run
+
+
+def _partition(joint: fx.GraphModule, *args: Any, **options: Any) -> Any:
+    """PyTorch cannot replay the device's draws in a compiled checkpoint, so they are saved."""
+    for node in joint.graph.nodes:
+        call = node.args[0] if node.target is operator.getitem else node
+        if torch.Tag.nondeterministic_seeded in getattr(call.target, "tags", ()) and any(
+            x.device.type == DEVICE for x in tree_leaves(node.meta.get("val")) if torch.is_tensor(x)
+        ):
+            node.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+    return min_cut_rematerialization_partition(joint, *args, **options)
 
 
 def backend(
@@ -73,7 +88,7 @@ def backend(
             fw_compiler=compile_forward,
             bw_compiler=compile_backward,
             inference_compiler=lambda graph, _: compile_forward(graph, _, trains=False),
-            partition_fn=min_cut_rematerialization_partition,
+            partition_fn=_partition,
             keep_inference_input_mutations=True,
         )(module, inputs)
     return _guard_against_aliases(compiled, module, tensors, written) if written else compiled

@@ -78,6 +78,17 @@ void route_any(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Sta
     Routes::get().of(op).run(op, keys, stack);
 }
 
+// CUDA's histc takes integers, and programs expect that of any device but the CPU.
+void count_in_bins(const c10::OperatorHandle &op, c10::DispatchKeySet keys, c10::Stack *stack) {
+    c10::IValue &input = std::span(*stack).last(op.schema().arguments().size())[0];
+    const at::ScalarType type = input.toTensor().scalar_type();
+    if (!c10::isIntegralType(type, false))
+        return route_any(op, keys, stack);
+    input = input.toTensor().to(at::kDouble);
+    route_any(op, keys, stack);
+    stack->back() = stack->back().toTensor().to(type);
+}
+
 torch::Library &library_for(const char *space, std::optional<c10::DispatchKey> key) {
     static auto *libraries = new std::deque<torch::Library>;
     return libraries->emplace_back(torch::Library::IMPL, space, key, __FILE__, __LINE__);
@@ -100,6 +111,8 @@ std::optional<torch::CppFunction> special_kernel(const std::string &name,
         return boxed<resize>();
     if (name == "set_.source_Storage_storage_offset")
         return boxed<set_storage>();
+    if (name == "histc")
+        return boxed<count_in_bins>();
     // Dropout's kernel is a few other operators, which then draw from the device's generator.
     if (is_view(schema) || name.starts_with("set_.") || name == "is_set_to" ||
         name == "native_dropout")
@@ -118,6 +131,7 @@ void route_aten(const c10::OperatorHandle &op, const std::string &name, Overload
             !(dense && picks_parts_by_device(schema)) &&
             !(kind == DispatchKey::Quantized && name == "copy_"))
             continue;
+        Route &route = Routes::get().of(op, overload);
         std::optional<torch::CppFunction> kernel;
         if (dense)
             kernel = special_kernel(name, schema);
@@ -126,7 +140,7 @@ void route_aten(const c10::OperatorHandle &op, const std::string &name, Overload
         aten.impl(name.c_str(), key_on(device_type, kind),
                   kernel ? std::move(*kernel)
                          : torch::CppFunction::makeFromBoxedFunctor(
-                               std::make_unique<RoutedKernel>(Routes::get().of(op, overload))));
+                               std::make_unique<RoutedKernel>(route)));
     }
 }
 
