@@ -68,18 +68,21 @@ def main() -> None:
     except RuntimeError as error:
         sys.exit(str(error))
     # Stock goes first, since a kernel that has been installed stays in the path of its calls.
-    stock = [seconds(partial(function, *arguments)) for _, (*_, function, arguments) in all_cases()]
+    stock = [
+        seconds(partial(function, *arguments))
+        for _, (*_, function, arguments) in all_cases(stock=True)
+    ]
     fatwood.enable(device="cuda")
-    rows = [measure(*case, time) for case, time in zip(all_cases(), stock, strict=True)]
+    rows = [measure(*case, time) for case, time in zip(all_cases(stock=False), stock, strict=True)]
     headers = ["group", "case", "dtype", "tier", "stock us", "fatwood us", "speed-up", "of copy"]
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     print(tabulate(map(astuple, rows), headers, floatfmt=".2f"))
     slowest = min(row.speedup for row in rows)
-    furthest = max(row.of_copy for row in rows if row.group in ("pointwise", "nearest"))
+    furthest = max(row.of_copy for row in rows if row.group in ("pointwise", "nearest", "fused"))
     mean = statistics.geometric_mean(
         row.speedup for row in rows if row.group in ("resampling", "nearest")
     )
-    print(f"Pointwise and nearest: at most {furthest:.2f}x the copy's time (target 1.2)")
+    print(f"Pointwise, nearest and fused: at most {furthest:.2f}x the copy's time (target 1.2)")
     print(f"Resampling: {mean:.2f}x stock (target 2). Worst case: {slowest:.2f}x (target 1)")
     sys.exit(furthest > 1.2 or mean < 2 or slowest < 1)
 

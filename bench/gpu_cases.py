@@ -9,8 +9,9 @@ from torch import Tensor
 
 aten = torch.ops.aten
 
+Function = Callable[..., object]
 # A group, a label, a function and its arguments.
-Case = tuple[str, str, Callable[..., object], tuple[object, ...]]
+Case = tuple[str, str, Function, tuple[object, ...]]
 Random = Callable[..., Tensor]
 
 
@@ -94,8 +95,66 @@ def _lists_of(rand: Random, rows: list[int], width: int) -> Iterator[Case]:
     yield "other", f"_fused_adamw_ {size}", adamw, (a, b, c, d, [], steps)
 
 
-def all_cases() -> Iterator[tuple[torch.dtype, Case]]:
+def _rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    first, second = x.chunk(2, -1)
+    return x * cos + torch.cat([-second, first], -1) * sin
+
+
+def _swiglu_backward(grad: Tensor, x: Tensor) -> Tensor:
+    gate, value = x.chunk(2, -1)
+    return torch.cat([aten.silu_backward(grad * value, gate), grad * F.silu(gate)], -1)
+
+
+def _gated(activation: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    gate, value = x.chunk(2, -1)
+    return activation(gate) * value
+
+
+def fused(rand: Random, stock: bool) -> Iterator[Case]:
+    """With `stock`, each is what a program would write in PyTorch's own operators."""
+    ops, both = torch.ops.fatwood, [True, True]
+
+    def case(label: str, ours: Function, theirs: Function, *arguments: Tensor) -> Case:
+        return "fused", label, theirs if stock else ours, arguments
+
+    for width in (128, 4096, 5120):
+        (x, other), weight = rand(2, (1 << 26) // width, width), rand(width)
+        norm = partial(aten._fused_rms_norm, normalized_shape=[width], weight=weight, eps=1e-6)
+        rstd = norm(x)[1]
+        yield case(f"rms_norm of {width}", partial(ops.rms_norm, weight=weight), norm, x)
+        yield case(
+            f"add_rms_norm of {width}",
+            partial(ops.add_rms_norm, weight=weight),
+            lambda x, other, norm=norm: norm(x + other),
+            x,
+            other,
+        )
+        rest = {"rstd": rstd, "weight": weight, "output_mask": both}
+        yield case(
+            f"rms_norm of {width} backward",
+            partial(ops.rms_norm_backward, **rest),
+            partial(aten._fused_rms_norm_backward, normalized_shape=[width], **rest),
+            other,
+            x,
+        )
+    x, grad = rand(4096, 2 * 11008), rand(4096, 11008)
+    yield case("swiglu", ops.swiglu, partial(_gated, F.silu), x)
+    yield case("geglu", ops.geglu, partial(_gated, F.gelu), x)
+    yield case("swiglu backward", ops.swiglu_backward, _swiglu_backward, grad, x)
+    heads = rand(8, 2048, 32, 128).transpose(1, 2)
+    yield case("rotary_mul", ops.rotary_mul, _rotate, heads, *rand(2, 2048, 128))
+    yield case(
+        "moe_token_unpermute",
+        ops.moe_token_unpermute,
+        lambda rows, positions, probs: (rows[positions] * probs[..., None]).sum(1),
+        rand(16384, 4096),
+        torch.randperm(16384, device=x.device).view(-1, 2),
+        rand(8192, 2),
+    )
+
+
+def all_cases(stock: bool) -> Iterator[tuple[torch.dtype, Case]]:
     for dtype in (torch.float32, torch.bfloat16):
-        for family in (pointwise, resampling, lists):
+        for family in (pointwise, resampling, lists, partial(fused, stock=stock)):
             for case in family(partial(torch.randn, dtype=dtype, device="cuda")):
                 yield dtype, case

@@ -25,6 +25,7 @@
     static __global__ __launch_bounds__(FW_THREADS, RESIDENT(resident) / FW_THREADS) void name(const __grid_constant__ type given)
 #define PARAMETERS (&given)
 #define PREFETCH(address) asm volatile("prefetch.global.L2 [%0];" ::"l"(address))
+#define TRAP() __trap()
 // Here the formulas' names hide CUDA's and C++'s, such as any() and lerp().
 namespace fatwood {
 #else
@@ -34,13 +35,16 @@ namespace fatwood {
 #define KERNEL(name, type, resident) static void name(const void *given)
 #define PARAMETERS given
 #define PREFETCH(address) __builtin_prefetch(address)
+#define TRAP() (host_cuda.traps++)
 #endif
 
 #include "kernels/adam.h"
 #include "kernels/dense.h"
+#include "kernels/fused.h"
 #include "kernels/list.h"
 #include "kernels/nearest.h"
 #include "kernels/resample.h"
+#include "kernels/rms_norm.h"
 #include "kernels/strided.h"
 
 KERNEL(cheap1, fw_cuda_strided, 1280) { run_strided(PARAMETERS, 1, false); }
@@ -53,6 +57,19 @@ KERNEL(list, fw_cuda_list, 1024) { run_list(PARAMETERS); }
 KERNEL(fused_adam, fw_cuda_adam, 768) { run_adam(PARAMETERS); }
 KERNEL(tables, fw_cuda_tables, 512) { make_tables(PARAMETERS); }
 KERNEL(nearest, fw_cuda_nearest, 1024) { run_nearest(PARAMETERS, sizeof(lane)); }
+
+#define GATED(name)                                                                                \
+    KERNEL(gated_##name, fw_cuda_rows, 1024) { run_gated(PARAMETERS, name##_1_0, NULL); }          \
+    KERNEL(gated_##name##_backward, fw_cuda_rows, 768) { run_gated(PARAMETERS, name##_1_0, name##_backward_2_0); }
+#define BOTH_WAYS(kernel) {(void *)kernel, (void *)kernel##_backward}
+GATED(silu) GATED(gelu) GATED(gelu_tanh)
+KERNEL(rotary, fw_cuda_rows, 1024) { run_rotary(PARAMETERS, false); }
+KERNEL(rotary_interleaved, fw_cuda_rows, 1280) { run_rotary(PARAMETERS, true); }
+KERNEL(unpermute, fw_cuda_routing, 1280) { run_unpermute(PARAMETERS); }
+KERNEL(rms, fw_cuda_norm, 768) { run_norm(PARAMETERS, false); }
+KERNEL(rms_backward, fw_cuda_norm, 512) { run_norm(PARAMETERS, true); }
+KERNEL(rms_totals, fw_cuda_norm, 768) { run_norm_totals(PARAMETERS); }
+KERNEL(weight_gradient, fw_cuda_norm, 1024) { run_weight_gradient(PARAMETERS); }
 
 #ifdef FW_REAL_f32
 KERNEL(nearest_halves, fw_cuda_nearest, 1024) { run_nearest(PARAMETERS, 2); }
@@ -91,7 +108,10 @@ const fw_cuda_kernels FW_VARIANT(fw_kernels) = {
     find_dense,
     {{(void *)cheap1, (void *)costly1}, {(void *)cheap2, (void *)costly2}, {(void *)cheap3, (void *)costly3}},
     (void *)list, (void *)fused_adam, (void *)tables, (void *)nearest,
-    IN_FLOAT32(nearest_halves), IN_FLOAT32(nearest_pieces), sums};
+    IN_FLOAT32(nearest_halves), IN_FLOAT32(nearest_pieces), sums,
+    {{BOTH_WAYS(gated_silu), BOTH_WAYS(gated_gelu), BOTH_WAYS(gated_gelu_tanh)},
+     {(void *)rotary, (void *)rotary_interleaved}, (void *)unpermute,
+     BOTH_WAYS(rms), (void *)rms_totals, (void *)weight_gradient}};
 
 #ifdef __CUDACC__
 }

@@ -3,6 +3,7 @@
 
 #include "base/dtype.h"
 #include "divisor.h"
+#include "row_parameters.h"
 #include "simd/formulas/index_map.h"
 #include "simd/formulas/list.h"
 #include "simd/formulas/optimizer_settings.h"
@@ -202,6 +203,7 @@ typedef struct {
     const void *list, *adam, *tables, *nearest;
     const void *nearest_halves, *nearest_pieces; // Only float32 has these.
     const fw_cuda_summing *sums;                 // Up to one without a kernel.
+    fw_cuda_row_kernels rows;
 } fw_cuda_kernels;
 
 #ifdef __cplusplus

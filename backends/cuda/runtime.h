@@ -58,3 +58,5 @@ typedef fw_failure fw_enqueue(const fw_launch *launch, void *workspace, void *st
 
 fw_prepare fw_prepare_pointwise, fw_prepare_adam, fw_prepare_resample;
 fw_enqueue fw_enqueue_pointwise, fw_enqueue_list, fw_enqueue_adam, fw_enqueue_resample;
+fw_prepare fw_prepare_gated, fw_prepare_rotary, fw_prepare_unpermute, fw_prepare_rms_norm;
+fw_enqueue fw_enqueue_gated, fw_enqueue_rotary, fw_enqueue_unpermute, fw_enqueue_rms_norm;

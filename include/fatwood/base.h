@@ -10,7 +10,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define FW_VERSION "0.10.0"
+#define FW_VERSION "0.11.0"
 
 #ifdef __cplusplus
 #define FW_API extern "C" __attribute__((visibility("default")))

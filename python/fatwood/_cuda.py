@@ -20,6 +20,9 @@ def open_cuda(library: Path, device: str, get_stream: ctypes.c_void_p | None) ->
     path = os.fsencode(library)
     if error := binding().fatwood_open_cuda(path, device.encode(), get_stream, rule):
         raise RuntimeError(f"fatwood cannot be enabled on CUDA: {error.decode(errors='replace')}")
+    from fatwood._composites import fused, serve
+
+    serve("moe_token_permute", device, fused.permute_by_parts)
     has = binding().fatwood_cuda_has
     return frozenset(index for index, name in enumerate(operators()) if has(name.encode()))
 

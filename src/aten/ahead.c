@@ -5,7 +5,7 @@
 #include "base/layout.h"
 
 fw_status fw_read_ahead(fw_plan *plan, int tensor, const fw_arg *arg, fw_tensor *input) {
-    enum { FEW = 1 << 16, MOST_PER_BYTE = 256 };
+    enum { FEW = 1 << 16 };
     const fw_span *span = &plan->spans[tensor];
     const char *name = plan->tensor_names[tensor];
     if (plan->context->for_device)
@@ -14,7 +14,7 @@ fw_status fw_read_ahead(fw_plan *plan, int tensor, const fw_arg *arg, fw_tensor 
             "the result's size depends on `%s`, which cannot be read on a device or in a graph",
             name);
     FW_TRY(fw_check_pointer(plan, tensor, arg->as.tensor->data));
-    if (span->count > FEW && span->count / MOST_PER_BYTE > span->end - span->begin)
+    if (fw_is_inflated(span->count, span->end - span->begin, FEW))
         return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED, "`%s` repeats too few elements too often",
                          name);
     plan->context->depends_on_data = true;

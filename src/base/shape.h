@@ -12,6 +12,12 @@ typedef struct {
     int64_t begin, end;
 } fw_span;
 
+// Zero strides let a few bytes stand for more elements than could ever be read. Up to `few` may.
+static inline bool fw_is_inflated(int64_t elements, int64_t bytes, int64_t few) {
+    enum { MOST_PER_BYTE = 256 };
+    return elements > few && elements / MOST_PER_BYTE > bytes;
+}
+
 // Validates a descriptor and measures it. On failure `*problem` completes the sentence "It ...".
 fw_status fw_measure(const fw_tensor *tensor, fw_span *span, const char **problem);
 

@@ -68,10 +68,9 @@ static fw_status read_table(const fw_backend *given, fw_backend *table) {
 }
 
 static bool is_unplanned(const fw_backend_kernel *kernel) {
-    static const char own[] = "fatwood::";
     if (fw_find_overload(kernel->name))
         return kernel->flags & FW_KERNEL_ADDS_OUTPUTS;
-    return strstr(kernel->name, "::") && strncmp(kernel->name, own, strlen(own)) != 0;
+    return strstr(kernel->name, "::") && !fw_is_own_name(kernel->name);
 }
 
 // Gives a kernel every overload that its name stands for.

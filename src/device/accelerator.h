@@ -43,6 +43,11 @@ struct fw_accelerator {
     fw_device devices[];
 };
 
+// Whether it is that of an operator which PyTorch lacks.
+static inline bool fw_is_own_name(const char *name) {
+    return strncmp(name, "fatwood::", strlen("fatwood::")) == 0;
+}
+
 // A child has none of the back end's threads, and its locks may be held for good.
 bool fw_is_inherited(const fw_accelerator *accelerator);
 

@@ -132,7 +132,7 @@ static const char *obstacle(const fw_plan *plan, bool independent) {
             return "it was planned without `for_device`";
     if (plan->recasts_output && !plan->overload->op->driver->conform)
         return "the output's dtype is not the result's";
-    return fw_torch_warning(plan->context->verdict);
+    return fw_is_own_name(plan->overload->name) ? NULL : fw_torch_warning(plan->context->verdict);
 }
 
 static bool has_results(const fw_plan *plan) {

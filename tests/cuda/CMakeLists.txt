@@ -1,4 +1,4 @@
-add_executable(test_cuda test_cuda.c)
+add_executable(test_cuda test_cuda.c comparing.c fused.c)
 target_include_directories(test_cuda PRIVATE ../c host ${PROJECT_SOURCE_DIR}/backends/cuda)
 target_link_libraries(test_cuda PRIVATE fatwood_harness)
 

@@ -3,135 +3,14 @@
 #include <dlfcn.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
-
-#include <cuda_runtime_api.h>
 
 #include "aten/plan.h"
 #include "base/dtype.h"
+#include "comparing.h"
 #include "divisor.h"
-#include "harness.h"
 
-static fw_accelerator *accelerator;
-static fw_stream *stream;
-static host_cuda_counts *counts; // NULL on a GPU.
-
-static const fw_dtype floats[] = {FW_FLOAT16, FW_BFLOAT16, FW_FLOAT32, FW_FLOAT64};
-
-// A call being put together. Its tensors are in the order of its arguments, and then its results.
-enum { MOST_TENSORS = 1000 };
-static struct {
-    fw_arg args[FW_MAX_PARAMETERS + 1];
-    size_t arg_count, count;
-    buffer buffers[MOST_TENSORS];
-    fw_tensor tensors[MOST_TENSORS];
-} call;
-
-static fw_tensor *add_buffer(fw_dtype dtype, int rank, const int64_t *sizes, layout kind) {
-    call.buffers[call.count] = make_buffer(dtype, rank, sizes, kind);
-    call.tensors[call.count] = call.buffers[call.count].tensor;
-    return &call.tensors[call.count++];
-}
-
-static void add(fw_arg arg) { call.args[call.arg_count++] = arg; }
 static layout any_layout(bool written) {
     return (layout)random_below(written ? EXPANDED : LAYOUT_COUNT);
-}
-
-static void forget_call(void) {
-    while (call.count > 0)
-        unguard(call.buffers[--call.count].memory);
-    call.arg_count = 0;
-}
-
-static void transfer(guarded memory, void *block, bool back) {
-    fw_tensor host = fw_contiguous(memory.start, FW_UINT8, SIZES((int64_t)memory.size)),
-              there = host;
-    host.flags = FW_TENSOR_ON_HOST;
-    there.data = block;
-    assert_int_equal(fw_device_copy(back ? &host : &there, back ? &there : &host, stream, NULL),
-                     FW_OK);
-}
-
-// Elements agree within `ulps` of the largest in the compute type, and then one rounding to their
-// own. All else agrees to the bit.
-static void assert_same(const char *name, const buffer *got, const buffer *wanted, double ulps) {
-    const fw_tensor *x = &got->tensor, *y = &wanted->tensor;
-    const int64_t count = fw_element_count(x);
-    double largest = 0;
-    for (int64_t i = 0; i < count; i++) {
-        const double size = cabs(read_number(y->dtype, element_at(y, y, i)));
-        largest = isfinite(size) ? fmax(largest, size) : largest;
-    }
-    for (int64_t i = 0; i < count; i++) {
-        const double a = creal(read_number(x->dtype, element_at(x, x, i))),
-                     b = creal(read_number(y->dtype, element_at(y, y, i)));
-        const double allowed =
-            is_integral(x->dtype) || ulps == 0
-                ? 0
-                : ulps * ulp(fw_compute_dtype(x->dtype), largest + 4) + ulp(x->dtype, fabs(b));
-        if (a != b && !(isnan(a) && isnan(b)) && !(fabs(a - b) <= allowed))
-            fail_msg("%s in %s: element %d of %s is %.17g, not %.17g", name,
-                     fw_dtype_name(x->dtype), (int)i, fw_show_shape(x).text, a, b);
-        memcpy(element_at(x, x, i), element_at(y, y, i), fw_dtype_size(x->dtype));
-    }
-    assert_memory_equal(got->memory.start, wanted->memory.start, got->memory.size);
-}
-
-// On the host the kernels get memory between guard pages.
-static fw_status launch_on_copies(const fw_plan *plan, buffer *copies) {
-    static void *blocks[MOST_TENSORS], *data[MOST_TENSORS];
-    const size_t count = call.count;
-    for (size_t i = 0; i < count; i++) {
-        copies[i] = copy_buffer(&call.buffers[i]);
-        data[i] = copies[i].tensor.data;
-        blocks[i] = NULL;
-        if (counts || call.tensors[i].flags & FW_TENSOR_ON_HOST)
-            continue;
-        assert_int_equal(fw_device_alloc(stream, copies[i].memory.size, &blocks[i]), FW_OK);
-        transfer(copies[i].memory, blocks[i], false);
-        data[i] = (char *)blocks[i] + ((char *)data[i] - copies[i].memory.start);
-    }
-    const fw_status status = fw_plan_launch(plan, call.args, data, count, stream, NULL);
-    for (size_t i = 0; i < count; i++) {
-        if (blocks[i])
-            transfer(copies[i].memory, blocks[i], true);
-        fw_device_free(stream, blocks[i], copies[i].memory.size);
-    }
-    return status;
-}
-
-// Returns whether the call was valid and the back end took it.
-static bool compare(const char *name, double ulps) {
-    static buffer copies[MOST_TENSORS];
-    static void *data[MOST_TENSORS];
-    fw_plan *plan = NULL;
-    fw_status status = fw_plan_create(name, call.args, call.arg_count, NULL, &plan);
-    const fw_tensor *result = NULL;
-    for (size_t i = 0;
-         plan && plan->overload->form == FW_FUNCTIONAL && (result = fw_plan_output(plan, i)); i++) {
-        add_buffer(result->dtype, result->rank, result->sizes, CONTIGUOUS);
-        memcpy(call.buffers[call.count - 1].tensor.strides, result->strides,
-               sizeof result->strides);
-    }
-    if (plan) {
-        status = launch_on_copies(plan, copies);
-        assert_true(status == FW_OK || status == FW_ERROR_NOT_SUPPORTED);
-        for (size_t i = 0; i < call.count; i++)
-            data[i] = call.buffers[i].tensor.data;
-        const size_t size = fw_plan_workspace_size(plan, NULL);
-        void *workspace = malloc(size + 1);
-        assert_int_equal(
-            status ? FW_OK : fw_plan_run(plan, data, call.count, workspace, size, NULL), FW_OK);
-        free(workspace);
-        for (size_t i = 0; i < call.count; i++) {
-            assert_same(name, &copies[i], &call.buffers[i], ulps);
-            unguard(copies[i].memory);
-        }
-    }
-    fw_plan_destroy(plan);
-    forget_call();
-    return status == FW_OK;
 }
 
 // Gives an out form its output, in any layout.
@@ -221,7 +100,7 @@ static void every_overload_agrees_in_every_dtype(void **unused) {
     for (size_t index = 0; (name = fw_operator_name(index)); index++) {
         const fw_overload *overload = fw_find_overload(name);
         if (!fw_accelerator_has_kernel(accelerator, name) || overload->op->driver->per_item ||
-            (overload->form == FW_IN_PLACE && is_predicate(overload)))
+            strstr(name, "fatwood::") || (overload->form == FW_IN_PLACE && is_predicate(overload)))
             continue;
         const bool resamples = strstr(name, "upsample");
         seed_random(index);
@@ -471,7 +350,7 @@ int main(int count, char **arguments) {
         cmocka_unit_test(a_caller_s_stream_is_neither_waited_for_nor_copied_on),
         cmocka_unit_test(a_list_for_launch_only_is_checked_for_overlap),
         cmocka_unit_test(indices_are_divided_exactly)};
-    const int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    const int failures = cmocka_run_group_tests(tests, NULL, NULL) + test_fused_operators();
     fw_accelerator_close(accelerator);
     return failures;
 }

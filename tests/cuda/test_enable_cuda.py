@@ -184,6 +184,49 @@ def test_adamw_follows_stock(device, options):
     assert on_cuda() >= ({"_fused_adamw_"} if "fused" in options else lists)
 
 
+def fused_calls(x, weight, table):
+    """One of each fused operator that CUDA has, on slices and on a transpose."""
+    ops, choices = torch.ops.fatwood, table[0, :2].expand(len(x), 2)
+    normal, _, total = ops.add_rms_norm(x, x.flip(0), weight)
+    experts = (torch.arange(2 * len(x), device=x.device) * 7 % 5).view(len(x), 2)
+    permuted, positions = ops.moe_token_permute(x.flatten(1), experts)
+    return [
+        ops.swiglu(normal) + ops.geglu(total, approximate="tanh"),
+        ops.geglu(x.mT, 1),
+        ops.rms_norm(x[..., 1:])[0],
+        ops.rotary_mul(x, table.cos(), table.sin()),
+        ops.rotary_mul(x, table.cos(), table.sin(), True),
+        ops.moe_token_unpermute(permuted.square(), positions, choices),
+    ]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("shape", [(5, 3, 26), (0, 3, 8), (40, 2, 1100), (2, 2, 9000)])
+def test_fused_operators_agree_and_repeat(device, shape, dtype):
+    def both_ways(*tensors):
+        results = fused_calls(*(x.requires_grad_() for x in tensors))
+        loss = sum(y.sin().sum() for y in results)
+        return results, torch.autograd.grad(loss, tensors)
+
+    tensors = [torch.randn(shape[axis:], dtype=dtype) for axis in (0, 2, 1)]
+    with fatwood.enable(device="cuda", only=[]):
+        first, second = (both_ways(*(x.to(device) for x in tensors)) for _ in range(2))
+    names = "rms_norm add_rms_norm rms_norm_backward rotary_mul moe_token_unpermute"
+    names += " swiglu swiglu_backward geglu geglu_backward"
+    assert on_cuda() == {f"fatwood::{name}" for name in names.split()}
+    bound = 2000 * torch.finfo(dtype).eps
+    assert_close(first, both_ways(*tensors), check_device=False, rtol=bound, atol=bound)
+    assert_close(first, second, rtol=0, atol=0)
+
+
+def test_a_bad_fused_call_says_why(device):
+    x, ops = torch.ones(2, 3, device=device), torch.ops.fatwood
+    with fatwood.enable(device="cuda"):
+        pytest.raises(RuntimeError, ops.swiglu, x).match("fatwood::swiglu: .*odd")
+        pytest.raises(RuntimeError, ops.rms_norm, x, torch.ones(3)).match("on one GPU")
+        pytest.raises(RuntimeError, ops.moe_token_permute, x, x.T).match("a row for each token")
+
+
 def test_check_backend_passes(library):
     command = [
         sys.executable,
@@ -201,7 +244,8 @@ def test_check_backend_passes(library):
 @needs_gpu
 def test_a_graph_captures_the_calls():
     def work():
-        small = torch.ops.aten.upsample_bilinear2d_backward(x * 2, [32, 32], [1, 3, 9, 9], False)
+        normal = torch.ops.fatwood.rms_norm(x * 2)[0]
+        small = torch.ops.aten.upsample_bilinear2d_backward(normal, [32, 32], [1, 3, 9, 9], False)
         return small.sigmoid()
 
     x, graph = torch.rand(1, 3, 32, 32, device="cuda"), torch.cuda.CUDAGraph()
@@ -209,7 +253,12 @@ def test_a_graph_captures_the_calls():
         work()
         with torch.cuda.graph(graph):
             result = work()
-    assert on_cuda() >= {"mul.Tensor", "upsample_bilinear2d_backward", "sigmoid"}
+    assert on_cuda() >= {
+        "mul.Tensor",
+        "fatwood::rms_norm",
+        "upsample_bilinear2d_backward",
+        "sigmoid",
+    }
     x.uniform_(-1, 0)
     graph.replay()
     assert_close(result, work())

@@ -70,6 +70,11 @@ def autograd(name: str, save: Callable[..., None]) -> Callable[[Function], Funct
     return register
 
 
+def serve(name: str, device: str, function: Callable[..., Any]) -> None:
+    """Make a function the kernel of torch.ops.fatwood.<name> on a device."""
+    torch.library.register_kernel(f"fatwood::{name}", device, function, lib=_library)
+
+
 def twin_of(overload: str) -> str:
     """Return the operator through which the binding calls the function that takes this one over."""
     return "fatwood::_instead_of_" + overload.removeprefix("aten::").replace(".", "_")

@@ -97,6 +97,21 @@ def _(tokens: Tensor, experts: Tensor) -> tuple[Tensor, Tensor]:
     return tokens.new_empty((experts.numel(), tokens.shape[1])), positions
 
 
+def permute_by_parts(tokens: Tensor, experts: Tensor) -> tuple[Tensor, Tensor]:
+    """It is a sort and a gather, for which PyTorch's CUDA kernels serve."""
+    if not (tokens.ndim == experts.ndim == 2 and len(tokens) == len(experts)):
+        raise RuntimeError(
+            "fatwood::moe_token_permute: `tokens` and `experts` must be matrices with a row for "
+            f"each token, but have shapes {list(tokens.shape)} and {list(experts.shape)}"
+        )
+    if experts.dtype not in (torch.int32, torch.int64):
+        raise RuntimeError("fatwood::moe_token_permute: `experts` must be int32 or int64")
+    order = experts.flatten().argsort(stable=True)
+    places = torch.arange(len(order), device=order.device)
+    positions = torch.empty_like(order).scatter_(0, order, places).view(experts.shape)
+    return tokens.index_select(0, order // max(experts.shape[1], 1)), positions
+
+
 @autograd("moe_token_permute", lambda ctx, inputs, output: ctx.save_for_backward(output[1]))
 def _(ctx: Any, grad: Tensor, _positions: Tensor) -> Any:
     return _ops.moe_token_unpermute(grad, *ctx.saved_tensors), None

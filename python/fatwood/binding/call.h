@@ -116,6 +116,8 @@ class Call {
         return tier != torch_tier;
     }
 
+    bool was_invalid() const { return !excuse && status != FW_ERROR_NOT_SUPPORTED; }
+
     // Why it has just been declined, in a word or two.
     [[gnu::noinline]] const char *kind_of_reason() const {
         if (excuse)

@@ -88,6 +88,24 @@ void take_over(Side &side, size_t index) {
         fatwood::bind(*side.aten, overload, op.schema());
 }
 
+void bind_own_operators(Side &side) {
+    for (size_t index = 0; index < side.overloads.size(); index++) {
+        Overload &overload = side.overloads[index];
+        if (!std::string_view(fw_operator_name(index)).starts_with("fatwood::"))
+            continue;
+        overload.name = fw_operator_name(index);
+        overload.key = side.key;
+        overload.cuda = side.cuda;
+        if (fw_operator_schema(index) &&
+            (!side.cuda || fw_accelerator_has_kernel(side.cuda->accelerator, overload.name))) {
+            const c10::OperatorHandle op = fatwood::find_operator(overload.name);
+            overload.form = form_of(op.schema());
+            fatwood::bind_own(overload, op);
+        }
+        overload.form.has_stock = false;
+    }
+}
+
 } // namespace
 
 std::vector<Overload> &fatwood::overloads() { return side_of(false).overloads; }
@@ -106,18 +124,7 @@ void fatwood::take_over_all() {
 FW_API const char *fatwood_bind_own() {
     return fatwood::what_went_wrong([] {
         fatwood::define_graph_operators();
-        for (size_t index = 0; index < fatwood::overloads().size(); index++) {
-            Overload &overload = fatwood::overloads()[index];
-            if (!std::string_view(fw_operator_name(index)).starts_with("fatwood::"))
-                continue;
-            overload.name = fw_operator_name(index);
-            if (fw_operator_schema(index)) {
-                const c10::OperatorHandle op = fatwood::find_operator(overload.name);
-                overload.form = form_of(op.schema());
-                fatwood::bind_own(overload, op);
-            }
-            overload.form.has_stock = false;
-        }
+        bind_own_operators(side_of(false));
     });
 }
 
@@ -178,6 +185,7 @@ fatwood_open_cuda(const char *path, const char *device,
         side_of(true).key =
             c10::computeDispatchKey(at::kFloat, at::kStrided, c10::Device(cuda.type));
         side_of(true).cuda = new fatwood::CudaBackEnd(cuda);
+        bind_own_operators(side_of(true));
     });
 }
 

@@ -19,6 +19,22 @@ namespace fatwood {
     TORCH_CHECK(false, call.reason());
 }
 
+// The CUDA kernels take only contiguous rows, so they get copies of what they decline.
+inline void run_own_on_cuda(Overload &overload, const c10::OperatorHandle &op,
+                            c10::DispatchKeySet /*keys*/, c10::Stack *stack) {
+    for (const bool is_last : {false, true}) {
+        Call call(overload.name, overload.form, overload.cuda);
+        if (run_boxed(call, op, stack))
+            return overload.count(call.tier);
+        TORCH_CHECK(!call.was_invalid(), call.reason());
+        TORCH_CHECK(!is_last, overload.name, ": on CUDA it takes dense tensors on one GPU that ",
+                    "it has code for, with fewer than 2^31 rows and elements in a row");
+        for (c10::IValue &value : std::span(*stack).last(overload.form.kinds.size()))
+            change_tensors(value,
+                           [](const at::Tensor &x) { return x.defined() ? x.contiguous() : x; });
+    }
+}
+
 // Spares a call that needs no gradient the trip through Python's autograd kernel.
 struct AutogradGate final : c10::OperatorKernel {
     explicit AutogradGate(c10::SafeKernelFunction recording) : recording(std::move(recording)) {}
@@ -48,6 +64,9 @@ inline void bind_own(Overload &overload, const c10::OperatorHandle &op) {
     const auto add = [&](DispatchKey key, torch::CppFunction kernel) {
         library->impl(overload.name, torch::dispatch(key, std::move(kernel)));
     };
+    if (overload.cuda)
+        return add(overload.key, torch::CppFunction::makeFromBoxedFunctor(
+                                     std::make_unique<BoxedKernel<run_own_on_cuda>>(overload)));
     add(DispatchKey::CPU,
         torch::CppFunction::makeFromBoxedFunctor(std::make_unique<BoxedKernel<run_own>>(overload)));
     if (!op.hasKernelForDispatchKey(DispatchKey::Autograd))

@@ -17,9 +17,7 @@ FW_TIER_TABLE(fw_mask_kernels, fw_mask_bits);
 enum {
     TASK = 8 * FW_MASK_PIECE, // The plan keeps a count for each.
     TASKS_PER_WORKER = 8,     // Counting fewer takes less time than waking it.
-    // A mask is refused if it has over FEW elements, and over so many for each byte that it spans.
-    FEW = 1 << 24,
-    MOST_PER_BYTE = 256,
+    FEW = 1 << 24, // Elements that a mask may have, however few bytes it spans.
 };
 
 // The walk's operands. ROW_MAJOR has no strides, so that sorting by it moves no axis.
@@ -86,12 +84,11 @@ static void count_share(void *context, int worker) {
         work->state->starts[task + 1] = count_task(work->state, work->mask, task);
 }
 
-// Zero strides let a few bytes stand for more elements than could ever be counted.
 static bool is_inflated(const mask_state *state) {
     int64_t bytes = fw_size_of(state->dtype);
     for (const fw_axis *axis = state->walk.axes; axis < state->walk.axes + state->walk.rank; axis++)
         bytes += (fw_abs(axis->strides[MASK]) + fw_abs(axis->strides[TARGET])) * (axis->size - 1);
-    return state->elements > FEW && state->elements / MOST_PER_BYTE > bytes;
+    return fw_is_inflated(state->elements, bytes, FEW);
 }
 
 static void describe_mask(mask_state *state, const fw_mask *problem) {

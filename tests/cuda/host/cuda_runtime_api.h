@@ -38,6 +38,11 @@ cudaError_t cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block, void **a
 
 // What the tests look at.
 typedef struct {
-    long launches, waits, copies;
+    long launches, waits, copies, traps;
     cudaStream_t last_stream;
 } host_cuda_counts;
+extern host_cuda_counts host_cuda;
+
+// Threads cannot wait for each other here. So a block that calls this runs twice: first to give its
+// terms, and then with their sums. No term may depend on a sum, and no output be an input.
+double host_sum_of_team(double term, unsigned team);

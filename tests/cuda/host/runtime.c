@@ -1,3 +1,4 @@
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -74,15 +75,51 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, int kind,
     return cudaSuccess;
 }
 
+enum { MOST_THREADS = 1024 };
+
+// Of the block that is running. A sum is kept at its team's first thread.
+static _Thread_local struct {
+    double (*sums)[MOST_THREADS];
+    size_t count, next;
+    bool known;
+} teams;
+
+double host_sum_of_team(double term, unsigned team) {
+    if (teams.next == teams.count) {
+        void *more = realloc(teams.sums, ++teams.count * sizeof *teams.sums);
+        if (!more || teams.known)
+            abort();
+        teams.sums = more;
+        memset(teams.sums[teams.next], 0, sizeof *teams.sums);
+    }
+    double *sum = &teams.sums[teams.next++][threadIdx.x & ~(team - 1)];
+    return teams.known ? *sum : (*sum += term);
+}
+
+// On a GPU, threads that did not all make the same sums would hang.
+static void run_block(const void *kernel, unsigned threads, const void *parameters) {
+    for (threadIdx.x = threads; threadIdx.x-- > 0;) {
+        const size_t sums = teams.count;
+        teams.next = 0;
+        ((void (*)(const void *))kernel)(parameters);
+        if (threadIdx.x < threads - 1 && teams.next != sums)
+            abort();
+    }
+}
+
 // Backwards, since a GPU promises no order.
 cudaError_t cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block, void **arguments,
                              size_t shared_bytes, cudaStream_t stream) {
-    if (grid.x == 0 || block.x > 1024 || shared_bytes > 0)
+    if (grid.x == 0 || block.x > MOST_THREADS || shared_bytes > 0)
         return cudaErrorInvalidConfiguration;
     host_cuda.launches++;
     host_cuda.last_stream = stream;
-    for (blockIdx.x = grid.x; blockIdx.x-- > 0;)
-        for (threadIdx.x = block.x; threadIdx.x-- > 0;)
-            ((void (*)(const void *))kernel)(arguments[0]);
+    for (blockIdx.x = grid.x; blockIdx.x-- > 0;) {
+        run_block(kernel, block.x, arguments[0]);
+        if ((teams.known = teams.count > 0))
+            run_block(kernel, block.x, arguments[0]);
+        free(teams.sums);
+        memset(&teams, 0, sizeof teams);
+    }
     return cudaSuccess;
 }
