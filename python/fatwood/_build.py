@@ -103,7 +103,7 @@ def _build_into(entry: Path) -> Path:
     torch = imported_torch()
     compiler = _compiler_for(torch)
     print(
-        f"fatwood: compiling the binding for PyTorch {torch.version} (once, under 30 s)",
+        f"fatwood: compiling the binding for PyTorch {torch.version} (once, about 30 s)",
         file=sys.stderr,
         flush=True,
     )

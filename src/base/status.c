@@ -1,5 +1,6 @@
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/status.h"
 #include "base/util.h"
@@ -19,10 +20,13 @@ const char *fw_status_name(fw_status status) {
 const char *fw_last_error(void) { return message; }
 
 fw_status fw_set_error(fw_status status, const char *format, ...) {
+    // The last message may be one of the values.
+    char next[sizeof message];
     va_list values;
     va_start(values, format);
-    vsnprintf(message, sizeof message, format, values);
+    vsnprintf(next, sizeof next, format, values);
     va_end(values);
+    memcpy(message, next, strlen(next) + 1);
     exception = FW_EXCEPTION_NONE;
     return status;
 }

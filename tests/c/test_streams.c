@@ -158,11 +158,28 @@ static void events_come_whole(void **unused) {
     assert_refused(fw_accelerator_create(&table, &made), FW_ERROR_POINTER, "`events`");
 }
 
+static fw_failure pass_on_the_last_error(void *queue, bool *idle) {
+    (void)queue;
+    *idle = false;
+    fw_set_error(FW_ERROR_VALUE, "a helper's own message");
+    return fw_last_error();
+}
+
+static void a_back_end_may_fail_with_the_library_s_message(void **unused) {
+    (void)unused;
+    start(true);
+    events.query_stream = pass_on_the_last_error;
+    assert_refused(fw_stream_query(first, &(bool){0}), FW_ERROR_INTERNAL,
+                   "failed to query a stream: a helper's own message");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_block_with_queued_work_goes_only_to_that_stream),
         cmocka_unit_test(without_more_memory_one_stream_follows_the_other),
         cmocka_unit_test(streams_that_share_every_block_hold_bounded_memory),
-        cmocka_unit_test(events_order_streams_and_time_them), cmocka_unit_test(events_come_whole)};
+        cmocka_unit_test(events_order_streams_and_time_them),
+        cmocka_unit_test(events_come_whole),
+        cmocka_unit_test(a_back_end_may_fail_with_the_library_s_message)};
     return cmocka_run_group_tests(tests, NULL, stop);
 }

@@ -31,9 +31,13 @@ template <class Change> void change_tensors(c10::IValue &value, Change change) {
                (value.isList() &&
                 value.toList().elementType()->kind() == c10::TypeKind::ListType)) {
         c10::impl::GenericList items(value.toList().elementType());
-        for (c10::IValue item : value.toListRef()) {
-            change_tensors(item, change);
-            items.push_back(std::move(item));
+        // No tensor is copied first, since `change` may take the memory of one that has no other
+        // owner.
+        for (const c10::IValue &item : value.toListRef()) {
+            c10::IValue changed = item.isTensor() ? change(item.toTensor()) : item;
+            if (changed.isList())
+                change_tensors(changed, change);
+            items.push_back(std::move(changed));
         }
         value = items;
     }

@@ -17,7 +17,7 @@ FW_TIER_TABLE(fw_mask_kernels, fw_mask_bits);
 enum {
     TASK = 8 * FW_MASK_PIECE, // The plan keeps a count for each.
     TASKS_PER_WORKER = 8,     // Counting fewer takes less time than waking it.
-    FEW = 1 << 24, // Elements that a mask may have, however few bytes it spans.
+    FEW = 1 << 24,            // Elements that a mask may have, however few bytes it spans.
 };
 
 // The walk's operands. ROW_MAJOR has no strides, so that sorting by it moves no axis.
