@@ -61,7 +61,7 @@ KERNEL(nearest, fw_cuda_nearest, 1024) { run_nearest(PARAMETERS, sizeof(lane)); 
 #define GATED(name)                                                                                \
     KERNEL(gated_##name, fw_cuda_rows, 1024) { run_gated(PARAMETERS, name##_1_0, NULL); }          \
     KERNEL(gated_##name##_backward, fw_cuda_rows, 768) { run_gated(PARAMETERS, name##_1_0, name##_backward_2_0); }
-#define BOTH_WAYS(kernel) {(void *)kernel, (void *)kernel##_backward}
+#define BOTH_WAYS(kernel) {(void *)(kernel), (void *)kernel##_backward}
 GATED(silu) GATED(gelu) GATED(gelu_tanh)
 KERNEL(rotary, fw_cuda_rows, 1024) { run_rotary(PARAMETERS, false); }
 KERNEL(rotary_interleaved, fw_cuda_rows, 1280) { run_rotary(PARAMETERS, true); }

@@ -46,7 +46,7 @@ static fw_failure describe(const fw_launch *launch, char *workspace, fw_cuda_nor
     const fw_failure reason = (p->backward ? describe_backward : describe_forward)(launch, p);
     if (reason)
         return reason;
-    const int64_t pieces = p->rows.pieces.size, rows = p->rows.count;
+    const int64_t pieces = fw_max(p->rows.pieces.size, 1), rows = p->rows.count;
     for (p->team = 1; p->team < FW_THREADS && (int64_t)p->team * FW_HELD_PIECES < pieces;)
         p->team *= 2;
     p->chunks = fw_make_divisor(fw_ceil_div(pieces, (int64_t)p->team * FW_HELD_PIECES));

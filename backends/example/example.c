@@ -151,20 +151,18 @@ typedef struct {
 static pthread_mutex_t markers = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t marker_reached = PTHREAD_COND_INITIALIZER;
 
-static void hold(marker *event, int change) {
+static void let_go(void *event) {
     pthread_mutex_lock(&markers);
-    if ((event->holders += change) == 0)
+    if (--((marker *)event)->holders == 0)
         free(event);
     pthread_mutex_unlock(&markers);
 }
 
-static void destroy_event(void *event) { hold(event, -1); }
-
 static fw_failure submit_for(void *stream, marker *event, void (*run)(const job *work)) {
-    hold(event, 1);
+    pthread_mutex_lock(&markers);
     const fw_failure failure = submit(stream, &(job){.run = run, .to = event});
-    if (failure)
-        hold(event, -1);
+    event->holders += !failure;
+    pthread_mutex_unlock(&markers);
     return failure;
 }
 
@@ -174,7 +172,7 @@ static void run_record(const job *work) {
     event->reached = timespec_get(&event->time, TIME_UTC);
     pthread_cond_broadcast(&marker_reached);
     pthread_mutex_unlock(&markers);
-    hold(event, -1);
+    let_go(event);
 }
 
 static fw_failure record(void *stream, bool timed, void **event) {
@@ -183,7 +181,10 @@ static fw_failure record(void *stream, bool timed, void **event) {
     if (!made)
         return "no memory for an event";
     made->holders = 1;
-    return submit_for(stream, made, run_record);
+    const fw_failure failure = submit_for(stream, made, run_record);
+    if (failure)
+        free(made);
+    return failure;
 }
 
 static fw_failure synchronize_event(void *event) {
@@ -196,7 +197,7 @@ static fw_failure synchronize_event(void *event) {
 
 static void run_wait(const job *work) {
     synchronize_event(work->to);
-    hold(work->to, -1);
+    let_go(work->to);
 }
 
 static fw_failure wait_for(void *stream, void *event) {
@@ -225,8 +226,8 @@ static fw_failure elapsed(void *start, void *end, double *milliseconds) {
     return NULL;
 }
 
-static const fw_backend_events events = {record,       wait_for, synchronize_event, query,
-                                         query_stream, elapsed,  destroy_event};
+static const fw_backend_events events = {record,  wait_for, synchronize_event, query, query_stream,
+                                         elapsed, let_go};
 
 // What the kernels share.
 

@@ -2,7 +2,7 @@
 // the host has waited for them, so that nothing here depends on timing.
 #include "harness.h"
 
-enum { MEBIBYTE = 1 << 20 };
+#define MEBIBYTE ((size_t)1 << 20)
 
 static fw_backend table;
 static fw_backend_events events;

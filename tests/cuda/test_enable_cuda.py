@@ -222,9 +222,12 @@ def test_fused_operators_agree_and_repeat(device, shape, dtype):
 def test_a_bad_fused_call_says_why(device):
     x, ops = torch.ones(2, 3, device=device), torch.ops.fatwood
     with fatwood.enable(device="cuda"):
-        pytest.raises(RuntimeError, ops.swiglu, x).match("fatwood::swiglu: .*odd")
-        pytest.raises(RuntimeError, ops.rms_norm, x, torch.ones(3)).match("on one GPU")
-        pytest.raises(RuntimeError, ops.moe_token_permute, x, x.T).match("a row for each token")
+        with pytest.raises(RuntimeError, match=r"fatwood::swiglu: .*odd"):
+            ops.swiglu(x)
+        with pytest.raises(RuntimeError, match="on one GPU"):
+            ops.rms_norm(x, torch.ones(3))
+        with pytest.raises(RuntimeError, match="a row for each token"):
+            ops.moe_token_permute(x, x.T)
 
 
 def test_check_backend_passes(library):

@@ -9,6 +9,18 @@
 
 namespace fatwood {
 
+// Gathers and scatters have lists of lists, whose items are changed one by one.
+template <class Change> void change_flat_values(c10::IValue &value, Change change) {
+    if (!value.isList() || value.toList().elementType()->kind() != c10::TypeKind::ListType)
+        return change(value);
+    c10::impl::GenericList lists(value.toList().elementType());
+    for (c10::IValue list : value.toListRef()) {
+        change(list);
+        lists.push_back(std::move(list));
+    }
+    value = lists;
+}
+
 // It may end on the process group's own thread.
 class Exchange {
   public:
@@ -17,7 +29,7 @@ class Exchange {
     c10::IValue adopt(c10::IValue result) {
         const std::lock_guard lock(mutex);
         const c10::StreamGuard guard(stream);
-        mirror.adopt(result, stream.device());
+        change_flat_values(result, [&](c10::IValue &flat) { mirror.adopt(flat, stream.device()); });
         return result;
     }
 
@@ -95,8 +107,13 @@ class Collective final : public c10::OperatorKernel {
         const c10::Device device = device_of(values);
         const c10::DeviceGuard guard(device);
         const auto exchange = std::make_shared<Exchange>(device);
+        Mirror &mirror = exchange->mirror;
         // The schemas do not say so, but results always go to the first argument.
-        exchange->mirror.reflect(values, [&](size_t place) { return place == 0 && !sends; });
+        for (size_t i = 0; i < values.size(); i++)
+            change_flat_values(values[i],
+                               [&](c10::IValue &flat) { mirror.add(flat, i == 0 && !sends); });
+        for (c10::IValue &value : values)
+            change_flat_values(value, [&](c10::IValue &flat) { mirror.reflect(flat); });
         stock.callBoxed(op, keys, stack);
         const std::span results = std::span(*stack).last(op.schema().returns().size());
         for (c10::IValue &result : results.first(results.size() - 1))

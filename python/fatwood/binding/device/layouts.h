@@ -114,10 +114,10 @@ inline at::Tensor assemble(const at::Tensor &like, const Members &members) {
     }
     const c10::Device device = members[0].device();
     const c10::DispatchKeySet keys(key_on(device.type(), like.key_set()));
-    const at::Tensor made = like.is_sparse()
-                                ? at::detail::make_tensor<at::SparseTensorImpl>(keys, like.dtype())
-                                : at::detail::make_tensor<at::SparseCsrTensorImpl>(
-                                      keys, device, like.layout(), like.dtype());
+    at::Tensor made = like.is_sparse()
+                          ? at::detail::make_tensor<at::SparseTensorImpl>(keys, like.dtype())
+                          : at::detail::make_tensor<at::SparseCsrTensorImpl>(
+                                keys, device, like.layout(), like.dtype());
     set_members(made, like, members);
     return made;
 }

@@ -74,18 +74,24 @@ inline bool copy_bits(const at::Tensor &to, const at::Tensor &from) {
 
 class Mirror {
   public:
-    // Replaces the device's tensors among a call's arguments. `is_written` takes an argument's
-    // place.
-    template <class IsWritten> void reflect(std::span<c10::IValue> values, IsWritten is_written) {
-        for (size_t i = 0; i < values.size(); i++)
-            each_tensor(values[i], [&](const at::Tensor &tensor) {
-                if (is_on_device(tensor))
-                    add(tensor, is_written(i));
-            });
-        for (c10::IValue &value : values)
-            change_tensors(value, [&](const at::Tensor &tensor) {
-                return is_on_device(tensor) ? reflect(tensor) : tensor;
-            });
+    // Every argument must be added before any is reflected.
+    void add(const c10::IValue &argument, bool written) {
+        each_tensor(argument, [&](const at::Tensor &tensor) {
+            if (is_on_device(tensor))
+                for (const at::Tensor &member : Members(add_pair(tensor, written).members))
+                    add_pair(member, written);
+        });
+    }
+
+    void reflect(c10::IValue &argument) {
+        change_tensors(argument, [&](const at::Tensor &tensor) {
+            if (!is_on_device(tensor))
+                return tensor;
+            Members mirrors = pairs.at(tensor.unsafeGetTensorImpl()).members;
+            for (at::Tensor &member : mirrors)
+                member = host_of(member, {});
+            return host_of(tensor, mirrors);
+        });
     }
 
     void write_back() {
@@ -120,49 +126,48 @@ class Mirror {
         Members members; // The device's, if it has any.
     };
 
-    void add(const at::Tensor &tensor, bool written) {
+    const Pair &add_pair(const at::Tensor &tensor, bool written) {
         Pair &pair = pairs[tensor.unsafeGetTensorImpl()];
         if (!pair.device.defined())
             pair = {.device = tensor, .members = members_of(tensor)};
         pair.written |= written;
         if (pair.members.empty() && !tensor._is_zerotensor())
             cover(tensor, written);
-        for (const at::Tensor &member : Members(pair.members))
-            add(member, written);
+        return pair;
     }
 
-    at::Tensor reflect(const at::Tensor &tensor) {
+    // `mirrors` are those of its members.
+    at::Tensor host_of(const at::Tensor &tensor, const Members &mirrors) {
         Pair &pair = pairs.at(tensor.unsafeGetTensorImpl());
-        if (!pair.host.defined()) {
-            std::optional<c10::InferenceMode> mode;
-            if (tensor.is_inference() != c10::InferenceMode::is_enabled())
-                mode.emplace(tensor.is_inference());
-            Members mirrors;
-            for (const at::Tensor &member : pair.members)
-                mirrors.push_back(reflect(member));
-            pair.host = mirrors.empty() ? make_mirror(tensor) : assemble(tensor, mirrors);
-            // Some kernels work out what their backward needs only if there will be one.
-            if (tensor.requires_grad())
-                pair.host.set_requires_grad(true);
-            originals.emplace(pair.host.unsafeGetTensorImpl(), tensor.unsafeGetTensorImpl());
-        }
+        if (pair.host.defined())
+            return pair.host;
+        std::optional<c10::InferenceMode> mode;
+        if (tensor.is_inference() != c10::InferenceMode::is_enabled())
+            mode.emplace(tensor.is_inference());
+        pair.host = mirrors.empty() ? make_mirror(tensor) : assemble(tensor, mirrors);
+        // Some kernels work out what their backward needs only if there will be one.
+        if (tensor.requires_grad())
+            pair.host.set_requires_grad(true);
+        originals.emplace(pair.host.unsafeGetTensorImpl(), tensor.unsafeGetTensorImpl());
         return pair.host;
     }
 
-    bool is_mirror(const at::Tensor &tensor) const {
-        return originals.count(tensor.unsafeGetTensorImpl());
+    // Null unless it is a mirror.
+    const at::Tensor *original_of(const at::Tensor &tensor) const {
+        const auto found = originals.find(tensor.unsafeGetTensorImpl());
+        return found == originals.end() ? nullptr : &pairs.at(found->second).device;
     }
 
     at::Tensor adopt(const at::Tensor &result, c10::Device device) {
-        if (is_mirror(result))
-            return pairs.at(originals.at(result.unsafeGetTensorImpl())).device;
+        if (const at::Tensor *original = original_of(result))
+            return *original;
         TORCH_CHECK_NOT_IMPLEMENTED(!result.is_mkldnn(),
                                     "the fatwood device has no mkldnn tensors");
         if (result._is_zerotensor())
             return zero_tensor(result.sizes(), result.scalar_type(), device);
         Members members = members_of(result);
         for (at::Tensor &member : members)
-            member = adopt(member, device);
+            member = original_of(member) ? *original_of(member) : adopt_dense(member, device);
         return members.empty() ? adopt_dense(result, device) : assemble(result, members);
     }
 
@@ -170,7 +175,7 @@ class Mirror {
     void write_back_sparse(const Pair &pair) {
         Members members = members_of(pair.host);
         for (at::Tensor &member : members)
-            member = adopt(is_mirror(member) ? member : member.clone(), pair.device.device());
+            member = adopt(original_of(member) ? member : member.clone(), pair.device.device());
         set_members(pair.device, pair.host, members);
     }
 

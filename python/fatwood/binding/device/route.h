@@ -190,10 +190,13 @@ class Route {
         const std::span values = std::span(*stack).last(roles.size());
         const bool to_host = place.makes_elsewhere || (is_copy && values[0].toTensor().is_cpu());
         Mirror mirror;
-        mirror.reflect(values, [&](size_t i) { return roles[i].written; });
-        for (c10::IValue &value : values)
+        for (size_t i = 0; i < values.size(); i++)
+            mirror.add(values[i], roles[i].written);
+        for (c10::IValue &value : values) {
+            mirror.reflect(value);
             if (value.isDevice() && value.toDevice().type() == device_type)
                 value = c10::Device(c10::DeviceType::CPU);
+        }
         run_on_cpu(op, c10::DispatchKeySet(key), stack, transfers);
         mirror.write_back();
         for (c10::IValue &result :

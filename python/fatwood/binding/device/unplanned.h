@@ -136,7 +136,7 @@ class UnplannedCall : fw_launch {
                              (is_on_device(tensor) && (!(kernel->flags & FW_KERNEL_CONTIGUOUS) ||
                                                        tensor.is_contiguous()))) &&
                             !(is_output && shares_memory(tensor)));
-        const at::Tensor seen =
+        at::Tensor seen =
             suits ? tensor
                   : at::empty(tensor.sizes(), tensor.options().device(place)).copy_(tensor);
         if (is_output)
