@@ -119,7 +119,8 @@ def _check_copies(devices: list[torch.device], tell: Tell) -> Row:
 
 def check_kernels(path: Path, seeds: range, done: Collection[str], tell: Tell) -> None:
     """Describe the back end, and then each call before it is made and each row that is finished."""
-    faulthandler.enable()
+    # Reading the stack of a thread that is still running can crash too, and hide the first signal.
+    faulthandler.enable(all_threads=False)
     warnings.simplefilter("ignore")
     register_device(path)
     enable()
