@@ -119,7 +119,7 @@ def unplanned_kernels() -> list[str]:
     """Return the overloads of the back end's kernels whose calls the core cannot plan."""
     names: list[str] = []
     while name := binding().fatwood_unplanned_kernel(len(names)):
-        names.append(("" if b"::" in name else "aten::") + name.decode(errors="replace"))
+        names.append(name.decode(errors="replace"))
     return names
 
 

@@ -1,6 +1,7 @@
 #include "aten/ahead.h"
 
 #include "aten/hazards.h"
+#include "aten/lowering.h"
 #include "base/dtype.h"
 #include "base/layout.h"
 
@@ -21,6 +22,19 @@ fw_status fw_read_ahead(fw_plan *plan, int tensor, const fw_arg *arg, fw_tensor 
     fw_copy_descriptor(input, &plan->tensors[tensor]);
     input->data = arg->as.tensor->data;
     input->flags = 0;
+    return FW_OK;
+}
+
+fw_status fw_find_ends_ahead(const fw_plan *plan, const fw_tensor *integers, int64_t *least,
+                             int64_t *most) {
+    int64_t ends[2];
+    const fw_dtype dtype = integers->dtype;
+    const fw_tensor low = {ends, .dtype = dtype}, high = {ends + 1, .dtype = dtype};
+    FW_TRY(
+        fw_call_ahead(plan, "aminmax.out",
+                      FW_ARGS(fw_arg_tensor(integers), fw_arg_tensor(&low), fw_arg_tensor(&high))));
+    *least = fw_load_scalar(dtype, low.data).integer;
+    *most = fw_load_scalar(dtype, high.data).integer;
     return FW_OK;
 }
 

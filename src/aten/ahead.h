@@ -7,6 +7,10 @@
 // one that repeats a few elements so often that reading it would take long.
 fw_status fw_read_ahead(fw_plan *plan, int tensor, const fw_arg *arg, fw_tensor *input);
 
+// The extremes of a tensor that has its data, and is not empty.
+fw_status fw_find_ends_ahead(const fw_plan *plan, const fw_tensor *integers, int64_t *least,
+                             int64_t *most);
+
 // Gives a row-major tensor of this shape memory that lasts as long as the plan.
 fw_status fw_keep_in_plan(fw_plan *plan, fw_tensor *tensor);
 

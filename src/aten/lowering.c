@@ -228,6 +228,11 @@ fw_status fw_make_dense(fw_plan *plan, fw_dtype dtype, fw_view *view) {
     return is_dense ? FW_OK : fw_copy_to_temporary(plan, dtype, view);
 }
 
+fw_status fw_make_rows_dense(fw_plan *plan, fw_view *view) {
+    const fw_tensor *own = &view->tensor;
+    return own->strides[own->rank - 1] == 1 ? FW_OK : fw_make_dense(plan, own->dtype, view);
+}
+
 fw_status fw_reshape_input(fw_plan *plan, fw_view *view, int rank, const int64_t *sizes) {
     // Broadcasting may have made it too large, and then the temporary is refused.
     if (fw_element_count(&view->tensor) >= 0 && fw_restride(&view->tensor, rank, sizes))

@@ -86,6 +86,9 @@ fw_status fw_require_dense(fw_plan *plan, int tensor, fw_dtype dtype, fw_view *v
 fw_status fw_copy_to_temporary(fw_plan *plan, fw_dtype dtype, fw_view *view);
 fw_status fw_make_dense(fw_plan *plan, fw_dtype dtype, fw_view *view);
 
+// The same in its own dtype, unless its last axis is dense.
+fw_status fw_make_rows_dense(fw_plan *plan, fw_view *view);
+
 // Gives a view that is only read these sizes, by way of a copy if its strides do not allow that.
 fw_status fw_reshape_input(fw_plan *plan, fw_view *view, int rank, const int64_t *sizes);
 

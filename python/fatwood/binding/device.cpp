@@ -163,23 +163,27 @@ void register_operators() {
     using c10::DispatchKey;
     torch::Library &aten = library_for("aten", DispatchKey::PrivateUse1),
                    &autocast = library_for("aten", DispatchKey::AutocastPrivateUse1);
-    std::unordered_map<std::string, Overload *> own;
+    std::unordered_map<std::string_view, Overload *> own;
     for (Overload &overload : overloads())
         own.emplace(overload.name, &overload);
     for (const c10::OperatorName &whole : c10::Dispatcher::singleton().getAllOpNames()) {
         const auto op = c10::Dispatcher::singleton().findSchema(whole);
-        if (const auto fused = own.find(c10::toString(whole)); op && fused != own.end())
+        if (!op)
+            continue;
+        const std::string full = c10::toString(whole);
+        if (const auto fused = own.find(full); fused != own.end())
             Routes::get().of(*op, fused->second);
-        if (op && whole.name.starts_with("c10d::"))
+        if (full.starts_with("c10d::"))
             route_collective(*op);
-        if (!op || !whole.name.starts_with("aten::"))
+        if (!full.starts_with("aten::"))
             continue;
         const std::string base = whole.name.substr(std::strlen("aten::")),
-                          name = c10::toString(whole).substr(std::strlen("aten::"));
+                          name = full.substr(std::strlen("aten::"));
         if (op->hasKernelForDispatchKey(DispatchKey::AutocastCPU))
             autocast.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunctor(
                                             std::make_unique<AutocastKernel>(base)));
-        route_aten(*op, name, own[name]);
+        const auto overload = own.find(name);
+        route_aten(*op, name, overload == own.end() ? nullptr : overload->second);
     }
     aten.impl("record_stream", [](at::Tensor & /*self*/, c10::Stream /*stream*/) {});
     aten.impl("_has_compatible_shallow_copy_type", can_swap_data);
@@ -244,8 +248,7 @@ FW_API bool fatwood_back_end_has(const char *name) {
     return fw_accelerator_has_kernel(accelerator, name);
 }
 FW_API const char *fatwood_unplanned_kernel(size_t index) {
-    const fw_backend_kernel *kernel = fw_unplanned_kernel(accelerator, index);
-    return kernel ? kernel->name : nullptr;
+    return index < unplanned_kernels().size() ? unplanned_kernels()[index].text.c_str() : nullptr;
 }
 FW_API int fatwood_device_count() { return device_count(); }
 

@@ -30,11 +30,6 @@ fw_status fw_check_sample_weights(const fw_plan *plan, int tensor, fw_bag_mode m
     return fw_check_sizes(plan, tensor, 1, &plan->spans[indices].count);
 }
 
-fw_status fw_make_rows_dense(fw_plan *plan, fw_view *matrix) {
-    return matrix->tensor.strides[1] == 1 ? FW_OK
-                                          : fw_make_dense(plan, matrix->tensor.dtype, matrix);
-}
-
 static fw_status check_bags(fw_plan *plan, const fw_arg *args, int table) {
     bags_state *state = plan->state;
     state->table = table;

@@ -9,6 +9,3 @@ fw_status fw_take_bag_options(const fw_plan *plan, const fw_arg *args, fw_bags *
 
 // They have the dtype of the call's first tensor, and an element for each of `indices`.
 fw_status fw_check_sample_weights(const fw_plan *plan, int tensor, fw_bag_mode mode, int indices);
-
-// Puts a copy in a matrix's place, unless its rows are dense.
-fw_status fw_make_rows_dense(fw_plan *plan, fw_view *matrix);

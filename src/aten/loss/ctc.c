@@ -70,8 +70,7 @@ static fw_status lower(fw_plan *plan) {
     const int scores = scores_of(plan);
     fw_view views[FW_CTC_GRAD_SCORES + 1] = {fw_view_of(plan, scores),
                                              fw_view_of(plan, scores + 1)};
-    if (views->tensor.strides[2] != 1)
-        FW_TRY(fw_make_dense(plan, views->tensor.dtype, views));
+    FW_TRY(fw_make_rows_dense(plan, views));
     FW_TRY(fw_copy_to_temporary(plan, FW_INT64, &views[FW_CTC_LABELS]));
     for (int i = FW_CTC_LOSSES; i <= FW_CTC_ALPHAS; i++)
         FW_TRY(fw_require_contiguous(plan, scores + i, &views[i]));

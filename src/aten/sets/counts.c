@@ -11,8 +11,8 @@
 enum { SELF, WEIGHTS };
 
 static fw_status infer_bincount(fw_plan *plan, const fw_arg *args) {
-    const fw_dtype dtype = plan->tensors[SELF].dtype, weight = plan->tensors[WEIGHTS].dtype;
-    int64_t length = 0, ends[2];
+    const fw_dtype weight = plan->tensors[WEIGHTS].dtype;
+    int64_t length = 0;
     FW_TRY(fw_check_dtype(plan, SELF, FW_INTEGERS));
     FW_TRY(fw_check_rank(plan, SELF, 1, 1));
     FW_TRY(fw_take_int(plan, args, 2, 0, FW_MAX_BYTES, &length));
@@ -23,13 +23,11 @@ static fw_status infer_bincount(fw_plan *plan, const fw_arg *args) {
         FW_TRY(fw_check_shape(plan, WEIGHTS, &plan->tensors[SELF]));
     }
     if (!is_empty) {
-        fw_tensor input, low = {ends, .dtype = dtype}, high = {ends + 1, .dtype = dtype};
+        fw_tensor input;
+        int64_t least = 0, most = 0;
         FW_TRY(fw_read_ahead(plan, SELF, args, &input));
-        FW_TRY(fw_call_ahead(
-            plan, "aminmax.out",
-            FW_ARGS(fw_arg_tensor(&input), fw_arg_tensor(&low), fw_arg_tensor(&high))));
-        const int64_t most = fw_load_scalar(dtype, high.data).integer;
-        if (fw_load_scalar(dtype, low.data).integer < 0 || most >= FW_MAX_BYTES)
+        FW_TRY(fw_find_ends_ahead(plan, &input, &least, &most));
+        if (least < 0 || most >= FW_MAX_BYTES)
             return FW_REFUSE(plan, FW_ERROR_VALUE,
                              "`%s` holds a number that is negative, or too large", "self");
         length = fw_max(length, most + 1);

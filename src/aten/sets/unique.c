@@ -55,27 +55,17 @@ static fw_status sort_elements(fw_plan *plan, fw_groups *groups) {
         FW_ARGS(fw_arg_tensor(&all), fw_arg_tensor(&sorted), fw_arg_tensor(&order)));
 }
 
-static fw_status find_range(fw_plan *plan, int64_t *least, uint64_t *span) {
-    const fw_tensor *copy = &((const unique_state *)plan->state)->copy;
-    int64_t ends[2];
-    const fw_tensor low = {ends, .dtype = copy->dtype}, high = {ends + 1, .dtype = copy->dtype};
-    FW_TRY(fw_call_ahead(plan, "aminmax.out",
-                         FW_ARGS(fw_arg_tensor(copy), fw_arg_tensor(&low), fw_arg_tensor(&high))));
-    *least = fw_load_scalar(copy->dtype, low.data).integer;
-    *span = (uint64_t)fw_load_scalar(copy->dtype, high.data).integer - (uint64_t)*least;
-    return FW_OK;
-}
-
 static fw_status find_groups(fw_plan *plan, fw_groups *groups) {
     fw_planner *planner = &fw_program_of(plan)->planner;
     if (!*(const bool *)plan->overload->op->details || groups->count == 0)
         return fw_group_neighbours(planner, groups);
-    int64_t least = 0;
-    uint64_t span = UINT64_MAX;
-    if (groups->width == 1 && fw_is_integral(groups->dtype))
-        FW_TRY(find_range(plan, &least, &span));
-    if (fw_suits_tally(groups, span))
-        return fw_group_by_tally(planner, groups, least, (int64_t)span);
+    if (groups->width == 1 && fw_is_integral(groups->dtype)) {
+        int64_t least = 0, most = 0;
+        FW_TRY(fw_find_ends_ahead(plan, &((const unique_state *)plan->state)->copy, &least, &most));
+        const uint64_t span = (uint64_t)most - (uint64_t)least;
+        if (fw_suits_tally(groups, span))
+            return fw_group_by_tally(planner, groups, least, (int64_t)span);
+    }
     FW_TRY(groups->width == 1 ? sort_elements(plan, groups) : fw_sort_rows(planner, groups));
     return fw_group_neighbours(planner, groups);
 }

@@ -3,6 +3,7 @@
 
 #include "aten/arguments.h"
 #include "aten/lowering.h"
+#include "aten/reduce/lower.h"
 #include "base/views.h"
 
 static fw_status infer(fw_plan *plan, const fw_arg *args) {
@@ -19,16 +20,15 @@ static fw_status infer(fw_plan *plan, const fw_arg *args) {
     if (length == 0 || length > UINT32_MAX)
         return FW_REFUSE(plan, FW_ERROR_NOT_SUPPORTED,
                          "`%s` has no elements to choose from, or 2^32 or more", "self");
-    int64_t ordinal = (length + 1) / 2, sizes[FW_MAX_RANK];
+    int64_t ordinal = (length + 1) / 2;
     if (how->nans == FW_NANS_LAST)
         FW_TRY(fw_take_int(plan, args, 1, 1, length, &ordinal));
     how->rank = ordinal - 1;
-    int rank = 0;
-    for (int axis = 0; dim && axis < self->rank; axis++)
-        if (keeps || axis != how->axis)
-            sizes[rank++] = axis == how->axis ? 1 : self->sizes[axis];
-    for (int i = 0; i < plan->overload->output_count; i++)
-        fw_describe_output(plan, i, i ? FW_INT64 : self->dtype, rank, sizes);
+    for (int i = 0; i < plan->overload->output_count; i++) {
+        fw_tensor *result = &plan->tensors[plan->input_count + i];
+        result->dtype = i ? FW_INT64 : self->dtype;
+        fw_describe_reduced(result, self, dim ? 1U << how->axis : ~0U, keeps);
+    }
     return FW_OK;
 }
 

@@ -64,12 +64,7 @@ FW_INLINE void run_as(fw_dtype dtype, const fw_job *job, char *const *data, fw_t
 
 static void run(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
     (void)workspace;
-    switch (job->tensors[FW_SOUGHT].dtype) {
-    case FW_INT32: run_as(FW_INT32, job, data, tasks); break;
-    case FW_INT64: run_as(FW_INT64, job, data, tasks); break;
-    case FW_FLOAT32: run_as(FW_FLOAT32, job, data, tasks); break;
-    default: run_as(FW_FLOAT64, job, data, tasks);
-    }
+    FW_FOR_SEARCH_DTYPE(job->tensors[FW_SOUGHT].dtype, run_as, job, data, tasks);
 }
 
 fw_status fw_schedule_bisection(fw_job *job) {

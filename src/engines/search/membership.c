@@ -79,12 +79,7 @@ FW_INLINE void look_up_as(fw_dtype dtype, const fw_job *job, char *const *data, 
 
 static void look_up(const fw_job *job, char *const *data, fw_tasks *tasks, char *workspace) {
     (void)workspace;
-    switch (job->tensors[FW_SOUGHT].dtype) {
-    case FW_INT32: look_up_as(FW_INT32, job, data, tasks); break;
-    case FW_INT64: look_up_as(FW_INT64, job, data, tasks); break;
-    case FW_FLOAT32: look_up_as(FW_FLOAT32, job, data, tasks); break;
-    default: look_up_as(FW_FLOAT64, job, data, tasks);
-    }
+    FW_FOR_SEARCH_DTYPE(job->tensors[FW_SOUGHT].dtype, look_up_as, job, data, tasks);
 }
 
 fw_status fw_schedule_membership(fw_job *job) {

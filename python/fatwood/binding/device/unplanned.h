@@ -21,19 +21,29 @@ inline std::string inputs_of(const c10::FunctionSchema &schema) {
     return text;
 }
 
-inline std::string qualified_name(const fw_backend_kernel &kernel) {
-    return (std::strstr(kernel.name, "::") ? "" : "aten::") + std::string(kernel.name);
+struct UnplannedKernel {
+    std::string text; // With its namespace.
+    c10::OperatorName name;
+    const fw_backend_kernel *row;
+};
+
+// It is first called once the back end is open. Never destroyed, as routes are made during exit.
+inline const std::vector<UnplannedKernel> &unplanned_kernels() {
+    static const auto *all = [] {
+        auto *found = new std::vector<UnplannedKernel>;
+        while (const fw_backend_kernel *row = fw_unplanned_kernel(accelerator, found->size())) {
+            const std::string text =
+                c10::str(std::strstr(row->name, "::") ? "" : "aten::", row->name);
+            found->push_back({text, torch::jit::parseName(text), row});
+        }
+        return found;
+    }();
+    return *all;
 }
 
 inline const fw_backend_kernel *find_unplanned_kernel(const c10::FunctionSchema &schema) {
-    static const auto *all = [] {
-        auto *named = new std::vector<std::pair<c10::OperatorName, const fw_backend_kernel *>>;
-        while (const fw_backend_kernel *kernel = fw_unplanned_kernel(accelerator, named->size()))
-            named->emplace_back(torch::jit::parseName(qualified_name(*kernel)), kernel);
-        return named;
-    }();
     const fw_backend_kernel *found = nullptr;
-    for (const auto &[name, kernel] : *all) {
+    for (const auto &[text, name, kernel] : unplanned_kernels()) {
         if (name == schema.operator_name())
             return kernel;
         if (!name.name.starts_with(schema.name()) && !schema.name().starts_with(name.name))
@@ -127,15 +137,19 @@ class UnplannedCall : fw_launch {
         return aliases > 1 || at::has_internal_overlap(tensor) == at::MemOverlap::Yes;
     }
 
+    bool suits_flags(const at::Tensor &tensor) const {
+        if (kernel->flags & FW_KERNEL_AS_GIVEN)
+            return true;
+        return is_on_device(tensor) &&
+               (tensor.is_contiguous() || !(kernel->flags & FW_KERNEL_CONTIGUOUS));
+    }
+
     // The tensor itself, or a copy if the kernel could not take it as it is.
     at::Tensor present(const at::Tensor &tensor, bool is_output) {
         if (const at::Tensor *seen = is_output ? partner(written, tensor) : nullptr)
             return *seen;
-        const bool suits = !tensor.defined() ||
-                           ((kernel->flags & FW_KERNEL_AS_GIVEN ||
-                             (is_on_device(tensor) && (!(kernel->flags & FW_KERNEL_CONTIGUOUS) ||
-                                                       tensor.is_contiguous()))) &&
-                            !(is_output && shares_memory(tensor)));
+        const bool suits =
+            !tensor.defined() || (suits_flags(tensor) && !(is_output && shares_memory(tensor)));
         at::Tensor seen =
             suits ? tensor
                   : at::empty(tensor.sizes(), tensor.options().device(place)).copy_(tensor);
